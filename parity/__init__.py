@@ -1,0 +1,1 @@
+"""paddle-parity: does a PaddlePaddle device compute what the CPU does?"""

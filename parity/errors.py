@@ -1,0 +1,34 @@
+"""The errors that are reported to people as one line, not as a traceback."""
+
+from __future__ import annotations
+
+import difflib
+from typing import Iterable
+
+
+class ParityError(Exception):
+    """A problem whose message says all there is to say."""
+
+
+class UsageError(ParityError):
+    """A bad option, name or file. The exit status is 4."""
+
+
+class Unavailable(ParityError):
+    """A backend cannot run on this machine; the message says why."""
+
+
+class Unsupported(ParityError):
+    """A device or a Paddle version lacks what a case needs; the message names it."""
+
+
+def unknown(what: str, name: str, valid: Iterable[str]) -> UsageError:
+    """The error for a mistyped name, with the nearest valid ones."""
+    choices = {choice.lower(): choice for choice in sorted(valid)}
+    near = [choices[match] for match in difflib.get_close_matches(name.lower(), choices, n=3, cutoff=0.5)]
+    message = f"unknown {what} {name!r}."
+    if near:
+        message += f" Did you mean {' or '.join(map(repr, near))}?"
+    if len(choices) <= 16:
+        message += f" Valid: {', '.join(choices.values())}."
+    return UsageError(message)
