@@ -1,0 +1,1 @@
+"""Budgets and verdicts: how far from the truth honest rounding may land. NumPy only."""
