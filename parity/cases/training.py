@@ -1,0 +1,52 @@
+"""A training run, as data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+Batch = tuple[np.ndarray, ...]
+Code = dict[str, Any]  # an object that a worker can load: see `shipped` and `parity.cases.training_code`
+
+SCALER = {
+    "init_loss_scaling": 1024.0,
+    "incr_ratio": 2.0,
+    "decr_ratio": 0.5,
+    "incr_every_n_steps": 2000,
+    "decr_every_n_nan_or_inf": 1,
+    "use_dynamic_loss_scaling": True,
+}
+
+
+def shipped(name: str, **kwargs: Any) -> Code:
+    """`"module:name"` under `parity.worker.training.models`, with keyword arguments bound."""
+    module, _, attribute = name.partition(":")
+    return {"module": f"parity.worker.training.models.{module}", "name": attribute, "kwargs": kwargs}
+
+
+@dataclass(frozen=True)
+class Data:
+    batches: Sequence[Batch]
+    held_out: Sequence[Batch] = ()  # evaluated after each epoch, and at the end
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    model: Code  # () -> Layer. It takes a batch's first arrays
+    loss: Code | None  # (output, *the batch's last arrays) -> tensor or dict; None where the model returns that
+    optimizer: Code  # (model) or (parameters) -> optimizer or list of them, with any schedulers inside
+    data: Callable[[np.random.Generator], Data]
+    steps: int
+    resume_at: int | None = None  # after this many steps: save, and go on in a new process
+    metrics: Code | None = None  # (output, *labels) -> number or dict of them, averaged over the held-out batches
+    accumulate: int = 1  # batches to an update
+    steps_per_epoch: int | None = None  # a cap; by default an epoch is all the batches
+    by_epoch: Sequence[int] = ()  # the optimizers whose schedulers step after each epoch, not after each step
+    scaler: Mapping[str, Any] = field(default_factory=dict)  # changes to SCALER, for float16 AMP
+    numpy_weights: bool = True  # False keeps the model's own initialisation, as the reference draws it
+    # For drivers: auto_cast (its arguments), loader (read through paddle.io.DataLoader), build_strategy (switches)
+    options: Mapping[str, Any] = field(default_factory=dict)

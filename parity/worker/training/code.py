@@ -1,0 +1,38 @@
+"""Load the code that the host names or sends. It is the user's own, so it is trusted."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+import pickle
+import sys
+from typing import Any
+
+from parity.errors import UsageError
+
+
+def load(code: dict) -> Any:
+    """The object that `parity.cases.code` packed: by module or file and qualified name, or by value."""
+    sys.path.extend(entry for entry in code.get("path", ()) if entry not in sys.path)
+    try:
+        found = pickle.loads(code["pickle"]) if "pickle" in code else _by_name(code)
+    except Exception as error:
+        label = code.get("label") or code["name"]
+        raise UsageError(f"{label} cannot be loaded in the worker: {type(error).__name__}: {error}") from error
+    return functools.partial(found, **code["kwargs"]) if code.get("kwargs") else found
+
+
+def _by_name(code: dict) -> Any:
+    module = _from_file(code["file"]) if "file" in code else importlib.import_module(code["module"])
+    return functools.reduce(getattr, code["name"].split("."), module)
+
+
+@functools.lru_cache(maxsize=None)
+def _from_file(path: str) -> Any:
+    name = f"parity_user_{_from_file.cache_info().currsize}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
