@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from typing import Iterable
+from typing import Iterable, Mapping
 
 
 class ParityError(Exception):
@@ -22,13 +22,15 @@ class Unsupported(ParityError):
     """A device or a Paddle version lacks what a case needs; the message names it."""
 
 
-def unknown(what: str, name: str, valid: Iterable[str]) -> UsageError:
+def unknown(what: str, name: str, valid: Iterable[str], aliases: Mapping[str, str] | None = None) -> UsageError:
     """The error for a mistyped name, with the nearest valid ones."""
-    choices = {choice.lower(): choice for choice in sorted(valid)}
-    near = [choices[match] for match in difflib.get_close_matches(name.lower(), choices, n=3, cutoff=0.5)]
+    valid = list(dict.fromkeys(valid))
+    spellings = {**(aliases or {}), **{choice.lower(): choice for choice in valid}}
+    matches = difflib.get_close_matches(name.lower(), spellings, n=3, cutoff=0.5)
+    near = dict.fromkeys(spellings[match] for match in matches)
     message = f"unknown {what} {name!r}."
     if near:
         message += f" Did you mean {' or '.join(map(repr, near))}?"
-    if len(choices) <= 16:
-        message += f" Valid: {', '.join(choices.values())}."
+    if len(valid) <= 16:
+        message += f" Valid: {', '.join(valid)}."
     return UsageError(message)

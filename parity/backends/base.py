@@ -1,0 +1,56 @@
+"""What every backend says of itself."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from parity.vocabulary import MODES, PRECISIONS
+
+# A process can be forked safely only while it has one thread; and one thread sums in one order.
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+CAN_FORK = sys.platform == "linux"
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    device: str  # as `paddle.set_device` takes it
+    python: str | None = None  # None is the host's interpreter
+    env: Mapping[str, str] = field(default_factory=dict, hash=False)  # set before Paddle is imported
+    late_env: Mapping[str, str] = field(default_factory=dict, hash=False)  # set after it, so after a fork
+    modes: tuple[str, ...] = MODES
+    precisions: tuple[str, ...] = field(default=PRECISIONS, compare=False)  # narrowed once its worker is up
+    simulated: bool = False
+    tf32: bool = False
+    gradients: bool = True  # whether they can be read
+    driver: str = "paddle"  # "ipu" where programs go through IpuStrategy
+    reusable: bool = True  # whether one process may run several cases
+    forkable: bool = False  # whether `import paddle` leaves no device context behind
+    advice: str = ""  # what to try when it is absent
+
+    @property
+    def label(self) -> str:
+        """Its name, and its card if one was chosen."""
+        _, colon, card = self.device.partition(":")
+        return self.name + colon + card
+
+    def set_up_arguments(self) -> dict[str, Any]:
+        names = ("name", "device", "simulated", "driver", "tf32")
+        return {"env": dict(self.late_env), **{name: getattr(self, name) for name in names}}
+
+
+@dataclass(frozen=True)
+class Target:
+    """One place and way to run a case."""
+
+    backend: Backend
+    mode: str
+    precision: str
+
+    @property
+    def id(self) -> str:
+        label = self.backend.label + ("(simulated)" if self.backend.simulated and self.backend.name != "sim" else "")
+        return f"{label}-{self.mode}-{self.precision}"

@@ -1,0 +1,25 @@
+"""Graphcore IPUs, which run whole programs that `IpuStrategy` compiles."""
+
+from __future__ import annotations
+
+import os
+
+from parity.backends.base import Backend
+from parity.settings import Settings
+from parity.vocabulary import GRAPH_MODES
+
+
+def ipu(settings: Settings) -> Backend:
+    return Backend(
+        "ipu",
+        "ipu",
+        settings.python,
+        env={"FLAGS_enable_pir_api": "0"},  # IPU compilation works only on the legacy IR
+        modes=GRAPH_MODES,
+        precisions=("float32", "float16", "int32", "bool"),
+        simulated=os.environ.get("POPLAR_IPUMODEL", "").lower() in ("1", "true", "on", "y"),
+        gradients=False,
+        driver="ipu",
+        reusable=False,  # the native backend is a singleton with one session
+        advice="use Graphcore's Paddle image, naming its interpreter with --parity-python",
+    )

@@ -1,0 +1,54 @@
+"""`sim` as a backend of its own, and as a stand-in for absent hardware."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+
+from parity.backends.base import CAN_FORK, ONE_THREAD, Backend
+from parity.backends.installation import locate
+from parity.backends.sim import build
+from parity.settings import Settings
+from parity.vocabulary import PRECISIONS
+
+_FLOATS = ("float32", "float16", "bfloat16")
+_BUILT_IN = ("gpu", "xpu", "ipu")  # names that Paddle keeps from plug-ins
+
+
+def sim(settings: Settings | None = None, faults: str | None = None, **switches: str) -> Backend:
+    """Compiles it on first use. Each switch is a `PARITY_SIM_…` variable: `without="relu"`, say."""
+    python = settings.python if settings else None
+    paddle = locate(python)
+    folder = build.build(paddle.root, paddle.version, lambda line: print(line, file=sys.__stderr__, flush=True))
+    switches = {"type": build.DEFAULT_TYPE, **switches}
+    env = {f"PARITY_SIM_{name.upper()}": value for name, value in switches.items()}
+    return Backend(
+        "sim",
+        switches["type"],
+        python,
+        env={**ONE_THREAD, "CUSTOM_DEVICE_ROOT": str(folder), **env},
+        late_env={} if faults is None else {"PARITY_SIM_FAULTS": faults},
+        precisions=tuple(name for name in PRECISIONS if name != "float64" and not name.startswith("complex")),
+        simulated=True,
+        forkable=CAN_FORK,
+    )
+
+
+def stand_in(hardware: Backend, settings: Settings | None = None, faults: str | None = None) -> Backend:
+    """`hardware` with its own settings, precisions and limits, computing on `sim`."""
+    device_type, colon, card = hardware.device.partition(":")
+    switches = {"dtypes": ",".join(dtype for dtype in _FLOATS if dtype in hardware.precisions)}
+    if device_type not in _BUILT_IN:
+        switches["type"] = device_type
+    if card:
+        switches["devices"] = str(int(card) + 1)
+    software = sim(settings, faults, **switches)
+    return replace(
+        hardware,
+        device=software.device + colon + card,
+        env={**hardware.env, **software.env},
+        late_env=software.late_env,
+        precisions=tuple(name for name in hardware.precisions if name in software.precisions),
+        simulated=True,
+        forkable=software.forkable,
+    )

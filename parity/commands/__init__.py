@@ -1,0 +1,1 @@
+"""The subcommands of `parity`: a module each, with a docstring, `configure(parser)` and `run(args)`."""

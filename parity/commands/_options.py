@@ -1,0 +1,35 @@
+"""pytest's `--parity-NAME` options, as the `--NAME` options of a command."""
+
+from __future__ import annotations
+
+import argparse
+
+from parity.backends.base import Backend
+from parity.errors import Unavailable
+from parity.runner import discovery
+from parity.runner.lab import Lab
+from parity.settings import Settings
+
+
+def add_settings(parser: argparse.ArgumentParser, *names: str) -> None:
+    """Offer these fields of `Settings`."""
+    for name in names:
+        option = Settings.options()[name]
+        flags = (f"--{option.name}", option.flag)
+        if option.metavar is None:
+            parser.add_argument(*flags, dest=option.key, help=option.help, action="store_true", default=None)
+        else:
+            action = "append" if option.many else "store"
+            parser.add_argument(*flags, dest=option.key, help=option.help, action=action, metavar=option.metavar)
+
+
+def settings_from(args: argparse.Namespace) -> Settings:
+    return Settings.parse({name: getattr(args, option.key, None) for name, option in Settings.options().items()})
+
+
+def named_backends(lab: Lab, default: str = "sim") -> list[Backend]:
+    """Those of `--device`. One that is absent ends the command with status 5."""
+    found = discovery.find(lab, lab.settings.devices or [default])
+    for name, why in found.absent.items():
+        raise Unavailable(f"nothing ran on {name}: {why}")
+    return found.backends

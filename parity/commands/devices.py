@@ -1,0 +1,43 @@
+"""List the backends that can run here, and say why the rest cannot."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+
+from parity.backends.base import Backend
+from parity.commands._options import add_settings, settings_from
+from parity.errors import Unavailable
+from parity.runner import discovery
+from parity.runner.lab import Lab
+from parity.vocabulary import BACKENDS, OTHER_DTYPES
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_settings(parser, "python", "simulate")
+
+
+def run(args: argparse.Namespace) -> int:
+    with Lab(settings_from(args)) as lab:
+        cards: dict[str, int] = {}
+        with contextlib.suppress(Unavailable):  # each backend's own line will say why
+            cards = discovery.hardware(lab)
+        found = discovery.find(lab, [*BACKENDS, *cards])
+        lines = {backend.name: _present(lab, backend, cards) for backend in found.backends}
+    lines |= {name: f"absent     {why}" for name, why in found.absent.items()}
+    width = max(map(len, lines))
+    for name, line in lines.items():
+        print(f"{name:<{width}}  {line}")
+    return 0
+
+
+def _present(lab: Lab, backend: Backend, cards: dict[str, int]) -> str:
+    facts = lab.facts(backend)
+    parts = [
+        f"{cards[backend.name]} card(s)" if cards.get(backend.name) else "",
+        f"Paddle {facts.paddle_version}, {len(facts.kernels)} kernels",
+        " ".join(backend.modes),
+        " ".join(name for name in backend.precisions if name not in OTHER_DTYPES),
+        "runs only when named" if backend.name == "onednn" else "",
+    ]
+    return f"{'simulated' if backend.simulated else 'found':<9}  {'; '.join(filter(None, parts))}"

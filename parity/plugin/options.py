@@ -1,0 +1,48 @@
+"""Settings, from pytest's command line and ini file."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pytest
+
+from parity.errors import UsageError
+from parity.settings import Option, Settings, path
+
+_SETTINGS = pytest.StashKey[Settings]()
+
+
+def add(parser: pytest.Parser) -> None:
+    group = parser.getgroup("parity", "paddle-parity")
+    for option in Settings.options().values():
+        if option.metavar is None:
+            group.addoption(option.flag, dest=option.key, help=option.help, action="store_true", default=None)
+            parser.addini(option.key, option.help, type="bool", default=None)
+        else:
+            action = "append" if option.many else "store"
+            group.addoption(option.flag, dest=option.key, help=option.help, action=action, metavar=option.metavar)
+            parser.addini(option.key, option.help, type="args" if option.many else "string", default=None)
+
+
+def settings(config: pytest.Config) -> Settings:
+    if _SETTINGS not in config.stash:
+        try:
+            given = {name: _given(config, option) for name, option in Settings.options().items()}
+            config.stash[_SETTINGS] = Settings.parse(given)
+        except UsageError as error:
+            raise pytest.UsageError(str(error)) from None
+    return config.stash[_SETTINGS]
+
+
+def _given(config: pytest.Config, option: Option) -> Any:
+    if (typed := config.getoption(option.key)) is not None:
+        return typed
+    try:
+        stored = config.getini(option.key)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"{option.key} in {config.inipath}: {error}") from None
+    if stored in (None, "", []):
+        return None
+    if option.parse is path and config.inipath:
+        return str(config.inipath.parent / stored)
+    return stored if option.many or option.metavar is None else str(stored)

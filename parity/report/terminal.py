@@ -1,0 +1,36 @@
+"""The short summary at the end of a run."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from parity.result import Result, Verdict
+
+_MOST_FAILURES = 12
+_MOST_KERNELS = 8
+
+
+def summary(results: Sequence[Result], absent: Mapping[str, str], folder: Path | None) -> Iterator[str]:
+    for label in dict.fromkeys(result.label for result in results):
+        yield from _backend(label, [result for result in results if result.label == label])
+    for name, why in absent.items():
+        yield f"{name} was left out: {why}"
+    failures = [result for result in results if result.verdict.failed]
+    for result in failures[:_MOST_FAILURES]:
+        what = " ".join(filter(None, [result.name, result.variant, "on", result.label, result.mode, result.precision]))
+        yield f"{result.verdict.upper()} {what}: {result.headline}"
+    if len(failures) > _MOST_FAILURES:
+        yield f"and {len(failures) - _MOST_FAILURES} more failures"
+    if folder and results:
+        yield f"report: {folder}"
+
+
+def _backend(label: str, results: Sequence[Result]) -> Iterator[str]:
+    counts = Counter(result.verdict for result in results)
+    simulated = " (simulated)" if any(result.simulated for result in results) else ""
+    yield f"{label}{simulated}: {', '.join(f'{counts[verdict]} {verdict}' for verdict in Verdict if counts[verdict])}"
+    if kernels := sorted({kernel for result in results for kernel in result.placement.fallback}):
+        more = f" and {len(kernels) - _MOST_KERNELS} more" if len(kernels) > _MOST_KERNELS else ""
+        yield f"  fell back to the CPU: {', '.join(kernels[:_MOST_KERNELS])}{more}"

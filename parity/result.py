@@ -1,0 +1,172 @@
+"""What a check finds, and the record of it that reports hold."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass
+from enum import Enum
+from typing import Any
+
+
+class Verdict(str, Enum):
+    PASS = "pass"
+    FAIL = "fail"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    INHERITED = "inherited"
+    KNOWN = "known"
+    FALLBACK = "fallback"
+    UNSUPPORTED = "unsupported"
+    INCONCLUSIVE = "inconclusive"
+
+    def __str__(self) -> str:
+        return self.value
+
+    @property
+    def failed(self) -> bool:
+        return self in (Verdict.FAIL, Verdict.CRASH, Verdict.TIMEOUT)
+
+    @property
+    def excused(self) -> bool:
+        """Wrong, but not news."""
+        return self in (Verdict.INHERITED, Verdict.KNOWN)
+
+    @property
+    def ran(self) -> bool:
+        """Whether the device was really put to the test."""
+        return self not in (Verdict.FALLBACK, Verdict.UNSUPPORTED)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The kernels that ran on the device and those that fell back to the CPU, each with its dtypes."""
+
+    device: dict[str, list[str]] = field(default_factory=dict)
+    fallback: dict[str, list[str]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, summary: Mapping[str, Mapping[str, Sequence[str]]]) -> Placement:
+        return cls(_union(summary.get("device", {})), _union(summary.get("fallback", {})))
+
+    def __or__(self, other: Placement) -> Placement:
+        return Placement(_union(self.device, other.device), _union(self.fallback, other.fallback))
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """The worst element of one wrong tensor. `error` is absolute; it is infinite where no distance can be given."""
+
+    tensor: str
+    error: float = math.inf
+    budget: float = 0.0
+    step: int | None = None
+    sample: str | None = None
+    note: str = ""
+
+    def __str__(self) -> str:
+        place = [f"step {self.step}" if self.step is not None else None, self.sample, self.tensor]
+        size = f"error {self.error:.3g}, budget {self.budget:.3g}" if math.isfinite(self.error) else ""
+        return f"{', '.join(filter(None, place))}: {'; '.join(filter(None, [size, self.note])) or 'wrong'}"
+
+
+@dataclass
+class Outcome:
+    """What one check found. `ratio` is the worst error as a share of its budget."""
+
+    verdict: Verdict
+    message: str = ""
+    mismatches: list[Mismatch] = field(default_factory=list)
+    ratio: float | None = None
+    placement: Placement = field(default_factory=Placement)
+    kernel: str | None = None
+    cause: str | None = None
+    repro: str | None = None
+    notes: list[str] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def headline(self) -> str:
+        """The one line that says most about it."""
+        if self.mismatches and self.verdict is Verdict.FAIL:
+            return str(self.mismatches[0]).partition("\n")[0]
+        return self.message.strip().partition("\n")[0]
+
+
+@dataclass(kw_only=True)
+class Result(Outcome):
+    """An outcome with what was checked, and where: one entry of `report.json`."""
+
+    id: str
+    kind: str
+    name: str
+    variant: str = ""
+    backend: str
+    device: str = ""
+    mode: str
+    precision: str
+    simulated: bool = False
+    paddle: str = ""
+    seconds: float = 0.0
+
+    @property
+    def label(self) -> str:
+        """The backend, and its card if one was chosen."""
+        _, colon, card = self.device.partition(":")
+        return self.backend + colon + card
+
+    def describe(self, most: int = 8) -> str:
+        """All that a person needs to know of it, as text."""
+        lines = [f"{self.verdict}{' (simulated)' if self.simulated else ''}: {self.message or self.headline}"]
+        lines += [f"  {mismatch}" for mismatch in self.mismatches[:most] if str(mismatch) not in lines[0]]
+        if len(self.mismatches) > most:
+            lines.append(f"  and {len(self.mismatches) - most} more")
+        facts = {
+            "kernel": self.kernel,
+            "cause": self.cause,
+            "reproducer": self.repro,
+            "fell back to the CPU": ", ".join(self.placement.fallback),
+        }
+        lines += [f"{label}: {fact}" for label, fact in facts.items() if fact]
+        return "\n".join(lines + [f"note: {note}" for note in self.notes])
+
+    def to_json(self) -> dict[str, Any]:
+        plain = _plain(self)
+        first = ("id", "kind", "name", "variant", "backend", "mode", "precision", "simulated", "verdict")
+        return {**dict.fromkeys(first), **plain}
+
+    @classmethod
+    def from_json(cls, entry: Mapping[str, Any]) -> Result:
+        names = {member.name for member in fields(cls)}
+        values = {name: value for name, value in entry.items() if name in names}
+        values["verdict"] = Verdict(entry["verdict"])
+        values["placement"] = Placement.of(entry.get("placement", {}))
+        values["mismatches"] = [
+            Mismatch(**{**found, "error": float(found["error"]), "budget": float(found["budget"])})
+            for found in entry.get("mismatches", [])
+        ]
+        if entry.get("ratio") is not None:
+            values["ratio"] = float(entry["ratio"])
+        return cls(**values)
+
+
+def _union(*maps: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+    kernels = sorted(set().union(*maps))
+    return {kernel: sorted({dtype for each in maps for dtype in each.get(kernel, ())}) for kernel in kernels}
+
+
+def _plain(value: Any) -> Any:
+    """`value` as strict JSON, which has no NaN or infinity: those become the strings that `float` reads."""
+    if isinstance(value, Enum):
+        return value.value
+    if is_dataclass(value):
+        return {member.name: _plain(getattr(value, member.name)) for member in fields(value)}
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value

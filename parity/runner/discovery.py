@@ -1,0 +1,101 @@
+"""Finding backends: those that were named, or all that this machine has."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+
+from parity.backends.base import Backend
+from parity.backends.cpu import cpu
+from parity.backends.gpu import gpu
+from parity.backends.installation import locate
+from parity.backends.ipu import ipu
+from parity.backends.npu import npu
+from parity.backends.onednn import onednn
+from parity.backends.plugin import plugin
+from parity.backends.sim.backend import sim, stand_in
+from parity.backends.xpu import xpu
+from parity.errors import Unavailable, UsageError, unknown
+from parity.runner.lab import Lab
+from parity.settings import Settings
+from parity.vocabulary import compute_dtype
+
+_MAKERS: dict[str, Callable[[Settings], Backend]] = {make.__name__: make for make in (cpu, onednn, gpu, xpu, npu, ipu)}
+_MAKERS["sim"] = sim
+_SOFTWARE = ("cpu", "onednn", "sim")
+# Plug-ins that vendors publish. Naming one that is absent is no typing mistake.
+_PUBLISHED = ("mlu", "gcu", "sdaa", "intel_hpu", "intel_gpu", "mps", "supa", "custom_cpu", "iluvatar_gpu", "metax_gpu")
+
+
+@dataclass
+class Found:
+    backends: list[Backend] = field(default_factory=list)
+    absent: dict[str, str] = field(default_factory=dict)  # why, by name
+
+
+def find(lab: Lab, names: Iterable[str]) -> Found:
+    """The backends with these names, each `TYPE[:N]`. All start loading before any is waited for."""
+    found, loading = Found(), {}
+    for name in dict.fromkeys(map(canonical, names)):
+        try:
+            loading[name] = _described(name, lab.settings)
+            lab.warm(loading[name])
+        except Unavailable as error:
+            found.absent[name] = str(error)
+    for name, backend in loading.items():
+        try:
+            found.backends.append(_present(lab, backend))
+        except Unavailable as error:
+            found.absent[name] = str(error)
+    return found
+
+
+def hardware(lab: Lab) -> dict[str, int]:
+    """The accelerator types that the Paddle under test can drive, each with its number of cards."""
+    python = lab.settings.python
+    plugins = os.environ.get("CUSTOM_DEVICE_ROOT", locate(python).root.with_name("paddle_custom_device"))
+    # The CPU's worker hides all cards, but it is running anyway and knows whether there is any use in looking.
+    if not os.path.isdir(plugins) and list(lab.ask(cpu(lab.settings), "parity.worker.device:cards")) == ["cpu"]:
+        return {}
+    survey = Backend("survey", "cpu", python)
+    try:
+        cards = lab.ask(survey, "parity.worker.device:cards")
+    finally:
+        lab.worker(survey).close()
+    return {name.lower(): count for name, count in cards.items() if name != "cpu"}
+
+
+def canonical(name: str) -> str:
+    device_type, colon, card = name.strip().lower().partition(":")
+    if colon and (not card.isdecimal() or device_type in ("cpu", "onednn", "ipu")):
+        form = "has no numbered cards" if card.isdecimal() else "takes a card's number after the colon"
+        raise UsageError(f"bad device {name!r}: {device_type} {form}")
+    return f"{device_type}:{int(card)}" if colon else device_type
+
+
+def _described(name: str, settings: Settings) -> Backend:
+    device_type, colon, card = name.partition(":")
+    backend = _MAKERS[device_type](settings) if device_type in _MAKERS else plugin(device_type, settings)
+    return replace(backend, device=backend.device + colon + card)
+
+
+def _present(lab: Lab, backend: Backend) -> Backend:
+    try:
+        return _as_registered(lab, backend)
+    except Unavailable as error:
+        if backend.name in _SOFTWARE:
+            raise
+        if backend.name not in (*_MAKERS, *_PUBLISHED) and backend.name not in (installed := hardware(lab)):
+            raise unknown("device", backend.name, [*_MAKERS, *installed, *_PUBLISHED]) from None
+        if not lab.settings.simulate:
+            raise Unavailable(f"{error}. To try: {backend.advice}; or add --parity-simulate to stand sim in") from None
+    return _as_registered(lab, stand_in(backend, lab.settings))
+
+
+def _as_registered(lab: Lab, backend: Backend) -> Backend:
+    """Without the precisions in which the device has no kernel at all."""
+    dtypes = {dtype for dtypes in lab.facts(backend).kernels.values() for dtype in dtypes}
+    if backend.driver != "paddle":  # it compiles whole programs, and registers no kernels
+        return backend
+    return replace(backend, precisions=tuple(name for name in backend.precisions if compute_dtype(name) in dtypes))

@@ -1,0 +1,143 @@
+"""The workers of one host process: one kept for each backend, and fresh ones on demand."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from parity.backends.base import Backend, Target
+from parity.backends.cpu import REFERENCE
+from parity.backends.installation import NOT_INSTALLED
+from parity.errors import Unavailable
+from parity.runner.process import Countdown, Process, RemoteError, WorkerLost
+from parity.runner.reaper import Reaper
+from parity.runner.worker import Worker
+from parity.settings import Settings
+
+_START_SECONDS = 600  # a vendor's runtime can take minutes to load
+# Paddle says which kernel it chose only in its verbose log, and only if told to before it is imported.
+_TRACE = "api=6,backward_api=6,backward_api_base=6,dygraph_api=6,fused_api=6,fused_backward_api*=6,api_custom_impl=6"
+_WORKER_ENV = {"GLOG_vmodule": f"{_TRACE},kernel_factory=3,interpreter_util=4", "GLOG_logtostderr": "1"}
+_WORKER_ENV |= {"GLOG_minloglevel": "0", "PYTHONUNBUFFERED": "1"}
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a backend's worker says of itself. `kernels` gives the dtypes in which the device registers each."""
+
+    paddle_version: str
+    paddle_commit: str
+    python_version: str
+    numpy_version: str
+    flags: dict[str, str]
+    kernels: dict[str, list[str]]
+
+
+class Lab:
+    def __init__(self, settings: Settings | None = None) -> None:
+        self.settings = settings or Settings()
+        self.scratch = Path(tempfile.mkdtemp(prefix="parity-"))  # deleted with the lab, even after a kill
+        self._reaper = Reaper(str(self.scratch))
+        self._clock = Countdown(self.settings.timeout)
+        self._workers: dict[Backend, Worker] = {}
+        self._facts: dict[Backend, Facts] = {}
+        self._loading: dict[object, Process] = {}
+        self._parents: dict[object, Process] = {}
+
+    def __enter__(self) -> Lab:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def worker(self, where: Target | Backend) -> Worker:
+        backend = where.backend if isinstance(where, Target) else where
+        if backend not in self._workers:
+            self._workers[backend] = Worker(lambda: self._start(backend), self._clock)
+        return self._workers[backend]
+
+    def reference(self) -> Worker:
+        return self.worker(REFERENCE)
+
+    @contextlib.contextmanager
+    def fresh(self, backend: Backend, env: Mapping[str, str] | None = None) -> Iterator[Worker]:
+        """A new process. `env` is set before Paddle is imported."""
+        if not backend.forkable:  # real hardware may let only one process hold a card
+            self.worker(backend).close()
+        backend = replace(backend, env={**backend.env, **(env or {})})
+        with contextlib.closing(Worker(lambda: self._start(backend), self._clock)) as worker:
+            yield worker
+
+    def facts(self, backend: Backend) -> Facts:
+        """Raises `Unavailable` if the backend's device is not there."""
+        if backend not in self._facts:
+            self._facts[backend] = Facts(**self.ask(backend, "parity.worker.device:facts"))
+        return self._facts[backend]
+
+    def ask(self, backend: Backend, function: str) -> Any:
+        """Call a function outside any case, so off its clock."""
+        return self.worker(backend).ready().call(function, {}, Countdown(_START_SECONDS))
+
+    def warm(self, backend: Backend) -> None:
+        """Begin importing Paddle for a backend, without waiting for it."""
+        key = _environment_of(backend)
+        if key not in self._loading and not (key in self._parents and self._parents[key].alive):
+            process = Process.spawn(backend.python or sys.executable, {**_WORKER_ENV, **backend.env}, self._reaper)
+            self._loading[key] = process
+            with _starting():
+                process.send("parity.worker.serve:preload", {}, Countdown(_START_SECONDS))
+
+    @contextlib.contextmanager
+    def case(self) -> Iterator[None]:
+        """The span of one case: it has the whole timeout, and leaves nothing behind that the next may not reuse."""
+        self._clock.restart()
+        try:
+            yield
+        finally:
+            self._clock.restart()
+            for backend, worker in self._workers.items():
+                if not backend.reusable:
+                    worker.close()
+
+    def close(self) -> None:
+        for each in [*self._workers.values(), *self._loading.values(), *self._parents.values()]:
+            each.close()
+        self._reaper.close()
+
+    def _start(self, backend: Backend) -> Process:
+        clock = Countdown(_START_SECONDS)
+        self.warm(backend)
+        key = _environment_of(backend)
+        with _starting(), contextlib.ExitStack() as on_failure:
+            if process := self._loading.pop(key, None):
+                on_failure.callback(process.close)
+                process.receive(clock)
+                if backend.forkable:
+                    on_failure.pop_all()
+                    self._parents[key] = process
+            if process is None or backend.forkable:
+                process = self._parents[key].fork(clock)
+                on_failure.callback(process.close)
+            process.call("parity.worker.device:set_up", backend.set_up_arguments(), clock)
+            on_failure.pop_all()
+            return process
+
+
+def _environment_of(backend: Backend) -> object:
+    """Backends that agree in this are forked from one process."""
+    return backend.python or sys.executable, frozenset(backend.env.items()), backend.forkable
+
+
+@contextlib.contextmanager
+def _starting() -> Iterator[None]:
+    try:
+        yield
+    except (WorkerLost, RemoteError) as error:
+        if "No module named 'paddle'" in str(error):
+            raise Unavailable(NOT_INSTALLED) from None
+        raise Unavailable(f"its worker did not start: {error}") from None

@@ -1,0 +1,110 @@
+"""What a run can be told. Each field is a `--parity-…` option and a `parity_…` setting of the ini file."""
+
+from __future__ import annotations
+
+import math
+import os
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from parity.errors import UsageError, unknown
+from parity.vocabulary import mode_named, precision_named
+
+LEVELS = ("quick", "full")
+
+
+@dataclass(frozen=True)
+class Option:
+    """How a setting is typed. One with no `metavar` is a switch; a `many` one is repeatable and comma-separated."""
+
+    name: str
+    metavar: str | None
+    help: str
+    parse: Callable[[str], Any] = str
+    many: bool = False
+
+    @property
+    def flag(self) -> str:
+        return f"--parity-{self.name}"
+
+    @property
+    def key(self) -> str:
+        return f"parity_{self.name.replace('-', '_')}"
+
+    def read(self, given: bool | str | Sequence[str]) -> Any:
+        if isinstance(given, bool):
+            return given
+        try:
+            if isinstance(given, str):
+                return self.parse(given.strip())
+            words = [word.strip() for text in given for word in text.split(",") if word.strip()]
+            if not words:
+                raise UsageError("no name was given")
+            return tuple(dict.fromkeys(map(self.parse, words)))
+        except (UsageError, ValueError) as error:
+            raise UsageError(f"{self.flag}: {error}") from None
+
+
+def _option(default: Any, *args: Any, **kwargs: Any) -> Any:
+    return field(default=default, metadata={"option": Option(*args, **kwargs)})
+
+
+def _level(text: str) -> str:
+    if text.lower() not in LEVELS:
+        raise unknown("level", text, LEVELS)
+    return text.lower()
+
+
+def _seconds(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise UsageError(f"{text!r} is not a positive number of seconds")
+    return float(text)
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal() or int(text) >= 2**31:
+        raise UsageError(f"{text!r} is not a whole number below 2**31")
+    return int(text)
+
+
+def _interpreter(text: str) -> str:
+    found = shutil.which(os.path.expanduser(text))
+    if not found:
+        raise UsageError(f"{text!r} is not an executable file")
+    return os.path.abspath(found)  # not resolved: a virtual environment's python is a link to another one
+
+
+def path(text: str) -> Path:
+    return Path(text).expanduser().absolute()
+
+
+@dataclass(frozen=True)
+class Settings:
+    devices: tuple[str, ...] = _option((), "device", "TYPE[:N]", "test this device alone; repeatable", many=True)
+    ops: tuple[str, ...] = _option((), "op", "NAME[,NAME]", "op checks by API or kernel name", many=True)
+    precisions: tuple[str, ...] = _option(
+        (), "dtype", "DTYPE[,DTYPE]", "dtypes or AMP levels, such as fp16 or O2", precision_named, many=True
+    )
+    modes: tuple[str, ...] = _option((), "mode", "MODE[,MODE]", "eager, to_static or static", mode_named, many=True)
+    level: str = _option("quick", "level", "quick|full", "full adds shapes, large inputs and a search", _level)
+    seed: int = _option(0, "seed", "N", "the seed of every input and initial weight (default 0)", _seed)
+    simulate: bool = _option(False, "simulate", None, "stand sim in for named hardware that is absent")
+    python: str | None = _option(None, "python", "PATH", "the interpreter whose Paddle is under test", _interpreter)
+    timeout: float = _option(300.0, "timeout", "SECONDS", "for one case, without a worker's start", _seconds)
+    known: Path | None = _option(None, "known", "FILE", "a TOML file of known failures", path)
+    strict: bool = _option(False, "strict", None, "count fallback and unsupported as failures")
+    report: Path | None = _option(None, "report", "DIR", "write report.json, report.html and repro/ there", path)
+    tf32: bool = _option(False, "tf32", None, "let a GPU or XPU use TF32 in float32 matmul and convolution")
+
+    @classmethod
+    def options(cls) -> dict[str, Option]:
+        return {setting.name: setting.metadata["option"] for setting in fields(cls)}
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> Settings:
+        """Settings from what was typed, by field name. None stands for not given."""
+        options = cls.options()
+        return cls(**{name: options[name].read(value) for name, value in given.items() if value is not None})

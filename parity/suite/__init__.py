@@ -1,0 +1,1 @@
+"""The shipped device tests, which `parity run` runs."""

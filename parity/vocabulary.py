@@ -1,0 +1,56 @@
+"""The names of kinds, modes and precisions, and the spellings that people use for them."""
+
+from __future__ import annotations
+
+from typing import Mapping, Sequence
+
+from parity.errors import unknown
+
+KINDS = ("op", "layer", "train", "resume")
+BACKENDS = ("cpu", "onednn", "gpu", "xpu", "npu", "ipu", "sim")
+MODES = ("eager", "to_static", "static")
+GRAPH_MODES = ("to_static", "static")
+
+FLOATS = ("float32", "float64", "float16", "bfloat16")
+AMP = ("O1", "O2", "O1-bfloat16", "O2-bfloat16")
+OTHER_DTYPES = ("int8", "int16", "int32", "int64", "uint8", "bool", "complex64", "complex128")
+PRECISIONS = FLOATS + AMP + OTHER_DTYPES
+
+_MODE_ALIASES = {"dygraph": "eager", "dynamic": "eager", "to-static": "to_static", "jit": "to_static"}
+_PRECISION_ALIASES = {
+    "fp32": "float32",
+    "fp64": "float64",
+    "fp16": "float16",
+    "bf16": "bfloat16",
+    "half": "float16",
+    "double": "float64",
+    "o0": "float32",
+    **{f"{level.lower()}-{half}": level for level in ("O1", "O2") for half in ("fp16", "float16")},
+    **{f"{level.lower()}-bf16": f"{level}-bfloat16" for level in ("O1", "O2")},
+}
+
+
+def mode_named(text: str) -> str:
+    return _canonical("mode", text, MODES, _MODE_ALIASES)
+
+
+def precision_named(text: str) -> str:
+    return _canonical("dtype", text, PRECISIONS, _PRECISION_ALIASES)
+
+
+def amp_level(precision: str) -> str | None:
+    """`O1` or `O2` for a mixed precision, None for a plain dtype."""
+    return precision[:2] if precision in AMP else None
+
+
+def compute_dtype(precision: str) -> str:
+    """The dtype that the heavy kernels of a run at this precision compute in."""
+    return (precision[3:] or "float16") if precision in AMP else precision
+
+
+def _canonical(what: str, text: str, names: Sequence[str], aliases: Mapping[str, str]) -> str:
+    spellings = {**aliases, **{name.lower(): name for name in names}}
+    try:
+        return spellings[text.strip().lower()]
+    except KeyError:
+        raise unknown(what, text, names, aliases) from None

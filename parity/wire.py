@@ -1,0 +1,90 @@
+"""Messages between the host and a worker: JSON, followed by the raw bytes of its arrays.
+
+Pickle would tie the two interpreters' Python and NumPy versions together. bfloat16 travels as uint16, which is how
+Paddle spells it in NumPy; each side says which dtype it wants those arrays in.
+"""
+
+from __future__ import annotations
+
+import json
+import struct
+from typing import Any, Callable
+
+import numpy as np
+
+_LENGTH = struct.Struct("<Q")
+_TAG = "$"
+
+
+def encode(message: Any) -> list[memoryview]:
+    """The buffers to send, in order. Contiguous arrays are not copied."""
+    blobs: list[memoryview] = []
+    header = json.dumps(_flatten(message, blobs)).encode()
+    return [memoryview(_LENGTH.pack(len(header)) + header), *blobs]
+
+
+def decode(fill: Callable[[memoryview], None], bfloat16: Any = np.uint16) -> Any:
+    """Read one message; `fill` fills a buffer with the next bytes."""
+
+    def read(size: int) -> bytearray:
+        buffer = bytearray(size)
+        fill(memoryview(buffer))
+        return buffer
+
+    def revive(node: dict[str, Any]) -> Any:
+        if _TAG not in node:
+            return node
+        tag, *parts = node[_TAG]
+        if tag == "bytes":
+            return bytes(read(parts[0]))
+        if tag in ("array", "scalar"):
+            array = np.empty(parts[1], bfloat16 if parts[0] == "uint16" else parts[0])
+            fill(_bytes_of(array))
+            return array if tag == "array" else array[()]
+        return _BUILDERS[tag](*parts)
+
+    (size,) = _LENGTH.unpack(read(_LENGTH.size))
+    return json.loads(read(size), object_hook=revive)
+
+
+_BUILDERS: dict[str, Callable[..., Any]] = {
+    "tuple": lambda *items: items,
+    "dict": lambda *pairs: dict(pairs),
+    "slice": slice,
+    "complex": complex,
+    "ellipsis": lambda: ...,
+}
+
+
+def _flatten(value: Any, blobs: list[memoryview]) -> Any:
+    if isinstance(value, (np.ndarray, np.generic)) and not isinstance(value, str):
+        array = np.asarray(value)
+        name = "uint16" if array.dtype.name == "bfloat16" else array.dtype.name
+        if name != "uint16" and array.dtype.kind not in "biufc":
+            raise TypeError(f"an array of dtype {array.dtype} cannot be sent between the host and a worker")
+        blobs.append(_bytes_of(np.ascontiguousarray(array, array.dtype.newbyteorder("="))))
+        return {_TAG: ["array" if isinstance(value, np.ndarray) else "scalar", name, array.shape]}
+    if value is None or isinstance(value, (bool, int, float, str)):
+        return value
+    if isinstance(value, list):
+        return [_flatten(item, blobs) for item in value]
+    if isinstance(value, tuple):
+        return {_TAG: ["tuple", *_flatten(list(value), blobs)]}
+    if isinstance(value, dict):
+        if _TAG in value or not all(isinstance(key, str) for key in value):
+            return {_TAG: ["dict", *(_flatten(list(pair), blobs) for pair in value.items())]}
+        return {key: _flatten(item, blobs) for key, item in value.items()}
+    if isinstance(value, bytes):
+        blobs.append(memoryview(value))
+        return {_TAG: ["bytes", len(value)]}
+    if isinstance(value, slice):
+        return {_TAG: ["slice", *_flatten([value.start, value.stop, value.step], blobs)]}
+    if isinstance(value, complex):
+        return {_TAG: ["complex", value.real, value.imag]}
+    if value is ...:
+        return {_TAG: ["ellipsis"]}
+    raise TypeError(f"a {type(value).__name__} cannot be sent between the host and a worker")
+
+
+def _bytes_of(array: np.ndarray) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data

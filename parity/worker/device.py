@@ -1,0 +1,109 @@
+"""The device that this worker computes on: finding it, setting it up, and saying what it has."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle.base import core
+
+from parity.errors import Unavailable
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    device: str
+    simulated: bool
+    driver: str
+
+    @property
+    def type(self) -> str:
+        return self.device.partition(":")[0]
+
+    @property
+    def kernel_backend(self) -> str:
+        """What Paddle's kernel keys call it, in lower case."""
+        return "onednn" if self.name == "onednn" else self.type.lower()
+
+
+_current = Device("cpu", "cpu", False, "paddle")
+
+
+def current() -> Device:
+    return _current
+
+
+def set_up(name: str, device: str, simulated: bool, driver: str, env: dict[str, str], tf32: bool) -> None:
+    global _current
+    os.environ.update(env)
+    _current = Device(name, _spelt_as_found(device), simulated, driver)
+    if _current.type == "gpu":
+        for switch in ("set_cublas_switch", "set_cudnn_switch"):  # Paddle 2.6 has no flags for these
+            getattr(core, switch, lambda _: None)(tf32)
+    # The IPU's drivers choose the place themselves, at the point of the life cycle that needs it.
+    paddle.set_device("cpu" if _current.type == "ipu" else _current.device)
+
+
+def cards() -> dict[str, int]:
+    """How many cards there are of each device type that this Paddle can drive."""
+    found = {"cpu": 1}
+    if paddle.is_compiled_with_cuda() or paddle.is_compiled_with_rocm():
+        found["gpu"] = _count("get_cuda_device_count")
+    if paddle.is_compiled_with_xpu():
+        found["xpu"] = _count("get_xpu_device_count")
+    if core.is_compiled_with_ipu():
+        found["ipu"] = max(_count("get_ipu_device_count"), int("POPLAR_IPUMODEL" in os.environ))
+    for plugin in core.get_all_custom_device_type() or ():
+        found[plugin] = sum(card.partition(":")[0] == plugin for card in core.get_available_custom_device() or ())
+    return found
+
+
+def facts() -> dict[str, Any]:
+    flags = {name: value for name, value in os.environ.items() if name.startswith("FLAGS_")}
+    return {
+        "paddle_version": paddle.__version__,
+        "paddle_commit": paddle.version.commit,
+        "python_version": platform.python_version(),
+        "numpy_version": np.__version__,
+        "flags": flags,
+        "kernels": _kernels(),
+    }
+
+
+def _count(function: str) -> int:
+    try:
+        return int(getattr(core, function)())
+    except Exception:  # a missing driver raises
+        return 0
+
+
+def _spelt_as_found(device: str) -> str:
+    wanted, colon, card = device.partition(":")
+    found = cards()
+    name = next((name for name in found if name.lower() == wanted.lower()), None)
+    if name is None:
+        lack = (
+            f"is not built for the {wanted.upper()}" if wanted in ("gpu", "xpu", "ipu") else f"has no {wanted} plug-in"
+        )
+        raise Unavailable(f"this Paddle ({paddle.__version__}) {lack}")
+    if int(card or 0) >= found[name]:
+        raise Unavailable(f"Paddle sees {found[name]} {name} card(s), so there is no {name}:{card or 0}")
+    return name + colon + card
+
+
+def _kernels() -> dict[str, list[str]]:
+    """The dtypes in which the device registers each kernel."""
+    own = {_current.kernel_backend, _current.kernel_backend + "dnn"}
+    table: dict[str, list[str]] = {}
+    for kernel, keys in core._get_registered_phi_kernels("function").items():
+        parsed = (re.findall(r"\w+", key) for key in keys)
+        dtypes = sorted({words[-1] for words in parsed if words[0].lower() in own})
+        if dtypes:
+            table[kernel] = dtypes
+    return table

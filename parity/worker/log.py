@@ -1,0 +1,33 @@
+"""Reading back what this worker, Paddle and its plug-ins have printed. The host opens the log for appending."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import sys
+
+_STDERR = 2
+_libc = ctypes.CDLL(None)
+
+
+def flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(ValueError, OSError):
+            stream.flush()
+    _libc.fflush(None)
+
+
+def mark() -> int:
+    """The present end of the log."""
+    flush()
+    return os.fstat(_STDERR).st_size
+
+
+def since(start: int) -> str:
+    return os.pread(_STDERR, max(mark() - start, 0), start).decode(errors="replace")
+
+
+def cut(start: int) -> None:
+    """Drop all that was printed since `start`."""
+    os.ftruncate(_STDERR, start)

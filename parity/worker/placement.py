@@ -1,0 +1,108 @@
+"""Proof of placement: which kernels ran on the device, in which dtypes, and which fell back to the CPU.
+
+A tensor's place proves nothing, since a fallback's result is copied back to the device. What Paddle's dispatchers
+print does, on any device: the kernel key of each eager call, and of each instruction when an executor first runs a
+program. So a graph is seen only if its first run is observed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from dataclasses import dataclass
+from typing import Iterator
+
+import paddle
+from paddle.base import core
+
+from parity.worker import device, log
+
+_EAGER_KEY = re.compile(r"\] \w+ API kernel key: \[(\w+), [^,]+, (\w+)\]")
+_EAGER_FALLBACK = re.compile(r"\] missing \w+ kernel: ")
+_EAGER_KERNEL = re.compile(r"\] (\w+) kernel: \{")
+_PIR = re.compile(r'kernel_key:<backend:(\w+)\|layout:[^|]*\|dtype:(\w+)>,kernel_name:"(\w+)"')
+_LEGACY = re.compile(
+    r"\] (\w+) : finally selected kernel_key: \{data_type\[(.*?)\]; data_layout\[(.*?)\]; place\[Place\((\w+)"
+)
+_CPP_DTYPES = {"float": "float32", "double": "float64", "int": "int32"}
+# Instructions that compute nothing, or only shapes and attributes, which belong on the host.
+_PLUMBING = re.compile(
+    r"(data|feed|fetch\w*|shadow_\w+|memcpy\w*|full_int_array|shape(64)?|share_(data|buffer)\w*|"
+    r"transfer_layout|onednn_to_paddle_layout)$"
+)
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: str
+    dtype: str
+    on_device: bool
+
+
+class Seen:
+    """Complete once its `observe` block has ended. In eager mode `launches` is in the order of the calls."""
+
+    def __init__(self) -> None:
+        self.launches: list[Launch] = []
+
+    def summary(self) -> dict[str, dict[str, list[str]]]:
+        table: dict[str, dict[str, list[str]]] = {"device": {}, "fallback": {}}
+        for launch in dict.fromkeys(self.launches):
+            table["device" if launch.on_device else "fallback"].setdefault(launch.kernel, []).append(launch.dtype)
+        return table
+
+
+_depth = 0
+
+
+@contextlib.contextmanager
+def observe() -> Iterator[Seen]:
+    global _depth
+    seen, start = Seen(), log.mark()
+    _depth += 1
+    trace(True)
+    try:
+        yield seen
+    finally:
+        _depth -= 1
+        seen.launches.extend(launches_in(log.since(start)))
+        if not _depth:
+            trace(False)
+            log.cut(start)
+
+
+def trace(on: bool) -> None:
+    """Paddle 2.6 cannot switch its log off again, and has no PIR to print."""
+    if hasattr(core, "set_vlog_level"):
+        levels = (entry.split("=") for entry in os.environ["GLOG_vmodule"].split(","))
+        core.set_vlog_level({module: int(level) * on for module, level in levels})
+    with contextlib.suppress(ValueError):
+        paddle.set_flags({"FLAGS_print_ir": on})
+
+
+def launches_in(text: str) -> Iterator[Launch]:
+    backend = dtype = ""
+    for line in text.splitlines():
+        if "kernel" not in line:
+            continue
+        if key := _EAGER_KEY.search(line):
+            backend, dtype = key.groups()
+        elif _EAGER_FALLBACK.search(line):
+            backend = "CPU"
+        elif backend and (kernel := _EAGER_KERNEL.search(line)):
+            yield from _launch(kernel[1], dtype, backend)
+        elif lowered := _PIR.search(line):
+            if not (lowered[3] == "full" and "place:Place(cpu)" in line and device.current().type != "cpu"):
+                yield from _launch(lowered[3], lowered[2], lowered[1])  # that `full` holds an attribute
+        elif legacy := _LEGACY.search(line):
+            op, cpp_dtype, layout, place = legacy.groups()
+            cpp_dtype = re.sub(r"^.*::|_t$", "", cpp_dtype)
+            where = "ONEDNN" if layout == "ONEDNN" else place
+            yield from _launch(core._get_phi_kernel_name(op), _CPP_DTYPES.get(cpp_dtype, cpp_dtype), where)
+
+
+def _launch(kernel: str, dtype: str, backend: str) -> Iterator[Launch]:
+    if not _PLUMBING.match(kernel):
+        on_cpu = backend.lower() == "cpu"
+        yield Launch(kernel, dtype, on_device=on_cpu == (device.current().kernel_backend == "cpu"))

@@ -1,0 +1,110 @@
+"""The worker's side of the protocol: take a request, call the function that it names, answer.
+
+The channel is a socket of its own. Standard output and error go to a log file, so nothing that Paddle or a plug-in
+prints can reach the protocol.
+"""
+
+from __future__ import annotations
+
+import array
+import contextlib
+import faulthandler
+import gc
+import importlib
+import inspect
+import os
+import socket
+import traceback
+from typing import Any, Iterator, NoReturn
+
+from parity import wire
+from parity.errors import ParityError
+from parity.worker import log
+
+_channel: socket.socket
+
+
+def main() -> NoReturn:
+    channel = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    faulthandler.enable()
+    _serve(channel)
+
+
+def preload() -> None:
+    """Pay for the imports once, for all the workers to be forked from this one."""
+    importlib.import_module("parity.worker.placement").trace(False)
+    gc.freeze()  # or each fork's first collection would copy every page
+
+
+def fork() -> Iterator[int | None]:
+    """Start a worker on the channel and log that the host hands over, and yield its process id."""
+    yield None  # the host waits for this, so that its descriptors arrive after the request has been read
+    descriptors = array.array("i")
+    _, ((_, _, data),), _, _ = _channel.recvmsg(1, socket.CMSG_SPACE(2 * descriptors.itemsize))
+    descriptors.frombytes(data)
+    channel, output = descriptors
+    pid = os.fork()
+    if pid == 0:
+        os.setpgid(0, 0)
+        _channel.close()
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.close(output)
+        os.set_inheritable(channel, False)
+        _serve(socket.socket(fileno=channel))
+    with contextlib.suppress(OSError):
+        os.setpgid(pid, pid)  # on both sides, so that the group exists whichever runs first
+    os.close(channel)
+    os.close(output)
+    yield pid
+
+
+def wait(pid: int) -> int:
+    """The exit status of a forked worker, negative for a signal."""
+    _, status = os.waitpid(pid, 0)
+    return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+
+
+def _serve(channel: socket.socket) -> NoReturn:
+    global _channel
+    _channel = channel
+    status = 0
+    try:
+        while True:
+            _answer(**wire.decode(_fill))
+    except (EOFError, ConnectionError):
+        pass
+    except BaseException:
+        traceback.print_exc()
+        status = 1
+    log.flush()
+    os._exit(status)  # a device's exit handlers can hang, and a fork must not run its parent's
+
+
+def _answer(function: str, arguments: dict[str, Any]) -> None:
+    try:
+        module, _, name = function.partition(":")
+        value = getattr(importlib.import_module(module), name)(**arguments)
+        if inspect.isgenerator(value):
+            for item in value:
+                _send({"item": item})
+            value = None
+        _send({"value": value})
+    except Exception as error:
+        kind = type(error).__name__
+        ours = isinstance(error, ParityError)
+        _send({"error": {"type": kind, "ours": ours, "message": str(error), "traceback": traceback.format_exc()}})
+
+
+def _send(message: dict[str, Any]) -> None:
+    for buffer in wire.encode(message):
+        _channel.sendall(buffer)
+
+
+def _fill(buffer: memoryview) -> None:
+    while buffer:
+        count = _channel.recv_into(buffer)
+        if not count:
+            raise EOFError
+        buffer = buffer[count:]
