@@ -2,6 +2,5 @@
 
 from importlib.metadata import entry_points
 
-_INSTALLED = any(plugin.value == "parity.plugin" for plugin in entry_points(group="pytest11"))
-
-pytest_plugins = ["pytester"] if _INSTALLED else ["pytester", "parity.plugin"]
+if not any(plugin.value == "parity.plugin" for plugin in entry_points(group="pytest11")):
+    pytest_plugins = ["parity.plugin"]

@@ -97,6 +97,7 @@ class Settings:
     known: Path | None = _option(None, "known", "FILE", "a TOML file of known failures", path)
     strict: bool = _option(False, "strict", None, "count fallback and unsupported as failures")
     report: Path | None = _option(None, "report", "DIR", "write report.json, report.html and repro/ there", path)
+    mnist: Path | None = _option(None, "mnist", "DIR", "train lenet on the MNIST IDX files in this folder", path)
     tf32: bool = _option(False, "tf32", None, "let a GPU or XPU use TF32 in float32 matmul and convolution")
 
     @classmethod

@@ -1,5 +1,14 @@
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
 import pytest
 
+from parity.result import Result, Verdict
 from parity.runner.lab import Lab
 
 
@@ -7,3 +16,56 @@ from parity.runner.lab import Lab
 def lab():
     with Lab() as lab:
         yield lab
+
+
+@pytest.fixture
+def make_result():
+    def make(verdict="pass", **fields):
+        where = {"kind": "op", "name": "softmax", "backend": "npu", "mode": "eager", "precision": "float32", **fields}
+        where.setdefault("id", "{name}-{backend}-{precision}".format(**where))
+        return Result(Verdict(verdict), **where)
+
+    return make
+
+
+@dataclass
+class Project:
+    """A user's folder, in which commands run as they would in a shell."""
+
+    path: Path
+
+    def write(self, name, text):
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.path / name).write_text(textwrap.dedent(text), encoding="utf-8")
+
+    def start(self, module, *arguments, **env):
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+        return subprocess.Popen(
+            [sys.executable, "-m", module, *map(str, arguments)],
+            cwd=self.path,
+            env={**inherited, "COLUMNS": "200", **env},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    def run(self, module, *arguments, **env):
+        process = self.start(module, *arguments, **env)
+        output, _ = process.communicate()
+        return subprocess.CompletedProcess(process.args, process.returncode, output)
+
+    def pytest(self, *arguments, **env):
+        return self.run("pytest", *arguments, **env)
+
+    def parity(self, *arguments, **env):
+        return self.run("parity", *arguments, **env)
+
+    def results(self, folder="report"):
+        return json.loads((self.path / folder / "report.json").read_text(encoding="utf-8"))["results"]
+
+
+@pytest.fixture
+def project(tmp_path):
+    folder = tmp_path / "my 项目"
+    folder.mkdir()
+    return Project(folder)

@@ -10,7 +10,7 @@ from parity.result import Mismatch, Result, Verdict
 
 
 def excuse(result: Result, entries: Sequence[Entry]) -> Result:
-    """`result` as `known` if every wrong tensor is listed and none is worse than listed; else what is new comes first."""
+    """`known` if every wrong tensor is listed and none is worse than listed; else what is new is put first."""
     entries = [entry for entry in entries if entry.concerns(result)]
     if not entries:
         return result

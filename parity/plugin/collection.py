@@ -44,7 +44,7 @@ def _targets(metafunc: pytest.Metafunc, selection: Selection, kinds: list[str]) 
         raise UsageError("the parity marker takes only the keywords modes and precisions")
     settings = selection.settings
     usual = PRECISIONS if settings.precisions else (*FLOATS, *AMP) if settings.level == "full" else _USUAL
-    unfit = {("op",): AMP, ("train",): OTHER_DTYPES}.get(tuple(kinds), ())
+    unfit = AMP if kinds == ["op"] else OTHER_DTYPES if kinds == ["train"] else ()
     precisions = [precision_named(name) for name in asked.get("precisions", usual)]
     modes = [mode_named(name) for name in asked.get("modes", MODES)]
     return selection.targets(modes, [name for name in precisions if name not in unfit])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 import pytest
 
@@ -21,7 +21,8 @@ def add(parser: pytest.Parser) -> None:
         else:
             action = "append" if option.many else "store"
             group.addoption(option.flag, dest=option.key, help=option.help, action=action, metavar=option.metavar)
-            parser.addini(option.key, option.help, type="args" if option.many else "string", default=None)
+            form: Literal["args", "string"] = "args" if option.many else "string"
+            parser.addini(option.key, option.help, type=form, default=None)
 
 
 def settings(config: pytest.Config) -> Settings:

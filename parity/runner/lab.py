@@ -105,8 +105,10 @@ class Lab:
                     worker.close()
 
     def close(self) -> None:
-        for each in [*self._workers.values(), *self._loading.values(), *self._parents.values()]:
-            each.close()
+        for worker in self._workers.values():
+            worker.close()
+        for process in [*self._loading.values(), *self._parents.values()]:
+            process.close()
         self._reaper.close()
 
     def _start(self, backend: Backend) -> Process:
