@@ -115,6 +115,11 @@ class Result(Outcome):
         _, colon, card = self.device.partition(":")
         return self.backend + colon + card
 
+    @property
+    def title(self) -> str:
+        where = [self.label + " (simulated)" * (self.simulated and self.backend != "sim"), self.mode, self.precision]
+        return " ".join(filter(None, [self.name, self.variant, "on", *where]))
+
     def describe(self, most: int = 8) -> str:
         """All that a person needs to know of it, as text."""
         lines = [f"{self.verdict}{' (simulated)' if self.simulated else ''}: {self.message or self.headline}"]

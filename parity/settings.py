@@ -70,6 +70,13 @@ def _seed(text: str) -> int:
     return int(text)
 
 
+def _shard(text: str) -> tuple[int, int]:
+    index, _, count = (part.strip() for part in text.partition("/"))
+    if not (index.isdecimal() and count.isdecimal() and 1 <= int(index) <= int(count)):
+        raise UsageError(f"{text!r} is not I/N with I from 1 to N")
+    return int(index), int(count)
+
+
 def _interpreter(text: str) -> str:
     found = shutil.which(os.path.expanduser(text))
     if not found:
@@ -98,6 +105,8 @@ class Settings:
     strict: bool = _option(False, "strict", None, "count fallback and unsupported as failures")
     report: Path | None = _option(None, "report", "DIR", "write report.json, report.html and repro/ there", path)
     mnist: Path | None = _option(None, "mnist", "DIR", "train lenet on the MNIST IDX files in this folder", path)
+    go_on: bool = _option(False, "continue", None, "keep the results already in the report, and run the rest")
+    shard: tuple[int, int] | None = _option(None, "shard", "I/N", "run the I-th of N parts, counted from 1", _shard)
     tf32: bool = _option(False, "tf32", None, "let a GPU or XPU use TF32 in float32 matmul and convolution")
 
     @classmethod

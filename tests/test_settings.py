@@ -5,7 +5,9 @@ from parity.settings import Settings
 
 
 def test_spellings_of_one_thing_are_one_thing():
-    settings = Settings.parse({"precisions": ["fp16, FP16,float16", "o2-BF16"], "modes": ["To_Static"], "level": "FULL"})
+    settings = Settings.parse(
+        {"precisions": ["fp16, FP16,float16", "o2-BF16"], "modes": ["To_Static"], "level": "FULL"}
+    )
     assert (settings.precisions, settings.modes, settings.level) == (("float16", "O2-bfloat16"), ("to_static",), "full")
 
 

@@ -13,7 +13,19 @@ def round_trip(value, **options):
 
 @pytest.mark.parametrize(
     "value",
-    [None, 2**70, "文\n", b"\0\xff", (1, [2, (3,)]), {"$": 1, 2: "x"}, slice(1, None, -1), ..., 1j, -np.inf, np.int8(3)],
+    [
+        None,
+        2**70,
+        "文\n",
+        b"\0\xff",
+        (1, [2, (3,)]),
+        {"$": 1, 2: "x"},
+        slice(1, None, -1),
+        ...,
+        1j,
+        -np.inf,
+        np.int8(3),
+    ],
     ids=repr,
 )
 def test_values_keep_their_type(value):

@@ -29,13 +29,14 @@ class Backend:
     driver: str = "paddle"  # "ipu" where programs go through IpuStrategy
     reusable: bool = True  # whether one process may run several cases
     forkable: bool = False  # whether `import paddle` leaves no device context behind
+    one_of_several: bool = field(default=False, compare=False)  # other cards of its type are tested beside it
     advice: str = ""  # what to try when it is absent
 
     @property
     def label(self) -> str:
-        """Its name, and its card if one was chosen."""
+        """Its name, and its card where that is needed to tell it apart."""
         _, colon, card = self.device.partition(":")
-        return self.name + colon + card
+        return self.name + (colon + card) * self.one_of_several
 
     def set_up_arguments(self) -> dict[str, Any]:
         names = ("name", "device", "simulated", "driver", "tf32")

@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
         str(_SUITE.parent.parent / word) if word.startswith("parity/suite/") else word for word in args.arguments
     ]
     named_tests = arguments != args.arguments
-    return int(pytest.main([*ours, *([] if named_tests else [str(_SUITE)]), *arguments]))
+    return int(pytest.main([*ours, *([] if named_tests else ["--pyargs", "parity.suite"]), *arguments]))
 
 
 def _ini_file(start: Path) -> Path:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ else:
 FORMAT = 1
 _OF_RESULT = ("name", "kind", "variant", "backend", "mode", "precision", "verdict")
 _OF_MISMATCH = ("sample", "tensor")
-_KEYS = (*_OF_RESULT, *_OF_MISMATCH, "paddle", "error", "reason")
+_KEYS = (*_OF_RESULT, *_OF_MISMATCH, "paddle", "error", "errors", "reason")
 _SPELLING: dict[str, Callable[[str], str]] = {"mode": mode_named, "precision": precision_named, "backend": str.lower}
 
 
@@ -37,23 +38,36 @@ class Entry:
     patterns: Mapping[str, tuple[str, ...]]
     paddle: SpecifierSet
     error: float | None
+    errors: Mapping[str, float]  # by `key_of` a mismatch; if there are any, nothing else is covered
+
+    def names(self, name: str) -> bool:
+        return any(_fits(name, pattern) for pattern in self.patterns["name"])
 
     def concerns(self, result: Result) -> bool:
         """Whether it speaks of this check, whatever the check found."""
         # Builds from Paddle's develop branch call themselves 0.0.0, and are newer than any release.
         version = "9999" if result.paddle in ("", "0.0.0") else result.paddle
-        return self._matches(result, _OF_RESULT[:-1]) and self.paddle.contains(version, prereleases=True)
+        return (
+            self.names(result.name)
+            and self._matches(result, _OF_RESULT[1:-1])
+            and self.paddle.contains(version, prereleases=True)
+        )
 
     def covers(self, result: Result, mismatch: Mismatch) -> bool:
         """Whether it lists this wrong tensor, at any size of error."""
-        return self._matches(result, ("verdict",)) and self._matches(mismatch, _OF_MISMATCH)
+        listed = not self.errors or key_of(mismatch) in self.errors
+        return listed and self._matches(result, ("verdict",)) and self._matches(mismatch, _OF_MISMATCH)
 
-    def allows(self, mismatch: Mismatch) -> bool:
-        return self.error is None or mismatch.error <= self.error
+    def limit(self, mismatch: Mismatch) -> float:
+        return self.errors.get(key_of(mismatch), math.inf if self.error is None else self.error)
 
     def _matches(self, subject: Result | Mismatch, keys: tuple[str, ...]) -> bool:
         texts = {key: str(getattr(subject, key) or "") for key in keys if key in self.patterns}
         return all(any(_fits(text, pattern) for pattern in self.patterns[key]) for key, text in texts.items())
+
+
+def key_of(mismatch: Mismatch) -> str:
+    return " / ".join(filter(None, [mismatch.sample, mismatch.tensor]))
 
 
 def load(file: Path) -> list[Entry]:
@@ -87,14 +101,19 @@ def _entry(table: dict[str, Any], source: str) -> Entry:
         for key in ("name", "reason"):
             if not table.get(key):
                 raise UsageError(f"it needs a `{key}`")
-        error = table.get("error")
-        if error is not None and (isinstance(error, bool) or not isinstance(error, int | float) or not error >= 0):
-            raise UsageError("`error` must be a number, at least 0")
+        error, errors = table.get("error"), table.get("errors", {})
+        if not isinstance(errors, dict) or not all(map(_is_size, [0 if error is None else error, *errors.values()])):
+            raise UsageError("`error` must be a number, at least 0, and `errors` a table of such numbers")
         given = {"verdict": "fail", **table}
         patterns = {key: _patterns(key, given[key]) for key in _OF_RESULT + _OF_MISMATCH if key in given}
-        return Entry(source, str(table["reason"]), patterns, SpecifierSet(str(table.get("paddle", ""))), error)
+        versions = SpecifierSet(str(table.get("paddle", "")))
+        return Entry(source, str(table["reason"]), patterns, versions, error, errors)
     except (UsageError, InvalidSpecifier) as problem:
         raise UsageError(f"{source}: {problem}") from None
+
+
+def _is_size(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and value >= 0
 
 
 def _patterns(key: str, value: Any) -> tuple[str, ...]:

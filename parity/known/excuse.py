@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -17,12 +18,12 @@ def excuse(result: Result, entries: Sequence[Entry]) -> Result:
     reasons, new, notes = [], [], []
     for mismatch in result.mismatches or [Mismatch("")]:  # a crash or an exception names no tensor
         listing = [entry for entry in entries if entry.covers(result, mismatch)]
-        allowing = next((entry for entry in listing if entry.allows(mismatch)), None)
+        allowing = next((entry for entry in listing if _size(mismatch) <= entry.limit(mismatch)), None)
         if allowing:
             reasons.append(allowing.reason)
             continue
         new.append(mismatch)
-        notes += [f"worse than the error of {entry.error:.3g} known from {entry.source}" for entry in listing]
+        notes += [f"worse than the error of {entry.limit(mismatch):.3g} known from {entry.source}" for entry in listing]
     if not new:
         details = {**result.details, "listed_verdict": result.verdict.value}
         return replace(result, verdict=Verdict.KNOWN, message="; ".join(dict.fromkeys(reasons)), details=details)
@@ -30,3 +31,7 @@ def excuse(result: Result, entries: Sequence[Entry]) -> Result:
     if reasons:
         notes.append(f"only the first {len(new)} of these are new; the rest are known")
     return replace(result, mismatches=ordered, notes=[*result.notes, *dict.fromkeys(notes)])
+
+
+def _size(mismatch: Mismatch) -> float:
+    return math.inf if math.isnan(mismatch.error) else mismatch.error

@@ -1,8 +1,9 @@
-"""`report.json`: the stored form of a run."""
+"""`report.json`: the stored form of a run. It holds a result on each line, and is valid JSON after every one."""
 
 from __future__ import annotations
 
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,22 +12,25 @@ from parity.errors import UsageError
 from parity.result import Result
 
 FORMAT = 1
+NAME = "report.json"
 
 
 @dataclass
 class Report:
     environment: dict[str, Any]
     results: list[Result]
+    finished: bool = True  # False while the run goes on, or if it was cut short
 
     @classmethod
     def load(cls, where: Path) -> Report:
         """From a report's folder, or its `report.json`."""
-        file = where / "report.json" if where.is_dir() else where
+        file = where / NAME if where.is_dir() else where
         try:
-            document = json.loads(file.read_text(encoding="utf-8-sig"))
+            document = _parse(file.read_text(encoding="utf-8-sig"))
             if document["format"] != FORMAT:
                 raise UsageError(f"{file} is in format {document['format']!r}; this paddle-parity reads {FORMAT}")
-            return cls(dict(document["environment"]), [Result.from_json(entry) for entry in document["results"]])
+            results = [Result.from_json(entry) for entry in document["results"]]
+            return cls(dict(document["environment"]), results, document.get("finished", True))
         except OSError as error:
             raise UsageError(f"cannot read {file}: {error.strerror}") from None
         except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -34,8 +38,40 @@ class Report:
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        results = ",\n".join(json.dumps(result.to_json()) for result in self.results)  # a line each, for grep and diff
-        text = f'{{"format": {FORMAT}, "environment": {json.dumps(self.environment)}, "results": [\n{results}\n]}}\n'
-        draft = folder / "report.json.part"  # a full disk must not cost the report that is already there
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(folder / "report.json")
+        head = f'{{"format": {FORMAT}, "environment": {json.dumps(self.environment)}, "results": ['
+        draft = folder / f"{NAME}.part"  # a full disk must not cost the report that is already there
+        try:
+            draft.write_bytes(head.encode() + b",".join(map(_line, self.results)) + _tail(self.finished))
+            draft.replace(folder / NAME)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def append(self, result: Result, folder: Path) -> None:
+        """Add a result to the saved, unfinished report, in one write over its tail."""
+        tail = _tail(finished=False)
+        text = b"," * bool(self.results) + _line(result) + tail
+        with open(folder / NAME, "r+b", buffering=0) as file:
+            end = file.seek(-len(tail), os.SEEK_END)
+            try:
+                if file.write(text) != len(text):
+                    raise OSError("the disk is full")
+            except OSError:
+                os.pwrite(file.fileno(), tail, end)
+                file.truncate(end + len(tail))
+                raise
+        self.results.append(result)
+
+
+def _line(result: Result) -> bytes:
+    return b"\n" + json.dumps(result.to_json()).encode()
+
+
+def _tail(finished: bool) -> bytes:
+    return b'\n], "finished": %s}\n' % json.dumps(finished).encode()
+
+
+def _parse(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:  # a write that was cut off costs only its own line
+        return json.loads(text.rpartition("\n")[0].rstrip(",") + _tail(finished=False).decode())

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import json
 import os
 import platform
+from collections.abc import Mapping
 from datetime import datetime, timezone
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import parity
-from parity.runner.discovery import Found
-from parity.runner.lab import Lab
+
+if TYPE_CHECKING:
+    from parity.runner.discovery import Found
+    from parity.runner.lab import Lab
 
 
 def describe(lab: Lab, found: Found) -> dict[str, Any]:
@@ -31,3 +35,21 @@ def describe(lab: Lab, found: Found) -> dict[str, Any]:
 
 def _plain(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def differences(one: Mapping[str, Any], other: Mapping[str, Any], across_shards: bool = False) -> str:
+    """What keeps the results of two runs from standing in one report; empty if nothing does."""
+    first, second = (_identity(json.loads(json.dumps(environment)), across_shards) for environment in (one, other))
+    names = [name for name in {**first, **second} if first.get(name) != second.get(name)]
+    return "; ".join(f"{name} is {first.get(name)!r} in one and {second.get(name)!r} in the other" for name in names)
+
+
+def _identity(environment: Mapping[str, Any], across_shards: bool) -> dict[str, Any]:
+    settings = environment.get("settings", {})
+    identity = {name: settings.get(name) for name in ("seed", "level", "strict", "tf32", "shard")}
+    if across_shards:
+        identity |= {"shard": None, "the number of shards": settings["shard"][1]}
+        identity["the checksum of the selected tests"] = environment.get("selection")
+    for label, backend in environment.get("backends", {}).items():
+        identity[label.partition(":")[0]] = f"Paddle {backend['paddle_version']}" + ", simulated" * backend["simulated"]
+    return {"paddle-parity": environment.get("parity"), **identity}

@@ -19,8 +19,7 @@ def summary(results: Sequence[Result], absent: Mapping[str, str], folder: Path |
         yield f"{name} was left out: {why}"
     failures = [result for result in results if result.verdict.failed]
     for result in failures[:_MOST_FAILURES]:
-        what = " ".join(filter(None, [result.name, result.variant, "on", result.label, result.mode, result.precision]))
-        yield f"{result.verdict.upper()} {what}: {result.headline}"
+        yield f"{result.verdict.upper()} {result.title}: {result.headline}"
     if len(failures) > _MOST_FAILURES:
         yield f"and {len(failures) - _MOST_FAILURES} more failures"
     if folder and results:

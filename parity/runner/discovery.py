@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
@@ -48,7 +49,8 @@ def find(lab: Lab, names: Iterable[str]) -> Found:
             found.backends.append(_present(lab, backend))
         except Unavailable as error:
             found.absent[name] = str(error)
-    return found
+    cards = Counter(backend.name for backend in found.backends)
+    return Found([replace(backend, one_of_several=cards[backend.name] > 1) for backend in found.backends], found.absent)
 
 
 def hardware(lab: Lab) -> dict[str, int]:

@@ -93,13 +93,13 @@ class Lab:
                 process.send("parity.worker.serve:preload", {}, Countdown(_START_SECONDS))
 
     @contextlib.contextmanager
-    def case(self) -> Iterator[None]:
+    def case(self, seconds: float | None = None) -> Iterator[None]:
         """The span of one case: it has the whole timeout, and leaves nothing behind that the next may not reuse."""
-        self._clock.restart()
+        self._clock.restart(seconds or self.settings.timeout)
         try:
             yield
         finally:
-            self._clock.restart()
+            self._clock.restart(self.settings.timeout)
             for backend, worker in self._workers.items():
                 if not backend.reusable:
                     worker.close()

@@ -58,10 +58,10 @@ class Countdown:
     """The time that may still be spent waiting on workers."""
 
     def __init__(self, limit: float) -> None:
-        self.limit = self.left = limit
+        self.restart(limit)
 
-    def restart(self) -> None:
-        self.left = self.limit
+    def restart(self, limit: float) -> None:
+        self.limit = self.left = limit
 
 
 class Process:

@@ -1,0 +1,43 @@
+"""Telling a device that has stopped working from a kernel that is broken."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from parity.backends.base import Backend
+from parity.errors import ParityError
+from parity.result import Result, Verdict
+from parity.runner.lab import Lab
+from parity.runner.process import RemoteError, WorkerLost
+
+_KERNELS = ("add", "multiply", "relu")  # a device on which any one of them works is alive
+_FAILURES_IN_A_ROW = 20
+_SECONDS = 60
+
+
+class Health:
+    def __init__(self, lab: Lab) -> None:
+        self._lab = lab
+        self._failures: Counter[Backend] = Counter()
+
+    def after(self, result: Result, backend: Backend) -> str | None:
+        """Why the run should end, if this result casts doubt on the device and a fresh worker confirms it."""
+        verdict = Verdict(result.details.get("listed_verdict", result.verdict))  # a dead device is never known
+        self._failures[backend] = self._failures[backend] + 1 if verdict.failed else 0
+        if verdict is Verdict.FAIL and self._failures[backend] % _FAILURES_IN_A_ROW == 0:
+            self._lab.worker(backend).close()
+        elif verdict not in (Verdict.CRASH, Verdict.TIMEOUT):
+            return None
+        trouble = None
+        for kernel in _KERNELS:
+            if (trouble := self._trouble(backend, kernel)) is None:
+                return None
+        return f"{backend.label} failed a health check in a fresh worker, so the run ends here: {trouble}"
+
+    def _trouble(self, backend: Backend, kernel: str) -> str | None:
+        with self._lab.case(min(self._lab.settings.timeout, _SECONDS)):
+            try:
+                works = self._lab.worker(backend).call("parity.worker.health:computes", kernel=kernel)
+            except (WorkerLost, RemoteError, ParityError) as error:
+                return str(error)
+        return None if works else f"{kernel} of three small numbers is wrong"

@@ -1,0 +1,34 @@
+"""Compare two reports. The exit status is 1 if anything got worse."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from pathlib import Path
+
+from parity.report.compare import FIXED, compare
+from parity.report.document import Report
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("old", type=Path, help="a report's folder, or its report.json")
+    parser.add_argument("new", type=Path)
+    parser.add_argument("--markdown", action="store_true", help="for a pull request or a job summary")
+
+
+def run(args: argparse.Namespace) -> int:
+    changes = compare(Report.load(args.old).results, Report.load(args.new).results)
+    for heading, found in changes.items():
+        print(f"### {heading} ({len(found)})\n" if args.markdown else f"{heading} ({len(found)})")
+        for result, what in found:
+            print(f"- {_code(result.title)}: {_code(what)}" if args.markdown else f"  {result.title}: {what}")
+        print()
+    if not changes:
+        print("No change.")
+    return int(any(heading != FIXED for heading in changes))
+
+
+def _code(text: str) -> str:
+    """As a code span, in which nothing is markup."""
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence} {' '.join(text.split())} {fence}"

@@ -1,0 +1,42 @@
+"""Keep a file of known failures up to date from a run's report."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from parity.errors import ParityError
+from parity.known.update import update
+from parity.report.document import Report
+
+_DEFAULT = "parity-known.toml"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("action", choices=["update"])
+    parser.add_argument("report", type=Path, help="a report's folder, or its report.json")
+    parser.add_argument("--file", "--parity-known", type=Path, help=f"default: the one the run used, else {_DEFAULT}")
+    parser.add_argument("--accept", action="store_true", help="add new and grown failures to a file that has entries")
+    parser.add_argument("--reason", help="for the added entries; default: what each failure says")
+    parser.add_argument("--prune", action="store_true", help="remove the entries that now pass")
+
+
+def run(args: argparse.Namespace) -> int:
+    report = Report.load(args.report)
+    used = report.environment.get("settings", {}).get("known")
+    file = args.file or Path(used if used and Path(used).is_file() else _DEFAULT)
+    try:
+        changes = update(file, report.results, args.accept, args.prune, args.reason)
+    except OSError as error:
+        raise ParityError(f"cannot write {file}: {error}") from None
+    for result in changes.new:
+        print(f"{'added' if changes.accepted else 'NEW, not added'}: {result.title}: {result.headline}")
+    for entry in changes.passing:
+        print(f"{'removed' if args.prune else 'now passes (--prune removes it)'}: {entry.source}")
+    for entry in changes.unmatched:
+        print(f"matches nothing in this report, kept: {entry.source}")
+    if changes.new and not changes.accepted:
+        print(f"{len(changes.new)} failure(s) are new or have grown. Fix them, or run again with --accept.")
+        return 1
+    print(f"{file}: {len(changes.new)} failure(s) added. Runs use it through --parity-known, or parity_known.")
+    return 0

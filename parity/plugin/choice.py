@@ -1,0 +1,52 @@
+"""Which backends a pytest run is about, from its options and its `-m` expression."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import pytest
+
+from parity.errors import Unavailable
+from parity.plugin import markers
+from parity.runner import discovery
+from parity.runner.discovery import Found
+from parity.runner.lab import Lab
+from parity.vocabulary import BACKENDS
+
+
+def choose(config: pytest.Config, lab: Lab) -> tuple[list[str], Found]:
+    """The names of those on which something must run, and what was found."""
+    expression = config.option.markexpr
+    devices = [discovery.canonical(name) for name in lab.settings.devices]
+    types = list(dict.fromkeys(map(_type, devices)))
+    marked = [name for name in markers.named(expression) if name in BACKENDS and name not in types]
+    if devices and hasattr(config, "workerinput"):
+        found = discovery.find(lab, _own_cards(devices, config.workerinput["workerid"]))
+        return [*types, *marked], Found(found.backends, {_type(name): why for name, why in found.absent.items()})
+    if devices:
+        return [*devices, *marked], discovery.find(lab, devices)
+
+    def wanted(name: str) -> bool:
+        return markers.may_select(expression, name, BACKENDS)
+
+    found = discovery.find(lab, filter(wanted, ["cpu", "sim", *marked]))
+    if not wanted("any other device"):
+        return marked, found
+    try:
+        cards = discovery.hardware(lab)
+    except Unavailable as error:
+        return marked, Found(found.backends, {**found.absent, "all hardware": str(error)})
+    more = discovery.find(lab, [name for name, count in cards.items() if count and name not in marked and wanted(name)])
+    # A card that is there and will not start must not leave the run green.
+    return [*marked, *more.absent], Found(found.backends + more.backends, found.absent | more.absent)
+
+
+def _own_cards(devices: Sequence[str], worker_id: str) -> list[str]:
+    """Each of xdist's workers takes one of the named cards of each type, in turn."""
+    turn = int("".join(filter(str.isdecimal, worker_id)) or 0)
+    by_type = {_type(name): [other for other in devices if _type(other) == _type(name)] for name in devices}
+    return [cards[turn % len(cards)] for cards in by_type.values()]
+
+
+def _type(device: str) -> str:
+    return device.partition(":")[0]

@@ -1,0 +1,119 @@
+import math
+
+import pytest
+
+from parity.cli import main
+from parity.errors import UsageError
+from parity.known import stale
+from parity.known.entries import load, paddle_bugs
+from parity.known.excuse import excuse
+from parity.report.document import Report
+from parity.result import Mismatch
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "已知 failures.toml"
+
+
+@pytest.fixture
+def failing(make_result):
+    def make(name="softmax", **errors):
+        found = [Mismatch("out", error, 1e-6, sample=f"{sample}[2,3]") for sample, error in errors.items()]
+        return make_result("fail", name=name, mismatches=found, paddle="3.3.1")
+
+    return make
+
+
+@pytest.fixture
+def update(file, tmp_path):
+    def run(results, *flags):
+        Report({}, results).save(tmp_path)
+        return main(["known", "update", str(tmp_path), "--file", str(file), *flags])
+
+    return run
+
+
+def verdict(result, file):
+    return excuse(result, load(file)).verdict
+
+
+def test_an_entry_is_as_narrow_as_it_says(file, failing, make_result):
+    file.write_text('[[known]]\nname="soft*"\nreason="r"\nprecision="FP32"\nsample="nan[2,*"\nerror=0.1\npaddle=">=3"')
+    assert verdict(failing(nan=0.1), file) == "known"
+    assert verdict(failing(nan=0.11), file) == verdict(failing(nan=math.nan), file) == "fail"
+    assert verdict(failing("relu", nan=0.1), file) == "fail"
+    assert verdict(make_result("crash"), file) == "crash"
+    old = failing(nan=0.1)
+    old.paddle = "2.6.2"
+    assert verdict(old, file) == "fail"
+    both = excuse(failing(nan=0.1, plain=0.1), load(file))
+    assert (both.verdict, both.mismatches[0].sample) == ("fail", "plain[2,3]")
+
+
+def test_200_broken_kernels_are_green_in_one_command_and_the_201st_is_red(file, failing, update, capsys):
+    broken = [failing(f"op{number}", plain=1e-3) for number in range(201)]
+    assert update(broken[:200]) == 0
+    assert capsys.readouterr().out.count("added: op") == 200
+    entries = load(file)
+    assert [excuse(result, entries).verdict for result in broken] == ["known"] * 200 + ["fail"]
+    before = file.read_bytes()
+    assert update(broken) == 1
+    assert "NEW, not added: op200" in capsys.readouterr().out
+    assert file.read_bytes() == before
+    assert update(broken, "--accept") == 0
+    assert verdict(broken[200], file) == "known"
+
+
+def test_a_large_known_error_does_not_hide_the_growth_of_a_small_one(file, failing, update):
+    update([failing(nan=math.inf, plain=1e-3)])
+    grown = failing(nan=math.inf, plain=2e-3)
+    assert verdict(grown, file) == "fail"
+    assert update([grown], "--accept") == 0
+    assert (verdict(grown, file), len(load(file))) == ("known", 1)
+
+
+def test_a_known_exception_does_not_excuse_wrong_numbers(file, failing, make_result, update):
+    raising = make_result("fail", message='ValueError: "quoted"\n[[known]]')
+    update([raising, make_result("crash", name="conv2d")])
+    assert verdict(raising, file) == verdict(make_result("crash", name="conv2d"), file) == "known"
+    assert verdict(failing(plain=1.0), file) == "fail"
+
+
+def test_comments_and_the_style_of_the_file_survive(file, failing, make_result, update):
+    text = (
+        "\ufeff# ours\n\n[[known]]\nname='relu'\nreason='r'\n\n# 见 ticket\n[[known]]\nname='gone' # why\nreason='r'\n"
+    )
+    file.write_bytes(text.replace("\n", "\r\n").encode())
+    results = [make_result(name="relu"), failing(plain=1.0)]
+    assert list(stale.lines(file, results)) == [
+        f"known failure now passes: relu ({file}, entry 1)",
+        f"known failure matches nothing in this run: gone ({file}, entry 2)",
+    ]
+    assert update(results, "--accept", "--prune") == 0
+    after = file.read_bytes().decode()
+    assert after.startswith("\ufeff# ours\r\n\r\n# 见 ticket\r\n[[known]]\r\nname='gone' # why\r\n")
+    assert [entry.patterns["name"] for entry in load(file)] == [("gone",), ("softmax",)]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[[known]]\nname='a'", "entry 1: it needs a `reason`"),
+        ("[[known]]\nname='a'\nreason='r'\nprecison='fp16'", "Did you mean 'precision'"),
+        ("[[known]]\nname='a'\nreason='r'\nprecision='fp61'", "Did you mean 'float16'"),
+        ("[[known]]\nname='a'\nreason='r'\nerror='big'", "must be a number"),
+        ("[[known]]\nname='a'\nreason='r'\npaddle='three'", "Invalid specifier"),
+        ("[[knwon]]\nname='a'", "only `format` and"),
+        ("format = 2", "newer paddle-parity"),
+        ("name = ", "cannot read"),
+    ],
+)
+def test_a_bad_file_is_explained(file, text, message):
+    file.write_text(text)
+    with pytest.raises(UsageError, match=message):
+        load(file)
+
+
+def test_the_shipped_bugs_excuse_only_paddles_own_cpu_kernels():
+    assert {backend for entry in paddle_bugs() for backend in entry.patterns["backend"]} <= {"cpu", "onednn"}
