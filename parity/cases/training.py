@@ -27,6 +27,12 @@ def shipped(name: str, **kwargs: Any) -> Code:
     return {"module": f"parity.worker.training.models.{module}", "name": attribute, "kwargs": kwargs}
 
 
+def batched(size: int, *arrays: np.ndarray) -> list[Batch]:
+    """Whole batches of `size` rows, or one smaller batch if there are not that many."""
+    starts = range(0, max(len(arrays[0]) - size, 0) + 1, size)
+    return [tuple(array[start : start + size] for array in arrays) for start in starts]
+
+
 @dataclass(frozen=True)
 class Data:
     batches: Sequence[Batch]
@@ -48,5 +54,6 @@ class Workload:
     by_epoch: Sequence[int] = ()  # the optimizers whose schedulers step after each epoch, not after each step
     scaler: Mapping[str, Any] = field(default_factory=dict)  # changes to SCALER, for float16 AMP
     numpy_weights: bool = True  # False keeps the model's own initialisation, as the reference draws it
-    # For drivers: auto_cast (its arguments), loader (read through paddle.io.DataLoader), build_strategy (switches)
+    # For drivers: auto_cast (its arguments), loader (read through paddle.io.DataLoader), specs (give
+    # to_static InputSpecs), build_strategy (its switches)
     options: Mapping[str, Any] = field(default_factory=dict)

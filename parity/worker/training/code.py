@@ -13,7 +13,7 @@ from parity.errors import UsageError
 
 
 def load(code: dict) -> Any:
-    """The object that `parity.cases.code` packed: by module or file and qualified name, or by value."""
+    """The object that `parity.cases.training_code` packed: by module or file and qualified name, or by value."""
     sys.path.extend(entry for entry in code.get("path", ()) if entry not in sys.path)
     try:
         found = pickle.loads(code["pickle"]) if "pickle" in code else _by_name(code)

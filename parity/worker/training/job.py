@@ -6,7 +6,6 @@ import inspect
 from dataclasses import dataclass, field
 from typing import Any, Callable, Sequence
 
-import numpy as np
 import paddle
 
 from parity.errors import UsageError
@@ -24,6 +23,7 @@ class Job:
     mode: str
     precision: str
     seed: int
+    steps: int
     steps_per_epoch: int
     weights: dict = field(default_factory=dict)  # initial parameters and buffers, by their names in the model
     held_out: list = field(default_factory=list)
@@ -53,6 +53,17 @@ class Job:
             raise UsageError(f"`optimizer` must return a Paddle optimizer or a list of them, but it gave {built!r}")
         return optimizers
 
+    def batches_of(self, step: int) -> list:
+        """Epochs cycle through the data; one that is capped drops the rest."""
+        first = step % self.steps_per_epoch * self.accumulate
+        return [self.batches[number % len(self.batches)] for number in range(first, first + self.accumulate)]
+
+    def ends_epoch(self, step: int) -> bool:
+        return (step + 1) % self.steps_per_epoch == 0
+
+    def evaluates(self, step: int) -> bool:
+        return bool(self.held_out) and (self.ends_epoch(step) or step + 1 == self.steps)
+
     def objective(self, model: paddle.nn.Layer) -> Objective:
         return Objective(model, load(self.loss) if self.loss else None, len(self.batches[0]))
 
@@ -62,7 +73,7 @@ class Objective:
 
     def __init__(self, model: paddle.nn.Layer, loss: Callable | None, width: int) -> None:
         self.model = model
-        self.loss = loss() if inspect.isclass(loss) else loss
+        self.loss: Any = loss() if inspect.isclass(loss) else loss
         wanted = 0 if self.loss is None else _required(self.loss, default=min(width, 2)) - 1
         self.labels = min(wanted, width)
         self.inputs = max(width - self.labels, _required(model, default=1))
@@ -101,9 +112,3 @@ def _scalar(loss: Any) -> Any:
     if "16" in str(loss.dtype):  # a scaled half-precision loss would overflow
         loss = paddle.cast(loss, "float32")
     return loss.mean() if len(loss.shape) else loss
-
-
-def batch_numbers(job: Job, step: int) -> np.ndarray:
-    """Which batches a step trains on. Epochs cycle through the data; one that is capped drops the rest."""
-    first = step % job.steps_per_epoch * job.accumulate
-    return np.arange(first, first + job.accumulate) % len(job.batches)

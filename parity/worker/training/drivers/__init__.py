@@ -12,6 +12,9 @@ from parity.worker.training.job import Job
 DRIVERS = {
     ("paddle", "eager"): ("eager", "Eager"),
     ("paddle", "to_static"): ("to_static", "ToStatic"),
+    ("paddle", "static"): ("static.driver", "Static"),
+    ("ipu", "to_static"): ("ipu_dynamic", "IpuDynamic"),
+    ("ipu", "static"): ("ipu_static", "IpuStatic"),
 }
 
 
@@ -19,5 +22,7 @@ def build(job: Job) -> Driver:
     key = (device.current().driver, job.mode)
     if key not in DRIVERS:
         raise Unsupported(f"this backend cannot train in {job.mode} mode")
-    module, name = DRIVERS[key]
+    module, name = (
+        ("data_parallel", "DataParallel") if "rank" in job.options else job.options.get("driver", DRIVERS[key])
+    )
     return load({"module": f"{__name__}.{module}", "name": name})(job)

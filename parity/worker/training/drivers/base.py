@@ -33,6 +33,7 @@ class Driver(abc.ABC):
 
     restores_optimizer = True  # False: `load` brings back the weights alone, and the optimizer starts afresh
     optimizers: Sequence[Any] = ()  # the loop reads their rates and steps their schedulers
+    lost: Sequence[str] = ()  # the checkpoint's keys that saving again, straight after `load`, would leave out
 
     def __init__(self, job: Job) -> None:
         self.job = job

@@ -1,0 +1,94 @@
+"""Packing a user's class or function so that a worker can load it (`parity.worker.training.code`)."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import site
+import sys
+import sysconfig
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from parity.cases.training import Code
+from parity.errors import UsageError
+
+
+def pack(thing: Any, role: str, same_interpreter: bool) -> Code:
+    """By value where the interpreters match, so that lambdas and local classes work; else by name."""
+    if not callable(thing):
+        raise UsageError(f"`{role}` must be a class or a function, not {thing!r}")
+    label = f"the {role} {getattr(thing, '__qualname__', type(thing).__qualname__)}"
+    named = _by_name(thing)
+    if named and ("module" in named or not same_interpreter):
+        return {**named, "label": label}
+    if not same_interpreter:
+        raise UsageError(
+            f"{label} cannot reach another interpreter (--parity-python): "
+            "pass a class or a function that is defined at the top level of a file"
+        )
+    try:
+        return {"pickle": _by_value(thing), "path": list(sys.path), "label": label}
+    except Exception as error:
+        if named:  # it uses something of its module's that cannot be pickled, but the worker can make its own
+            return {**named, "label": label}
+        raise UsageError(
+            f"{label} cannot be sent to a worker ({type(error).__name__}: {error}); "
+            "pass a class or a function that builds what it needs"
+        ) from None
+
+
+def _by_name(thing: Any) -> Code | None:
+    module, name = inspect.getmodule(thing), getattr(thing, "__qualname__", "")
+    file = getattr(module, "__file__", None)
+    if not (module and file and name) or module.__name__ == "__main__":
+        return None
+    found: Any = module
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    if found is not thing:
+        return None
+    if _installed(file):
+        return {"module": module.__name__, "name": name}
+    own = [entry for entry in sys.path if not _installed(os.path.join(entry, ""))]
+    return {"file": file, "name": name, "path": [os.path.dirname(file), *own]}
+
+
+def _by_value(thing: Any) -> bytes:
+    """The user's own modules go along whole: pytest imports them under names that a worker could not."""
+    registered = cloudpickle.list_registry_pickle_by_value()
+    modules = [
+        module for name, module in list(sys.modules.items()) if _unimportable(name, module) and name not in registered
+    ]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return cloudpickle.dumps(thing)
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _unimportable(name: str, module: Any) -> bool:
+    """Test modules and conftest files. A worker that kept one would also miss what a test changed in it."""
+    if not isinstance(module, ModuleType) or vars(module).get("__name__") != name:
+        return False
+    file = vars(module).get("__file__")
+    if not file or _installed(file):
+        return False
+    stem = os.path.join(*name.split("."))
+    places = (os.path.join(os.path.abspath(entry), stem) for entry in sys.path)
+    findable = any(file in (f"{place}.py", os.path.join(place, "__init__.py")) for place in places)
+    return "@pytest_ar" in vars(module) or not (findable or name.partition(".")[0] == "parity")
+
+
+def _installed(file: str) -> bool:
+    return os.path.abspath(file).startswith(_libraries()) or os.path.abspath(file) in _libraries()
+
+
+@functools.cache
+def _libraries() -> tuple[str, ...]:
+    return (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())

@@ -1,0 +1,33 @@
+"""Paddle's own IPU save-and-load test: one convolution, softmax and Adam, with a reload half way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from parity.cases.training import Data, Workload, shipped
+from parity.cases.workloads import Entry, among
+from parity.settings import Settings
+from parity.vocabulary import MODES
+
+
+def _data(rng: np.random.Generator) -> Data:
+    return Data([(rng.random((32, 3, 10, 10)), rng.integers(0, 10, (32, 1)))])
+
+
+CONV_SOFTMAX = Workload(
+    "conv_softmax",
+    model=shipped("conv_softmax:ConvSoftmax"),
+    loss=None,
+    optimizer=shipped("common:optimizer", kind="Adam", learning_rate=0.01),
+    data=_data,
+    steps=200,
+    resume_at=100,
+    options={"specs": True},
+)
+
+
+def workloads(settings: Settings) -> Iterator[Entry]:
+    quick = among("eager-float32", "eager-O1", "to_static-float32", "to_static-float16")
+    yield Entry(CONV_SOFTMAX, modes=MODES, quick=lambda target: quick(target) or target.backend.driver == "ipu")

@@ -1,0 +1,1 @@
+"""Training and resume checks: which there are, and how one is run."""

@@ -1,0 +1,41 @@
+"""The model as one graph; the loss function, the backward call and the optimizers stay eager, as users have them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import paddle
+
+from parity.worker.training.drivers.eager import Eager
+from parity.worker.training.job import Job
+from parity.worker.training.randomness import Recorder
+
+
+class ToStatic(Eager):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._graph = _Recorded(self.model, self._recorder)
+        strategy = paddle.static.BuildStrategy()
+        for switch, value in job.options.get("build_strategy", {}).items():
+            setattr(strategy, switch, value)
+        inputs = job.batches[0][: self.objective.inputs]
+        specs = [[paddle.static.InputSpec.from_numpy(array) for array in inputs]] if job.options.get("specs") else None
+        paddle.jit.to_static(self._graph, input_spec=specs, build_strategy=strategy, full_graph=True)
+
+    def _forward(self, inputs: tuple) -> tuple[Any, list]:
+        self._graph.training = self.model.training
+        output, drawn = self._graph(list(inputs))
+        return output, drawn
+
+
+class _Recorded(paddle.nn.Layer):
+    """A model whose graph also returns what it draws."""
+
+    def __init__(self, model: paddle.nn.Layer, recorder: Recorder) -> None:
+        super().__init__()
+        self.model, self.recorder = model, recorder
+
+    def forward(self, inputs: list) -> Any:
+        with self.recorder.recording() as drawn:
+            output = self.model(*inputs)
+        return output, drawn

@@ -1,0 +1,1 @@
+"""The Paddle side of the shipped workloads. `parity.cases.workloads` declares them."""

@@ -1,0 +1,168 @@
+"""A float64 run that errs as a lower precision may: every op's results and gradients get rounding-sized noise.
+
+Results are changed in their own memory, so that a backward kernel which reuses one (softmax, tanh) sees the error
+too, as it would on a device.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import math
+import re
+from typing import Any, Callable, ContextManager
+
+import numpy as np
+import paddle
+from paddle import _C_ops
+
+from parity.worker.training.patching import patched
+
+_OPERATORS = [f"__{side}{name}__" for name in ("add", "sub", "mul", "truediv", "pow", "matmul") for side in ("", "r")]
+# These only move or choose numbers. `_selects` finds the others, more slowly.
+_EXACT = re.compile(
+    r"(.*_|cast|assign|full.*|(un)?squeeze|reshape|flatten|transpose|concat|stack|unstack|unbind|split.*|.*slice|"
+    r"view.*|flip|roll|pad.*|tri[lu]|where|relu|abs|sign|max|min|maximum|minimum|topk|arange|one_hot|empty.*|dropout)$"
+)
+_PRODUCTS = re.compile(r"matmul|linear|conv|^(b|add)?mm$|^mv$|^dot$|einsum|gemm")
+_SUMS = re.compile(r"^(sum|mean|add_n|cumsum)|pool")  # these, like products, may cancel; those below do not
+_STATISTICS = re.compile(r"norm|softmax|entropy|logsumexp|rnn|attention|attn")
+_SHARED = 0.25  # equal values round alike, so a part of each tensor's error is common to all its elements
+_CTYPES = {paddle.float64: ctypes.c_double, paddle.float32: ctypes.c_float}
+
+
+class Noise:
+    """One probe's errors. Probes 2k and 2k + 1 are opposite, so that between them they cross a tie from both sides."""
+
+    def __init__(self, rounding: dict, probe: int, seed: int) -> None:
+        self.rounding = rounding  # see parity.judge.training.rounding.Rounding
+        self.rng = np.random.default_rng([seed, probe // 2])
+        self.deviation = rounding["gain"] * (-0.5 if probe % 2 else 0.5)  # a rounding's deviation is about u / 2
+        self.peaks = {"activation": 0.0, "gradient": 0.0}  # the largest magnitudes, which tell an honest overflow
+
+    def active(self) -> ContextManager[None]:
+        global _active
+        _active = self
+        return patched(_wrappers())
+
+    def like(self, array: np.ndarray) -> np.ndarray:
+        """An error for each element, in units of roundoff."""
+        pool = _pool()
+        first = int(self.rng.integers(pool.size // 2))
+        errors = pool[first : first + array.size]
+        if errors.size < array.size:
+            errors = np.resize(errors, array.size)
+        return (errors.reshape(array.shape) + _SHARED * self.rng.standard_normal()) * self.deviation
+
+    def rounded(self, array: np.ndarray, unit: float) -> np.ndarray:
+        return array * (1 + unit * self.like(array)) if array.dtype.kind == "f" else array
+
+    def disturb(self, name: str, inputs: list, outputs: list) -> None:
+        work = _work(name, inputs, outputs[0])
+        product = bool(_PRODUCTS.search(name))
+        unit = max(self.rounding["unit"], self.rounding["operand"] if product else 0.0)
+        smallest = min((_size(each) for each in inputs if not each.stop_gradient), default=work)
+        for output in outputs:
+            if any(output._is_shared_buffer_with(each) for each in inputs) or not output.is_contiguous():
+                continue
+            if not product and _selects(inputs, _memory(output)):
+                continue
+            terms = work / _size(output)
+            if _STATISTICS.search(name) and inputs and inputs[0].shape:
+                terms = max(terms, _size(inputs[0]) / min(inputs[0].shape[:2]))
+            self._disturb_result(_memory(output), self._unit(unit, terms), product, product or bool(_SUMS.search(name)))
+            if not output.stop_gradient:
+                output.register_hook(functools.partial(self._disturb_gradient, self._unit(unit, work / smallest)))
+
+    def _unit(self, unit: float, terms: float) -> float:
+        """Adding terms one by one, the worst honest order, errs as the root of their number."""
+        return unit + self.rounding["accumulator"] * math.sqrt(max(terms - 1, 0)) / 2
+
+    def _disturb_result(self, values: np.ndarray, unit: float, product: bool, cancels: bool) -> None:
+        size = np.abs(values)
+        peak = float(size.max())
+        if not math.isfinite(peak):
+            size[~np.isfinite(size)] = 0
+            peak = float(size.max())
+        self.peaks["activation"] = max(self.peaks["activation"], peak)
+        error = size * unit
+        if cancels:  # then the error follows the terms, not their small sum; a product's operands are rounded too
+            error += (size != 0) * (size.mean() * (unit if product else unit - self.rounding["unit"]))
+        error = (error + (size != 0) * self.rounding["underflow"]) * self.like(values)
+        if cancels:
+            values += error
+        else:  # rounding never carries a value across a whole number: a probability stays within [0, 1]
+            np.clip(values + error, np.floor(values), np.ceil(values), out=values)
+
+    def _disturb_gradient(self, unit: float, gradient: Any) -> Any:
+        if gradient is None or not gradient._is_initialized():
+            return None
+        values = gradient.numpy()
+        size = np.abs(values)
+        self.peaks["gradient"] = max(self.peaks["gradient"], float(size.max()))
+        floor = self.rounding["underflow"] / self.rounding["loss_scale"]
+        values += (size * unit + np.minimum(size, floor)) * self.like(values)
+        return paddle.Tensor(values, paddle.CPUPlace())
+
+
+_active: Noise
+
+
+@functools.lru_cache(maxsize=None)
+def _pool() -> np.ndarray:
+    """Drawing normal numbers would cost more than the model."""
+    return np.random.default_rng(0).standard_normal(1 << 20)
+
+
+@functools.lru_cache(maxsize=None)
+def _wrappers() -> list:
+    kernels = [(_C_ops, name) for name, each in vars(_C_ops).items() if callable(each) and not _EXACT.match(name)]
+    operators = [(paddle.Tensor, name) for name in _OPERATORS if hasattr(paddle.Tensor, name)]
+    return [(owner, name, _noisy(name, getattr(owner, name))) for owner, name in kernels + operators]
+
+
+def _noisy(name: str, kernel: Callable) -> Callable:
+    def noisy(*args: Any, **kwargs: Any) -> Any:
+        result = kernel(*args, **kwargs)
+        outputs = _floats(result)
+        if outputs:
+            with np.errstate(all="ignore"):
+                _active.disturb(name, _floats([args, list(kwargs.values())]), outputs)
+        return result
+
+    return noisy
+
+
+def _floats(nest: Any) -> list:
+    if isinstance(nest, (list, tuple)):
+        return [tensor for item in nest for tensor in _floats(item)]
+    real = isinstance(nest, paddle.Tensor) and nest.is_dense() and nest._is_initialized() and nest.dtype in _CTYPES
+    return [nest] if real and _size(nest) else []
+
+
+def _size(tensor: Any) -> int:
+    return math.prod(tensor.shape)
+
+
+def _memory(tensor: Any) -> np.ndarray:
+    return np.frombuffer(
+        (ctypes.c_char * (_size(tensor) * tensor.element_size())).from_address(tensor.data_ptr()),
+        _CTYPES[tensor.dtype],
+    )
+
+
+def _selects(inputs: list, values: np.ndarray) -> bool:
+    """Whether an op only picked among its inputs. The gradient of a max finds its way back by that equality."""
+    ends = np.abs([values.min(), values.max()])
+    sources = (np.abs(_memory(each)) for each in inputs if each.is_contiguous() and _size(each) >= values.size)
+    return any((source == ends[1]).any() and (source == ends[0]).any() for source in sources)
+
+
+def _work(name: str, inputs: list, output: Any) -> float:
+    """About how many terms an op adds up in all."""
+    sizes = [_size(each) for each in inputs]
+    if len(inputs) > 1 and "conv" in name:
+        return _size(output) * sizes[1] / inputs[1].shape[0]
+    if len(inputs) > 1 and _PRODUCTS.search(name):
+        return math.sqrt(sizes[0] * sizes[1] * _size(output))
+    return max([*sizes, _size(output)])

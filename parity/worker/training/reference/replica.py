@@ -1,0 +1,145 @@
+"""The job's model and optimizers on the CPU, as functions from one state to the next."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, Iterator
+
+import numpy as np
+import paddle
+
+from parity.worker.training import tensors
+from parity.worker.training.job import Job
+from parity.worker.training.patching import patched
+from parity.worker.training.randomness import replaying
+from parity.worker.training.reference.noise import Noise
+
+_HYPERPARAMETERS = ("_beta1", "_beta2", "_rho", "_momentum")  # 1 - beta magnifies the rounding of beta
+
+
+@contextlib.contextmanager
+def default_dtype(dtype: str) -> Iterator[None]:
+    paddle.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        paddle.set_default_dtype("float32")
+
+
+class Replica:
+    """Use it under `default_dtype(dtype)`."""
+
+    def __init__(self, job: Job, dtype: str) -> None:
+        self.job, self.dtype = job, dtype
+        with paddle.utils.unique_name.guard():
+            self.model = job.build_model()
+            for key, tensor in tensors.model_tensors(self.model).items():
+                tensors.assign(tensor, self._widen(job.weights.get(key.partition("/")[2], tensor.numpy())))
+            self.optimizers = job.build_optimizers(self.model)
+        tensors.create_accumulators(self.optimizers)
+        self.objective = job.objective(self.model)
+        self._names = {id(parameter): name for name, parameter in tensors.trainable(self.model).items()}
+        self.owned = [{self._names[id(each)]: each for each in tensors.parameters_of(one)} for one in self.optimizers]
+        self._slots = tensors.optimizer_tensors(self.model, self.optimizers)
+        self._weights = tensors.model_tensors(self.model)
+        self.initial = _values({**self._weights, **self._slots})
+        if job.precision != "float64":  # kernels take these as float32
+            for optimizer, name, value in self._hyperparameters():
+                setattr(optimizer, name, float(np.float32(value)))
+
+    def backward(self, state: dict, step: int, noise: Noise | None = None, draws: list | None = None) -> dict:
+        """The losses, gradients and buffers after a step's forward and backward passes."""
+        self._set_weights(state, noise)
+        self.model.train()
+        self.model.clear_gradients(False)
+        found: dict = {}
+        batches = self.job.batches_of(step)
+        with _active(noise), replaying(draws or [], noise.rng if noise else None):
+            for batch in batches:
+                losses, _ = self.objective(self._tensors(batch))
+                losses["loss"].backward()
+                for name, loss in losses.items():
+                    found[name] = found.get(name, 0.0) + loss.numpy().reshape(()) / len(batches)
+        for owned in self.owned:
+            for name, parameter in owned.items():
+                if parameter.grad is not None:
+                    found[f"grad/{name}"] = tensors.to_numpy(parameter.grad) / len(batches)
+        self._weights = tensors.model_tensors(self.model)  # a model may replace a buffer rather than write to it
+        return {**found, **_values({key: each for key, each in self._weights.items() if key.startswith("buffer/")})}
+
+    def evaluate(self, state: dict, noise: Noise | None = None) -> list:
+        self._set_weights(state, noise)
+        self.model.eval()
+        with _active(noise), paddle.no_grad():
+            results = [self.objective(self._tensors(batch)) for batch in self.job.held_out]
+        return [(float(losses["loss"]), tensors.each_leaf(tensors.plain, output)) for losses, output in results]
+
+    def update(self, state: dict, gradients: dict, rates: dict | None = None, noise: Noise | None = None) -> dict:
+        """The parameters and accumulators after an update. An optimizer with no gradients skips its step."""
+        held = {**self._slots, **{key: each for key, each in self._weights.items() if key.startswith("param/")}}
+        for key, tensor in held.items():
+            tensors.assign(tensor, self._widen(state.get(key.replace("param/", "master/", 1), state[key])))
+        changes = [
+            (optimizer, "_learning_rate", rate) for optimizer, rate in zip(self.optimizers, (rates or {}).values())
+        ]
+        if noise:
+            unit = noise.rounding["wide"]
+            for optimizer, name, value in self._hyperparameters():
+                changes.append((optimizer, name, float(noise.rounded(np.array(value), unit))))
+        self.model.clear_gradients(False)
+        with patched(changes):
+            for optimizer, owned in zip(self.optimizers, self.owned):
+                for name in owned.keys() & gradients.keys():
+                    owned[name].grad = paddle.Tensor(self._widen(gradients[name]), paddle.CPUPlace())
+                if owned.keys() & gradients.keys():
+                    _set_rate(optimizer)
+                    optimizer.step()
+        return _values(held)
+
+    def search(self, state: dict, step: int, noise: Noise | None) -> tuple[dict, dict]:
+        """A whole step of an optimizer that calls for the loss itself: its first evaluation, and the new weights."""
+        seen = []
+
+        def closure() -> Any:
+            weights = _values(self._weights)
+            seen.append(self.backward(weights, step, noise))
+            self._set_weights(weights, None)
+            return paddle.to_tensor(seen[-1]["loss"])
+
+        self._set_weights(state, None)
+        self.optimizers[0].step(closure)
+        return seen[0], _values(self._weights)
+
+    def _set_weights(self, state: dict, noise: Noise | None) -> None:
+        for key, tensor in self._weights.items():
+            value = self._widen(state[key])
+            if noise:  # AMP rounds a float32 weight on its way into a kernel; running statistics stay float32
+                value = self._widen(
+                    noise.rounded(value, noise.rounding["unit" if key.startswith("param/") else "wide"])
+                )
+            tensors.assign(tensor, value)
+
+    def _hyperparameters(self) -> list:
+        found = [(each, name, getattr(each, name, None)) for each in self.optimizers for name in _HYPERPARAMETERS]
+        return [entry for entry in found if isinstance(entry[2], float)]
+
+    def _tensors(self, batch: tuple) -> list:
+        return [paddle.Tensor(self._widen(array), paddle.CPUPlace()) for array in batch]
+
+    def _widen(self, array: np.ndarray) -> np.ndarray:
+        return tensors.widen(np.asarray(array), self.dtype)
+
+
+def _set_rate(optimizer: Any) -> None:
+    """Paddle copies a constant rate into a tensor once, and would not notice the change."""
+    rate = optimizer._global_learning_rate()
+    if rate is not None and isinstance(optimizer._learning_rate, float):
+        tensors.assign(rate, np.full(rate.shape, optimizer._learning_rate, rate.numpy().dtype))
+
+
+def _active(noise: Noise | None) -> Any:
+    return noise.active() if noise else contextlib.nullcontext()
+
+
+def _values(held: dict) -> dict:
+    return {key: tensor.numpy() for key, tensor in held.items()}

@@ -1,0 +1,137 @@
+"""The reference's side of one training check. The host calls these in turn, as the device's steps arrive."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Callable
+
+import numpy as np
+import paddle
+
+from parity.errors import ParityError, UsageError
+from parity.worker.training import schedules, tensors
+from parity.worker.training.job import Job
+from parity.worker.training.reference import free_run, inference
+from parity.worker.training.reference.metrics import measure, stacked
+from parity.worker.training.reference.noise import Noise
+from parity.worker.training.reference.replica import Replica, default_dtype
+
+
+def initial_weights(job: dict, from_numpy: bool) -> dict:
+    spec = Job(**job)
+    paddle.seed(spec.seed)
+    np.random.seed(spec.seed)  # for models that initialise themselves with it
+    rng = np.random.default_rng(spec.seed)
+    weights = {}
+    with paddle.utils.unique_name.guard():
+        held = tensors.model_tensors(spec.build_model())
+    if not any(key.startswith("param/") for key in held):
+        raise UsageError("the model has no trainable parameter")
+    for key, tensor in held.items():
+        value = tensor.numpy()
+        if from_numpy and tensor.persistable and hasattr(tensor, "trainable") and value.std() > 0:
+            fan_in = math.prod(value.shape[1:]) if value.ndim > 2 else value.shape[0]
+            value = rng.standard_normal(value.shape) / math.sqrt(fan_in)
+        weights[key.partition("/")[2]] = value
+    return weights
+
+
+def begin(job: dict) -> dict:
+    """Start a session. A model that cannot run in float64 is run in float32."""
+    global _session
+    try:
+        _session, obstacle = Session(Job(**job), "float64"), ""
+    except ParityError:
+        raise
+    except Exception as error:
+        _session, obstacle = Session(Job(**job), "float32"), f"{type(error).__name__}: {str(error).strip()}"
+    replica = _session.replica
+    return {"obstacle": obstacle, "searches": tensors.needs_closure(replica.optimizers[0])}
+
+
+def call(method: str, arguments: dict) -> Any:
+    with default_dtype(_session.replica.dtype), np.errstate(all="ignore"):
+        return getattr(_session, method)(**arguments)
+
+
+class Session:
+    def __init__(self, job: Job, dtype: str) -> None:
+        self.job = job
+        with default_dtype(dtype):
+            try:
+                self.replica = Replica(job, dtype)
+                self.state = dict(self.replica.initial)  # the device's, and the reference's own for what it hides
+                self.replica.backward(self.state, 0)
+            except ParityError:
+                raise
+            except Exception as error:
+                if dtype == "float64":
+                    raise
+                raise UsageError(f"the model cannot train even on the CPU: {type(error).__name__}: {error}") from error
+        paddle.seed(job.seed)
+        self._truth: dict = {}
+        self._repeat: Callable[[Noise], dict]
+
+    def hold(self, state: dict, afresh: bool = False) -> None:
+        """Take the device's state. `afresh` first forgets the optimizers' history."""
+        self.state = {**(self.replica.initial if afresh else self.state), **state}
+
+    def backward(self, step: int, draws: list | None, loss: float) -> dict:
+        """A step's true losses, gradients and buffers, and the rates of schedulers that never stopped."""
+        rates = schedules.rates(self.replica.optimizers)
+        schedules.advance(self.job, self.replica.optimizers, step, loss)
+        self._repeat = lambda noise: self.replica.backward(self.state, step, noise, draws)
+        self._truth = self.replica.backward(self.state, step, None, draws)
+        return {"truth": self._truth, "rates": rates}
+
+    def evaluate(self, shown: list) -> dict:
+        """The device's held-out results beside the true ones, and the metrics of the device's."""
+        self._repeat = lambda noise: stacked(self.replica.evaluate(self.state, noise))
+        self._truth = stacked(self.replica.evaluate(self.state))
+        return {"truth": self._truth, "shown": stacked(shown), "metrics": measure(self.replica, shown)}
+
+    def probe(self, rounding: dict, probe: int, seed: int) -> dict:
+        """How far one noisy repetition of the latest `backward` or `evaluate` moves each tensor."""
+        noise = Noise(rounding, probe, seed)
+        found = self._repeat(noise)
+        return {
+            "moved": {key: _distance(found.get(key, 0.0), truth) for key, truth in self._truth.items()},
+            **noise.peaks,
+        }
+
+    def infer(self, after: dict, rates: dict) -> dict:
+        gradients = {key[5:]: value for key, value in self._truth.items() if key.startswith("grad/")}
+        return inference.infer(self.replica, self.state, after, gradients, rates)
+
+    def update(self, gradients: dict, rates: dict) -> dict:
+        """The true update from the device's own gradients. Under a loss scaler, one that overflowed is skipped."""
+        gradients = {name: tensors.widen(value) for name, value in gradients.items()}
+        skipped = [
+            bool(self.job.scaler) and not all(np.isfinite(gradients.get(name, 0.0)).all() for name in owned)
+            for owned in self.replica.owned
+        ]
+        dropped = {name for owned, skip in zip(self.replica.owned, skipped) if skip for name in owned}
+        self._update = self.state, {name: value for name, value in gradients.items() if name not in dropped}, rates
+        self._truth = self.replica.update(*self._update)
+        self.state = {**self.state, **self._truth}
+        return {"truth": self._truth, "skipped": skipped}
+
+    def probe_update(self, rounding: dict, probe: int, seed: int, doubt: dict, units: dict) -> dict:
+        """How far each element of the latest update moves, with gradients off by `doubt` and state by its `units`."""
+        noise = Noise(rounding, probe, seed)
+        state, gradients, rates = self._update
+        slots = {key: noise.rounded(tensors.widen(state[key]), unit) for key, unit in units.items() if key in state}
+        gradients = {name: value + doubt[name] * noise.like(value) for name, value in gradients.items()}
+        found = self.replica.update({**state, **slots}, gradients, rates, noise)
+        return {key: np.abs(found[key] - truth) for key, truth in self._truth.items()}
+
+    def run_freely(self, **arguments: Any) -> dict:
+        return free_run.run(Replica(self.job, self.replica.dtype), **arguments)
+
+
+_session: Session
+
+
+def _distance(found: Any, truth: np.ndarray) -> float:
+    apart = np.where(np.isfinite(truth), np.abs(np.subtract(found, truth, dtype=np.float64)), 0.0)
+    return float(np.nan_to_num(apart, nan=np.inf, posinf=np.inf).max(initial=0.0))
