@@ -1,0 +1,272 @@
+"""The general generators: every op gets the inputs that are known to expose faults in some op."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from parity.cases.domains import STYLES, Shape
+from parity.cases.op import Op, Tensor
+from parity.cases.samples import Array, Sample, leaves, replaced
+from parity.judge.formats import FORMATS, numpy_dtype
+from parity.vocabulary import FLOATS
+
+TYPICAL = (2, 3, 2, 3, 5, 7)  # a shape of any rank is the end of this
+TILES = (8, 15, 16, 17, 31, 33, 64, 65, 127, 129, 255, 256, 257, 511, 513, 1023, 1024, 1025)
+PAST_HALF = 4099  # terms: a float16 accumulator stalls at 2048, and a bfloat16 one at 256
+PAST_LAUNCH = 65539  # more than a grid dimension or a 16-bit index holds
+GIANT = 20_000_003  # terms: a float32 accumulator stalls at 2**24
+EXTREME = ("huge", "tiny", "nan", "inf", "-inf", "infinities")  # no gradient is agreed on at these
+INTEGER_STYLES = ("typical", "zeros", "huge", "same-sign")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides a sample, but for its dtype and seed."""
+
+    name: str
+    form: str
+    sizes: Shape
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    style: str = "typical"
+    operand: int | None = None  # the one tensor that takes the style; None is all
+    layout: str = "contiguous"
+    aliasing: str = ""
+    frozen: int | None = None  # a tensor that takes no gradient
+    unused: tuple[int, ...] = ()
+
+
+def samples(
+    op: Op, dtype: str, level: str = "quick", seed: int = 0, grad: bool = False, mode: str = "eager"
+) -> Iterator[Sample]:
+    """The first is the typical one. A sample's values depend on its name, and not on the samples around it."""
+    for recipe in recipes(op, level) if mode == "eager" else _for_graphs(op, level, mode):
+        if grad and not wanted(op, f"grad/{recipe.name}"):
+            continue
+        if suits(recipe, dtype, grad) and (sample := realize(op, recipe, dtype, seed, grad)):
+            yield sample
+
+
+def _for_graphs(op: Op, level: str, mode: str) -> Iterator[Recipe]:
+    """Each sample is a graph to build, and its kernels are eager's: try what a compiler's passes could get wrong."""
+    for recipe in recipes(op, "quick"):
+        if recipe.layout != "contiguous" or (recipe.aliasing and mode == "static"):
+            continue
+        of_attrs = recipe.attrs and recipe.name == spelt(recipe.attrs)
+        if level == "full" or recipe.aliasing or recipe.name.endswith("typical") or of_attrs:
+            yield recipe
+
+
+def suits(recipe: Recipe, dtype: str, grad: bool) -> bool:
+    if max(recipe.sizes, default=0) >= GIANT:
+        return dtype == "float32" and not grad
+    if grad:
+        return recipe.style not in EXTREME and not recipe.aliasing
+    if recipe.frozen is not None or recipe.unused:
+        return False
+    return recipe.style in INTEGER_STYLES or dtype in FLOATS
+
+
+def realize(op: Op, recipe: Recipe, dtype: str, seed: int, grad: bool) -> Sample | None:
+    """None where the op's inputs cannot have these sizes."""
+    made = op.call_for(recipe.form, recipe.sizes, recipe.attrs)
+    if made is None:
+        return None
+    random = np.random.default_rng([seed, zlib.crc32(f"{op.name} {recipe.name}".encode())])
+    position, arrays = itertools.count(), []
+
+    def draw(wanted: Tensor) -> Array:
+        index, own = next(position), wanted.dtype or dtype
+        style = recipe.style if recipe.operand in (None, index) else "typical"
+        if own not in FORMATS and wanted.dtype is not None and own != "bool":
+            style = "typical"  # an index keeps to its range
+        data = wanted.domain.draw(random, wanted.shape, own, style)
+        if recipe.aliasing == "self" and arrays:
+            data = arrays[0].data
+        arrays.append(Array(data, grad and wanted.grad and own in FLOATS and index != recipe.frozen, recipe.layout))
+        return arrays[-1]
+
+    try:
+        args, kwargs = replaced((made.args, made.kwargs), Tensor, draw)
+    except ValueError:
+        if 0 in recipe.sizes:  # such as indices into an empty axis
+            return None
+        raise
+    upstream = None
+    if grad:
+        if not any(each.grad for each in arrays):
+            return None
+        count = max(each.data.size for each in arrays) + 251
+        weights = random.uniform(0.25, 1.75, count) * (recipe.style == "same-sign" or random.choice([-1, 1], count))
+        upstream = Array(weights.astype(numpy_dtype(dtype)), layout=recipe.layout)
+    return Sample(recipe.name, dtype, args, kwargs, upstream, recipe.unused, recipe.aliasing)
+
+
+@lru_cache(maxsize=8)
+def recipes(op: Op, level: str) -> list[Recipe]:
+    found: dict[str, Recipe] = {}
+    for index, form in enumerate(op.forms):
+        base = Recipe("typical", form, typical_sizes(op, form))
+        generators = _GENERATORS if index == 0 or level == "full" else (_attributes, _long_sums)
+        for recipe in itertools.chain([base], *(generate(op, base, level == "full") for generate in generators)):
+            name = f"{form}/{recipe.name}" if form else recipe.name
+            if wanted(op, name):
+                found.setdefault(name, replace(recipe, name=name))
+    return list(found.values())
+
+
+def wanted(op: Op, name: str) -> bool:
+    """A pattern of `without` is matched against the whole name, and against each of its parts.
+
+    For a gradient, the name is also tried with `grad/` before it.
+    """
+    return not any(fnmatchcase(part, pattern) for pattern in op.without for part in (name, *name.split("/")))
+
+
+def takes_any_rank(op: Op, form: str) -> bool:
+    return any(each.kind is each.VAR_POSITIONAL for each in op.parameters[form])
+
+
+def typical_sizes(op: Op, form: str, rank: int = 3) -> Shape:
+    if takes_any_rank(op, form):
+        rank = min(max(rank, op.ranks[0]), op.ranks[1])
+        sizes: Any = TYPICAL[len(TYPICAL) - rank :] if rank != 1 else (37,)
+    else:
+        named = [each for each in op.parameters[form] if each.kind is each.POSITIONAL_OR_KEYWORD]
+        sizes = [TYPICAL[(i - len(named)) % 6] if p.default is p.empty else p.default for i, p in enumerate(named)]
+    return tuple(sizes)
+
+
+def tensors_of(op: Op, recipe: Recipe) -> list[Tensor]:
+    made = op.call_for(recipe.form, recipe.sizes, recipe.attrs)
+    return [] if made is None else leaves((made.args, made.kwargs), Tensor)
+
+
+def spelt(attrs: Mapping[str, Any]) -> str:
+    def text(value: Any) -> str:
+        return "tensor" if isinstance(value, Tensor) else str(value).replace(" ", "")
+
+    return ",".join(f"{name.lstrip('_')}={text(value)}" for name, value in attrs.items())
+
+
+def _with_attrs(recipe: Recipe, attrs: Mapping[str, Any]) -> Recipe:
+    return replace(recipe, name=f"{recipe.name}/{spelt(attrs)}", attrs=attrs)
+
+
+def _resized(
+    op: Op, base: Recipe, label: str, axis: int, size: int, most: int = 1 << 13, **more: Any
+) -> Iterator[Recipe]:
+    """`base` with one size changed, and the others made as small as it takes to keep it cheap."""
+    if size > op.largest and size < GIANT:
+        return
+    valid = None
+    for cap in (math.inf, 3, 2, 1):
+        sizes = tuple(size if i == axis else int(min(each, cap)) for i, each in enumerate(base.sizes))
+        recipe = replace(base, name=f"{label}:{axis}" + (f"={size}" if label == "tile" else ""), sizes=sizes, **more)
+        if op.call_for(base.form, sizes, recipe.attrs) is not None:
+            valid, elements = recipe, max((math.prod(each.shape) for each in tensors_of(op, recipe)), default=size)
+            if elements <= most:
+                break
+    if valid and elements <= 16 * most:
+        yield valid
+
+
+def _attributes(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
+    """Every value alone, then in combinations."""
+    settings = list(op.settings)
+    if isinstance(op.attrs, Mapping) and len(op.attrs) > 1:
+        random = np.random.default_rng(0)
+        for _ in range(12 if full else 2):
+            settings.append({name: values[random.integers(len(values))] for name, values in op.attrs.items()})
+    return (replace(base, name=spelt(attrs), attrs=attrs) for attrs in settings)
+
+
+def _degenerate(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
+    """Other ranks, and each size in turn one and zero."""
+    if takes_any_rank(op, base.form):
+        for rank in range(op.ranks[0], op.ranks[1] + 1) if full else op.ranks:
+            if rank != len(base.sizes):
+                yield replace(base, name=f"rank:{rank}", sizes=typical_sizes(op, base.form, rank))
+    for axis in range(len(base.sizes)):
+        yield from _resized(op, base, "one", axis, 1)
+        yield from _resized(op, base, "empty", axis, 0)
+
+
+def _tiles(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
+    """Sizes around those of vectors and tiles, and past the limits of a launch."""
+    last = len(base.sizes) - 1
+    for axis in range(last + 1):
+        for size in TILES if full else (129 if axis == last else 33,):
+            for recipe in _resized(op, base, "tile", axis, size):
+                yield recipe
+                if full and size in (33, 257):
+                    yield from (_with_attrs(recipe, attrs) for attrs in op.settings)
+        if full or axis == 0:
+            yield from _resized(op, base, "large", axis, PAST_LAUNCH, most=3 * PAST_LAUNCH if full else PAST_LAUNCH)
+
+
+def _long_sums(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
+    """Many terms of one sign, in which a narrow accumulator stalls."""
+    first, last = base.form == next(iter(op.forms)), len(base.sizes) - 1
+    for axis in range(last + 1) if full or (first and not takes_any_rank(op, base.form)) else range(last + 1)[:1]:
+        axis = last if first and not full and takes_any_rank(op, base.form) else axis
+        for recipe in _resized(op, base, "long", axis, PAST_HALF, most=2 * PAST_HALF, style="same-sign"):
+            yield recipe
+            if full:
+                yield from (_with_attrs(recipe, attrs) for attrs in op.settings)
+    if full and first and op.giant:
+        attrs = {"axis": 0} if any("axis" in each for each in op.settings) else {}
+        yield replace(base, name="giant", sizes=(GIANT, 2) if attrs else (GIANT,), attrs=attrs, style="same-sign")
+
+
+def _values(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
+    """Each style of values; NaN, and at the full level every other, in one operand at a time too."""
+    styled = [i for i, each in enumerate(tensors_of(op, base)) if each.domain.source is None]
+    for style in STYLES if styled else ():
+        alone = styled if len(styled) > 1 and (full or style == "nan") else []
+        yield from (replace(base, name=f"{style}:{i}", style=style, operand=i) for i in alone)
+        if full or not alone:
+            yield (recipe := replace(base, name=style, style=style))
+            if full:
+                yield from (_with_attrs(recipe, attrs) for attrs in op.settings)
+                yield from (
+                    replace(each, name=f"{style}/{each.name}")
+                    for each in _resized(op, recipe, "tile", len(base.sizes) - 1, 129)
+                )
+
+
+def _memory(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
+    """Strides and offsets, and results that share memory with an input."""
+    tensors = tensors_of(op, base)
+    if not tensors:
+        return
+    for layout in ("transposed", "sliced"):
+        yield (recipe := replace(base, name=layout, layout=layout))
+        if full:
+            yield from (_with_attrs(recipe, attrs) for attrs in op.settings)
+    if op.run is None and not op.mutates and not op.random:
+        yield replace(base, name="in-place", aliasing="in-place")
+        yield replace(base, name="in-place/sliced", aliasing="in-place", layout="sliced")
+        if len(tensors) > 1 and len({(each.shape, each.domain, each.dtype) for each in tensors}) == 1:
+            yield replace(base, name="in-place/self", aliasing="self")
+    if op.view:
+        yield replace(base, name="view", aliasing="view")
+
+
+def _absent_gradients(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
+    """A frozen input, and an unused output."""
+    wanting = [i for i, each in enumerate(tensors_of(op, base)) if each.grad and each.dtype in (None, *FLOATS)]
+    if len(wanting) > 1:
+        yield from (replace(base, name=f"frozen:{i}", frozen=i) for i in wanting)
+    yield replace(base, name="unused:0", unused=(0,))
+
+
+_GENERATORS = (_attributes, _degenerate, _values, _memory, _absent_gradients, _tiles, _long_sums)

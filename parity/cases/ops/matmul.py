@@ -1,0 +1,142 @@
+"""Matrix products and their relatives."""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from parity.cases.declare import COMPLEX, FLOATS, call, op, stored, tensor
+
+EQUATIONS = ["ij,jk->ik", "bij,bkj->bik", "ij,ij->i", "i,j->ij", "ij->ji", "ijk->j", "ii->i", "bij,jk,bk->bi"]
+
+
+def matmul(x: Any, y: Any, transpose_x: bool = False, transpose_y: bool = False) -> Any:
+    x, y = (np.swapaxes(z, -1, -2) if flag and z.ndim > 1 else z for z, flag in ((x, transpose_x), (y, transpose_y)))
+    return x @ y
+
+
+def matrices(left: tuple[int, ...] = (), right: tuple[int, ...] = ()) -> Any:
+    """With these batch axes."""
+
+    def form(m: int = 5, n: int = 6, k: int = 19, *, transpose_x: bool = False, transpose_y: bool = False) -> Any:
+        return tensor(*left, *(k, m) if transpose_x else (m, k)), tensor(*right, *(n, k) if transpose_y else (k, n))
+
+    return form
+
+
+def linear(x: Any, weight: Any, bias: Any = None) -> Any:
+    return x @ weight if bias is None else stored(x @ weight) + bias
+
+
+def bilinear(x1: Any, x2: Any, weight: Any, bias: Any = None) -> Any:
+    product = stored(np.sum(stored(np.einsum("bi,oij->boj", x1, weight)) * x2[:, None], -1))
+    return product if bias is None else product + bias
+
+
+def addmm(input: Any, x: Any, y: Any, beta: float = 1.0, alpha: float = 1.0) -> Any:
+    # BLAS scales the input in place and accumulates onto it.
+    return stored(beta * input) + alpha * (x @ y)
+
+
+def kron(x: Any, y: Any) -> Any:
+    return (x[:, None, :, None] * y[None, :, None, :]).reshape(x.shape[0] * y.shape[0], x.shape[1] * y.shape[1])
+
+
+def cross(x: Any, y: Any, axis: int) -> Any:
+    return np.roll(x, -1, axis) * np.roll(y, 1, axis) - np.roll(x, 1, axis) * np.roll(y, -1, axis)
+
+
+def operands(b: int = 2, i: int = 4, k: int = 5, j: int = 11, *, _equation: str = EQUATIONS[0]) -> Any:
+    sizes = {"b": b, "i": i, "j": j, "k": k}
+    return _equation, *(tensor(*map(sizes.__getitem__, names)) for names in _equation.split("->")[0].split(","))
+
+
+PRODUCTS = {
+    "": matrices(),
+    "batched": matrices((2, 3), (2, 3)),
+    "broadcast": matrices((2, 1), (3,)),
+    "one-matrix": matrices((3,), ()),
+    "matrix-vector": lambda m=5, k=19, *, transpose_x=False: (tensor(*(k, m) if transpose_x else (m, k)), tensor(k)),
+    "vector-matrix": lambda n=6, k=19, *, transpose_y=False: (tensor(k), tensor(*(n, k) if transpose_y else (k, n))),
+    "vectors": lambda k=19: (tensor(k), tensor(k)),
+}
+SCALED = {"beta": [0.5, -2.0], "alpha": [0.25]}
+
+op(
+    "matmul",
+    matmul,
+    PRODUCTS,
+    attrs=[{"transpose_x": True}, {"transpose_y": True}, {"transpose_x": True, "transpose_y": True}],
+    dtypes=(*FLOATS, "int32", "int64", *COMPLEX),
+)
+op("mm", np.matmul, matrices(), kernel="matmul")
+op("bmm", np.matmul, lambda b=3, m=5, n=6, k=19: (tensor(b, m, k), tensor(b, k, n)))
+op("mv", np.matmul, lambda m=5, k=19: (tensor(m, k), tensor(k)))
+op(
+    "dot",
+    lambda x, y: np.sum(x * y, -1),
+    {"": lambda k=19: (tensor(k), tensor(k)), "rows": lambda m=3, k=19: (tensor(m, k), tensor(m, k))},
+)
+op(
+    "inner",
+    lambda x, y: np.tensordot(x, y, (-1, -1)),
+    lambda m=5, n=6, k=19: (tensor(2, m, k), tensor(n, k)),
+    kernel="matmul",
+)
+op("outer", np.outer, lambda m=5, n=6: (tensor(m), tensor(n)), kernel=["multiply", "matmul"])
+op(
+    "addmm",
+    addmm,
+    {
+        "": lambda m=5, n=6, k=19: (tensor(m, n), tensor(m, k), tensor(k, n)),
+        "row": lambda m=5, n=6, k=7: (tensor(n), tensor(m, k), tensor(k, n)),
+    },
+    attrs=SCALED,
+)
+op("baddbmm", addmm, lambda b=2, m=5, n=6, k=19: (tensor(b, m, n), tensor(b, m, k), tensor(b, k, n)), attrs=SCALED)
+op(
+    "nn.functional.linear",
+    linear,
+    lambda m=5, n=6, k=19, *, _bias=True: (tensor(2, m, k), tensor(k, n), tensor(n) if _bias else None),
+    attrs={"_bias": [False]},
+    kernel=["linear_v2", "matmul"],
+)
+op(
+    "nn.functional.bilinear",
+    bilinear,
+    lambda b=3, o=4, i=5, j=6, *, _bias=True: (
+        tensor(b, i),
+        tensor(b, j),
+        tensor(o, i, j),
+        tensor(1, o) if _bias else None,
+    ),
+    attrs={"_bias": [False]},
+    largest=1025,
+)
+op("kron", kron, lambda a=2, b=3, c=4, d=5: (tensor(a, b), tensor(c, d)))
+op(
+    "cross",
+    cross,
+    lambda m=4, n=5, *, axis=1: call(
+        tensor(*np.insert([m, n], axis, 3)), tensor(*np.insert([m, n], axis, 3)), axis=axis
+    ),
+    attrs={"axis": [0, 2]},
+    composite=True,
+)
+op(
+    "tensordot",
+    np.tensordot,
+    lambda m=3, n=4, k=5, *, axes=2: call(tensor(m, k, k), tensor(k, k, n), axes=axes),
+    attrs={"axes": [1, [[1], [0]], [[2, 1], [0, 1]]]},
+    kernel="matmul",
+    largest=65,
+)
+op("einsum", np.einsum, operands, attrs={"_equation": EQUATIONS[1:]}, composite=True, largest=4099)
+op(
+    "linalg.multi_dot",
+    lambda x: reduce(lambda a, b: stored(a @ b), x),
+    lambda a=3, b=4, c=5, d=6: [tensor(a, b), tensor(b, c), tensor(c, d)],
+    without={"*inf*": "the order of the products decides what is NaN", "huge": "or overflows", "tiny": "or underflows"},
+)

@@ -1,0 +1,78 @@
+"""One call of an op, as plain data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+Leaf = TypeVar("Leaf")
+
+
+@dataclass(frozen=True, eq=False)
+class Array:
+    """A tensor argument. `layout` is how it lies in memory: contiguous, transposed or sliced."""
+
+    data: np.ndarray
+    grad: bool = False
+    layout: str = "contiguous"
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Arguments, in which tensors are `Array`s, at any depth of lists, tuples and dicts.
+
+    With an `upstream`, the gradients are checked: output i gets `np.resize(upstream[i:], its shape)`, unless it is
+    `unused`. `aliasing` is "in-place" for the API's in-place variant, "self" for that with the first tensor as every
+    operand, and "view" for a write to the input after the call.
+    """
+
+    name: str
+    dtype: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    upstream: Array | None = None
+    unused: tuple[int, ...] = ()
+    aliasing: str = ""
+
+    @property
+    def arrays(self) -> list[Array]:
+        return leaves((self.args, self.kwargs), Array)
+
+    @property
+    def empty(self) -> bool:
+        return any(not each.data.size for each in self.arrays)
+
+    def arguments(self, convert: Callable[[Array], Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return replaced((self.args, self.kwargs), Array, convert)
+
+    def with_arrays(self, convert: Callable[[Array], Array], **changes: Any) -> Sample:
+        args, kwargs = self.arguments(convert)
+        return replace(self, args=args, kwargs=kwargs, **changes)
+
+    def __str__(self) -> str:
+        args, kwargs = self.arguments(lambda each: _Shown(f"{each.data.dtype}{list(each.data.shape)}"))
+        return f"({', '.join([*map(repr, args), *(f'{name}={value!r}' for name, value in kwargs.items())])})"
+
+
+class _Shown(str):
+    __repr__ = str.__str__
+
+
+def replaced(tree: Any, kind: type[Leaf], convert: Callable[[Leaf], Any]) -> Any:
+    """`tree` with each leaf of one kind converted."""
+    if isinstance(tree, kind):
+        return convert(tree)
+    if isinstance(tree, list | tuple):
+        return type(tree)([replaced(each, kind, convert) for each in tree])
+    if isinstance(tree, dict):
+        return {name: replaced(each, kind, convert) for name, each in tree.items()}
+    return tree
+
+
+def leaves(tree: Any, kind: type[Leaf]) -> list[Leaf]:
+    found: list[Leaf] = []
+    replaced(tree, kind, found.append)
+    return found

@@ -1,0 +1,172 @@
+"""What a sample should give: values and budgets as plain arrays, from the op's definition alone."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from parity.cases.op import Op
+from parity.cases.samples import Array, Sample
+from parity.judge.arithmetic import Arithmetic, Working, working
+from parity.judge.compare import Expected, expected
+from parity.judge.formats import FORMATS
+from parity.judge.tracked import Tracked, gradients
+from parity.judge.tracked.array import Node
+
+# The results of samples in float64 on the reference CPU, None for one that it refuses.
+Oracle = Callable[[Sequence[Sample]], list[list[np.ndarray] | None]]
+
+ORACLE_ROUNDINGS = 32  # of a typical element, for an op whose steps are not known
+_NUDGE = 2.0**-30
+
+
+class Undefined(Exception):
+    """The definition has no answer for this sample, so an exception is as right as any."""
+
+
+class Redundant(Exception):
+    """The sample means nothing for this op, such as an in-place call whose result has another shape."""
+
+
+@contextmanager
+def quietly(formats: Working) -> Iterator[None]:
+    with formats.active(), np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
+def tracked(data: np.ndarray, grad: bool = False) -> Any:
+    """Floats as tracked arrays; integers and booleans stay NumPy's."""
+    if data.dtype.kind in "biu":
+        return data.copy()
+    x = Tracked(data, node=Node() if grad else None)
+    if working().declared.flush_to_zero:
+        x.error = np.where(np.abs(x.value) < FORMATS[data.dtype.name].smallest_normal, np.abs(x.value), 0.0)
+    return x
+
+
+def flattened(result: Any) -> list[Any]:
+    if isinstance(result, list | tuple):
+        return [leaf for each in result for leaf in flattened(each)]
+    return [] if result is None else [result]
+
+
+def tensor_names(sample: Sample, count: int) -> list[str]:
+    if sample.upstream is not None:
+        return [f"gradient {i}" for i, each in enumerate(sample.arrays) if each.grad]
+    return ["output"] if count == 1 else [f"output {i}" for i in range(count)]
+
+
+def expect(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Oracle | None = None) -> list[Expected]:
+    """The outputs, or the gradients if the sample has an upstream. `oracle` is only for an op with no definition."""
+    if sample.aliasing == "view":
+        base = sample.arrays[0]
+        sample = sample.with_arrays(lambda each: Array(np.zeros_like(each.data)) if each is base else each)
+    with quietly(arithmetic.working(sample.dtype, stepwise=op.composite)):
+        if op.truth is None:
+            assert oracle is not None
+            found = _from_oracle(sample, oracle)
+        else:
+            found = _from_definition(op, sample, arithmetic)
+    if sample.upstream is None:
+        found = [_free(each) if op.is_free(i) else each for i, each in enumerate(found)]
+    if sample.aliasing in ("in-place", "self"):
+        target = sample.arrays[0].data
+        if len(found) != 1 or (found[0].value.shape, found[0].dtype) != (target.shape, target.dtype.name):
+            raise Redundant
+    return found
+
+
+def _free(want: Expected) -> Expected:
+    return replace(want, budget=np.full(want.value.shape, np.inf), signed_zeros=False)
+
+
+def _from_definition(op: Op, sample: Sample, arithmetic: Arithmetic) -> list[Expected]:
+    assert op.truth is not None
+    wanting: list[tuple[Tracked, str]] = []
+
+    def convert(array: Array) -> Any:
+        x = tracked(array.data, array.grad)
+        if array.grad:
+            wanting.append((x.copy(), array.data.dtype.name))
+        return x
+
+    args, kwargs = sample.arguments(convert)
+    try:
+        outputs = flattened(op.truth(*args, **kwargs))
+    except (ValueError, IndexError, ZeroDivisionError):
+        if sample.empty:
+            raise Undefined from None
+        raise
+    del args, kwargs
+    if sample.upstream is None:
+        names = tensor_names(sample, len(outputs))
+        return [expected(name, output, sample.dtype) for name, output in zip(names, outputs, strict=True)]
+    used = [
+        (i, output)
+        for i, output in enumerate(outputs)
+        if isinstance(output, Tracked) and i not in sample.unused and not op.is_free(i)
+    ]
+    if sample.unused and not any(output.node for _, output in used):
+        raise Redundant
+    pool = sample.upstream.data.astype(np.float64)
+    upstreams = [Tracked(FORMATS[y.cast or sample.dtype].round(np.resize(pool[i:], y.shape))) for i, y in used]
+    # Gradient kernels commonly work in the tensors' own dtype, even in half precision.
+    with arithmetic.working(sample.dtype, stepwise=True).active():
+        found = gradients([y for _, y in used], upstreams, [x for x, _ in wanting])
+        results = zip(tensor_names(sample, 0), found, wanting, strict=True)
+        return [_agreed(expected(name, gradient.astype(dtype), sample.dtype)) for name, gradient, (_, dtype) in results]
+
+
+def _agreed(want: Expected) -> Expected:
+    """A gradient's zeros have no agreed sign, nor has it an agreed value where the slope is not finite."""
+    finite = np.isfinite(want.value)
+    if finite.all():
+        return replace(want, signed_zeros=False)
+    return replace(
+        want, budget=np.where(finite, 0.0 if want.budget is None else want.budget, np.inf), signed_zeros=False
+    )
+
+
+def _from_oracle(sample: Sample, oracle: Oracle) -> list[Expected]:
+    """Paddle's own float64 result, with a normwise budget and room for how far it moves when its inputs do."""
+    if any(
+        np.any(np.nan_to_num(np.abs(Tracked(x.data).value), posinf=0) > working().wide.max ** 0.25)
+        for x in sample.arrays
+    ):
+        raise Undefined  # steps that are not known may overflow
+    random = np.random.default_rng(0)
+
+    def widened(nudge: float) -> Sample:
+        def widen(array: Array) -> Array:
+            if array.data.dtype.name != sample.dtype or sample.dtype not in FORMATS:
+                return replace(array, layout="contiguous")
+            data = Tracked(array.data).value * (1 + nudge * random.choice([-1, 1], array.data.shape))
+            return Array(np.asarray(data), array.grad)
+
+        upstream = sample.upstream and widen(sample.upstream)
+        return sample.with_arrays(widen, upstream=upstream, aliasing="")
+
+    result, *nudged = oracle([widened(nudge) for nudge in (0, _NUDGE, _NUDGE)])
+    if result is None:
+        raise Undefined
+    formats, found = working(), []
+    step = formats.storage if sample.upstream is not None else formats.step
+    for i, name in enumerate(tensor_names(sample, len(result))):
+        truth: Any = result[i]
+        if truth.dtype.kind in "fc":
+            size = np.nan_to_num(np.abs(truth), posinf=0.0)
+            others = [each[i] for each in nudged if each and each[i].shape == truth.shape]
+            moves = np.nan_to_num(np.max([np.abs(each - truth) for each in others] or [0], 0) / _NUDGE, posinf=0.0)
+            scale = size + np.sqrt(np.mean(size**2)) + moves
+            unit = ORACLE_ROUNDINGS * formats.wide.unit_roundoff + 2 * step.unit_roundoff
+            truth = Tracked(truth, unit * scale + formats.wide.smallest_normal, 2).astype(
+                "float32" if truth.dtype == np.float32 else expected(name, truth, sample.dtype).dtype
+            )
+        found.append(expected(name, truth, sample.dtype))
+    return found

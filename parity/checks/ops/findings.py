@@ -1,0 +1,104 @@
+"""What is wrong with an answer, given what was expected."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from parity.cases.op import Op
+from parity.cases.samples import Sample
+from parity.checks.ops.answers import Answer
+from parity.checks.ops.expectation import quietly, tracked
+from parity.judge.arithmetic import Arithmetic, working
+from parity.judge.compare import Expected, copies, expected, judge
+from parity.judge.tracked import Tracked, constant
+from parity.judge.tracked.array import rounding
+from parity.result import Mismatch
+
+
+def examine(
+    op: Op, sample: Sample, wanted: Sequence[Expected], answer: Answer, arithmetic: Arithmetic
+) -> tuple[float, list[Mismatch]]:
+    """The worst error as a share of its budget, and each mismatch, for an answer that has values."""
+    assert answer.values is not None
+    if len(answer.values) != len(wanted):
+        return np.inf, [Mismatch("outputs", sample=sample.name, note=f"{len(answer.values)}, not {len(wanted)}")]
+    judged = [judge(want, got, sample.name) for want, got in zip(wanted, answer.values, strict=True)]
+    if not any(mismatch for _, mismatch in judged):
+        if op.holds is not None and sample.upstream is None:
+            judged += _properties(op, sample, answer.values, arithmetic)
+        for values in answer.again:
+            for share, mismatch in (judge(want, got, "repeated") for want, got in zip(wanted, values, strict=False)):
+                judged.append((share, mismatch and replace(mismatch, note=f"varies between calls: {mismatch.note}")))
+    mismatches = [mismatch for _, mismatch in judged if mismatch]
+    if not op.mutates:
+        mismatches += [Mismatch(f"input {i}", sample=sample.name, note="the call changed it") for i in answer.changed]
+    if answer.reseeded and sample.upstream is None:
+        mismatches += _seeding(sample, answer)
+    return max((share for share, _ in judged), default=0.0), mismatches
+
+
+def _properties(
+    op: Op, sample: Sample, values: Sequence[np.ndarray], arithmetic: Arithmetic
+) -> Iterator[tuple[float, Mismatch | None]]:
+    """A property is a truth value, or a pair that should be equal but for rounding."""
+    assert op.holds is not None
+    with quietly(arithmetic.working(sample.dtype, stepwise=op.composite)):
+        outputs = [_as_computed(each) for each in values]
+        args, kwargs = sample.arguments(lambda each: tracked(each.data))
+        try:
+            claims = op.holds(outputs[0] if len(outputs) == 1 else outputs, *args, **kwargs)
+        except IndexError as error:  # an output that is used as an index is out of range
+            claims = {f"valid indices ({error})": False}
+        results = [_claim(name, claim, sample.name) for name, claim in claims.items()]
+    return iter(results)
+
+
+def _as_computed(output: np.ndarray) -> Any:
+    x = tracked(output)
+    if isinstance(x, Tracked) and working().storage is not working().wide:
+        x.error = np.nan_to_num(rounding(np.atleast_1d(x.value), working().storage), posinf=0.0).reshape(x.shape)
+    return x
+
+
+def _claim(name: str, claim: Any, sample: str) -> tuple[float, Mismatch | None]:
+    if not isinstance(claim, tuple):
+        return (0.0, None) if np.all(claim) else (np.inf, Mismatch(name, sample=sample, note="does not hold"))
+    if not any(isinstance(side, Tracked) for side in claim):
+        got, want = np.broadcast_arrays(*claim)
+        return judge(Expected(name, got.dtype.name, want.astype(got.dtype)), got, sample)
+    got, want = np.broadcast_arrays(*map(constant, claim))
+    truth = Tracked(want.value.astype(np.result_type(got.value, want.value)), got.bound() + want.bound(), 2)
+    want = expected(name, truth, "float64")
+    return judge(want, got.value.astype(want.dtype), sample)
+
+
+def _seeding(sample: Sample, answer: Answer) -> Iterator[Mismatch]:
+    following, reseeded = ([each.tobytes() for each in values] for values in answer.reseeded)
+    assert answer.values is not None
+    first = [each.tobytes() for each in answer.values]
+    if reseeded != first:
+        yield Mismatch("seed", sample=sample.name, note="the same seed gave other values")
+    if following == first and sample.name == "typical":
+        yield Mismatch("seed", sample=sample.name, note="the next call gave the same values")
+
+
+def inherits(
+    wanted: Sequence[Expected], answer: Answer, found: Sequence[Mismatch], cpu: Answer, cpu_found: Sequence[Mismatch]
+) -> bool:
+    """Whether the CPU goes wrong on this sample in just the way that the device does."""
+    if answer.values is None or cpu.values is None:
+        return bool((answer.raised and cpu.raised) or (answer.crashed and cpu.crashed))
+    if len(answer.values) != len(cpu.values):
+        return False
+    by_name = {want.name: each for want, *each in zip(wanted, answer.values, cpu.values, strict=False)}
+    wants = {want.name: want for want in wanted}
+    return all(
+        mismatch.sample != "repeated" and copies(wants[mismatch.tensor], *by_name[mismatch.tensor])
+        if mismatch.tensor in by_name
+        else any(other.tensor == mismatch.tensor for other in cpu_found)
+        for mismatch in found
+    )

@@ -1,0 +1,64 @@
+"""Which op checks a run makes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from parity.backends.base import Target
+from parity.cases.op import Op
+from parity.cases.ops import catalogue
+from parity.checks.ops.check import OpCheck
+from parity.checks.selection import Selection
+from parity.errors import unknown
+from parity.settings import Settings
+from parity.vocabulary import FLOATS
+
+# What an unnamed quick run tries: the dtypes that accelerators are used in, and a few ops of each sort in graphs.
+QUICK_DTYPES = ("float32", "float16", "bfloat16", "int64", "bool")
+QUICK_IN_GRAPHS = ("add", "matmul", "softmax")
+
+
+def plan_ops(selection: Selection) -> Iterator[OpCheck]:
+    settings = selection.settings
+    for op, variants in selected(settings.ops).items():
+        for target in selection.targets(op.modes, op.dtypes):
+            if _worth_trying(op, target, settings):
+                yield from (check for check in checks(op, target) if check.variant in variants)
+
+
+def checks(op: Op, target: Target) -> Iterator[OpCheck]:
+    yield OpCheck(name=op.name, target=target, op=op)
+    if op.grad and not op.random and target.precision in FLOATS and target.backend.gradients:
+        yield OpCheck(name=op.name, target=target, op=op, variant="grad")
+
+
+def selected(names: Sequence[str]) -> dict[Op, set[str]]:
+    """The ops that these API or kernel names mean, each with its variants. No name means all."""
+    if not names:
+        return {op: {"", "grad"} for op in catalogue().values()}
+    index: dict[str, list[tuple[Op, set[str]]]] = {}
+    for op in catalogue().values():
+        for name in {op.name, op.name.rpartition(".")[2], op.api, op.api.rpartition(".")[2], *op.kernels}:
+            index.setdefault(name.lower(), []).append((op, {"", "grad"}))
+            if op.grad:
+                index.setdefault(f"{name.lower()}_grad", []).append((op, {"grad"}))
+    found: dict[Op, set[str]] = {}
+    for name in names:
+        key = name.lower().removeprefix("paddle.").removeprefix("f.")
+        if key not in index:
+            raise unknown("op", name, index)
+        for op, variants in index[key]:
+            found.setdefault(op, set()).update(variants)
+    return found
+
+
+def _worth_trying(op: Op, target: Target, settings: Settings) -> bool:
+    if settings.level == "full":
+        return True
+    backend, usual = target.backend, "float32" if "float32" in op.dtypes else op.dtypes[0]
+    if target.mode != "eager" and "eager" in backend.modes and not settings.modes:
+        return target.precision == usual and (bool(settings.ops) or op.name in QUICK_IN_GRAPHS)
+    if settings.ops or settings.precisions or target.precision == usual:
+        return True
+    # The CPU has few half-precision kernels, and nobody trains with them.
+    return target.precision in QUICK_DTYPES and not (backend.name in ("cpu", "onednn") and target.precision in FLOATS)

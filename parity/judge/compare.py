@@ -1,0 +1,127 @@
+"""From a tracked truth to a budget, and from a budget and a device's array to a verdict on it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from parity.judge.arithmetic import working
+from parity.judge.formats import FLOAT64, FORMATS
+from parity.judge.tracked import Tracked
+from parity.result import Mismatch
+
+MARGIN = 2  # room for other stable formulas, wherever there is more than one way to compute a thing
+_BLOCK = 1 << 20  # elements judged at a time, which bounds the memory for a large tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Expected:
+    """What one tensor should be. `budget` is None where it must be exact, and infinite where anything will do."""
+
+    name: str
+    dtype: str
+    value: np.ndarray
+    budget: np.ndarray | None = None
+    signed_zeros: bool = False
+
+    @property
+    def conclusive(self) -> bool:
+        """Whether zeros, or doubled values, would fail."""
+        return self.budget is None or bool(np.any(self.budget < np.abs(self.value))) or not self.budget.any()
+
+
+def expected(name: str, truth: Any, dtype: str) -> Expected:
+    """What follows from a definition's result, computed in the active formats from inputs of `dtype`."""
+    if np.ma.isMaskedArray(truth):
+        known = expected(name, truth.data, dtype)
+        return Expected(name, known.dtype, known.value, np.where(np.ma.getmaskarray(truth), np.inf, 0.0))
+    if not isinstance(truth, Tracked):
+        truth = np.asarray(truth)
+        if truth.dtype.kind in "biu":
+            return Expected(name, truth.dtype.name, truth)
+        # Computed with no tracking, so its error is not known: it is taken to be a few roundings.
+        cast = None if truth.dtype in (np.float64, np.complex128) else truth.dtype.name
+        truth = Tracked(truth)
+        truth.error = np.nan_to_num(2 * working().wide.unit_roundoff * np.abs(truth.value), posinf=0.0)
+        truth.depth, truth.cast = 2, cast
+    dtype = truth.cast or _like(truth.value, dtype)
+    format, formats = FORMATS[dtype], working()
+    if truth.error is None:
+        value = truth.value if np.iscomplexobj(truth.value) or format is formats.storage else format.round(truth.value)
+        flushed = np.where(np.abs(value) < format.smallest_normal, np.abs(value), 0) if formats.declared.flush_to_zero else None  # fmt: skip
+        return Expected(name, dtype, value, flushed, signed_zeros=truth.depth == 0 and flushed is None)
+    # A float64 truth is as far from exact as the device is.
+    budget = np.array(truth.error * ((MARGIN if truth.depth > 1 else 1) * (2 if formats.wide is FLOAT64 else 1)))
+    if format.bits < formats.step.bits:
+        size = np.nan_to_num(np.abs(truth.value), posinf=0.0)
+        last = format.spacing(size) / 2
+        budget += np.where(size < format.smallest_normal, size, last) if formats.declared.flush_to_zero else last * (size > 0)  # fmt: skip
+    return Expected(name, dtype, truth.value, budget)
+
+
+def _like(value: np.ndarray, dtype: str) -> str:
+    """The real or complex dtype, as `value` is, of the precision of `dtype`."""
+    double = dtype in ("float64", "complex128")
+    if np.iscomplexobj(value):
+        return "complex128" if double else "complex64"
+    return dtype if dtype in ("float16", "bfloat16") else "float64" if double else "float32"
+
+
+def excess(want: Expected, got: np.ndarray, block: Any = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+    """For each element, flat: its error, and that as a share of its budget. Above one is wrong."""
+    value, got = want.value.reshape(-1)[block], got.reshape(-1)[block]
+    budget = 0.0 if want.budget is None else want.budget.reshape(-1)[block]
+    if want.dtype not in FORMATS:
+        error = np.where(got == value, 0.0, np.maximum(np.abs(got.astype(np.float64) - value), 1))
+        return error, np.where(error > budget, np.inf, 0.0)
+    got = got.astype(value.dtype)
+    error = np.abs(got - value)
+    if not np.isfinite(error.sum()):
+        overflowed = np.isinf(got) & (np.sign(got) * value + budget > FORMATS[want.dtype].max)
+        same = (got == value) | np.isnan(got) & np.isnan(value) | overflowed | np.isinf(budget)
+        error = np.where(same, 0.0, np.where(np.isnan(error), np.inf, error))
+    share = np.divide(error, budget, out=np.zeros(error.shape), where=error > 0)
+    if want.signed_zeros and not np.iscomplexobj(value):
+        share[(value == 0) & (np.signbit(got) != np.signbit(value))] = np.inf
+    return error, share
+
+
+def judge(want: Expected, got: np.ndarray, sample: str | None = None) -> tuple[float, Mismatch | None]:
+    """The worst error as a share of its budget, and what is wrong, if anything."""
+    if got.shape != want.value.shape:
+        return np.inf, Mismatch(want.name, sample=sample, note=f"shape {list(got.shape)}, not {list(want.value.shape)}")
+    if got.dtype.name != want.dtype:
+        return np.inf, Mismatch(want.name, sample=sample, note=f"dtype {got.dtype.name}, not {want.dtype}")
+    worst, where, distance, wrong = 0.0, 0, 0.0, 0
+    with np.errstate(all="ignore"):
+        for start in range(0, got.size, _BLOCK):
+            error, share = excess(want, got, slice(start, start + _BLOCK))
+            index = int(share.argmax())
+            if share[index] > worst:
+                worst, where, distance = float(share[index]), start + index, float(error[index])
+            wrong += int(np.count_nonzero(share > 1)) if worst > 1 else 0
+    if not wrong:
+        return worst, None
+    place = [int(each) for each in np.unravel_index(where, got.shape)]
+    note = f"got {got.flat[where].item()!r}, want {want.value.flat[where].item()!r} at {place}; {wrong} of {got.size} wrong"
+    budget = 0.0 if want.budget is None else float(want.budget.flat[where])
+    return worst, Mismatch(want.name, distance or np.inf, budget, sample=sample, note=note)
+
+
+def copies(want: Expected, got: np.ndarray, cpu: np.ndarray) -> bool:
+    """Whether each wrong element of `got` is within budget of the CPU's."""
+    if got.shape != want.value.shape or cpu.shape != got.shape or got.dtype.name != want.dtype:
+        same_dtype = got.dtype == cpu.dtype or (got.dtype.name == want.dtype and got.shape != want.value.shape)
+        return got.shape == cpu.shape and same_dtype
+    with np.errstate(all="ignore"):
+        budget = want.budget
+        if want.dtype in FORMATS:
+            cpu = cpu.astype(want.value.dtype)
+            # The budget was made for the right value; a wrong one of another size rounds differently.
+            roundings = 4 * FORMATS[want.dtype].spacing(np.nan_to_num(np.abs(cpu), posinf=0.0))
+            budget = np.asarray(roundings + (0.0 if budget is None else budget))
+        as_cpu = Expected(want.name, want.dtype, cpu, budget, want.signed_zeros)
+        wrong, cpu_wrong = (excess(want, each)[1] > 1 for each in (got, cpu))
+        return not np.any(wrong & ~(cpu_wrong & (excess(as_cpu, got)[1] <= 1)))

@@ -1,0 +1,25 @@
+"""Whether random draws follow a distribution. A sound generator fails each test less than once in a billion."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from parity.judge.arithmetic import working
+from parity.judge.tracked import Tracked, plain
+
+FALSE_ALARM = 1e-9
+
+
+def follows(draws: Any, cdf: Callable[[np.ndarray], Any]) -> bool:
+    """The Dvoretzky–Kiefer–Wolfowitz test, for independent draws, whole or real, with the distribution `cdf`."""
+    values = np.sort(np.ravel(plain(draws)).astype(np.float64))
+    if not values.size:
+        return True
+    # A float stands for all that rounds to it, and a whole number for itself.
+    slack = working().storage.spacing(values) if isinstance(draws, Tracked) else 0.5
+    ranks = np.arange(1, values.size + 1) / values.size
+    gap = max(np.max(ranks - cdf(values + slack)), np.max(cdf(values - slack) - (ranks - 1 / values.size)))
+    return bool(gap <= np.sqrt(np.log(2 / FALSE_ALARM) / (2 * values.size)))

@@ -1,0 +1,259 @@
+"""Error and slope of everything that accumulates: sums, scans, products and contractions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from parity.judge.arithmetic import working
+from parity.judge.tracked.array import RULES, Tracked, constant, derive, incoming, rounding, rule, settle
+from parity.judge.tracked.elementwise import share, unbroadcast
+
+SEQUENTIAL_TERMS = 4096  # the longest run of like terms that one accumulator may honestly add in sequence
+DEVIATIONS = 1.5  # with the margin of two that every budget gets, about ten standard deviations of a sequential sum
+
+
+def accumulation(total: Any, sizes: Any, squares: Any, count: Any) -> Any:
+    """The error of adding `count` terms in any order, from their sum, the sum of their sizes and of their squares."""
+    formats, total = working(), np.abs(total)
+    additions = np.maximum(count - 1, 0)
+    scattered = DEVIATIONS * np.sqrt(additions * (total * total + squares))
+    # Like terms round alike, so their errors add up instead of cancelling.
+    correlated = np.minimum(additions, SEQUENTIAL_TERMS) / 4 * total * (total / np.maximum(sizes, 1e-300))
+    error = formats.partial.unit_roundoff * np.fmin(np.maximum(scattered, correlated), additions * sizes)
+    error = error + np.minimum(sizes, additions * formats.underflow(formats.partial))
+    if formats.step is not formats.partial:
+        error = error + rounding(np.atleast_1d(total), formats.step).reshape(np.shape(total))
+    # Some order overflows on the way.
+    return np.where(sizes > formats.partial.max, np.inf, error)
+
+
+def _summed(x: Tracked, add: Callable[[np.ndarray], Any], count: Any, pull: Any) -> Tracked:
+    """`add` is any function that sums groups of elements."""
+    value, sizes, carried = add(x.value), np.abs(x.value), incoming(x)
+    total_size = add(sizes)
+    sizes *= sizes
+    error = accumulation(value, total_size, add(sizes), count)
+    if carried is not None:
+        error = error + add(carried)
+
+    def unknown() -> Any:
+        overflows = add(np.where(np.isfinite(x.value), np.abs(x.value), 0.0)) > working().partial.max
+        return overflows if carried is None else overflows | np.isinf(add(carried))
+
+    return derive(value, settle(value, error, unknown), [(x, pull)], 2)
+
+
+def _axes(x: Tracked, axis: Any) -> tuple[int, ...]:
+    if axis is None or x.ndim == 0:
+        return tuple(range(x.ndim))
+    return tuple(range(x.ndim)[each] for each in np.atleast_1d(axis))
+
+
+def _spread(g: Tracked, axes: tuple[int, ...], shape: tuple[int, ...]) -> Tracked:
+    kept = [1 if i in axes else size for i, size in enumerate(shape)]
+    return Tracked(np.broadcast_to(g.value.reshape(kept), shape), g.error if g.error is None else np.reshape(g.error, kept), g.depth)  # fmt: skip
+
+
+@rule("sum")
+def _sum(x: Tracked, axis: Any = None, keepdims: bool = False) -> Tracked:
+    axes = _axes(x, axis)
+    count = math.prod(x.shape[each] for each in axes)
+    add = partial(np.add.reduce, axis=axes, keepdims=keepdims)
+    return _summed(x, add, count, partial(_spread, axes=axes, shape=x.shape))
+
+
+@rule("mean")
+def _mean(x: Tracked, axis: Any = None, keepdims: bool = False) -> Tracked:
+    return _sum(x, axis, keepdims) / math.prod(x.shape[each] for each in _axes(x, axis))
+
+
+@rule("var")
+def _var(x: Tracked, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Tracked:
+    centred = x - _mean(x, axis, keepdims=True)
+    return _sum(centred * centred, axis, keepdims) / max(math.prod(x.shape[each] for each in _axes(x, axis)) - ddof, 0)
+
+
+RULES["std"] = lambda *args, **kwargs: np.sqrt(_var(*args, **kwargs))
+RULES["trace"] = lambda x, offset=0, axis1=0, axis2=1: np.diagonal(x, offset, axis1, axis2).sum(-1)
+
+
+@rule("cumsum")
+def _cumsum(x: Tracked, axis: int | None = None) -> Tracked:
+    if axis is None:
+        return _cumsum(x.ravel(), 0)
+    count = np.arange(1, x.shape[axis] + 1).reshape([-1] + [1] * (x.ndim - 1 - axis % x.ndim))
+    result = _summed(x, partial(np.cumsum, axis=axis), count, lambda g: np.flip(_cumsum(np.flip(g, axis), axis), axis))
+    # A prefix that comes back near zero keeps the errors made while it was large.
+    wandered = DEVIATIONS * np.sqrt(np.cumsum(np.abs(result.value) ** 2, axis)) * working().partial.unit_roundoff
+    result.error = np.where(np.isfinite(result.value), np.maximum(result.error, wandered), result.error)
+    return result
+
+
+def scatter_sum(x: Tracked, targets: Any, shape: tuple[int, ...]) -> Tracked:
+    """Add each element of `x` into its flat position in an array of `shape`; positions outside it are dropped."""
+    size, flat = math.prod(shape), np.ravel(targets)
+    bins = np.where((flat >= 0) & (flat < size), flat, size)
+
+    def add(terms: Any) -> np.ndarray:
+        return np.bincount(bins, np.ravel(terms), size + 1)[:size].reshape(shape)
+
+    def pull(g: Tracked) -> Tracked:
+        return np.concatenate([g.ravel(), np.zeros(1)])[bins].reshape(x.shape)
+
+    count = np.bincount(bins, minlength=size + 1)[:size].reshape(shape)
+    if count.max(initial=0) <= 1:
+        return derive(add(x.value), None if x.error is None else add(x.error), [(x, pull)])
+    return _summed(x, add, count, pull)
+
+
+def _extreme(function: np.ufunc, x: Tracked, axis: Any = None, keepdims: bool = False) -> Tracked:
+    x, axes = x.copy(), _axes(x, axis)
+    value = function.reduce(x.value, axes, keepdims=True)
+    error = None
+    if x.error is not None:
+        reach = np.where(x.value == value, x.error, 0.0).max(axes, keepdims=True)
+        rivals = (x.value == value) | (np.abs(x.value - value) <= x.error + reach)
+        error = np.where(rivals, incoming(x), 0.0).max(axes, keepdims=True)
+
+    def pull(g: Tracked) -> Tracked:
+        chosen = x.value == value if x.error is None else rivals
+        return share(_spread(g, axes, x.shape), chosen, chosen & (chosen.sum(axes, keepdims=True) > 1))
+
+    result = derive(value, error, [(x, pull)], 1)
+    return result if keepdims else np.squeeze(result, axes)
+
+
+RULES.update(dict.fromkeys(("max", "amax"), partial(_extreme, np.maximum)))
+RULES.update(dict.fromkeys(("min", "amin"), partial(_extreme, np.minimum)))
+
+
+def scan(combine: Callable[[Any, Any], Any], x: Any, axis: int) -> Any:
+    """Every prefix of `x` under an associative function, by doubling."""
+    x, reach = np.moveaxis(x, axis, 0), 1
+    while reach < len(x):
+        x = np.concatenate([x[:reach], combine(x[:-reach], x[reach:])])
+        reach *= 2
+    return np.moveaxis(x, 0, axis)
+
+
+RULES["cumprod"] = lambda x, axis=None: scan(np.multiply, x.ravel() if axis is None else x, axis or 0)
+
+
+@rule("prod")
+def _prod(x: Tracked, axis: Any = None, keepdims: bool = False) -> Tracked:
+    axes = _axes(x, axis)
+    kept = [size for i, size in enumerate(x.shape) if i not in axes]
+    factors = np.moveaxis(x, axes, range(len(axes))).reshape([math.prod(x.shape[each] for each in axes), *kept])
+    while (count := len(factors)) > 1:
+        half = count // 2
+        factors = np.concatenate([factors[:half] * factors[half : 2 * half], factors[2 * half :]])
+    product = factors[0] if count else Tracked(np.ones(kept))
+    return np.expand_dims(product, axes) if keepdims else product
+
+
+def _contracted(multiply: Callable[[Any, Any], Any], count: int, a: Tracked, b: Tracked, pulls: Any) -> Tracked:
+    """`multiply` is any function that sums `count` products of an element of `a` and one of `b`."""
+    formats = working()
+    value, size_a, size_b = multiply(a.value, b.value), np.abs(a.value), np.abs(b.value)
+    sizes, squares = multiply(size_a, size_b), multiply(size_a * size_a, size_b * size_b)
+    error = accumulation(value, sizes, squares, count) + formats.partial.unit_roundoff * sizes
+    error = error + np.minimum(sizes, formats.underflow(formats.partial))
+    if formats.operand is not None:  # cut, not rounded, on some hardware
+        error = error + 2 * formats.operand.unit_roundoff * sizes
+    if formats.declared.normwise:
+        error = error + 8 * np.max(error, initial=0, where=np.isfinite(error))
+    carried = [incoming(a), incoming(b)]
+    if carried[0] is not None:
+        error = error + multiply(carried[0], size_b)
+    if carried[1] is not None:
+        error = error + multiply(size_a, carried[1])
+
+    def unknown() -> Any:
+        finite_a, finite_b = (np.where(np.isfinite(size), size, 0.0) for size in (size_a, size_b))
+        lost_a, lost_b = (
+            np.zeros(x.shape) + (e is not None and np.isinf(e)) for x, e in zip((a, b), carried, strict=True)
+        )
+        lost = multiply(lost_a, np.ones(b.shape)) + multiply(np.ones(a.shape), lost_b)
+        return (lost > 0) | (multiply(finite_a, finite_b) > formats.partial.max)
+
+    error = error * 3 if np.iscomplexobj(value) else error
+    return derive(value, settle(value, error, unknown), zip((a, b), pulls, strict=True), 2)
+
+
+@rule("matmul")
+def _matmul(a: Any, b: Any) -> Tracked:
+    a, b = constant(a).copy(), constant(b).copy()
+    if b.ndim == 1:
+        return np.squeeze(_matmul(a, b.reshape(-1, 1) if b.size else b.reshape(0, 1)), -1)
+    if a.ndim == 1:
+        return np.squeeze(_matmul(np.expand_dims(a, 0), b), -2)
+    pulls = (
+        lambda g: unbroadcast(g @ np.swapaxes(b, -1, -2), a.shape),
+        lambda g: unbroadcast(np.swapaxes(a, -1, -2) @ g, b.shape),
+    )
+    return _contracted(np.matmul, a.shape[-1], a, b, pulls)
+
+
+@rule("einsum")
+def _einsum(equation: str, *operands: Any, optimize: Any = None) -> Tracked:
+    """Explicit equations only: an arrow, and no ellipsis."""
+    sources, target = equation.replace(" ", "").split("->")
+    terms = [_without_repeats(names, constant(x)) for names, x in zip(sources.split(","), operands, strict=True)]
+    (names, x), rest = terms[0], terms[1:]
+    while rest:
+        (other, y), *rest = rest
+        needed = target + "".join(later for later, _ in rest)
+        names, x = _pair(names, x, other, y, needed)
+    return _arranged(names, x, target)
+
+
+def _without_repeats(names: str, x: Tracked) -> tuple[str, Tracked]:
+    for name in names:
+        while names.count(name) > 1:
+            first = names.index(name)
+            x = np.diagonal(x, 0, first, names.index(name, first + 1))
+            names = names.replace(name, "", 2) + name
+    return names, x
+
+
+def _arranged(names: str, x: Tracked, target: str) -> Tracked:
+    """Sum over the axes that `target` lacks, and put the rest in its order."""
+    if dropped := tuple(i for i, name in enumerate(names) if name not in target):
+        x = x.sum(dropped)
+    left = [name for name in names if name in target]
+    return x if left == list(target) else np.transpose(x, [left.index(name) for name in target])
+
+
+def _pair(left: str, a: Tracked, right: str, b: Tracked, needed: str) -> tuple[str, Tracked]:
+    """Contract two operands as one batched matrix product."""
+    sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
+    batch = "".join(name for name in left if name in right and name in needed)
+    inner = "".join(name for name in left if name in right and name not in needed)
+    rows = "".join(name for name in left if name not in right and name in needed)
+    columns = "".join(name for name in right if name not in left and name in needed)
+
+    def folded(names: str, x: Tracked, *groups: str) -> Tracked:
+        return _arranged(names, x, "".join(groups)).reshape([math.prod(map(sizes.__getitem__, g)) for g in groups])
+
+    product = folded(left, a, batch, rows, inner) @ folded(right, b, batch, inner, columns)
+    return batch + rows + columns, product.reshape([sizes[name] for name in batch + rows + columns])
+
+
+@rule("tensordot")
+def _tensordot(a: Any, b: Any, axes: Any = 2) -> Tracked:
+    a, b = constant(a), constant(b)
+    ours, theirs = (range(a.ndim - axes, a.ndim), range(axes)) if isinstance(axes, int) else map(np.atleast_1d, axes)
+    left, right = [chr(97 + i) for i in range(a.ndim)], [chr(65 + i) for i in range(b.ndim)]
+    for i, j in zip(ours, theirs, strict=True):
+        right[j] = left[i]
+    kept = [name for name in left + right if (name in left) != (name in right)]
+    return _pair("".join(left), a, "".join(right), b, "".join(kept))[1]
+
+
+RULES["dot"] = _matmul
+RULES["outer"] = lambda a, b: np.ravel(a)[:, None] * np.ravel(b)[None, :]

@@ -1,0 +1,115 @@
+"""Run all the samples of one check, and say of each what came out."""
+
+from __future__ import annotations
+
+import functools
+import re
+import warnings
+from typing import Any, Callable
+
+import paddle
+
+from parity.errors import Unsupported
+from parity.worker import device, placement
+from parity.worker.ops.calls import Call, EagerCall, IpuCall, StaticCall, ToStaticCall
+from parity.worker.training.code import load
+
+_CALLS = {"eager": EagerCall, "to_static": ToStaticCall, "static": StaticCall}
+# How Paddle says that it has no kernel for a dtype or a device, or that an older version lacks an argument.
+_LACKING = re.compile(
+    r"kernel[^\n]*(is not registered|not found|fail to fallback|should not be empty)|does not have kernel|"
+    r"no kernels which are registered|data type of [^\n]* must be|unexpected keyword argument|"
+    r"(not |un)support(ed|s)? (the )?(data ?type|dtype)|(data ?type|dtype)[^\n]* (not |un)support",
+    re.IGNORECASE,
+)
+
+
+def run(function: Any, mode: str, samples: list, repeats: int = 0, seeds: Any = None) -> dict:
+    """`function` is an API's path under `paddle`, or code as the host packs it.
+
+    Inputs are made before the observed span and results read after it, so the placement is that of the op alone:
+    of its backward, if the samples have an upstream gradient. The first sample is then run `repeats` times more,
+    and each answer that differs is returned. With `seeds`, each sample is run under each, None being no new seed.
+    """
+    kind = IpuCall if device.current().driver == "ipu" else _CALLS[mode]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        calls = [
+            kind(_resolve(function, bool(sample["aliasing"] in ("in-place", "self"))), sample) for sample in samples
+        ]
+        seen = _run_all(calls, seeds[0] if seeds else None)
+        answers = [call.answer for call in calls]
+        if "values" in answers[0]:
+            answers[0]["again"] = calls[0].repeated(repeats)
+        for call in calls if seeds else ():
+            if "values" in call.answer:
+                call.answer["reseeded"] = [_draw(kind(call.function, call.sample), seed) for seed in seeds[1:]]
+    return {"answers": answers, "placement": seen.summary()}
+
+
+def _run_all(calls: list[Call], seed: Any) -> placement.Seen:
+    backward = calls[0].sample["upstream"] is not None
+    _attempt(calls, "prepare")
+    if backward:
+        _attempt(calls, "forward", seed)
+        _attempt(calls, "prepare_backward")
+    with placement.observe() as seen:
+        _attempt(calls, "backward" if backward else "forward", None if backward else seed)
+    _attempt(calls, "collect")
+    return seen
+
+
+def _attempt(calls: list[Call], step: str, seed: Any = None) -> None:
+    for call in calls:
+        if call.answer:
+            continue
+        if seed is not None:
+            paddle.seed(seed)
+        try:
+            getattr(call, step)()
+        except Exception as error:
+            text = _gist(error)
+            # A helper that an input's layout needs is not under test.
+            lacking = (
+                isinstance(error, Unsupported) or _LACKING.search(str(error)) or (step == "prepare" and call.strided)
+            )
+            call.answer = {"lacking" if lacking else "raised": text}
+
+
+def _draw(call: Call, seed: Any) -> list:
+    _attempt([call], "prepare")
+    _attempt([call], "forward", seed)
+    _attempt([call], "collect")
+    return call.answer.get("values", [])
+
+
+def _gist(error: Exception) -> str:
+    """Paddle's messages wrap their point in call stacks."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
+    point = next((line for line in lines if re.match(r"\(\w+\) |\w+Error: ", line)), lines[0])
+    return f"{type(error).__name__}: {point[:400]}"
+
+
+def _resolve(function: Any, in_place: bool) -> Callable | None:
+    """None for an in-place variant that does not exist."""
+    if not isinstance(function, str):
+        return load(function)
+    if in_place:
+        method = None if function.startswith("nn.") else _api("Tensor." + function.rpartition(".")[2] + "_")
+        return _api(function + "_") or method
+    if _api(function) is None:
+        raise Unsupported(f"Paddle {paddle.__version__} has no paddle.{function}")
+    return _api(function)
+
+
+@functools.lru_cache(maxsize=None)
+def _api(path: str) -> Callable | None:
+    found = functools.reduce(lambda holder, name: getattr(holder, name, None), path.split("."), paddle)
+    if found is None or not path.startswith("Tensor."):
+        return found
+
+    def method(tensor: Any, *args: Any, **kwargs: Any) -> Any:  # a graph's values are of another class
+        member = getattr(tensor, path.partition(".")[2])
+        return member(*args, **kwargs) if callable(member) else member
+
+    return method

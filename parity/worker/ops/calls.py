@@ -1,0 +1,175 @@
+"""One sample's call in each mode, in steps, so that a batch can observe the op's own step alone."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, Callable, Iterator
+
+import numpy as np
+import paddle
+
+from parity.errors import Unsupported
+from parity.worker import device
+from parity.worker.ops.tensors import (
+    differentiated,
+    dtype_of,
+    filled,
+    flattened,
+    to_numpy,
+    to_tensor,
+    upstream_for,
+)
+
+
+class Call:
+    """`answer` stays empty until it ends: with `values`, which are outputs or gradients, or with why there are none."""
+
+    def __init__(self, function: Callable | None, sample: dict) -> None:
+        self.function, self.sample = function, sample
+        self.arrays = [each["data"] for each in sample["arrays"]]
+        self.wanting = [i for i, each in enumerate(sample["arrays"]) if each["grad"]]
+        self.strided = any(each["layout"] != "contiguous" for each in sample["arrays"])
+        self.answer: dict = {} if function else {"absent": True}
+        self.values: list = []
+
+    def apply(self, *tensors: Any) -> list:
+        assert self.function is not None
+        aliasing = self.sample["aliasing"]
+        if aliasing == "self":
+            tensors = tensors[:1] * len(tensors)
+        args, kwargs = filled(self.sample["arguments"], tensors.__getitem__)
+        outputs = flattened(self.function(*args, **kwargs))
+        if aliasing == "view":
+            tensors[0][:] = 0
+        return [tensors[0]] if aliasing in ("in-place", "self") else outputs
+
+    def prepare(self) -> None: ...
+
+    def forward(self) -> None: ...
+
+    def prepare_backward(self) -> None: ...
+
+    def backward(self) -> None: ...
+
+    def collect(self) -> None:
+        self.answer = {"values": self.values}
+
+    def repeated(self, times: int) -> list:
+        return []
+
+
+class EagerCall(Call):
+    def prepare(self) -> None:
+        self.tensors = [to_tensor(**each) for each in self.sample["arrays"]]
+
+    def forward(self) -> None:
+        self.values = self.outputs = self.apply(*self.tensors)
+
+    def prepare_backward(self) -> None:
+        pool, layout = self.sample["upstream"]["data"], self.sample["upstream"]["layout"]
+        self.used = differentiated(self.outputs, self.sample["unused"])
+        shaped = [upstream_for(pool, i, self.outputs[i].shape, dtype_of(self.outputs[i])) for i in self.used]
+        self.upstreams = [to_tensor(each, layout) for each in shaped]
+
+    def backward(self) -> None:
+        outputs, inputs = [self.outputs[i] for i in self.used], [self.tensors[i] for i in self.wanting]
+        self.values = [None] * len(inputs)
+        if outputs:
+            self.values = paddle.grad(outputs, inputs, self.upstreams, allow_unused=True)
+
+    def collect(self) -> None:
+        written = len(self.tensors) if self.sample["aliasing"] == "self" else bool(self.sample["aliasing"])
+        watched = list(enumerate(zip(self.tensors, self.arrays)))[written:]
+        changed = [i for i, (tensor, array) in watched if not _same(to_numpy(tensor), array)]
+        self.answer = {"values": self.read(), "changed": changed}
+
+    def read(self) -> list:
+        return [None if each is None else to_numpy(each) for each in self.values]
+
+    def repeated(self, times: int) -> list:
+        distinct = [self.answer["values"]]
+        for _ in range(0 if self.answer["changed"] else times):
+            self.forward()
+            if self.sample["upstream"] is not None:
+                self.backward()
+            values = self.read()
+            if len(distinct) < 4 and not any(all(map(_same, values, each)) for each in distinct):
+                distinct.append(values)
+        return distinct[1:]
+
+
+class ToStaticCall(EagerCall):
+    def prepare(self) -> None:
+        super().prepare()
+
+        apply = paddle.jit.not_to_static(lambda tensors: self.apply(*tensors))  # the harness is traced, not rewritten
+
+        def graph(tensors: list) -> list:
+            return apply(tensors)
+
+        self.graph = paddle.jit.to_static(graph, full_graph=True)
+
+    def forward(self) -> None:
+        self.values = self.outputs = flattened(self.graph(self.tensors))
+
+
+class StaticCall(Call):
+    def forward(self) -> None:
+        with _program() as program:
+            self.values = self.execute(program, self.apply(*self.placeholders()), {})
+
+    def backward(self) -> None:
+        """The forward run before this one has told the shapes that only a run can tell."""
+        with _program() as program:
+            inputs = self.placeholders()
+            outputs = self.apply(*inputs)
+            used = differentiated(outputs, self.sample["unused"])
+            pool = self.sample["upstream"]["data"]
+            feed = {f"g{i}": upstream_for(pool, i, self.values[i].shape, dtype_of(outputs[i])) for i in used}
+            upstreams = [_placeholder(name, array) for name, array in feed.items()]
+            wanted = [inputs[i] for i in self.wanting]
+            found = paddle.static.gradients([outputs[i] for i in used], wanted, upstreams) if used else []
+            self.values = self.execute(program, found or [None] * len(wanted), feed)
+
+    def placeholders(self) -> list:
+        return [_placeholder(f"x{i}", array, i in self.wanting) for i, array in enumerate(self.arrays)]
+
+    def execute(self, program: Any, results: list, feed: dict) -> list:
+        feed = {**feed, **{f"x{i}": array for i, array in enumerate(self.arrays)}}
+        fetched = [each for each in results if hasattr(each, "stop_gradient")]
+        executor = paddle.static.Executor(paddle.set_device(device.current().device))
+        executor.run(paddle.static.default_startup_program())
+        arrays = iter(executor.run(program, feed, fetched) if fetched else ())
+        return [next(arrays) if hasattr(x, "stop_gradient") else x if x is None else np.asarray(x) for x in results]
+
+
+class IpuCall(Call):
+    def forward(self) -> None:
+        from parity.worker.ipu.program import run_forward
+
+        if not self.arrays:
+            raise Unsupported("an IPU program needs an input")
+        self.values = run_forward(self.apply, self.arrays)
+
+
+def _placeholder(name: str, array: np.ndarray, grad: bool = False) -> Any:
+    value = paddle.static.data(name, list(array.shape), array.dtype.name)
+    value.stop_gradient = not grad
+    return value
+
+
+@contextlib.contextmanager
+def _program() -> Iterator[Any]:
+    paddle.enable_static()
+    try:
+        program = paddle.static.Program()
+        with paddle.static.scope_guard(paddle.static.Scope()), paddle.static.program_guard(
+            program, paddle.static.Program()
+        ):
+            yield program
+    finally:
+        paddle.disable_static()
+
+
+def _same(a: Any, b: Any) -> bool:
+    return a is b or (a is not None and b is not None and a.shape == b.shape and a.tobytes() == b.tobytes())

@@ -1,0 +1,73 @@
+"""Arguments from the host as tensors, and results back as arrays, with as few helper kernels as can be."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+import numpy as np
+import paddle
+
+_FLOATS = ("float16", "float32", "float64", "uint16")  # uint16 is how Paddle spells bfloat16 in NumPy
+
+
+def filled(tree: Any, fill: Callable[[int], Any]) -> Any:
+    """The arguments, with each `{"tensor": i}` replaced."""
+    if isinstance(tree, dict):
+        return fill(tree["tensor"]) if list(tree) == ["tensor"] else {k: filled(v, fill) for k, v in tree.items()}
+    if isinstance(tree, (list, tuple)):
+        return type(tree)([filled(each, fill) for each in tree])
+    return tree
+
+
+def flattened(result: Any) -> list:
+    """An op's results in order, without those that are None."""
+    if isinstance(result, (list, tuple)):
+        return [leaf for each in result for leaf in flattened(each)]
+    return [] if result is None else [result]
+
+
+def to_tensor(data: np.ndarray, layout: str = "contiguous", grad: bool = False) -> Any:
+    if layout == "transposed" and data.ndim > 1:
+        tensor = paddle.transpose(paddle.to_tensor(np.ascontiguousarray(data.T)), list(range(data.ndim))[::-1])
+    elif layout == "sliced" and data.ndim and data.size:
+        # Every other element, from an offset, with something else between them.
+        storage = np.repeat(np.flip(data), 2, -1)
+        storage[..., 1::2] = data
+        tensor = paddle.strided_slice(paddle.to_tensor(storage), [data.ndim - 1], [1], [storage.shape[-1]], [2])
+    else:
+        tensor = paddle.to_tensor(data)
+    tensor.stop_gradient = not grad
+    return tensor
+
+
+def to_numpy(result: Any) -> np.ndarray:
+    if not isinstance(result, paddle.Tensor):
+        return np.asarray(result)
+    return result.numpy()
+
+
+def dtype_of(tensor: Any) -> str:
+    """As NumPy names it."""
+    name = str(tensor.dtype).rpartition(".")[2].lower()
+    return {"bfloat16": "uint16", "bf16": "uint16"}.get(name, name.replace("fp", "float"))
+
+
+def differentiated(outputs: list, skipped: list) -> list:
+    """The positions of the outputs that take an upstream gradient."""
+    return [
+        i
+        for i, each in enumerate(outputs)
+        if i not in skipped and not getattr(each, "stop_gradient", True) and dtype_of(each) in _FLOATS
+    ]
+
+
+def upstream_for(pool: np.ndarray, output: int, shape: Any, dtype: str) -> np.ndarray:
+    values = np.resize(pool[output:], shape)
+    if values.dtype == dtype:
+        return values
+    if values.dtype == np.uint16:
+        values = (values.astype(np.uint32) << 16).view(np.float32)
+    if dtype != "uint16":
+        return values.astype(dtype)
+    bits = values.astype(np.float32).view(np.uint32)
+    return np.asarray((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
