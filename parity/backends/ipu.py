@@ -8,13 +8,16 @@ from parity.backends.base import Backend
 from parity.settings import Settings
 from parity.vocabulary import GRAPH_MODES
 
+# IPU compilation works only on the legacy IR, and its one operator has no translation into PIR.
+_LEGACY_IR = {"FLAGS_enable_pir_api": "0", "FLAGS_enable_pir_with_pt_in_dy2st": "0"}
+
 
 def ipu(settings: Settings) -> Backend:
     return Backend(
         "ipu",
         "ipu",
         settings.python,
-        env={"FLAGS_enable_pir_api": "0"},  # IPU compilation works only on the legacy IR
+        env={**_LEGACY_IR, "IPU_COMPILE_ONLY": "0"},  # with that set, a run returns without running
         modes=GRAPH_MODES,
         precisions=("float32", "float16", "int32", "bool"),
         simulated=os.environ.get("POPLAR_IPUMODEL", "").lower() in ("1", "true", "on", "y"),

@@ -13,6 +13,7 @@ import paddle
 from paddle.base import core
 
 from parity.errors import Unavailable
+from parity.worker import ipu
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,10 @@ def set_up(name: str, device: str, simulated: bool, driver: str, env: dict[str, 
     if _current.type == "gpu":
         for switch in ("set_cublas_switch", "set_cudnn_switch"):  # Paddle 2.6 has no flags for these
             getattr(core, switch, lambda _: None)(tf32)
-    # The IPU's drivers choose the place themselves, at the point of the life cycle that needs it.
-    paddle.set_device("cpu" if _current.type == "ipu" else _current.device)
+    if driver == "ipu":
+        ipu.set_up(_current.device)
+    else:
+        paddle.set_device(_current.device)
 
 
 def cards() -> dict[str, int]:

@@ -54,22 +54,31 @@ class Seen:
 
 
 _depth = 0
+_reported: list[Launch] = []
 
 
 @contextlib.contextmanager
 def observe() -> Iterator[Seen]:
     global _depth
-    seen, start = Seen(), log.mark()
+    seen, start, reported = Seen(), log.mark(), len(_reported)
     _depth += 1
     trace(True)
     try:
         yield seen
     finally:
         _depth -= 1
-        seen.launches.extend(launches_in(log.since(start)))
+        on_ipu = device.current().driver == "ipu"
+        seen.launches.extend(_reported[reported:] if on_ipu else launches_in(log.since(start)))
         if not _depth:
             trace(False)
             log.cut(start)
+            _reported.clear()
+
+
+def report(launches: list[Launch]) -> None:
+    """An IPU's ops pass through no dispatcher, so whoever runs its compiled program says what that holds."""
+    if _depth:
+        _reported.extend(launches)
 
 
 def trace(on: bool) -> None:

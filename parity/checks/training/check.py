@@ -11,10 +11,10 @@ import numpy as np
 from parity.backends.base import Backend
 from parity.cases.training import Workload
 from parity.checks.base import Check
-from parity.checks.training import ranks
+from parity.checks.training import ipu, ranks
 from parity.checks.training.curves import FreeRuns
 from parity.checks.training.history import WARM_UP, History
-from parity.checks.training.job import SESSION, prepare
+from parity.checks.training.job import SESSION, prepare, samples_per_step
 from parity.errors import ParityError, Unavailable, Unsupported, UsageError
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.training import band, proof, resume
@@ -61,12 +61,13 @@ class Trial:
         if begun["searches"]:
             self._notes.append("this optimizer's updates are judged only through the loss curve")
         self._truth = "float32" if begun["obstacle"] else "float64"
-        self._rounding = Rounding.of(check.target.precision, Arithmetic(tf32=check.target.backend.tf32))
+        arithmetic = Arithmetic(check.target.backend.tf32, half_partials=ipu.has_half_partials(self.job, check.target))
+        self._rounding = Rounding.of(check.target.precision, arithmetic)
         self._ledger = Ledger()
         self._lockstep = Lockstep(
             self._reference, self._ledger, self._rounding, check.tolerance, self.job["scaler"], not begun["searches"]
         )
-        self._history = History(samples_per_step=len(np.atleast_1d(self.job["batches"][0][0])) * self.job["accumulate"])
+        self._history = History(samples_per_step(self.job))
         self._placement = Placement()
         self._afresh_at: int | None = None
         self._unstopped: dict[str, Any] | None = None
@@ -100,7 +101,7 @@ class Trial:
                 self._judge(step, record)
                 self._history.add(record, timed=under_test and step >= start + WARM_UP)
             (closing,) = records
-        self._unstopped = closing["next"]
+        self._unstopped = closing["next"] if backend.driver != "ipu" else None  # an IPU's generator cannot be saved
         self._notes += closing["notes"]
 
     def _open(self, step: int, opening: dict[str, Any]) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from parity.backends.base import Target
 from parity.cases.training import SCALER, Batch, Workload
+from parity.checks.training import ipu
 from parity.judge.formats import FORMATS, numpy_dtype
 from parity.runner.lab import Lab
 from parity.vocabulary import amp_level, compute_dtype
@@ -41,4 +42,8 @@ def prepare(workload: Workload, target: Target, lab: Lab) -> dict[str, Any]:
         "seed": lab.settings.seed,
     }
     weights = lab.reference().call(f"{SESSION}:initial_weights", job=job, from_numpy=workload.numpy_weights)
-    return job | {"weights": {name: rounded(value, master) for name, value in weights.items()}}
+    return ipu.with_options(job) | {"weights": {name: rounded(value, master) for name, value in weights.items()}}
+
+
+def samples_per_step(job: dict[str, Any]) -> int:
+    return len(np.atleast_1d(job["batches"][0][0])) * job["accumulate"]

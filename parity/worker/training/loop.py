@@ -31,14 +31,14 @@ def train(job: dict, start: int, stop: int, load: str | None = None, save: str |
         yield {"state": driver.state(), "restores_optimizer": driver.restores_optimizer, "lost": list(driver.lost)}
         feed = driver.read(batch for step in range(start, stop + bool(save)) for batch in spec.batches_of(step))
         for step in range(start, stop):
-            record = _step(driver, feed, step, watched=step == start)
+            record = take_step(driver, feed, step, watched=step == start)
             record["state"] = driver.state()
             if spec.evaluates(step):
                 record["evaluation"] = _evaluate(driver)
             yield record
         if save:
             driver.save(save)
-        yield {"next": _step(driver, feed, stop, watched=False) if save else None, "notes": driver.notes}
+        yield {"next": take_step(driver, feed, stop, watched=False) if save else None, "notes": driver.notes}
 
 
 @contextlib.contextmanager
@@ -51,7 +51,7 @@ def _missing_kernels() -> Iterator[None]:
         raise
 
 
-def _step(driver: Driver, feed: Iterator[Any], step: int, watched: bool) -> dict:
+def take_step(driver: Driver, feed: Iterator[Any], step: int, watched: bool) -> dict:
     rates = schedules.rates(driver.optimizers)
     began = time.perf_counter()
     batches = [next(feed) for _ in range(driver.job.accumulate)]

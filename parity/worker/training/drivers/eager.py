@@ -121,6 +121,8 @@ class Eager(Driver):
         return seen[0]
 
     def _gradients(self, optimizer: Any) -> dict:
+        if self.job.options.get("hide_gradients"):  # copying them to the host would count as step time
+            return {}
         owned = {id(parameter) for parameter in tensors.parameters_of(optimizer)}
         gradients = {name: each.grad for name, each in self.model.named_parameters() if id(each) in owned}
         found = {name: tensors.to_numpy(gradient) for name, gradient in gradients.items() if gradient is not None}

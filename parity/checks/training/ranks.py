@@ -1,0 +1,69 @@
+"""Starting a job's processes: one, or a rank for each share of the batch. The judge sees a single run either way."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from parity.backends.base import Backend
+from parity.errors import Unsupported, UsageError
+from parity.judge.training.ledger import Ledger, distance
+from parity.runner.lab import Lab
+
+_LOOP = "parity.worker.training.loop:train"
+Record = dict[str, Any]
+
+
+@contextlib.contextmanager
+def training(
+    lab: Lab, backend: Backend, job: Record, ledger: Ledger, loop: str = _LOOP, **span: Any
+) -> Iterator[Iterator[Record]]:
+    """The records of `loop`, which takes `span`. Ranks whose states differ are entered in the ledger."""
+    count = job["options"].get("ranks", 1)
+    if count == 1:
+        with lab.fresh(backend) as worker:
+            yield worker.stream(loop, job=job, **span)
+        return
+    if job["mode"] != "eager":
+        raise Unsupported("several ranks train only in eager mode")
+    if span.get("save"):
+        raise Unsupported("several ranks are not resumed from a checkpoint")
+    if any(not array.ndim or len(array) % count for batch in job["batches"] for array in batch):
+        raise UsageError(f"every array of a batch must divide evenly among {count} ranks")
+    kind = backend.device.partition(":")[0]
+    shared = backend.simulated or lab.ask(backend, "parity.worker.device:cards").get(kind, 1) < count
+    ports = _free_ports(count)
+    with contextlib.ExitStack() as workers:
+        streams = []
+        for index in range(count):
+            worker = workers.enter_context(lab.fresh(backend if shared else replace(backend, device=f"{kind}:{index}")))
+            share = {
+                "batches": [tuple(np.split(array, count)[index] for array in batch) for batch in job["batches"]],
+                "options": {**job["options"], "rank": {"index": index, "ports": ports, "shares_card": shared}},
+            }
+            streams.append(worker.stream(loop, job=job | share, **span))
+        together = enumerate(zip(*streams, strict=True), span["start"] - 1)
+        yield (_merged(step, records, ledger) for step, records in together)
+
+
+def _merged(step: int, records: tuple[Record, ...], ledger: Ledger) -> Record:
+    first, *others = records
+    for rank, record in enumerate(others if not ledger.mismatches else (), 1):
+        for key, value in record.get("state", {}).items():
+            error = float(distance(value, first["state"][key]).max(initial=0.0))
+            if error and not key.startswith("buffer/"):  # each rank keeps running statistics of its own share
+                ledger.wrong(step, key, f"rank {rank} holds another value than rank 0", error)
+    if "losses" not in first:
+        return first
+    losses = {name: float(np.mean([record["losses"][name] for record in records])) for name in first["losses"]}
+    return {**first, "losses": losses}
+
+
+def _free_ports(count: int) -> list[int]:
+    with contextlib.ExitStack() as held:
+        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]

@@ -1,0 +1,134 @@
+"""The IPU's dynamic life cycle: `IpuStrategy` patches `to_static`, and calling the model then trains it."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import paddle
+from paddle.base.compiler import IpuDynamicPatcher
+
+from parity.errors import Unsupported
+from parity.worker import placement
+from parity.worker.ipu import program as ipu
+from parity.worker.training import checkpoint, tensors
+from parity.worker.training.drivers import ipu_common
+from parity.worker.training.drivers.base import Driver, Step
+from parity.worker.training.drivers.static.program import recording, unbuildable
+from parity.worker.training.job import Job, Objective
+
+_WEIGHTS, _OPTIMIZER = "model.pdparams", "optimizer0.pdopt"
+_MOST_INPUTS = 8
+
+
+class IpuDynamic(Driver):
+    """Weights are uploaded only by the compilation, so that waits until any checkpoint is loaded."""
+
+    restores_optimizer = False
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        with paddle.utils.unique_name.guard():
+            self.model = job.build_model()
+            for key, tensor in tensors.model_tensors(self.model).items():
+                tensors.assign(tensor, job.weights[key.partition("/")[2]])
+            self.optimizers = job.build_optimizers(self.model)
+        ipu_common.check_limits(job, self.optimizers)
+        if len(job.batches[0]) > _MOST_INPUTS:
+            raise Unsupported(f"in dynamic mode, an IPU's batch may have at most {_MOST_INPUTS} arrays")
+        self.model.train()
+        self._graph = _Graph(job.objective(self.model))
+        self._strategy: Any = None
+        self._launches: list = []
+
+    def step(self, batches: list) -> Step:
+        self._compile()
+        rate = self.optimizers[0].get_lr()
+        if rate != self._strategy.get_option("lr"):  # schedulers that override `step` slip past Paddle's patch
+            self._strategy.set_options({"lr": float(rate)})
+        inputs = [paddle.to_tensor(array) for array in ipu_common.joined(batches)]
+        with ipu.on_ipu():
+            values = iter(paddle.utils.flatten(self._graph(*inputs)))
+        placement.report(self._launches)
+        losses, drawn = tensors.each_leaf(lambda _: next(values).numpy(), self._graph.traced["wanted"])
+        return ipu_common.shown(self.job, losses, self._graph.traced["recorder"], drawn)
+
+    def evaluate(self, batch: Any) -> tuple[float, Any]:
+        raise Unsupported(
+            "an evaluation would replace the IPU's one session and lose its optimizer; static mode does it"
+        )
+
+    def state(self) -> dict:
+        self._compile()
+        ipu.weights_to_host()
+        held = {**tensors.model_tensors(self.model), **tensors.optimizer_tensors(self.model, self.optimizers)}
+        return ipu_common.visible({key: tensor.numpy() for key, tensor in held.items()})
+
+    def save(self, folder: str) -> None:
+        ipu.weights_to_host()
+        checkpoint.save(folder, self.model, self.optimizers, None)
+
+    def load(self, folder: str) -> None:
+        """The weights and the schedule. Loading Adam's moments would be in vain: compilation zeroes them."""
+        weights = checkpoint.read(os.path.join(folder, _WEIGHTS))
+        checkpoint.require_match(_WEIGHTS, weights, self.model.state_dict())
+        self.model.set_state_dict({key: _as_built(value) for key, value in weights.items()})
+        schedule = checkpoint.read(os.path.join(folder, _OPTIMIZER)).get("LR_Scheduler")
+        if schedule:
+            self.optimizers[0]._learning_rate.set_state_dict(schedule)
+        self.notes.append(
+            "IpuStrategy's dynamic path zeroes the optimizer's state when it compiles, so only the weights were "
+            "resumed here; static mode tests the optimizer's resume."
+        )
+
+    def close(self) -> None:
+        """What `IpuStrategy.release_patch` calls, which is needed even if the strategy was never finished."""
+        IpuDynamicPatcher.release_patch()
+
+    def _compile(self) -> None:
+        if self._strategy:
+            return
+        first, example = self.job.batches[0], ipu_common.joined(self.job.batches_of(0))
+        rows = {len(array) if array.ndim else None for array in first}
+        if self.job.accumulate > 1 and (len(rows) > 1 or None in rows):
+            raise Unsupported("to accumulate gradients in dynamic mode, an IPU needs all inputs to have one batch size")
+        specs = [paddle.static.InputSpec.from_numpy(array, f"input_{index}") for index, array in enumerate(example)]
+        for spec in specs if self.job.accumulate > 1 else ():
+            spec.shape = (-1, *spec.shape[1:])  # the compiler fills in the micro-batch
+        static = paddle.jit.to_static(self._graph, input_spec=specs, full_graph=True)
+        inputs = [paddle.to_tensor(array) for array in example]
+        with ipu.on_ipu(), ipu.compiling(), paddle.utils.unique_name.guard():
+            micro_batch = len(first[0]) if self.job.accumulate > 1 else 1
+            self._strategy = ipu_common.strategy_for(self.job, training=True, micro_batch=micro_batch)
+            self._strategy.set_optimizer(self.optimizers[0])
+            try:
+                concrete, _ = static.forward.get_concrete_program(*inputs, is_train=True)
+            except Exception as error:
+                if "In transformed code" not in str(error):  # the compiler raised it, not the tracing
+                    raise
+                raise unbuildable(error) from error
+        self._launches = ipu.launches(concrete.main_program)
+
+
+class _Graph(paddle.nn.Layer):
+    """The model with its loss. The patched `to_static` takes only named tensors, and returns only a flat tuple."""
+
+    def __init__(self, objective: Objective) -> None:
+        super().__init__()
+        self.model, self.objective = objective.model, objective
+        if isinstance(objective.loss, paddle.nn.Layer):
+            self.loss = objective.loss
+        self.traced: dict = {}
+
+    def forward(self, a, b=None, c=None, d=None, e=None, f=None, g=None, h=None):  # type: ignore[no-untyped-def]
+        with recording() as recorded:
+            losses, _ = self.objective([each for each in (a, b, c, d, e, f, g, h) if each is not None])
+        wanted = [ipu_common.marked(losses), recorded[1]]
+        self.traced.update(wanted=wanted, recorder=recorded[0])
+        outputs = tuple(tensors.flatten(wanted, "").values())
+        return outputs if len(outputs) > 1 else outputs[0]
+
+
+def _as_built(tensor: Any) -> Any:
+    """A model is built in float32, and cast only when it is compiled."""
+    return tensor.astype("float32") if tensor.dtype == paddle.float16 else tensor

@@ -1,0 +1,1 @@
+"""Static mode: programs are built once, and an executor runs them."""

@@ -1,0 +1,42 @@
+"""The training loop's steps with nothing read back but the loss, for `parity bench`."""
+
+from __future__ import annotations
+
+import contextlib
+import cProfile
+from typing import Iterator
+
+import paddle
+
+from parity.worker.training import drivers, loop
+from parity.worker.training.job import Job
+
+
+def train(job: dict, start: int, stop: int, warm_up: int, profiler: str | None, output: str) -> Iterator[dict]:
+    """The seconds of each step. A profiler covers those after the warm-up, on the first rank."""
+    spec = Job(**{**job, "options": {**job["options"], "hide_gradients": True}})
+    paddle.seed(spec.seed)
+    with contextlib.closing(drivers.build(spec)) as driver, contextlib.ExitStack() as profiling:
+        driver.state()  # drivers finish building here
+        feed = driver.read(batch for step in range(start, stop) for batch in spec.batches_of(step))
+        for step in range(start, stop):
+            if profiler and step == start + warm_up and not spec.options.get("rank", {}).get("index"):
+                profiling.enter_context(_PROFILERS[profiler](output))
+            record = loop.take_step(driver, feed, step, watched=step == start)
+            yield {key: record[key] for key in ("losses", "seconds", "placement")}
+
+
+@contextlib.contextmanager
+def _paddle_profile(path: str) -> Iterator[None]:
+    with paddle.profiler.Profiler(on_trace_ready=lambda profile: profile.export(path, "json")):
+        yield
+
+
+@contextlib.contextmanager
+def _python_profile(path: str) -> Iterator[None]:
+    with cProfile.Profile() as profile:
+        yield
+    profile.dump_stats(path)
+
+
+_PROFILERS = {"paddle": _paddle_profile, "cprofile": _python_profile}
