@@ -1,0 +1,119 @@
+"""Compiles sim, the software device, against an installed Paddle, and caches the library."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from filelock import FileLock
+
+from parity.cache import cache_dir
+from parity.errors import Unavailable
+
+# Paddle permits bfloat16 AMP to four device types. Of those that are not `npu`, it treats this one like any plug-in.
+DEFAULT_TYPE = "intel_hpu"
+LIBRARY = "libparity_sim.so"
+
+_HERE = Path(__file__).parent
+_NATIVE = _HERE / "native"
+_ENTRIES = _NATIVE / "entries.cc"
+_FLAGS = ["-std=c++17", "-fPIC", "-w", "-ffp-contract=off", "-fvisibility-inlines-hidden"]
+
+
+def build(paddle_root: Path, paddle_version: str, progress: Callable[[str], None]) -> Path:
+    """The folder for `CUSTOM_DEVICE_ROOT`. `paddle_root` is the folder of the `paddle` package."""
+    if sys.platform != "linux" or platform.machine() not in ("x86_64", "aarch64"):
+        raise Unavailable(f"sim needs Linux on x86-64 or AArch64, not {sys.platform} on {platform.machine()}")
+    folder = cache_dir() / "sim" / f"{paddle_version}-{_fingerprint(paddle_root)}"
+    if _is_intact(folder):
+        return folder
+    compiler = _compiler()
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{folder}.lock"):
+            if not _is_intact(folder):
+                progress(f"compiling the software device for Paddle {paddle_version} (once, about 10 s)")
+                with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                    _install(_compile(compiler, paddle_root, paddle_version, Path(scratch)), folder)
+    except OSError as error:
+        raise Unavailable(f"sim cannot be built in {folder.parent} (set PARITY_CACHE_DIR): {error}") from error
+    return folder
+
+
+def _fingerprint(paddle_root: Path) -> str:
+    """Changes with the source, and with the Paddle installation, whose path is linked into the library."""
+    digest = hashlib.sha256(os.fsencode(paddle_root.resolve()))
+    for path in [_HERE / "build.py", _HERE / "kernels.py", _HERE / "kernels.toml", *sorted(_NATIVE.iterdir())]:
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _checksum(library: Path) -> bytes:
+    return hashlib.sha256(library.read_bytes()).hexdigest().encode()
+
+
+def _is_intact(folder: Path) -> bool:
+    try:
+        return _checksum(folder / LIBRARY) == (folder / "sha256").read_bytes()
+    except OSError:
+        return False
+
+
+def _install(library: Path, folder: Path) -> None:
+    """The checksum comes last, so that an interrupted build counts as none."""
+    folder.mkdir(exist_ok=True)
+    os.replace(library, folder / LIBRARY)
+    (folder / "sha256").write_bytes(_checksum(folder / LIBRARY))
+
+
+def _compiler() -> list[str]:
+    if chosen := os.environ.get("CXX", "").strip():
+        try:
+            command = shlex.split(chosen)
+        except ValueError as error:
+            raise Unavailable(f"sim cannot read CXX={chosen!r}: {error}") from error
+        if not shutil.which(command[0]):
+            raise Unavailable(f"sim needs a C++ compiler, and CXX={chosen!r} is not a program")
+        return command
+    for name in ("g++", "c++", "clang++"):
+        if shutil.which(name):
+            return [name]
+    raise Unavailable("sim needs a C++17 compiler: install g++, or name one in CXX")
+
+
+def _compile(compiler: list[str], paddle_root: Path, paddle_version: str, scratch: Path) -> Path:
+    from parity.backends.sim import kernels  # a cache hit does without its imports
+
+    include, libs = paddle_root.resolve() / "include", paddle_root.resolve() / "libs"
+    if not (include / "paddle/phi/backends/device_ext.h").exists():
+        raise Unavailable(f"sim needs Paddle's plug-in headers, which are not in {include}")
+    (scratch / "kernels.inc").write_text(kernels.table(include))
+    # Paddle's headers take most of the time, so all the files that need them form one translation unit.
+    sources = [path for path in sorted(_NATIVE.glob("*.cc")) if path != _ENTRIES]
+    (scratch / "sim.cc").write_text("".join(f'#include "{path.name}"\n' for path in sources))
+    defines = ["-DPADDLE_WITH_CUSTOM_DEVICE", f'-DSIM_DEFAULT_TYPE="{DEFAULT_TYPE}"']
+    paths = [f"-I{path}" for path in (_NATIVE, scratch, include, include / "third_party")]
+    units = [["-O1", *defines, *paths, "sim.cc"], ["-O0", str(_ENTRIES)]]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda unit: _run([*compiler, *_FLAGS, "-c", *unit], scratch), units))
+    linked = [f"-l:{name}" for name in ("libphi_core.so", "libcommon.so") if (libs / name).exists()]
+    link = ["-shared", "-s", "sim.o", "entries.o", "-o", LIBRARY, f"-L{libs}", *linked]
+    _run([*compiler, *link, "-Xlinker", f"-rpath={libs}"], scratch)
+    return scratch / LIBRARY
+
+
+def _run(command: list[str], folder: Path) -> None:
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        lines = done.stderr.splitlines()
+        reasons = [line for line in lines if "error" in line][:8] or lines[-8:]
+        raise Unavailable("\n".join([f"sim did not compile: {command[0]} exited with {done.returncode}", *reasons]))

@@ -1,0 +1,53 @@
+"""The list of sim's kernels, and the table of their argument names that is compiled into it."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+LIST = Path(__file__).with_name("kernels.toml")
+_VARIANTS = ("", "_grad", "_raw", "_raw_grad", "_infer", "_with_xshape")
+_FUNCTION = re.compile(r"void\s+(\w+?)(?:Dense)?Kernel\(\s*const Context&[^,]*,([^)]*)\)")
+_ACTIVATION = re.compile(r"^DECLARE_ACT\w+\(\s*(\w+),([\w\s,]+)\)", re.MULTILINE)
+
+
+def _section(name: str) -> dict[str, Any]:
+    return tomlkit.parse(LIST.read_text()).unwrap()[name]
+
+
+def families() -> dict[str, list[str]]:
+    """The forward kernels of each family."""
+    return {family: names.split() for family, names in _section("families").items()}
+
+
+def table(include: Path) -> str:
+    """C++ initializers of `{kernel, family, inputs, attributes, outputs}`, from the headers under `include`."""
+    arguments = _argument_names(include / "paddle" / "phi" / "kernels")
+    functions = _section("functions")
+    rows = []
+    for family, names in families().items():
+        for kernel in (name + variant for name in names for variant in _VARIANTS):
+            groups = arguments.get(functions.get(kernel, kernel).replace("_", "").lower(), ([], [], []))
+            cells = [kernel, family, *map(" ".join, groups)]
+            rows.append("{" + ", ".join(f'"{cell}"' for cell in cells) + "},\n")
+    return "".join(rows)
+
+
+def _argument_names(headers: Path) -> dict[str, tuple[list[str], ...]]:
+    """The names of each kernel function's inputs, attributes and outputs, by its name in lower case."""
+    found: dict[str, tuple[list[str], ...]] = {}
+    for header in sorted(headers.glob("*.h")):
+        text = re.sub(r"//.*|/\*.*?\*/|\bUNUSED\b", "", header.read_text(errors="replace"))
+        for function, parameters in _FUNCTION.findall(text):
+            groups: tuple[list[str], ...] = ([], [], [])
+            for parameter in map(str.strip, parameters.split(",")):
+                group = 1 if "Tensor" not in parameter else 0 if parameter.startswith("const") else 2
+                groups[group].append(re.findall(r"\w+", parameter)[-1])
+            found.setdefault(function.lower(), groups)
+        for function, attributes in _ACTIVATION.findall(text):
+            suffix = "grad" if "grad" in header.name else ""
+            found.setdefault(function.lower() + suffix, ([], re.findall(r"\w+", attributes), []))
+    return found

@@ -1,0 +1,108 @@
+// Runs a call: logs it, and lets the planted faults act on it. Also the C functions that control this from outside.
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <mutex>
+#include <optional>
+
+#include "faults.h"
+
+namespace sim {
+namespace {
+
+// Settings are read at the first launch: a worker sets them after it was forked from a process that loaded sim.
+struct State {
+  std::recursive_mutex mutex;  // graph executors launch from several threads
+  std::optional<std::vector<Fault>> faults;
+  std::optional<int> log;
+  int64_t changed = 0;
+};
+
+State& state = *new State;
+
+void Log(const Kernel& kernel) {
+  if (!state.log) {
+    const std::string path = Setting("PARITY_SIM_LOG");
+    const int file = path.empty() ? -1 : open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    if (file < 0 && !path.empty()) Fail("cannot write PARITY_SIM_LOG=" + path + ": " + strerror(errno));
+    state.log = file;
+  }
+  if (*state.log < 0) return;
+  const std::string line = kernel.name + " " + DtypeName(kernel.dtype) + "\n";
+  if (write(*state.log, line.data(), line.size()) < 0) Fail(std::string("cannot write its log: ") + strerror(errno));
+}
+
+// Elements whose bits differ; one NaN is as good as another.
+int64_t Differences(const DenseTensor* a, const DenseTensor* b) {
+  if (!HasData(a) || !HasData(b) || a->numel() != b->numel() || a->dtype() != b->dtype())
+    return std::max(HasData(a) ? a->numel() : 0, HasData(b) ? b->numel() : 0);
+  const size_t width = phi::SizeOf(a->dtype());
+  const auto is_nan = [&](const char* x) {
+    if (a->dtype() == DataType::FLOAT32) return std::isnan(*reinterpret_cast<const float*>(x));
+    return a->dtype() == DataType::FLOAT64 && std::isnan(*reinterpret_cast<const double*>(x));
+  };
+  const char *x = static_cast<const char*>(a->data()), *y = static_cast<const char*>(b->data());
+  int64_t count = 0;
+  for (int64_t left = a->numel(); left--; x += width, y += width)
+    count += memcmp(x, y, width) != 0 && !(is_nan(x) && is_nan(y));
+  return count;
+}
+
+void RunFaulty(Work& work, const std::vector<const Fault*>& faults, const Work& honest) {
+  const auto apply = [&](Stage stage) {
+    bool any = false;
+    for (const Fault* fault : faults)
+      if (fault->kind->stage == stage) fault->kind->apply(work, *fault), any = true;
+    return any;
+  };
+  apply(Stage::kBefore);
+  if (!apply(Stage::kInstead)) work.Compute();
+  apply(Stage::kAfter);
+  work.RoundOutputs();
+  apply(Stage::kRounded);
+  for (size_t i = 0; i < work.outputs.size(); ++i)
+    for (size_t j = 0; j < work.outputs[i].size(); ++j)
+      state.changed += Differences(work.outputs[i][j], honest.outputs[i][j]);
+  work.StoreOutputs();
+}
+
+}  // namespace
+
+void Launch(const Call& call) {
+  const std::lock_guard lock(state.mutex);
+  if (!state.faults) state.faults = ParseFaults(Setting("PARITY_SIM_FAULTS"));
+  Log(call.kernel);
+  std::vector<const Fault*> striking;
+  for (Fault& fault : *state.faults)
+    if (fault.Strikes(call)) striking.push_back(&fault);
+
+  // Drawn from the device's generator, so that `paddle.seed` and the saved random state govern it.
+  const uint64_t seed = call.kernel.family == "random" ? call.device.GetGenerator()->Random64() : 0;
+  Work honest(call, seed);
+  honest.Compute();
+  honest.RoundOutputs();
+  if (striking.empty()) return honest.StoreOutputs();
+  Work faulty(call, seed);
+  RunFaulty(faulty, striking, honest);
+}
+
+// Replaces the planted faults. Returns null, or why the text was refused, in which case nothing has changed.
+extern "C" const char* parity_sim_set_faults(const char* text) {
+  static std::string error;
+  const std::lock_guard lock(state.mutex);
+  try {
+    state.faults = ParseFaults(text ? text : "");
+    return nullptr;
+  } catch (const std::exception& refusal) {
+    error = refusal.what();
+    return error.c_str();
+  }
+}
+
+// How many stored elements the faults have changed since the last call of this function.
+extern "C" int64_t parity_sim_take_changed() {
+  const std::lock_guard lock(state.mutex);
+  return std::exchange(state.changed, 0);
+}
+
+}  // namespace sim

@@ -1,0 +1,145 @@
+#include "work.h"
+
+namespace sim {
+namespace {
+
+DenseTensor* FirstTwin(const Work::Twins& twins, int index) {
+  return index < 0 || twins[index].empty() ? nullptr : twins[index][0];
+}
+
+bool SameMemory(const DenseTensor* a, const DenseTensor* b) {
+  return HasData(a) && HasData(b) && a->Holder() == b->Holder() && a->meta().offset == b->meta().offset &&
+         a->dtype() == b->dtype() && a->numel() == b->numel();
+}
+
+}  // namespace
+
+Work::Work(const Call& call, uint64_t seed) : call(call), kernel(call.kernel), attributes(call.attributes), seed_(seed) {
+  for (const auto& list : call.inputs) {
+    auto& twins = inputs.emplace_back();
+    for (const DenseTensor* input : list) {
+      if (input && !twins_.count(input)) twins_.emplace(input, Load(*input));
+      twins.push_back(input ? &twins_.at(input) : nullptr);
+    }
+  }
+  for (size_t i = 0; i < call.outputs.size(); ++i) {
+    auto& twins = outputs.emplace_back();
+    for (const DenseTensor* output : call.outputs[i]) {
+      twins.push_back(output ? OutputTwin(output) : nullptr);
+      if (output) stored_as_[twins.back()] = OutputDtype(*output, kernel.outputs[i]);
+    }
+  }
+  for (auto& attribute : attributes)
+    if (auto* dtype = paddle::get_if<DataType>(&attribute)) *dtype = Widened(*dtype);
+  UseMasterWeights();
+}
+
+DenseTensor* Work::OutputTwin(const DenseTensor* output) {
+  if (twins_.count(output)) return &twins_.at(output);
+  DenseTensor twin;
+  for (const auto& list : call.inputs)
+    for (const DenseTensor* input : list)
+      if (SameMemory(input, output)) twin.ShareBufferWith(twins_.at(input));
+  twin.Resize(output->dims()).set_type(Widened(output->dtype()));
+  twin.set_layout(output->layout());
+  return &twins_.emplace(output, twin).first->second;
+}
+
+// What a float32 result becomes. Paddle has inferred the output's dtype, but float32 may just be the default of a
+// kernel whose inference sets none; it is believed where something in the call speaks for it.
+DataType Work::OutputDtype(const DenseTensor& output, const std::string& name) const {
+  for (const auto& attribute : call.attributes)
+    if (const auto* dtype = paddle::get_if<DataType>(&attribute); dtype && IsReal(*dtype)) return *dtype;
+  if (IsHalf(output.dtype())) return output.dtype();
+  if (!IsHalf(kernel.dtype) || OneOf(name, "mean var variance saved_mean saved_variance reserve accuracy"))
+    return DataType::FLOAT32;
+  for (const auto& list : call.inputs)
+    for (const DenseTensor* input : list)
+      if (input && input->Holder() && input->dtype() == DataType::FLOAT32) return DataType::FLOAT32;
+  return kernel.dtype;
+}
+
+DataType Work::StoredAs(const DenseTensor* twin) const {
+  const DataType dtype = stored_as_.at(twin);
+  return twin->dtype() == DataType::FLOAT32 && IsHalf(dtype) ? dtype : twin->dtype();
+}
+
+// CPU optimizers ignore master weights. So they are given the master as the parameter, and the result goes to both.
+void Work::UseMasterWeights() {
+  const int master = IndexOf(kernel.inputs, "master_param"), flag = IndexOf(kernel.attributes, "multi_precision");
+  if (master < 0 || flag < 0) return;
+  if (paddle::get<bool>(attributes[flag]) && HasData(FirstTwin(inputs, master))) {
+    for (size_t i = 0; i < inputs[0].size(); ++i)
+      memcpy(inputs[0][i]->data(), inputs[master].at(i)->data(), inputs[0][i]->numel() * sizeof(float));
+    masters_ = outputs.back();
+  }
+  attributes[flag] = false;
+}
+
+void Work::Compute() {
+  if (kernel.op == "contiguous" || kernel.op == "strided_copy") {  // loading has packed the elements
+    *outputs[0][0] = *inputs[0][0];
+    return;
+  }
+  if (kernel.family == "random") Host().GetGenerator()->SetCurrentSeed(seed_);
+  phi::KernelContext context(&Host());
+  for (const auto& list : inputs) context.EmplaceBackInputs({list.begin(), list.end()});
+  for (const auto& attribute : attributes) context.EmplaceBackAttr(attribute);
+  for (const auto& list : outputs) context.EmplaceBackOutputs({list.begin(), list.end()});
+  kernel.host(&context);
+}
+
+void Work::RoundOutputs(bool truncate) {
+  for (size_t i = 0; i < masters_.size(); ++i)
+    if (masters_[i]) *masters_[i] = Load(*outputs[0][i]);
+  for (const auto& list : outputs)
+    for (DenseTensor* twin : list) {
+      if (!HasData(twin) || !IsHalf(StoredAs(twin))) continue;
+      const Format format = FormatOf(StoredAs(twin));
+      float* values = static_cast<float*>(twin->data());
+      for (int64_t i = 0, count = twin->numel(); i < count; ++i) values[i] = Round(values[i], format, truncate);
+    }
+}
+
+void Work::StoreOutputs() {
+  if (kernel.op == "strided_copy") return CopyToView();
+  for (size_t i = 0; i < outputs.size(); ++i)
+    for (size_t j = 0; j < outputs[i].size(); ++j) {
+      const DenseTensor* twin = outputs[i][j];
+      DenseTensor* output = call.outputs[i][j];
+      if (!twin || (!twin->Holder() && twin->numel() != 0)) continue;
+      const DataType dtype = StoredAs(twin);
+      const phi::DenseTensorMeta packed(dtype, twin->dims(), twin->layout());
+      if (kernel.op == "contiguous") output->set_meta(packed);
+      else output->Resize(twin->dims());
+      // An optimizer's scalar that lives on the CPU is updated where it is.
+      const bool stays = HasData(output) && output->place().GetType() == phi::AllocationType::CPU &&
+                         kernel.family == "optimizer" && output->dtype() == dtype;
+      void* memory = stays ? output->data() : call.device.Alloc(output, dtype);
+      if (HasData(twin)) Store(*twin, dtype, memory);
+    }
+}
+
+// The attributes of `strided_copy` describe a view of its output's storage.
+void Work::CopyToView() {
+  DenseTensor* view = call.outputs[0][0];
+  phi::DenseTensorMeta meta = call.inputs[0][0]->meta();
+  meta.dims = common::make_ddim(paddle::get<std::vector<int64_t>>(attributes[0]));
+  meta.strides = common::make_ddim(paddle::get<std::vector<int64_t>>(attributes[1]));
+  meta.offset = paddle::get<int64_t>(attributes[2]);
+  view->set_meta(meta);
+  if (!HasData(outputs[0][0])) return;
+  if (view->numel() != outputs[0][0]->numel()) Fail("strided_copy needs as many elements as its view has");
+  StoreStrided(*outputs[0][0], view);
+}
+
+DenseTensor* Work::Input(const std::string& name) const { return FirstTwin(inputs, IndexOf(kernel.inputs, name)); }
+
+DenseTensor* Work::Output(const std::string& name) const { return FirstTwin(outputs, IndexOf(kernel.outputs, name)); }
+
+const phi::Attribute* Work::Attribute(const std::string& name) const {
+  const int index = IndexOf(kernel.attributes, name);
+  return index < 0 ? nullptr : &attributes[index];
+}
+
+}  // namespace sim

@@ -1,0 +1,47 @@
+// One execution of a call on the host: load twins of its tensors, compute, round, store.
+#pragma once
+
+#include <map>
+
+#include "tensors.h"
+
+namespace sim {
+
+class Work {
+ public:
+  using Twins = std::vector<std::vector<DenseTensor*>>;
+
+  // `seed` starts the stream of a kernel that draws random numbers.
+  Work(const Call& call, uint64_t seed);
+  Work(const Work&) = delete;
+
+  void Compute();
+  void RoundOutputs(bool truncate = false);
+  void StoreOutputs();
+
+  // The first tensor of the argument of that name; null if it is absent.
+  DenseTensor* Input(const std::string& name) const;
+  DenseTensor* Output(const std::string& name) const;
+  const phi::Attribute* Attribute(const std::string& name) const;
+
+  // The dtype that an output's twin will have on the device.
+  DataType StoredAs(const DenseTensor* twin) const;
+
+  const Call& call;
+  const Kernel& kernel;
+  Twins inputs, outputs;
+  std::vector<phi::Attribute> attributes;
+
+ private:
+  DenseTensor* OutputTwin(const DenseTensor* output);
+  DataType OutputDtype(const DenseTensor& output, const std::string& name) const;
+  void UseMasterWeights();
+  void CopyToView();
+
+  uint64_t seed_;
+  std::map<const DenseTensor*, DenseTensor> twins_;  // by the device's tensor, so that in-place stays in-place
+  std::map<const DenseTensor*, DataType> stored_as_;  // by twin
+  std::vector<DenseTensor*> masters_;                 // outputs that take the updated weights before rounding
+};
+
+}  // namespace sim
