@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import io
 import os
 import site
 import sys
@@ -66,10 +67,21 @@ def _by_value(thing: Any) -> bytes:
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
-        return cloudpickle.dumps(thing)
+        file = io.BytesIO()
+        _Pickler(file).dump(thing)
+        return file.getvalue()
     finally:
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)
+
+
+class _Pickler(cloudpickle.Pickler):
+    def persistent_id(self, thing: Any) -> tuple[Any, ...] | None:
+        """Paddle pickles a parameter as a plain tensor, which no optimizer would take."""
+        if type(thing).__name__ != "EagerParamBase":
+            return None
+        attributes = {name: getattr(thing, name) for name in ("trainable", "regularizer", "need_clip")}
+        return id(thing), thing.numpy(), {**attributes, "learning_rate": thing.optimize_attr.get("learning_rate", 1.0)}
 
 
 def _unimportable(name: str, module: Any) -> bool:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, replace
 from typing import Any, Protocol
 
@@ -90,8 +91,7 @@ class Lockstep:
         note = "gradients are inferred from the optimizer's state" if self.inferred else ""
         right = self._training.judge(step, shown, truth, probes, self._rounding, slack, note)
         if self._judge_updates:
-            doubt = {name: self._doubt(f"grad/{name}", value, slack, probes) for name, value in gradients.items()}
-            right &= self._update(step, after, gradients, rates, doubt)
+            right &= self._update(step, after, gradients, rates, functools.partial(self._doubt, slack, probes))
         return right
 
     def _infer(self, after: State, rates: State, truth: State, probes: Probes) -> tuple[State, State, State]:
@@ -106,36 +106,41 @@ class Lockstep:
             slack[f"grad/{name}"] = moved.reshape(found["truth"].shape) / found["slope"]
         return gradients, truth, slack
 
-    def _doubt(self, key: str, gradient: np.ndarray, slack: State, probes: Probes) -> Any:
+    def _doubt(self, slack: State, probes: Probes, key: str, gradient: np.ndarray, clipped_by: float) -> Any:
         """How far the gradient that the device's optimizer used may be from the one that the reference is given."""
         if key in slack:
-            return slack[key] + self._rounding.unit * magnitude(gradient)
+            return slack[key] + self._rounding.unit * magnitude(gradient) + self._rounding.underflow
         if self.inferred:
             return MARGIN * max(moved[key] for moved in probes.moves(2)) / GAIN
-        return (format_of(gradient) or FLOAT32).unit_roundoff * magnitude(gradient)  # clipping rounds it again
+        stored = format_of(gradient) or FLOAT32  # clipping and weight decay round it again
+        return stored.unit_roundoff * magnitude(gradient) + self._rounding.underflow_of(stored) * clipped_by
 
-    def _update(self, step: int, after: State, gradients: State, rates: State, doubt: State) -> bool:
+    def _update(self, step: int, after: State, gradients: State, rates: State, doubt: Callable[..., Any]) -> bool:
         found = self._reference("update", gradients=gradients, rates=rates)
         if any(found["skipped"]):
             self.skipped[step] = [index for index, skipped in enumerate(found["skipped"]) if skipped]
-        origins = {key: _origin(key) for key in after if _origin(key) in found["truth"]}
-        truth = {key: found["truth"][origin] for key, origin in origins.items()}
-        parameters = sum(value.size for value in gradients.values())
+        truth = {key: found["truth"][_origin(key)] for key in after if _origin(key) in found["truth"]}
+
+        def probes() -> Iterator[State]:
+            doubts = {name: doubt(f"grad/{name}", value, found["clipped_by"]) for name, value in gradients.items()}
+            slots = {key: format_of(after.get(key, np.float32(0))) for key in found["truth"] if key[:6] != "param/"}
+            units = {key: stored.unit_roundoff for key, stored in slots.items() if stored}
+            for number in range(PROBES):
+                noise = {"rounding": asdict(self._rounding), "probe": number, "seed": step}
+                moved = self._reference("probe_update", doubt=doubts, units=units, **noise)
+                yield {key: moved[_origin(key)] for key in truth}
+
         errors = {key: distance(after[key], value) for key, value in truth.items()}
         budgets: State
         if self._tolerance:
             budgets = {key: self._tolerance.budget(value) for key, value in truth.items()}
         else:
+            parameters = sum(value.size for value in gradients.values())
             floors = {
                 key: update.budget(self.state.get(key, value), after[key], value, self._rounding, parameters)
                 for key, value in truth.items()
             }
-            formats = {key: format_of(after[key]) for key in truth if not key.startswith(("param/", "master/"))}
-            units = {key: stored.unit_roundoff for key, stored in formats.items() if stored}
-            units |= dict.fromkeys(found["truth"].keys() - after.keys(), self._rounding.wide)
-            arguments = {"rounding": asdict(self._rounding), "seed": step, "doubt": doubt, "units": units}
-            moves = (self._reference("probe_update", probe=number, **arguments) for number in range(PROBES))
-            budgets = widened(errors, floors, ({key: moved[at] for key, at in origins.items()} for moved in moves))
+            budgets = widened(errors, floors, probes())
         if self._scaler:
             # Paddle's scaler heeds only the last of its optimizers.
             scaler = update.scaler_after(self.state, found["skipped"][-1], self._scaler)

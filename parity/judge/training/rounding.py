@@ -44,6 +44,10 @@ class Rounding:
             largest=working.storage.max,
         )
 
+    def underflow_of(self, stored: Format) -> float:
+        """The same for a tensor that may be kept in a wider format, whose subnormals nothing depends on."""
+        return self.underflow if stored.max == self.largest else stored.smallest_normal
+
 
 @dataclass(frozen=True)
 class Tolerance:

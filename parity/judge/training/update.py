@@ -23,8 +23,7 @@ def budget(before: Any, shown: Any, truth: np.ndarray, rounding: Rounding, param
     unit = max(stored.unit_roundoff, rounding.wide)
     of_element = (2 * unit + ULPS * rounding.wide) * np.maximum(magnitude(before), magnitude(truth))
     of_change = (ULPS * unit + (ULPS**2 + math.sqrt(parameters)) * rounding.wide) * peak(truth - before)
-    underflow = rounding.underflow if stored.max == rounding.largest else stored.smallest_normal
-    return of_element + (of_change + underflow)
+    return of_element + (of_change + rounding.underflow_of(stored))
 
 
 def resolution(before: Any, after: Any, rounding: Rounding) -> np.ndarray:

@@ -5,9 +5,12 @@ from __future__ import annotations
 import functools
 import importlib
 import importlib.util
+import io
 import pickle
 import sys
 from typing import Any
+
+import paddle
 
 from parity.errors import UsageError
 
@@ -16,11 +19,26 @@ def load(code: dict) -> Any:
     """The object that `parity.cases.training_code` packed: by module or file and qualified name, or by value."""
     sys.path.extend(entry for entry in code.get("path", ()) if entry not in sys.path)
     try:
-        found = pickle.loads(code["pickle"]) if "pickle" in code else _by_name(code)
+        found = _Unpickler(code["pickle"]).load() if "pickle" in code else _by_name(code)
     except Exception as error:
         label = code.get("label") or code["name"]
         raise UsageError(f"{label} cannot be loaded in the worker: {type(error).__name__}: {error}") from error
     return functools.partial(found, **code["kwargs"]) if code.get("kwargs") else found
+
+
+class _Unpickler(pickle.Unpickler):
+    """Makes the parameters of a Layer that was built on the host anew, in this process's mode and on its device."""
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__(io.BytesIO(data))
+        self._made: dict = {}
+
+    def persistent_load(self, described: tuple) -> Any:
+        identity, value, attributes = described
+        if identity not in self._made:
+            attr = paddle.ParamAttr(initializer=paddle.nn.initializer.Assign(value), **attributes)
+            self._made[identity] = paddle.create_parameter(list(value.shape), value.dtype.name, attr=attr)
+        return self._made[identity]
 
 
 def _by_name(code: dict) -> Any:

@@ -14,7 +14,7 @@ def to_numpy(tensor: Any) -> np.ndarray:
         return tensor
     if tensor.is_selected_rows():
         rows = tensor._get_tensor_from_selected_rows().numpy()
-        dense = np.zeros(tensor.shape, rows.dtype)
+        dense = np.zeros((tensor.get_selected_rows().height(), *rows.shape[1:]), rows.dtype)
         np.add.at(dense, tensor.rows(), rows)
         return dense
     return tensor.numpy()
@@ -61,7 +61,8 @@ def trainable(model: Any) -> dict:
 def model_tensors(model: Any) -> dict:
     """Parameters and buffers. Paddle keeps running statistics as frozen parameters; all of those count as buffers."""
     found = {f"{'buffer' if each.stop_gradient else 'param'}/{name}": each for name, each in model.named_parameters()}
-    return {**found, **{f"buffer/{name}": each for name, each in model.named_buffers() if each is not None}}
+    kept = model.state_dict()  # a buffer that is not persistable is derived, so it is no part of the state
+    return {**found, **{f"buffer/{name}": each for name, each in model.named_buffers() if name in kept}}
 
 
 def optimizer_tensors(model: Any, optimizers: Sequence) -> dict:

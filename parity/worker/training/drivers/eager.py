@@ -13,6 +13,7 @@ from parity.vocabulary import amp_level, compute_dtype
 from parity.worker.training import checkpoint, tensors
 from parity.worker.training.drivers.base import Driver, Step
 from parity.worker.training.job import Job
+from parity.worker.training.patching import patched
 from parity.worker.training.randomness import Recorder
 
 
@@ -54,7 +55,9 @@ class Eager(Driver):
             step.gradients.update(self._gradients(optimizer))  # before the optimizer clips them in place
             self.scaler.step(optimizer) if self.scaler else optimizer.step()
         if self.scaler:
-            self.scaler.update()
+            # To print a scale that shrinks, Paddle calls float() on an array of shape [1], which NumPy 2.4 refuses.
+            with patched([(paddle.Tensor, "__float__", lambda tensor: float(tensor.item()))]):
+                self.scaler.update()
         self.model.clear_gradients()
         return step
 

@@ -25,7 +25,6 @@ class Exported(Eager):
         except Exception as error:
             raise ParityError(f"paddle.jit.load cannot read what paddle.jit.save wrote: {error}") from error
         self.model = self.objective.model = _Renamed(program, self.model)
-        self.model.train()
         self.optimizers = self.job.build_optimizers(self.model)
 
 
@@ -38,6 +37,7 @@ class _Renamed(paddle.nn.Layer):
         self.names = {parameter.name: name for name, parameter in model.named_parameters()}
 
     def forward(self, *inputs: Any) -> Any:
+        self.program.train() if self.training else self.program.eval()  # it ignores what its parent is told
         return self.program(*inputs)
 
     def named_parameters(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, Any]]:

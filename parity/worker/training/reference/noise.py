@@ -27,6 +27,7 @@ _EXACT = re.compile(
 _PRODUCTS = re.compile(r"matmul|linear|conv|^(b|add)?mm$|^mv$|^dot$|einsum|gemm")
 _SUMS = re.compile(r"^(sum|mean|add_n|cumsum)|pool")  # these, like products, may cancel; those below do not
 _STATISTICS = re.compile(r"norm|softmax|entropy|logsumexp|rnn|attention|attn")
+_LOGARITHMS = re.compile(r"entropy|log_softmax|logsumexp|softplus|logsigmoid")  # of a sum near 1: an absolute error
 _SHARED = 0.25  # equal values round alike, so a part of each tensor's error is common to all its elements
 _CTYPES = {paddle.float64: ctypes.c_double, paddle.float32: ctypes.c_float}
 
@@ -62,15 +63,16 @@ class Noise:
         product = bool(_PRODUCTS.search(name))
         unit = max(self.rounding["unit"], self.rounding["operand"] if product else 0.0)
         smallest = min((_size(each) for each in inputs if not each.stop_gradient), default=work)
+        within = _size(inputs[0]) / min(inputs[0].shape[:2] or [1]) if inputs and _STATISTICS.search(name) else 1
+        if "norm" in name and inputs and not inputs[0].is_leaf:  # a hook on a parameter would stay for ever
+            inputs[0].register_hook(functools.partial(self._shift_gradient, within))
         for output in outputs:
             if any(output._is_shared_buffer_with(each) for each in inputs) or not output.is_contiguous():
                 continue
-            if not product and _selects(inputs, _memory(output)):
+            logarithm = output is outputs[-1] and bool(_LOGARITHMS.search(name))
+            if not (product or logarithm) and _selects(inputs, _memory(output)):
                 continue
-            terms = work / _size(output)
-            if _STATISTICS.search(name) and inputs and inputs[0].shape:
-                terms = max(terms, _size(inputs[0]) / min(inputs[0].shape[:2]))
-            self._disturb_result(_memory(output), self._unit(unit, terms), product, product or bool(_SUMS.search(name)))
+            self._disturb_result(name, _memory(output), self._unit(unit, max(work / _size(output), within)), logarithm)
             if not output.stop_gradient:
                 output.register_hook(functools.partial(self._disturb_gradient, self._unit(unit, work / smallest)))
 
@@ -78,14 +80,16 @@ class Noise:
         """Adding terms one by one, the worst honest order, errs as the root of their number."""
         return unit + self.rounding["accumulator"] * math.sqrt(max(terms - 1, 0)) / 2
 
-    def _disturb_result(self, values: np.ndarray, unit: float, product: bool, cancels: bool) -> None:
+    def _disturb_result(self, name: str, values: np.ndarray, unit: float, logarithm: bool) -> None:
+        product = _PRODUCTS.search(name)
+        cancels = product or _SUMS.search(name)
         size = np.abs(values)
         peak = float(size.max())
         if not math.isfinite(peak):
             size[~np.isfinite(size)] = 0
             peak = float(size.max())
         self.peaks["activation"] = max(self.peaks["activation"], peak)
-        error = size * unit
+        error = (size + logarithm) * unit
         if cancels:  # then the error follows the terms, not their small sum; a product's operands are rounded too
             error += (size != 0) * (size.mean() * (unit if product else unit - self.rounding["unit"]))
         error = (error + (size != 0) * self.rounding["underflow"]) * self.like(values)
@@ -102,6 +106,13 @@ class Noise:
         self.peaks["gradient"] = max(self.peaks["gradient"], float(size.max()))
         floor = self.rounding["underflow"] / self.rounding["loss_scale"]
         values += (size * unit + np.minimum(size, floor)) * self.like(values)
+        return paddle.Tensor(values, paddle.CPUPlace())
+
+    def _shift_gradient(self, terms: float, gradient: Any) -> Any:
+        """A norm's backward pass subtracts a mean, whose one error is then in every element."""
+        values = gradient.numpy()
+        unit = self.rounding["accumulator"] * (1 + math.sqrt(terms) / 8)
+        values += np.abs(values).mean() * unit * self.like(np.empty(()))
         return paddle.Tensor(values, paddle.CPUPlace())
 
 

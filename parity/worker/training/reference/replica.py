@@ -8,13 +8,14 @@ from typing import Any, Iterator
 import numpy as np
 import paddle
 
+from parity.errors import Unsupported
 from parity.worker.training import tensors
 from parity.worker.training.job import Job
 from parity.worker.training.patching import patched
 from parity.worker.training.randomness import replaying
 from parity.worker.training.reference.noise import Noise
 
-_HYPERPARAMETERS = ("_beta1", "_beta2", "_rho", "_momentum")  # 1 - beta magnifies the rounding of beta
+_HYPERPARAMETERS = ("beta1", "beta2", "rho", "momentum")  # 1 - beta magnifies the rounding of beta
 
 
 @contextlib.contextmanager
@@ -36,6 +37,11 @@ class Replica:
             for key, tensor in tensors.model_tensors(self.model).items():
                 tensors.assign(tensor, self._widen(job.weights.get(key.partition("/")[2], tensor.numpy())))
             self.optimizers = job.build_optimizers(self.model)
+        for layer in self.model.sublayers(include_self=True):
+            if isinstance(layer, paddle.nn.Embedding):
+                layer._sparse = False  # the same numbers, in a tensor that can be assigned
+        if any(getattr(optimizer, "_lazy_mode", False) for optimizer in self.optimizers):
+            raise Unsupported("the reference cannot repeat the updates of an optimizer with lazy_mode=True")
         tensors.create_accumulators(self.optimizers)
         self.objective = job.objective(self.model)
         self._names = {id(parameter): name for name, parameter in tensors.trainable(self.model).items()}
@@ -43,9 +49,14 @@ class Replica:
         self._slots = tensors.optimizer_tensors(self.model, self.optimizers)
         self._weights = tensors.model_tensors(self.model)
         self.initial = _values({**self._weights, **self._slots})
-        if job.precision != "float64":  # kernels take these as float32
-            for optimizer, name, value in self._hyperparameters():
-                setattr(optimizer, name, float(np.float32(value)))
+        self._hyperparameters = [
+            (holder, key, value if job.precision == "float64" else float(np.float32(value)))  # as kernels take them
+            for optimizer in self.optimizers
+            for holder in (vars(optimizer), getattr(optimizer, "_default_dict", None), *(optimizer._param_groups or ()))
+            if isinstance(holder, dict)
+            for key, value in holder.items()
+            if key.lstrip("_") in _HYPERPARAMETERS and isinstance(value, float)
+        ]
 
     def backward(self, state: dict, step: int, noise: Noise | None = None, draws: list | None = None) -> dict:
         """The losses, gradients and buffers after a step's forward and backward passes."""
@@ -82,10 +93,8 @@ class Replica:
         changes = [
             (optimizer, "_learning_rate", rate) for optimizer, rate in zip(self.optimizers, (rates or {}).values())
         ]
-        if noise:
-            unit = noise.rounding["wide"]
-            for optimizer, name, value in self._hyperparameters():
-                changes.append((optimizer, name, float(noise.rounded(np.array(value), unit))))
+        for holder, key, value in self._hyperparameters:
+            holder[key] = float(noise.rounded(np.array(value), noise.rounding["wide"])) if noise else value
         self.model.clear_gradients(False)
         with patched(changes):
             for optimizer, owned in zip(self.optimizers, self.owned):
@@ -118,10 +127,6 @@ class Replica:
                     noise.rounded(value, noise.rounding["unit" if key.startswith("param/") else "wide"])
                 )
             tensors.assign(tensor, value)
-
-    def _hyperparameters(self) -> list:
-        found = [(each, name, getattr(each, name, None)) for each in self.optimizers for name in _HYPERPARAMETERS]
-        return [entry for entry in found if isinstance(entry[2], float)]
 
     def _tensors(self, batch: tuple) -> list:
         return [paddle.Tensor(self._widen(array), paddle.CPUPlace()) for array in batch]

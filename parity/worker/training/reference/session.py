@@ -114,7 +114,9 @@ class Session:
         self._update = self.state, {name: value for name, value in gradients.items() if name not in dropped}, rates
         self._truth = self.replica.update(*self._update)
         self.state = {**self.state, **self._truth}
-        return {"truth": self._truth, "skipped": skipped}
+        norm = math.sqrt(sum(np.square(value).sum() for value in self._update[1].values()))
+        limit = min(getattr(each._grad_clip, "clip_norm", math.inf) for each in self.replica.optimizers)
+        return {"truth": self._truth, "skipped": skipped, "clipped_by": max(norm / limit, 1.0)}
 
     def probe_update(self, rounding: dict, probe: int, seed: int, doubt: dict, units: dict) -> dict:
         """How far each element of the latest update moves, with gradients off by `doubt` and state by its `units`."""
