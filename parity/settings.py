@@ -107,6 +107,9 @@ class Settings:
     mnist: Path | None = _option(None, "mnist", "DIR", "train lenet on the MNIST IDX files in this folder", path)
     go_on: bool = _option(False, "continue", None, "keep the results already in the report, and run the rest")
     shard: tuple[int, int] | None = _option(None, "shard", "I/N", "run the I-th of N parts, counted from 1", _shard)
+    arithmetic: tuple[str, ...] = _option(
+        (), "arithmetic", "[KERNEL:]NAME", "what the hardware legitimately does, such as matmul:tf32", many=True
+    )
     tf32: bool = _option(False, "tf32", None, "let a GPU or XPU use TF32 in float32 matmul and convolution")
 
     @classmethod

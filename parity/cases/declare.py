@@ -14,13 +14,25 @@ from parity.cases.domains import (
 from parity.cases.op import COMPLEX, EVERY_DTYPE, INTEGERS, NUMBERS, SIGNED, Op, binary, call, given, tensor, unary
 from parity.cases.ops import op
 from parity.judge.distributions import follows
-from parity.judge.tracked import constant, detached, either, moved, normwise, opaque, plain, stored
-from parity.judge.tracked.elementwise import special
+from parity.judge.tracked import (
+    constant,
+    detached,
+    either,
+    moved,
+    normwise,
+    opaque,
+    or_backward,
+    plain,
+    roughly,
+    stored,
+)
+from parity.judge.tracked.functions import polygamma, special
 from parity.judge.tracked.sums import scan
 from parity.vocabulary import FLOATS
 
 __all__ = [
     "COMPLEX", "EVERY_DTYPE", "FLOATS", "INTEGERS", "NUMBERS", "SIGNED", "Op", "among", "between", "binary",
     "booleans", "call", "constant", "detached", "drawn", "either", "follows", "given", "indices", "mostly", "moved",
-    "nonzero", "normwise", "op", "opaque", "plain", "positive", "real", "scan", "special", "stored", "tensor", "unary",
+    "nonzero", "normwise", "op", "opaque", "or_backward", "plain", "polygamma", "positive", "real", "roughly", "scan",
+    "special", "stored", "tensor", "unary",
 ]  # fmt: skip

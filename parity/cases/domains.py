@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +13,7 @@ from parity.judge.formats import FLOAT32, FORMATS, Format, numpy_dtype
 
 Shape = tuple[int, ...]
 Random = np.random.Generator
+_BLOCK = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,9 @@ class Domain:
     dtype: str | None = None  # None is the dtype under test
 
     def draw(self, random: Random, shape: Shape, dtype: str, style: str = "typical") -> np.ndarray:
+        if self.source is None and (size := math.prod(shape)) > _BLOCK:  # in float64 all at once, it may not fit
+            blocks = [(min(_BLOCK, size - start),) for start in range(0, size, _BLOCK)]
+            return np.concatenate([self.draw(random, block, dtype, style) for block in blocks]).reshape(shape)
         if self.source is not None:
             values = np.asarray(self.source(random, shape))
         elif dtype == "bool":
@@ -56,7 +61,7 @@ class Domain:
         if style == "typical" or not values.size:
             return values
         styled = STYLES[style](random, np.array(values).reshape(-1), format).reshape(shape)
-        if self.escapes and style in _EDGES:
+        if self == real or (self.escapes and style in _EDGES):
             return styled
         rounded = format.round(styled)
         outside = (rounded <= self.low) & (self.low > -np.inf) | (rounded >= self.high) & (self.high < np.inf)
@@ -133,7 +138,7 @@ STYLES: dict[str, Callable[[Random, np.ndarray, Format], np.ndarray]] = {
     "wide": lambda random, values, format: _magnitudes(random, values, 3, 200),
     "offset": lambda random, values, format: values + min(2.0 ** (format.bits - 5), 1e4),
     "same-sign": lambda random, values, format: random.uniform(0.25, 0.95, values.size),
-    "huge": lambda random, values, format: _magnitudes(random, values, (top := _narrow(format).max) ** 0.4, top * 0.99),
+    "huge": lambda random, values, format: _magnitudes(random, values, (top := _narrow(format).max) ** 0.4, top / 4),
     "tiny": lambda random, values, format: _magnitudes(
         random, values, _narrow(format).smallest_subnormal, _narrow(format).smallest_normal * 16
     ),

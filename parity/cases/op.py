@@ -43,7 +43,7 @@ def given(values: Any, dtype: str | None = None, grad: bool = False) -> Tensor:
 
 
 class call:
-    """What a form returns when it needs keywords. A tuple stands for positional arguments, and anything else for one."""
+    """What a form returns to give keywords. A tuple stands for positional arguments, and anything else for one."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.args, self.kwargs = args, kwargs
@@ -90,6 +90,7 @@ class Op:
     random: bool = False  # its outputs are free, the same under one seed and different from call to call
     mutates: bool = False  # it writes to its inputs
     view: bool = False  # its output shares the first input's memory
+    pointwise: bool = False  # each element of its output depends on that element of each input alone
     modes: Sequence[str] = MODES
     without: Mapping[str, str] = field(default_factory=dict)  # samples that mean nothing for it: name pattern, why
     largest: int = 1 << 17  # the most that any one size may be

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -37,7 +38,7 @@ class Sample:
     unused: tuple[int, ...] = ()
     aliasing: str = ""
 
-    @property
+    @cached_property
     def arrays(self) -> list[Array]:
         return leaves((self.args, self.kwargs), Array)
 

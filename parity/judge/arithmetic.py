@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, fields
+from fnmatch import fnmatchcase
+from typing import Any
 
+from parity.errors import UsageError, unknown
 from parity.judge.formats import FLOAT32, FLOAT64, FORMATS, TF32, Format
 
 
@@ -21,9 +25,29 @@ class Arithmetic:
     half_partials: bool = False  # ... and accumulate in half precision
     ulps: float = 0  # the error of maths functions, where that is more than CUDA documents
 
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
     def __str__(self) -> str:
         declared = [(each.name, getattr(self, each.name)) for each in fields(self)]
         return ", ".join(name if value is True else f"{name}={value:g}" for name, value in declared if value)
+
+    @classmethod
+    def declared(cls, declarations: Sequence[str], kernels: Sequence[str] = ()) -> Arithmetic:
+        """From `--parity-arithmetic`: each `[KERNEL:]NAME[=NUMBER]` that is for the device or one of these kernels."""
+        names = {each.name: each.type for each in fields(cls)}
+        allowed: dict[str, Any] = {}
+        for declaration in declarations:
+            pattern, _, setting = declaration.lower().replace(" ", "").rpartition(":")
+            name, equals, number = setting.replace("-", "_").partition("=")
+            if name not in names:
+                raise unknown("kind of arithmetic", name, names)
+            if (names[name] == "bool") == bool(equals) or (equals and not re.fullmatch(r"\d+(\.\d+)?", number)):
+                spelling = name if names[name] == "bool" else f"{name}=NUMBER"
+                raise UsageError(f"--parity-arithmetic: write {spelling}, not {setting!r}")
+            if not pattern or any(fnmatchcase(kernel, pattern) for kernel in kernels):
+                allowed[name] = float(number) if equals else True
+        return cls(**allowed)
 
     def working(self, dtype: str, stepwise: bool = False) -> Working:
         """`stepwise` says that intermediate results may be stored, as between the kernels of a composite op."""

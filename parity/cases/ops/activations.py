@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from parity.cases.declare import call, detached, op, special, stored, tensor
+from parity.cases.declare import call, detached, either, op, or_backward, roughly, special, stored, tensor
 
 NO_LIMIT = {"*inf*": "the usual formula multiplies infinity by zero"}
 
@@ -24,9 +24,17 @@ def prelu(x: Any, weight: Any, data_format: str = "NCHW") -> Any:
 
 
 def elu(x: Any, alpha: Any = 1.0, width: Any = 1) -> Any:
-    """Kernels take `exp(x) - 1` for `expm1(x)`, in PyTorch's older versions too."""
-    below = alpha * (np.exp(np.where(x > 0, 0, x) / width) - 1)
+    negative = np.where(x > 0, 0, x) / width
+    below = alpha * either(np.expm1(negative), np.exp(negative) - 1)
     return np.where(x == 0, np.maximum(x, below), np.where(x > 0, x, below))
+
+
+def mish(x: Any) -> Any:
+    def backward(g: Any, y: Any) -> Any:
+        gate = np.tanh(soft := softplus(x))
+        return g * (gate + x * (1 - gate * gate) * (1 - np.exp(-soft)))
+
+    return or_backward(lambda x: x * np.tanh(softplus(x)), x, backward)
 
 
 def softplus(x: Any, beta: float = 1, threshold: float = 20) -> Any:
@@ -46,13 +54,20 @@ def gelu(x: Any, approximate: bool = False) -> Any:
 
 
 def softmax(x: Any, axis: int = -1) -> Any:
-    weights = np.exp(x - detached(np.max(x, axis, keepdims=True)))
-    return weights / np.sum(weights, axis, keepdims=True)
+    def forward(x: Any) -> Any:
+        # Kernels may stop the exponent at -64, where a weight is far below float64's last place in the sum.
+        weights = roughly(np.exp(x - detached(np.max(x, axis, keepdims=True))), np.exp(-64))
+        return weights / np.sum(weights, axis, keepdims=True)
+
+    return or_backward(forward, x, lambda g, y: y * (g - np.sum(g * y, axis, keepdims=True)))
 
 
 def log_softmax(x: Any, axis: int = -1) -> Any:
-    shifted = x - detached(np.max(x, axis, keepdims=True))
-    return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
+    def forward(x: Any) -> Any:
+        shifted = x - detached(np.max(x, axis, keepdims=True))
+        return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
+
+    return or_backward(forward, x, lambda g, y: g - roughly(np.exp(y), np.exp(-64)) * np.sum(g, axis, keepdims=True))
 
 
 def glu(x: Any, axis: int = -1) -> Any:
@@ -77,13 +92,13 @@ def channels(
 
 
 def activation(name: str, *args: Any, **kwargs: Any) -> None:
-    op(f"nn.functional.{name}", *args, **kwargs)
+    op(f"nn.functional.{name}", *args, **{"pointwise": "axis" not in kwargs.get("attrs", ()), **kwargs})
 
 
 activation("relu", lambda x: np.where(x <= 0, 0, x))
 activation("relu6", lambda x: np.where(x <= 0, 0, np.minimum(x, 6)))
 activation("leaky_relu", leaky_relu, attrs={"negative_slope": [0.25, -0.5, 2.0]})
-activation("prelu", prelu, channels, attrs={"data_format": ["NHWC"], "_shared": [True]})
+activation("prelu", prelu, channels, attrs={"data_format": ["NHWC"], "_shared": [True]}, pointwise=False)
 activation(
     "rrelu",
     lambda x, training, lower=1 / 8, upper=1 / 3: leaky_relu(x, (lower + upper) / 2),
@@ -102,7 +117,7 @@ activation("sigmoid", sigmoid)
 activation("log_sigmoid", log_sigmoid, kernel="logsigmoid")
 activation("silu", lambda x: x * sigmoid(x), without=NO_LIMIT)
 activation("swish", lambda x: x * sigmoid(x), without=NO_LIMIT)
-activation("mish", lambda x: x * np.tanh(softplus(x)), without=NO_LIMIT)
+activation("mish", mish, without=NO_LIMIT)
 activation("softplus", softplus, attrs={"beta": [2.0, 0.5], "threshold": [1.0]})
 activation("softsign", lambda x: x / (1 + abs(x)), without=NO_LIMIT)
 activation("hardtanh", lambda x, min=-1.0, max=1.0: np.clip(x, min, max), attrs={"min": [-0.5], "max": [2.0]})
@@ -139,5 +154,5 @@ op(
         "halves": lambda rows=3, half=5: tensor(rows, 2 * half),
     },
     name="swiglu",
-    without=NO_LIMIT,
+    without={**NO_LIMIT, "huge*": "the order of the three factors decides what overflows"},
 )

@@ -13,8 +13,7 @@ EQUATIONS = ["ij,jk->ik", "bij,bkj->bik", "ij,ij->i", "i,j->ij", "ij->ji", "ijk-
 
 
 def matmul(x: Any, y: Any, transpose_x: bool = False, transpose_y: bool = False) -> Any:
-    x, y = (np.swapaxes(z, -1, -2) if flag and z.ndim > 1 else z for z, flag in ((x, transpose_x), (y, transpose_y)))
-    return x @ y
+    return (np.swapaxes(x, -1, -2) if transpose_x else x) @ (np.swapaxes(y, -1, -2) if transpose_y else y)
 
 
 def matrices(left: tuple[int, ...] = (), right: tuple[int, ...] = ()) -> Any:
@@ -58,8 +57,8 @@ PRODUCTS = {
     "batched": matrices((2, 3), (2, 3)),
     "broadcast": matrices((2, 1), (3,)),
     "one-matrix": matrices((3,), ()),
-    "matrix-vector": lambda m=5, k=19, *, transpose_x=False: (tensor(*(k, m) if transpose_x else (m, k)), tensor(k)),
-    "vector-matrix": lambda n=6, k=19, *, transpose_y=False: (tensor(k), tensor(*(n, k) if transpose_y else (k, n))),
+    "matrix-vector": lambda m=5, k=19: (tensor(m, k), tensor(k)),
+    "vector-matrix": lambda n=6, k=19: (tensor(k), tensor(k, n)),
     "vectors": lambda k=19: (tensor(k), tensor(k)),
 }
 SCALED = {"beta": [0.5, -2.0], "alpha": [0.25]}
@@ -69,6 +68,7 @@ op(
     matmul,
     PRODUCTS,
     attrs=[{"transpose_x": True}, {"transpose_y": True}, {"transpose_x": True, "transpose_y": True}],
+    without={"*vector*/*transpose*": "a vector has no transpose"},
     dtypes=(*FLOATS, "int32", "int64", *COMPLEX),
 )
 op("mm", np.matmul, matrices(), kernel="matmul")

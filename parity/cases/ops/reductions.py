@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from parity.cases.declare import COMPLEX, FLOATS, between, call, detached, op, plain, scan, tensor, unary
+from parity.cases.declare import COMPLEX, FLOATS, between, call, detached, op, or_backward, plain, scan, tensor, unary
 
 ALONG = {"axis": [0, 1, -1, [0, 2]], "keepdim": [True]}
 ALONG_ONE = {"axis": [0, 1, -1]}
@@ -34,11 +34,28 @@ def same_dtype(function: Callable[..., Any]) -> Callable[..., Any]:
     return truth
 
 
-def logsumexp(x: Any, **along: Any) -> Any:
-    top = np.max(x, along["axis"], keepdims=True)
+def logsumexp(x: Any, axis: Any, keepdims: bool) -> Any:
+    top = np.max(x, axis, keepdims=True)
     top = detached(np.where(np.isfinite(top), top, 0))
-    total = np.log(np.sum(np.exp(x - top), **along))
-    return total + top.reshape(total.shape)
+    y = or_backward(lambda x: np.log(np.exp(x - top).sum(axis, keepdims=True)) + top, x, lambda g, y: g * np.exp(x - y))
+    return y if keepdims else np.squeeze(y, axis)
+
+
+def prod(x: Any, axis: Any, keepdims: bool) -> Any:
+    y = or_backward(lambda x: np.prod(x, axis, keepdims=True), x, lambda g, y: g * y / x)
+    return y if keepdims else np.squeeze(y, axis)
+
+
+def nanmean(x: Any, **along: Any) -> Any:
+    return nansum(x, **along) / np.sum(np.where(np.isnan(x), 0, np.ones_like(x)), **along)
+
+
+def logcumsumexp(x: Any, axis: int) -> Any:
+    def in_logarithms(g: Any, y: Any) -> Any:
+        """Kernels scan the upstream gradient backwards in the same way."""
+        return np.exp(x + np.flip(scan(np.logaddexp, np.flip(np.log(abs(g)) - y, axis), axis), axis))
+
+    return or_backward(lambda x: scan(np.logaddexp, x, axis), x, in_logarithms)
 
 
 def nansum(x: Any, **along: Any) -> Any:
@@ -88,7 +105,7 @@ curves = {
 
 op("sum", reduced(np.sum), attrs=ALONG, dtypes=(*WITH_INTEGERS, "bool", *COMPLEX), giant=True)
 op("mean", reduced(np.mean), attrs=ALONG, giant=True)
-op("prod", same_dtype(reduced(np.prod)), near_one, attrs=ALONG, dtypes=WITH_INTEGERS, ranks=(0, 3))
+op("prod", same_dtype(reduced(prod)), near_one, attrs=ALONG, dtypes=WITH_INTEGERS, ranks=(0, 3))
 op("max", reduced(np.max), attrs=ALONG, without=QUADRATIC, dtypes=WITH_INTEGERS, giant=True)
 op("min", reduced(np.min), attrs=ALONG, without=QUADRATIC, dtypes=WITH_INTEGERS)
 op("amax", reduced(np.max), attrs=ALONG, without=QUADRATIC, dtypes=WITH_INTEGERS)
@@ -96,11 +113,11 @@ op("amin", reduced(np.min), attrs=ALONG, without=QUADRATIC, dtypes=WITH_INTEGERS
 op("all", reduced(np.all), attrs=ALONG, dtypes=["bool"])
 op("any", reduced(np.any), attrs=ALONG, dtypes=["bool"])
 op("count_nonzero", reduced(np.count_nonzero), attrs=ALONG, dtypes=WITH_INTEGERS, grad=False, kernel="sum")
-op("logsumexp", reduced(logsumexp), attrs=ALONG)
+op("logsumexp", reduced(logsumexp), attrs=ALONG, ranks=(0, 4))
 op("nansum", reduced(nansum), attrs=ALONG, kernel="sum")
 op(
     "nanmean",
-    reduced(lambda x, **along: nansum(x, **along) / np.sum(~np.isnan(x), **along)),
+    reduced(nanmean),
     attrs=ALONG,
     kernel="sum",
     composite=True,
@@ -130,7 +147,7 @@ op(
     dtypes=WITH_INTEGERS,
     largest=1025,
 )
-op("logcumsumexp", flat_or_along(lambda x, axis: scan(np.logaddexp, x, axis)), attrs=ALONG_ONE, largest=1025)
+op("logcumsumexp", flat_or_along(logcumsumexp), attrs=ALONG_ONE, largest=1025)
 op("cummax", running(np.maximum), attrs=ALONG_ONE, dtypes=WITH_INTEGERS)
 op("cummin", running(np.minimum), attrs=ALONG_ONE, dtypes=WITH_INTEGERS)
 op(

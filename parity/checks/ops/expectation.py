@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -23,14 +25,12 @@ Oracle = Callable[[Sequence[Sample]], list[list[np.ndarray] | None]]
 
 ORACLE_ROUNDINGS = 32  # of a typical element, for an op whose steps are not known
 _NUDGE = 2.0**-30
+_BLOCK = 1 << 19  # elements of a pointwise op that are tracked at a time
 
 
-class Undefined(Exception):
-    """The definition has no answer for this sample, so an exception is as right as any."""
-
-
-class Redundant(Exception):
-    """The sample means nothing for this op, such as an in-place call whose result has another shape."""
+class NoAnswer(Enum):
+    UNDEFINED = "the definition has none, so anything but a crash is right"
+    REDUNDANT = "the sample means nothing for this op, as an in-place call does whose result has another shape"
 
 
 @contextmanager
@@ -62,31 +62,55 @@ def tensor_names(sample: Sample, count: int) -> list[str]:
     return ["output"] if count == 1 else [f"output {i}" for i in range(count)]
 
 
-def expect(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Oracle | None = None) -> list[Expected]:
+def expect(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Oracle | None = None) -> list[Expected] | NoAnswer:
     """The outputs, or the gradients if the sample has an upstream. `oracle` is only for an op with no definition."""
+    arrays = sample.arrays
     if sample.aliasing == "view":
-        base = sample.arrays[0]
-        sample = sample.with_arrays(lambda each: Array(np.zeros_like(each.data)) if each is base else each)
+        sample = sample.with_arrays(lambda each: Array(np.zeros_like(each.data)) if each is arrays[0] else each)
     with quietly(arithmetic.working(sample.dtype, stepwise=op.composite)):
         if op.truth is None:
             assert oracle is not None
             found = _from_oracle(sample, oracle)
+        elif op.pointwise and len({each.data.shape for each in arrays}) == 1 and arrays[0].data.size > _BLOCK:
+            found = _in_blocks(op, sample, arithmetic)
         else:
             found = _from_definition(op, sample, arithmetic)
-    if sample.upstream is None:
-        found = [_free(each) if op.is_free(i) else each for i, each in enumerate(found)]
+    if isinstance(found, NoAnswer) or sample.upstream is not None:
+        return found
     if sample.aliasing in ("in-place", "self"):
-        target = sample.arrays[0].data
+        target = arrays[0].data
         if len(found) != 1 or (found[0].value.shape, found[0].dtype) != (target.shape, target.dtype.name):
-            raise Redundant
-    return found
+            return NoAnswer.REDUNDANT
+    return [_free(each) if op.is_free(i) else each for i, each in enumerate(found)]
+
+
+def _in_blocks(op: Op, sample: Sample, arithmetic: Arithmetic) -> list[Expected] | NoAnswer:
+    """Tracking takes many times an array's own memory."""
+    shape, whole = sample.arrays[0].data.shape, []
+    for start in range(0, math.prod(shape), _BLOCK):
+        block = slice(start, start + _BLOCK)
+
+        def cut(array: Array, block: slice = block) -> Array:
+            return replace(array, data=array.data.reshape(-1)[block])
+
+        found = _from_definition(
+            op, sample.with_arrays(cut, upstream=sample.upstream and cut(sample.upstream)), arithmetic
+        )
+        if isinstance(found, NoAnswer):
+            return found
+        whole = whole or [replace(x, value=np.empty(shape, x.value.dtype), budget=np.zeros(shape)) for x in found]
+        for part, want in zip(found, whole, strict=True):
+            want.value.reshape(-1)[block] = part.value
+            if part.budget is not None and want.budget is not None:
+                want.budget.reshape(-1)[block] = part.budget
+    return whole
 
 
 def _free(want: Expected) -> Expected:
-    return replace(want, budget=np.full(want.value.shape, np.inf), signed_zeros=False)
+    return replace(want, budget=np.full(want.value.shape, np.inf), signed_zeros=False, unbiased=False)
 
 
-def _from_definition(op: Op, sample: Sample, arithmetic: Arithmetic) -> list[Expected]:
+def _from_definition(op: Op, sample: Sample, arithmetic: Arithmetic) -> list[Expected] | NoAnswer:
     assert op.truth is not None
     wanting: list[tuple[Tracked, str]] = []
 
@@ -101,7 +125,7 @@ def _from_definition(op: Op, sample: Sample, arithmetic: Arithmetic) -> list[Exp
         outputs = flattened(op.truth(*args, **kwargs))
     except (ValueError, IndexError, ZeroDivisionError):
         if sample.empty:
-            raise Undefined from None
+            return NoAnswer.UNDEFINED
         raise
     del args, kwargs
     if sample.upstream is None:
@@ -113,8 +137,8 @@ def _from_definition(op: Op, sample: Sample, arithmetic: Arithmetic) -> list[Exp
         if isinstance(output, Tracked) and i not in sample.unused and not op.is_free(i)
     ]
     if sample.unused and not any(output.node for _, output in used):
-        raise Redundant
-    pool = sample.upstream.data.astype(np.float64)
+        return NoAnswer.REDUNDANT
+    pool = sample.upstream.data
     upstreams = [Tracked(FORMATS[y.cast or sample.dtype].round(np.resize(pool[i:], y.shape))) for i, y in used]
     # Gradient kernels commonly work in the tensors' own dtype, even in half precision.
     with arithmetic.working(sample.dtype, stepwise=True).active():
@@ -133,13 +157,13 @@ def _agreed(want: Expected) -> Expected:
     )
 
 
-def _from_oracle(sample: Sample, oracle: Oracle) -> list[Expected]:
+def _from_oracle(sample: Sample, oracle: Oracle) -> list[Expected] | NoAnswer:
     """Paddle's own float64 result, with a normwise budget and room for how far it moves when its inputs do."""
     if any(
         np.any(np.nan_to_num(np.abs(Tracked(x.data).value), posinf=0) > working().wide.max ** 0.25)
         for x in sample.arrays
     ):
-        raise Undefined  # steps that are not known may overflow
+        return NoAnswer.UNDEFINED  # steps that are not known may overflow
     random = np.random.default_rng(0)
 
     def widened(nudge: float) -> Sample:
@@ -154,7 +178,7 @@ def _from_oracle(sample: Sample, oracle: Oracle) -> list[Expected]:
 
     result, *nudged = oracle([widened(nudge) for nudge in (0, _NUDGE, _NUDGE)])
     if result is None:
-        raise Undefined
+        return NoAnswer.UNDEFINED
     formats, found = working(), []
     step = formats.storage if sample.upstream is not None else formats.step
     for i, name in enumerate(tensor_names(sample, len(result))):

@@ -60,7 +60,7 @@ def _properties(
 def _as_computed(output: np.ndarray) -> Any:
     x = tracked(output)
     if isinstance(x, Tracked) and working().storage is not working().wide:
-        x.error = np.nan_to_num(rounding(np.atleast_1d(x.value), working().storage), posinf=0.0).reshape(x.shape)
+        x.error = np.nan_to_num(rounding(x.value, working().storage), posinf=0.0)
     return x
 
 
@@ -87,18 +87,19 @@ def _seeding(sample: Sample, answer: Answer) -> Iterator[Mismatch]:
 
 
 def inherits(
-    wanted: Sequence[Expected], answer: Answer, found: Sequence[Mismatch], cpu: Answer, cpu_found: Sequence[Mismatch]
+    op: Op,
+    sample: Sample,
+    wanted: Sequence[Expected],
+    answer: Answer,
+    found: Sequence[Mismatch],
+    cpu: Answer,
+    arithmetic: Arithmetic,
 ) -> bool:
     """Whether the CPU goes wrong on this sample in just the way that the device does."""
     if answer.values is None or cpu.values is None:
         return bool((answer.raised and cpu.raised) or (answer.crashed and cpu.crashed))
-    if len(answer.values) != len(cpu.values):
+    if len(answer.values) != len(cpu.values) or any(each.sample == "repeated" for each in found):
         return False
-    by_name = {want.name: each for want, *each in zip(wanted, answer.values, cpu.values, strict=False)}
-    wants = {want.name: want for want in wanted}
-    return all(
-        mismatch.sample != "repeated" and copies(wants[mismatch.tensor], *by_name[mismatch.tensor])
-        if mismatch.tensor in by_name
-        else any(other.tensor == mismatch.tensor for other in cpu_found)
-        for mismatch in found
-    )
+    compared = {each[0].name: each for each in zip(wanted, answer.values, cpu.values, strict=False)}
+    wrong_on_cpu = {each.tensor for each in examine(op, sample, wanted, cpu, arithmetic)[1]}
+    return all(copies(*compared[x.tensor]) if x.tensor in compared else x.tensor in wrong_on_cpu for x in found)

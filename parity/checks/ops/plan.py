@@ -10,6 +10,7 @@ from parity.cases.ops import catalogue
 from parity.checks.ops.check import OpCheck
 from parity.checks.selection import Selection
 from parity.errors import unknown
+from parity.judge.arithmetic import Arithmetic
 from parity.settings import Settings
 from parity.vocabulary import FLOATS
 
@@ -20,6 +21,7 @@ QUICK_IN_GRAPHS = ("add", "matmul", "softmax")
 
 def plan_ops(selection: Selection) -> Iterator[OpCheck]:
     settings = selection.settings
+    Arithmetic.declared(settings.arithmetic)  # a misspelt declaration is bad usage, before anything runs
     for op, variants in selected(settings.ops).items():
         for target in selection.targets(op.modes, op.dtypes):
             if _worth_trying(op, target, settings):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -40,17 +41,21 @@ class Tracked(NDArrayOperatorsMixin):
     """A float64 `value`, and a bound on how far from it an honest computation in the working formats may land.
 
     `error` is None where all is exact, and infinite for an element that can be anything. `depth` counts the
-    roundings on the longest path here. `cast` names the dtype when it is not that of the inputs.
+    roundings on the longest path here. `shared` says that many elements may have one error in common, as that of a
+    constant. `cast` names the dtype when it is not that of the inputs.
     """
 
-    __slots__ = ("cast", "depth", "error", "node", "value")
+    __slots__ = ("cast", "depth", "error", "node", "shared", "value")
 
-    def __init__(self, value: Any, error: Any = None, depth: int = 0, node: Node | None = None) -> None:
-        self.value: np.ndarray = np.asarray(value, np.complex128 if np.iscomplexobj(value) else np.float64)
-        if error is not None and np.shape(error) != self.value.shape:
-            error = np.broadcast_to(error, self.value.shape)
+    def __init__(
+        self, value: Any, error: Any = None, depth: int = 0, node: Node | None = None, shared: bool = False
+    ) -> None:
+        value = np.asarray(value)
+        self.value: np.ndarray = value.astype(np.complex128 if value.dtype.kind == "c" else np.float64, copy=False)
+        if error is not None and getattr(error, "shape", None) != value.shape:
+            error = np.broadcast_to(error, value.shape)
         self.error: Any = error
-        self.depth, self.node = depth, node
+        self.depth, self.node, self.shared = depth, node, shared
         self.cast: str | None = None
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -64,8 +69,6 @@ class Tracked(NDArrayOperatorsMixin):
         raise TypeError("this would drop a tracked array's error and gradient; call plain(x) if that is meant")
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("shape", "ndim", "size", "dtype"):
-            return getattr(self.value, name)
         if name in ("real", "imag"):
             return RULES[name](self)
         if name in RULES:  # x.sum(...) is np.sum(x, ...)
@@ -87,6 +90,11 @@ class Tracked(NDArrayOperatorsMixin):
     def __repr__(self) -> str:
         return f"Tracked({self.value!r}, error={self.error!r})"
 
+    shape = property(lambda self: self.value.shape)
+    ndim = property(lambda self: self.value.ndim)
+    size = property(lambda self: self.value.size)
+    dtype = property(lambda self: self.value.dtype)
+
     @property
     def T(self) -> Tracked:
         return RULES["transpose"](self)
@@ -101,7 +109,7 @@ class Tracked(NDArrayOperatorsMixin):
         return self.reshape(-1)
 
     def copy(self) -> Tracked:
-        return Tracked(self.value, self.error, self.depth, self.node)
+        return Tracked(self.value, self.error, self.depth, self.node, self.shared)
 
     def astype(self, dtype: Any) -> Any:
         name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
@@ -113,6 +121,7 @@ class Tracked(NDArrayOperatorsMixin):
 
     def become(self, other: Tracked) -> None:
         self.value, self.error, self.depth, self.node = other.value, other.error, other.depth, other.node
+        self.shared = other.shared
 
     def bound(self) -> Any:
         """The error, as a number or an array."""
@@ -140,25 +149,31 @@ def constant(x: Any) -> Tracked:
     """
     if isinstance(x, Tracked):
         return x
-    result = Tracked(x)
+    if type(x) is int and abs(x) <= 256:
+        return Tracked(x)
     if type(x) is float:
-        errors = [abs(float(format.round(x)) - x) for format in (FLOAT32, working().storage)]
-        error: Any = max((each for each in errors if each < np.inf), default=0.0)
-    elif result.value.dtype.kind == "c" or (type(x) is int and abs(x) <= 256):
-        return result
-    else:
-        error = np.nan_to_num(np.abs(working().step.round(result.value) - result.value), posinf=0.0)
-    return Tracked(result.value, error, 1) if np.any(error) else result
+        error: Any = _attribute_error(x, working().storage)
+        return Tracked(x, np.float64(error), 1, shared=True) if error else Tracked(x)
+    value = Tracked(x).value
+    error = 0 if value.dtype.kind == "c" else np.abs(working().step.round(value) - value)
+    error = np.where(error < np.inf, error, 0.0)
+    return Tracked(value, error, 1, shared=True) if error.any() else Tracked(value)
+
+
+@lru_cache(maxsize=1024)
+def _attribute_error(x: float, storage: Format) -> float:
+    errors = (abs(float(format.round(x)) - x) for format in (FLOAT32, storage))
+    return max((each for each in errors if each < np.inf), default=0.0)
 
 
 def derive(value: Any, error: Any, links: Iterable[tuple[Tracked, Pull]], roundings: int = 0) -> Tracked:
     """The result of one operation, put on the tape if any operand is."""
-    depth, taped = 0, []
+    depth, shared, taped = 0, False, []
     for operand, pull in links:
-        depth = max(depth, operand.depth)
+        depth, shared = max(depth, operand.depth), shared or operand.shared
         if operand.node is not None:
             taped.append((operand.node, pull))
-    return Tracked(value, error, depth + roundings, Node(taped) if taped and _RECORDING.get() else None)
+    return Tracked(value, error, depth + roundings, Node(taped) if taped and _RECORDING.get() else None, shared)
 
 
 def rounding(value: np.ndarray, format: Format) -> np.ndarray:
@@ -180,7 +195,7 @@ def settle(value: np.ndarray, error: Any, unknown: Callable[[], Any]) -> Any:
 def incoming(x: Tracked) -> Any:
     """An operand's error. One that has overflowed the working format on the way here can be anything."""
     if x.depth and x.error is not None and x.value.size:
-        size, largest = np.abs(x.value), working().wide.max
+        size, largest = np.abs(x.value), working().step.max
         if np.fmax.reduce(size, None) > largest:
             return np.where((size > largest) & (size < np.inf), np.inf, x.error)
     return x.error
@@ -198,7 +213,7 @@ def stored(x: Any) -> Any:
 
 def detached(x: Any) -> Any:
     """`x` with its error but no gradient."""
-    return Tracked(x.value, x.error, x.depth) if isinstance(x, Tracked) else x
+    return Tracked(x.value, x.error, x.depth, shared=x.shared) if isinstance(x, Tracked) else x
 
 
 def either(first: Any, second: Any) -> Any:
@@ -206,6 +221,28 @@ def either(first: Any, second: Any) -> Any:
     if not isinstance(first, Tracked):
         return first
     return derive(first.value, np.fmax(first.bound(), second.bound()), [(first, lambda g: g)], 2)
+
+
+def roughly(x: Any, error: float) -> Any:
+    """`x`, give or take an absolute error too small to matter to any use of it."""
+    return derive(x.value, x.bound() + error, [(x, lambda g: g)], 2) if isinstance(x, Tracked) else x
+
+
+def or_backward(function: Callable[[Any], Any], x: Any, formula: Callable[[Tracked, Tracked], Tracked]) -> Any:
+    """`function(x)`, with room for a gradient kernel that starts from the saved result, as `formula(upstream, y)`."""
+    if not isinstance(x, Tracked):
+        return function(x)
+    room: list[Any] = [0.0]
+
+    def leaving(g: Tracked) -> Tracked:
+        room[0] = formula(g, stored(detached(y))).bound()
+        return g
+
+    def arriving(g: Tracked) -> Tracked:
+        return Tracked(g.value, np.fmax(g.bound(), room[0]), 2, shared=True)
+
+    y = function(derive(x.value, x.error, [(x, arriving)]))
+    return derive(y.value, y.error, [(y, leaving)])
 
 
 def gradients(outputs: Sequence[Tracked], upstreams: Sequence[Tracked], inputs: Sequence[Tracked]) -> list[Tracked]:

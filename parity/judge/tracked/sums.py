@@ -11,7 +11,8 @@ import numpy as np
 
 from parity.judge.arithmetic import working
 from parity.judge.tracked.array import RULES, Tracked, constant, derive, incoming, rounding, rule, settle
-from parity.judge.tracked.elementwise import share, unbroadcast
+from parity.judge.tracked.choices import share
+from parity.judge.tracked.elementwise import unbroadcast
 
 SEQUENTIAL_TERMS = 4096  # the longest run of like terms that one accumulator may honestly add in sequence
 DEVIATIONS = 1.5  # with the margin of two that every budget gets, about ten standard deviations of a sequential sum
@@ -27,7 +28,7 @@ def accumulation(total: Any, sizes: Any, squares: Any, count: Any) -> Any:
     error = formats.partial.unit_roundoff * np.fmin(np.maximum(scattered, correlated), additions * sizes)
     error = error + np.minimum(sizes, additions * formats.underflow(formats.partial))
     if formats.step is not formats.partial:
-        error = error + rounding(np.atleast_1d(total), formats.step).reshape(np.shape(total))
+        error = error + rounding(total, formats.step)
     # Some order overflows on the way.
     return np.where(sizes > formats.partial.max, np.inf, error)
 
@@ -56,7 +57,9 @@ def _axes(x: Tracked, axis: Any) -> tuple[int, ...]:
 
 def _spread(g: Tracked, axes: tuple[int, ...], shape: tuple[int, ...]) -> Tracked:
     kept = [1 if i in axes else size for i, size in enumerate(shape)]
-    return Tracked(np.broadcast_to(g.value.reshape(kept), shape), g.error if g.error is None else np.reshape(g.error, kept), g.depth)  # fmt: skip
+    g = g.reshape(kept)
+    shared = g.shared or (g.error is not None and 16 * g.size < math.prod(shape))
+    return Tracked(np.broadcast_to(g.value, shape), g.error, g.depth, shared=shared)
 
 
 @rule("sum")
