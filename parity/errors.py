@@ -26,7 +26,7 @@ def unknown(what: str, name: str, valid: Iterable[str], aliases: Mapping[str, st
     """The error for a mistyped name, with the nearest valid ones."""
     valid = list(dict.fromkeys(valid))
     spellings = {**(aliases or {}), **{choice.lower(): choice for choice in valid}}
-    matches = difflib.get_close_matches(name.lower(), spellings, n=3, cutoff=0.5)
+    matches = difflib.get_close_matches(name.lower(), spellings, n=3, cutoff=0.55)
     near = dict.fromkeys(spellings[match] for match in matches)
     message = f"unknown {what} {name!r}."
     if near:

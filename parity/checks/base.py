@@ -13,7 +13,7 @@ from parity.known.entries import Entry, paddle_bugs
 from parity.known.excuse import excuse
 from parity.result import Outcome, Result, Verdict
 from parity.runner.lab import Lab
-from parity.runner.process import RemoteError, WorkerCrash, WorkerTimeout
+from parity.runner.process import RemoteError, WorkerLost, WorkerTimeout
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,9 +40,10 @@ def execute(check: Check, lab: Lab, known: Sequence[Entry] = ()) -> Result:
         try:
             paddle = lab.facts(backend).paddle_version
             outcome = check.run(lab)
-        except WorkerTimeout as error:
-            outcome = Outcome(Verdict.TIMEOUT, str(error))
-        except (WorkerCrash, Unavailable) as error:
+        except WorkerLost as error:
+            verdict = Verdict.TIMEOUT if isinstance(error, WorkerTimeout) else Verdict.CRASH
+            outcome = Outcome(verdict, str(error), kernel=error.kernel)
+        except Unavailable as error:
             outcome = Outcome(Verdict.CRASH, str(error))
         except RemoteError as error:
             outcome = Outcome(Verdict.FAIL, str(error), details={"traceback": error.traceback})

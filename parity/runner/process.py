@@ -28,14 +28,17 @@ _CHATTER = re.compile(
     r'|\tbackend: |"(output|attribute)":\[|\t"[\w<>: ]+",?$|\][,}]$'  # a kernel's description
     r"| +\((%\d+.*)?\) = |IR (After|before|after) |\w*Program\b.*:\s*$|\s*[{}]$| +[%^]kw"  # a program's
 )
+_LAUNCH = re.compile(r"\] (\w+) kernel: \{")
 
 
 class WorkerLost(Exception):
-    """The worker is gone. `output` is the last that it printed."""
+    """The worker is gone. `output` is the last that it printed; `kernel`, the last eager one it was seen to launch."""
 
-    def __init__(self, what: str, output: str) -> None:
-        super().__init__(f"{what}\nIts last output:\n{output}" if output else what)
-        self.output = output
+    def __init__(self, what: str, log: str) -> None:
+        self.output = _readable(log)
+        self.kernel = next(reversed(_LAUNCH.findall(log)), None)
+        what += f", after launching {self.kernel}" if self.kernel else ""
+        super().__init__(f"{what}\nIts last output:\n{self.output}" if self.output else what)
 
 
 class WorkerCrash(WorkerLost):
@@ -122,9 +125,11 @@ class Process:
         self._log.truncate(0)
 
     def output(self) -> str:
+        return _readable(self._end_of_log())
+
+    def _end_of_log(self) -> str:
         size = os.fstat(self._log.fileno()).st_size
-        text = os.pread(self._log.fileno(), _TAIL_BYTES, max(size - _TAIL_BYTES, 0)).decode(errors="replace")
-        return "\n".join([line[:400] for line in text.splitlines() if not _CHATTER.match(line)][-_TAIL_LINES:])
+        return os.pread(self._log.fileno(), _TAIL_BYTES, max(size - _TAIL_BYTES, 0)).decode(errors="replace")
 
     def close(self) -> int | None:
         """Kill it, and whatever it started. Returns its exit status, where that is known."""
@@ -158,9 +163,9 @@ class Process:
                 self._channel.settimeout(max(clock.left, 1e-3))
                 count = move(buffer)
             except TimeoutError:
-                output = self.output()
+                log = self._end_of_log()
                 self.close()
-                raise WorkerTimeout(f"the worker gave no answer within {clock.limit:g} s", output) from None
+                raise WorkerTimeout(f"the worker gave no answer within {clock.limit:g} s", log) from None
             except ConnectionError:
                 count = 0
             except BaseException:  # after Ctrl-C, say, the channel is somewhere inside a message
@@ -169,9 +174,13 @@ class Process:
             finally:
                 clock.left -= time.monotonic() - began
             if not count:
-                output = self.output()
-                raise WorkerCrash(f"the worker {_ending(self.close())}", output)
+                log = self._end_of_log()
+                raise WorkerCrash(f"the worker {_ending(self.close())}", log)
             buffer = buffer[count:]
+
+
+def _readable(log: str) -> str:
+    return "\n".join([line[:400] for line in log.splitlines() if not _CHATTER.match(line)][-_TAIL_LINES:])
 
 
 def _ending(status: int | None) -> str:

@@ -27,13 +27,15 @@ _channel: socket.socket
 def main() -> NoReturn:
     channel = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    faulthandler.enable()
     _serve(channel)
 
 
 def preload() -> None:
     """Pay for the imports once, for all the workers to be forked from this one."""
     importlib.import_module("parity.worker.placement").trace(False)
+    # Paddle's own handler allocates, so after a kernel has damaged the heap it turns the crash into a hang.
+    importlib.import_module("paddle").disable_signal_handler()
+    faulthandler.enable()
     gc.freeze()  # or each fork's first collection would copy every page
 
 

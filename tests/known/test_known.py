@@ -101,7 +101,7 @@ def test_comments_and_the_style_of_the_file_survive(file, failing, make_result, 
     [
         ("[[known]]\nname='a'", "entry 1: it needs a `reason`"),
         ("[[known]]\nname='a'\nreason='r'\nprecison='fp16'", "Did you mean 'precision'"),
-        ("[[known]]\nname='a'\nreason='r'\nprecision='fp61'", "Did you mean 'float16'"),
+        ("[[known]]\nname='a'\nreason='r'\nprecision='flaot16'", "Did you mean 'float16'"),
         ("[[known]]\nname='a'\nreason='r'\nerror='big'", "must be a number"),
         ("[[known]]\nname='a'\nreason='r'\npaddle='three'", "Invalid specifier"),
         ("[[knwon]]\nname='a'", "only `format` and"),
@@ -115,5 +115,7 @@ def test_a_bad_file_is_explained(file, text, message):
         load(file)
 
 
-def test_the_shipped_bugs_excuse_only_paddles_own_cpu_kernels():
-    assert {backend for entry in paddle_bugs() for backend in entry.patterns["backend"]} <= {"cpu", "onednn"}
+def test_no_shipped_bug_excuses_a_vendors_kernel():
+    for entry in paddle_bugs():
+        if not entry.patterns.get("tensor", [""])[0].startswith(("optimizer", "rate")):  # Python code, on any device
+            assert set(entry.patterns.get("backend", "*")) <= {"cpu", "onednn"}, entry.source

@@ -6,6 +6,7 @@ from parity.settings import Settings
 
 PROGRAM = """
 import numpy as np, paddle
+from parity.worker import legacy_ir
 from parity.worker.placement import observe
 
 def model(x):
@@ -16,6 +17,8 @@ def run(mode, dtype="float32"):
     with observe() as seen:
         if mode == "static":
             paddle.enable_static()
+            if not paddle.framework.use_pir_api():
+                legacy_ir.restore_builders()
             with paddle.static.program_guard(paddle.static.Program()):
                 out = model(paddle.static.data("x", [2, 2], dtype))
                 paddle.static.Executor().run(feed={"x": ones}, fetch_list=[out])
