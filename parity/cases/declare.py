@@ -27,12 +27,12 @@ from parity.judge.tracked import (
     stored,
 )
 from parity.judge.tracked.functions import polygamma, special
-from parity.judge.tracked.sums import scan
+from parity.judge.tracked.sums import scan, with_bias
 from parity.vocabulary import FLOATS
 
 __all__ = [
     "COMPLEX", "EVERY_DTYPE", "FLOATS", "INTEGERS", "NUMBERS", "SIGNED", "Op", "among", "between", "binary",
     "booleans", "call", "constant", "detached", "drawn", "either", "follows", "given", "indices", "mostly", "moved",
     "nonzero", "normwise", "op", "opaque", "or_backward", "plain", "polygamma", "positive", "real", "roughly", "scan",
-    "special", "stored", "tensor", "unary",
+    "special", "stored", "tensor", "unary", "with_bias",
 ]  # fmt: skip

@@ -10,6 +10,7 @@ import numpy as np
 from parity.judge.arithmetic import working
 from parity.judge.formats import FLOAT64, FORMATS, Format
 from parity.judge.tracked import Tracked
+from parity.judge.tracked.array import rounding
 from parity.result import Mismatch
 
 MARGIN = 2  # room for other stable formulas, wherever there is more than one way to compute a thing
@@ -56,10 +57,14 @@ def expected(name: str, truth: Any, dtype: str) -> Expected:
         if flushed:
             return Expected(name, dtype, value, _if_subnormal(value, format))
         return Expected(name, dtype, value, signed_zeros=truth.depth == 0)
+    error, size = truth.error, np.abs(truth.value)
+    if formats.step.bits < formats.wide.bits:  # the last step's rounding is the output's, which is added below
+        last = rounding(truth.value, formats.step)
+        error = np.where(error >= last, error - last + formats.wide.unit_roundoff * size, error)
+        error = np.where(size < np.inf, error, truth.error)
     # A float64 truth is as far from exact as the device is.
-    budget = np.array(truth.error * ((MARGIN if truth.depth > 1 else 1) * (2 if formats.wide is FLOAT64 else 1)))
-    if format.bits < formats.step.bits:
-        size = np.abs(truth.value)
+    budget = np.array(error * ((MARGIN if truth.depth > 1 else 1) * (2 if formats.wide is FLOAT64 else 1)))
+    if format.bits < formats.wide.bits:
         budget += np.where((size > 0) & (size < np.inf), format.spacing(size + budget) / 2, 0.0)
         budget += _if_subnormal(size, format) if flushed else 0.0
     plain_half = format.bits < formats.wide.bits and not formats.declared

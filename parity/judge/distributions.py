@@ -23,3 +23,20 @@ def follows(draws: Any, cdf: Callable[[np.ndarray], Any]) -> bool:
     ranks = np.arange(1, values.size + 1) / values.size
     gap = max(np.max(ranks - cdf(values + slack)), np.max(cdf(values - slack) - (ranks - 1 / values.size)))
     return bool(gap <= np.sqrt(np.log(2 / FALSE_ALARM) / (2 * values.size)))
+
+
+def independent(draws: Any) -> bool:
+    """Whether neighbours, and elements half the array apart, rise and fall together as often as not (Hoeffding)."""
+    values = np.ravel(plain(draws)).astype(np.float64)
+    fours = values[: values.size // 4 * 4]
+    agreements = (
+        np.sign(a - c) * np.sign(b - d) for a, b, c, d in (fours.reshape(-1, 4).T, fours.reshape(4, -1)[[0, 2, 1, 3]])
+    )
+    return all(each.sum() ** 2 <= 2 * np.count_nonzero(each) * np.log(4 / FALSE_ALARM) for each in agreements)
+
+
+def has_unit_variance(normals: Any) -> bool:
+    """The Laurent–Massart bounds on a sum of squares, which see a wrong scale long before `follows` does."""
+    values, surprise = plain(normals), np.log(2 / FALSE_ALARM)
+    reach = 2 * np.sqrt(values.size * surprise) + 2 * surprise
+    return bool(abs(np.sum(values * values) - values.size) <= reach)

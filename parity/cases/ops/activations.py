@@ -50,14 +50,14 @@ def log_sigmoid(x: Any) -> Any:
 def gelu(x: Any, approximate: bool = False) -> Any:
     if approximate:
         return 0.5 * x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + np.float64(0.044715) * x * x * x)))
-    return 0.5 * x * (1 + special.erf(x * np.sqrt(0.5)))
+    return 0.5 * x * either(1 + special.erf(x * np.sqrt(0.5)), 2 - special.erfc(x * np.sqrt(0.5)))
 
 
 def softmax(x: Any, axis: int = -1) -> Any:
     def forward(x: Any) -> Any:
         # Kernels may stop the exponent at -64, where a weight is far below float64's last place in the sum.
         weights = roughly(np.exp(x - detached(np.max(x, axis, keepdims=True))), np.exp(-64))
-        return weights / np.sum(weights, axis, keepdims=True)
+        return stored(weights) / np.sum(weights, axis, keepdims=True)
 
     return or_backward(forward, x, lambda g, y: y * (g - np.sum(g * y, axis, keepdims=True)))
 
@@ -65,7 +65,7 @@ def softmax(x: Any, axis: int = -1) -> Any:
 def log_softmax(x: Any, axis: int = -1) -> Any:
     def forward(x: Any) -> Any:
         shifted = x - detached(np.max(x, axis, keepdims=True))
-        return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
+        return stored(shifted) - stored(np.log(stored(np.sum(np.exp(shifted), axis, keepdims=True))))
 
     return or_backward(forward, x, lambda g, y: g - roughly(np.exp(y), np.exp(-64)) * np.sum(g, axis, keepdims=True))
 
@@ -119,14 +119,14 @@ activation("silu", lambda x: x * sigmoid(x), without=NO_LIMIT)
 activation("swish", lambda x: x * sigmoid(x), without=NO_LIMIT)
 activation("mish", mish, without=NO_LIMIT)
 activation("softplus", softplus, attrs={"beta": [2.0, 0.5], "threshold": [1.0]})
-activation("softsign", lambda x: x / (1 + abs(x)), without=NO_LIMIT)
+activation("softsign", lambda x: x / stored(1 + abs(x)), without=NO_LIMIT)
 activation("hardtanh", lambda x, min=-1.0, max=1.0: np.clip(x, min, max), attrs={"min": [-0.5], "max": [2.0]})
 activation(
     "hardsigmoid",
-    lambda x, slope=0.1666667, offset=0.5: np.clip(x * slope + offset, 0, 1),
+    lambda x, slope=0.1666667, offset=0.5: np.clip(stored(x * slope) + offset, 0, 1),
     attrs={"slope": [0.25], "offset": [0.125]},
 )
-activation("hardswish", lambda x: x * np.clip(x + 3, 0, 6) / 6, without=NO_LIMIT)
+activation("hardswish", lambda x: x * np.clip(x + 3, 0, 6) / 6, composite=True, without=NO_LIMIT)
 activation(
     "hardshrink",
     lambda x, threshold=0.5: np.where(abs(x) <= threshold, 0, x),
@@ -138,7 +138,7 @@ activation(
     lambda x, threshold=0.5: np.where(abs(x) <= threshold, 0, x - np.sign(x) * threshold),
     attrs={"threshold": [1.25]},
 )
-activation("tanhshrink", lambda x: x - np.tanh(x), kernel="tanh_shrink")
+activation("tanhshrink", lambda x: x - stored(np.tanh(x)), kernel="tanh_shrink")
 activation("thresholded_relu", lambda x, threshold=1.0: np.where(x <= threshold, 0, x), attrs={"threshold": [-0.5]})
 activation("softmax", softmax, attrs={"axis": [0, 1, -2]}, ranks=(1, 5))
 activation("log_softmax", log_softmax, attrs={"axis": [0, 1, -2]}, ranks=(1, 5))

@@ -25,6 +25,7 @@ from parity.cases.declare import (
     positive,
     real,
     special,
+    stored,
     tensor,
     unary,
 )
@@ -52,7 +53,12 @@ def scale(x: Any, scale: float = 1.0, bias: float = 0.0, bias_after_scale: bool 
 
 def logit(x: Any, eps: float | None = None) -> Any:
     x = x if eps is None else np.clip(x, eps, 1 - constant(eps))
-    return np.log(x / (1 - x))
+    return np.log(stored(x / stored(1 - x)))
+
+
+def power(x: Any, y: float) -> Any:
+    """Kernels turn small powers into products, roots and reciprocals."""
+    return x**y if y in (0, 1, 2, 0.5) else either(x**y, stored(x ** (y - 1)) * x)
 
 
 def heaviside(x: Any, y: Any) -> Any:
@@ -92,7 +98,15 @@ pointwise("add", np.add, binary(), dtypes=NUMBERS + COMPLEX, giant=True)
 pointwise("subtract", np.subtract, binary(), dtypes=NUMBERS + COMPLEX)
 pointwise("multiply", unless_it_overflows(np.multiply), binary(), dtypes=NUMBERS + COMPLEX)
 pointwise("divide", np.divide, binary(real, mostly(nonzero)), dtypes=FLOATS + COMPLEX)
-pointwise("floor_divide", np.floor_divide, binary(real, nonzero), dtypes=NUMBERS, grad=False, without=DIVIDED_INFINITY)
+pointwise(
+    "floor_divide",
+    np.floor_divide,
+    binary(real, nonzero),
+    dtypes=NUMBERS,
+    grad=False,
+    composite=True,
+    without=DIVIDED_INFINITY,
+)
 pointwise("remainder", np.remainder, binary(real, nonzero), dtypes=NUMBERS)
 pointwise("pow", np.power, binary(mostly(positive), real), **TENSOR_POWER)
 pointwise(
@@ -105,13 +119,13 @@ pointwise(
 )
 pointwise(
     "pow",
-    lambda x, y: x**y,
+    power,
     with_attrs(mostly(positive), y=1.5),
     attrs={"y": [0, 1, 2, 3, -1, 0.5, -0.5]},
     name="pow.scalar",
     without={"*inf*/y=*0.5*": "pow and sqrt differ at -inf", "zeros/y=-*": "and at -0", "ties/y=-*": "and at -0"},
 )
-pointwise("pow", lambda x, y: x**y, with_attrs(nonzero, y=3), attrs={"y": [2, 4, -1, -2]}, name="pow.negative")
+pointwise("pow", power, with_attrs(nonzero, y=3), attrs={"y": [2, 4, -1, -2]}, name="pow.negative")
 pointwise("maximum", np.maximum, binary(), dtypes=FLOATS + WIDE_INTEGERS)
 pointwise("minimum", np.minimum, binary(), dtypes=FLOATS + WIDE_INTEGERS)
 pointwise("fmax", np.fmax, binary(), dtypes=FLOATS + WIDE_INTEGERS)
@@ -178,7 +192,7 @@ pointwise("sign", np.sign, dtypes=FLOATS + SIGNED, without={"nan": "Paddle and P
 pointwise("square", lambda x: unless_it_overflows(np.multiply)(x, x), dtypes=FLOATS + WIDE_INTEGERS + COMPLEX)
 pointwise("reciprocal", lambda x: 1 / x, unary(mostly(nonzero)))
 pointwise("sqrt", np.sqrt, above_zero)
-pointwise("rsqrt", lambda x: 1 / np.sqrt(x), above_zero)
+pointwise("rsqrt", lambda x: 1 / stored(np.sqrt(x)), above_zero)
 pointwise("floor", np.floor)
 pointwise("ceil", np.ceil)
 pointwise("trunc", np.trunc)

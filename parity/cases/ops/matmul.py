@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from parity.cases.declare import COMPLEX, FLOATS, call, op, stored, tensor
+from parity.cases.declare import COMPLEX, FLOATS, call, op, stored, tensor, with_bias
 
 EQUATIONS = ["ij,jk->ik", "bij,bkj->bik", "ij,ij->i", "i,j->ij", "ij->ji", "ijk->j", "ii->i", "bij,jk,bk->bi"]
 
@@ -26,7 +26,7 @@ def matrices(left: tuple[int, ...] = (), right: tuple[int, ...] = ()) -> Any:
 
 
 def linear(x: Any, weight: Any, bias: Any = None) -> Any:
-    return x @ weight if bias is None else stored(x @ weight) + bias
+    return with_bias(x @ weight, bias, x.shape[-1])
 
 
 def bilinear(x1: Any, x2: Any, weight: Any, bias: Any = None) -> Any:
@@ -35,8 +35,7 @@ def bilinear(x1: Any, x2: Any, weight: Any, bias: Any = None) -> Any:
 
 
 def addmm(input: Any, x: Any, y: Any, beta: float = 1.0, alpha: float = 1.0) -> Any:
-    # BLAS scales the input in place and accumulates onto it.
-    return stored(beta * input) + alpha * (x @ y)
+    return with_bias(alpha * (x @ y), stored(beta * input), x.shape[-1])
 
 
 def kron(x: Any, y: Any) -> Any:

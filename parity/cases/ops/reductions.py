@@ -105,7 +105,7 @@ curves = {
 
 op("sum", reduced(np.sum), attrs=ALONG, dtypes=(*WITH_INTEGERS, "bool", *COMPLEX), giant=True)
 op("mean", reduced(np.mean), attrs=ALONG, giant=True)
-op("prod", same_dtype(reduced(prod)), near_one, attrs=ALONG, dtypes=WITH_INTEGERS, ranks=(0, 3))
+op("prod", same_dtype(reduced(prod)), near_one, attrs=ALONG, dtypes=WITH_INTEGERS, ranks=(0, 3), composite=True)
 op("max", reduced(np.max), attrs=ALONG, without=QUADRATIC, dtypes=WITH_INTEGERS, giant=True)
 op("min", reduced(np.min), attrs=ALONG, without=QUADRATIC, dtypes=WITH_INTEGERS)
 op("amax", reduced(np.max), attrs=ALONG, without=QUADRATIC, dtypes=WITH_INTEGERS)
@@ -113,7 +113,7 @@ op("amin", reduced(np.min), attrs=ALONG, without=QUADRATIC, dtypes=WITH_INTEGERS
 op("all", reduced(np.all), attrs=ALONG, dtypes=["bool"])
 op("any", reduced(np.any), attrs=ALONG, dtypes=["bool"])
 op("count_nonzero", reduced(np.count_nonzero), attrs=ALONG, dtypes=WITH_INTEGERS, grad=False, kernel="sum")
-op("logsumexp", reduced(logsumexp), attrs=ALONG, ranks=(0, 4))
+op("logsumexp", reduced(logsumexp), attrs=ALONG, ranks=(0, 4), composite=True)
 op("nansum", reduced(nansum), attrs=ALONG, kernel="sum")
 op(
     "nanmean",

@@ -148,13 +148,10 @@ def _from_definition(op: Op, sample: Sample, arithmetic: Arithmetic) -> list[Exp
 
 
 def _agreed(want: Expected) -> Expected:
-    """A gradient's zeros have no agreed sign, nor has it an agreed value where the slope is not finite."""
-    finite = np.isfinite(want.value)
-    if finite.all():
-        return replace(want, signed_zeros=False)
-    return replace(
-        want, budget=np.where(finite, 0.0 if want.budget is None else want.budget, np.inf), signed_zeros=False
-    )
+    """A gradient has no agreed sign of zero, nor a value where the slope is infinite or a factor may overflow."""
+    agreed = np.abs(want.value) < FORMATS[want.dtype].max / 8
+    budget = want.budget if agreed.all() else np.where(agreed, 0.0 if want.budget is None else want.budget, np.inf)
+    return replace(want, budget=budget, signed_zeros=False)
 
 
 def _from_oracle(sample: Sample, oracle: Oracle) -> list[Expected] | NoAnswer:

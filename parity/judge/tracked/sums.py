@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from parity.judge.arithmetic import working
-from parity.judge.tracked.array import RULES, Tracked, constant, derive, incoming, rounding, rule, settle
+from parity.judge.tracked.array import RULES, Tracked, constant, derive, incoming, plain, rounding, rule, settle, stored
 from parity.judge.tracked.choices import share
 from parity.judge.tracked.elementwise import unbroadcast
 
@@ -31,6 +31,17 @@ def accumulation(total: Any, sizes: Any, squares: Any, count: Any) -> Any:
         error = error + rounding(total, formats.step)
     # Some order overflows on the way.
     return np.where(sizes > formats.partial.max, np.inf, error)
+
+
+def with_bias(product: Any, bias: Any, count: int) -> Any:
+    """`product + bias`, where a kernel may add the bias last, or start its sum of `count` terms from it."""
+    if not isinstance(product, Tracked) or bias is None:
+        return product if bias is None else product + bias
+    total, size = stored(product) + bias, np.abs(plain(bias))
+    carried = np.where(
+        np.isfinite(total.value), DEVIATIONS * np.sqrt(count) * size * working().partial.unit_roundoff, 0.0
+    )
+    return derive(total.value, total.error + carried, [(total, lambda g: g)])
 
 
 def _summed(x: Tracked, add: Callable[[np.ndarray], Any], count: Any, pull: Any) -> Tracked:
