@@ -70,6 +70,9 @@ phi::Attribute Resolved(const phi::Attribute& attribute, phi::AttributeType type
   return phi::IntArray(*tensor->Get());
 }
 
+// Only Paddle's own exceptions reach Python from a kernel; any other ends the process.
+void Report(const std::exception& error) { PADDLE_THROW(phi::errors::InvalidArgument("%s", error.what())); }
+
 }  // namespace
 
 bool CanRead(const phi::Kernel& host) {
@@ -85,7 +88,7 @@ bool CanRead(const phi::Kernel& host) {
   return host.GetKernelRegisteredType() == phi::KernelRegisteredType::FUNCTION;
 }
 
-void LaunchEager(size_t index, NativeArguments& arguments) {
+void LaunchEager(size_t index, NativeArguments& arguments) try {
   Call call{Kernels()[index], Referenced<phi::DeviceContext>(arguments)};
   const auto& signature = call.kernel.host.args_def();
   for (const auto& input : signature.input_defs()) call.inputs.push_back(ReadInput(input, arguments));
@@ -94,9 +97,11 @@ void LaunchEager(size_t index, NativeArguments& arguments) {
   for (const auto& output : signature.output_defs())  // a list is passed by value, which is by a hidden reference
     call.outputs.push_back(Is<Outputs>(output) ? Referenced<Outputs>(arguments) : Outputs{arguments.Word<DenseTensor*>()});
   Launch(call);
+} catch (const std::invalid_argument& error) {
+  Report(error);
 }
 
-void LaunchFromGraph(const Kernel& kernel, phi::KernelContext* context) {
+void LaunchFromGraph(const Kernel& kernel, phi::KernelContext* context) try {
   Call call{kernel, context->GetDeviceContext<phi::DeviceContext>()};
   for (size_t i = 0; i < kernel.inputs.size(); ++i) {
     auto& list = call.inputs.emplace_back();
@@ -111,6 +116,8 @@ void LaunchFromGraph(const Kernel& kernel, phi::KernelContext* context) {
       list.push_back(context->MutableOutputAt<DenseTensor>(at));
   }
   Launch(call);
+} catch (const std::invalid_argument& error) {
+  Report(error);
 }
 
 }  // namespace sim

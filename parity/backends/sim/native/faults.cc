@@ -17,7 +17,7 @@ void SetOptions(Fault& fault, const Names& settings, bool are_defaults) {
       if (IndexOf(keys, key) < 0) Fail("unknown option '" + key + "' of " + fault.kind->name + "; it has " + Join(keys));
       if (key == "format" && !OneOf(value, "float16 bfloat16")) Fail("format is float16 or bfloat16, not '" + value + "'");
       if (!OneOf(key, "output input name value format")) ParseNumber(value, key);
-      if (OneOf(key, "every tile block parts") && !(ParseNumber(value, key) >= 1)) Fail(key + " must be at least 1");
+      if (OneOf(key, "every tile block parts size limit") && !(ParseNumber(value, key) >= 1)) Fail(key + " must be at least 1");
     }
     fault.options[key] = value;
   }
@@ -40,16 +40,21 @@ void CheckAgainstKernel(const Fault& fault) {
   const auto kernel = std::find_if(Kernels().begin(), Kernels().end(), [&](auto& k) { return IsIn(fault, k); });
   if (kernel == Kernels().end())
     Fail("no kernel '" + fault.op + "' is registered" + (fault.dtype.empty() ? "" : " for '" + fault.dtype + "'"));
+  const std::string kind = fault.kind->name;
   if (fault.kind->kernels && !OneOf(fault.op, fault.kind->kernels))
-    Fail(std::string(fault.kind->name) + " cannot be planted in " + fault.op + ", only in: " + fault.kind->kernels);
+    Fail(kind + " cannot be planted in " + fault.op + ", only in: " + fault.kind->kernels);
   const auto check = [&](const char* key, const char* what, const Names& arguments, bool optional) {
     if (!fault.options.count(key) || (optional && fault.Text(key).empty())) return;
     if (Position(arguments, fault.Text(key)) < 0)
       Fail(fault.op + " has no " + what + " '" + fault.Text(key) + "'; it has: " + Join(arguments));
   };
   check("output", "output", kernel->outputs, true);
-  check("input", "input", kernel->inputs, true);
+  check("input", "input", kernel->inputs, false);
   check("name", "attribute", kernel->attributes, false);
+  if (kind == "epsilon" && IndexOf(kernel->attributes, "epsilon") < 0) Fail(fault.op + " has no epsilon");
+  if (kind == "ignored_input" && kernel->host.InputAt(Position(kernel->inputs, fault.Text("input"))).type_index !=
+                                     typeid(paddle::optional<DenseTensor>))
+    Fail("the input '" + fault.Text("input") + "' of " + fault.op + " is not optional");
 }
 
 Fault ParseFault(const std::string& text) {
@@ -91,7 +96,14 @@ bool AddKinds(std::initializer_list<Kind> kinds) {
 
 std::vector<Fault> ParseFaults(const std::string& text) {
   std::vector<Fault> faults;
-  for (const auto& part : Split(text, ';')) faults.push_back(ParseFault(part));
+  for (const auto& part : Split(text, ';')) {
+    const Fault fault = ParseFault(part);
+    for (const Fault& other : faults)
+      if (fault.kind->stage == Stage::kInstead && other.kind->stage == Stage::kInstead && fault.op == other.op &&
+          (fault.dtype == other.dtype || fault.dtype.empty() || other.dtype.empty()))
+        Fail(std::string(other.kind->name) + " and " + fault.kind->name + " both replace " + fault.op + "; choose one");
+    faults.push_back(fault);
+  }
   return faults;
 }
 

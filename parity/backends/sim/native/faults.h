@@ -21,6 +21,7 @@ struct Kind {
   Stage stage;
   Hook apply;
   const char* kernels = nullptr;  // the only ones that it is implemented for
+  void (*watch)(const Call&) = nullptr;  // sees the end of every launch while the kind is planted anywhere
 };
 
 struct Fault {
@@ -43,6 +44,9 @@ struct Fault {
 std::vector<Kind>& Kinds();
 bool AddKinds(std::initializer_list<Kind> kinds);
 
+// Adds to the count of changed elements. Launch counts those in outputs itself.
+void CountChanged(int64_t elements);
+
 std::vector<Fault> ParseFaults(const std::string& text);
 
 // The position of an argument given by name or by position; -1 if there is none.
@@ -55,8 +59,20 @@ void Edit(DenseTensor* twin, Change change) {
   const auto edit = [&](auto* values) {
     for (int64_t i = 0, count = twin->numel(); i < count; ++i) values[i] = change(double{values[i]}, i);
   };
-  if (twin->dtype() == DataType::FLOAT32) edit(static_cast<float*>(twin->data()));
-  if (twin->dtype() == DataType::FLOAT64) edit(static_cast<double*>(twin->data()));
+  if (twin->dtype() == DataType::FLOAT32) edit(Elements<float>(*twin));
+  if (twin->dtype() == DataType::FLOAT64) edit(Elements<double>(*twin));
+}
+
+template <typename Change>
+void EditAll(const Work::Twins& arguments, Change change) {
+  for (const auto& list : arguments)
+    for (DenseTensor* twin : list) Edit(twin, change);
+}
+
+// Bits that look random, and depend only on `x`.
+inline uint64_t Scramble(uint64_t x) {
+  for (const uint64_t odd : {0xbf58476d1ce4e5b9, 0x94d049bb133111eb}) x = (x ^ x >> 30) * odd;
+  return x ^ x >> 31;
 }
 
 }  // namespace sim

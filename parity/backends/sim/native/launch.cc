@@ -48,7 +48,7 @@ int64_t Differences(const DenseTensor* a, const DenseTensor* b) {
   return count;
 }
 
-void RunFaulty(Work& work, const std::vector<const Fault*>& faults, const Work& honest) {
+void RunFaulty(Work&& work, const std::vector<const Fault*>& faults, const Work& honest) {
   const auto apply = [&](Stage stage) {
     bool any = false;
     for (const Fault* fault : faults)
@@ -62,7 +62,7 @@ void RunFaulty(Work& work, const std::vector<const Fault*>& faults, const Work& 
   apply(Stage::kRounded);
   for (size_t i = 0; i < work.outputs.size(); ++i)
     for (size_t j = 0; j < work.outputs[i].size(); ++j)
-      state.changed += Differences(work.outputs[i][j], honest.outputs[i][j]);
+      CountChanged(Differences(work.outputs[i][j], honest.outputs[i][j]));
   work.StoreOutputs();
 }
 
@@ -81,10 +81,13 @@ void Launch(const Call& call) {
   Work honest(call, seed);
   honest.Compute();
   honest.RoundOutputs();
-  if (striking.empty()) return honest.StoreOutputs();
-  Work faulty(call, seed);
-  RunFaulty(faulty, striking, honest);
+  if (striking.empty()) honest.StoreOutputs();
+  else RunFaulty(Work(call, seed), striking, honest);
+  for (const Fault& fault : *state.faults)
+    if (fault.kind->watch) fault.kind->watch(call);
 }
+
+void CountChanged(int64_t elements) { state.changed += elements; }
 
 // Replaces the planted faults. Returns null, or why the text was refused, in which case nothing has changed.
 extern "C" const char* parity_sim_set_faults(const char* text) {

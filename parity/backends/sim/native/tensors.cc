@@ -15,7 +15,7 @@ void CopyStrided(const DenseTensor& view, char* packed, bool to_view) {
   const int64_t width = phi::SizeOf(view.dtype()), count = view.numel();
   const int rank = view.dims().size();
   const int64_t *dims = view.dims().Get(), *strides = view.strides().Get();
-  char* element = static_cast<char*>(const_cast<void*>(view.data()));
+  char* element = Elements<char>(view);
   std::vector<int64_t> index(rank);
   for (int64_t i = 0; i < count; ++i, packed += width) {
     to_view ? memcpy(element, packed, width) : memcpy(packed, element, width);
@@ -51,6 +51,12 @@ const Format& FormatOf(DataType dtype) {
 
 bool HasData(const DenseTensor* tensor) {
   return tensor && tensor->Holder() && tensor->Holder()->ptr() && tensor->Holder()->size() > 0 && tensor->numel() > 0;
+}
+
+int64_t Extent(const DenseTensor& tensor, int first, int end) {
+  int64_t count = 1;
+  for (int axis = first; axis < std::min(end, tensor.dims().size()); ++axis) count *= tensor.dims()[axis];
+  return count;
 }
 
 DenseTensor Load(const DenseTensor& tensor) {

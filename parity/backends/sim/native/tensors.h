@@ -1,6 +1,8 @@
 // Moving elements between the device's tensors and their twins on the host, where half precision is held as float32.
 #pragma once
 
+#include <climits>
+
 #include "kernels.h"
 #include "paddle/phi/backends/cpu/cpu_context.h"
 #include "rounding.h"
@@ -14,6 +16,16 @@ const Format& FormatOf(DataType dtype);
 
 // False for an output that was not written, and for an input of which a gradient kernel gets only the shape.
 bool HasData(const DenseTensor* tensor);
+
+template <typename T>
+T* Elements(const DenseTensor& tensor) {
+  return static_cast<T*>(const_cast<void*>(tensor.data()));
+}
+
+inline bool HasFloats(const DenseTensor* twin) { return HasData(twin) && twin->dtype() == DataType::FLOAT32; }
+
+// The product of the dimensions from `first` up to `end`.
+int64_t Extent(const DenseTensor& tensor, int first, int end = INT_MAX);
 
 // A contiguous, widened copy on the host.
 DenseTensor Load(const DenseTensor& tensor);

@@ -11,7 +11,6 @@ namespace sim {
 
 using Names = std::vector<std::string>;
 
-// Paddle turns this into a Python exception.
 [[noreturn]] inline void Fail(const std::string& message) { throw std::invalid_argument("sim: " + message); }
 
 inline std::string Setting(const char* name, const char* otherwise = "") {

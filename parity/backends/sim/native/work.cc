@@ -76,7 +76,7 @@ void Work::UseMasterWeights() {
   attributes[flag] = false;
 }
 
-void Work::Compute() {
+void Work::Compute(const phi::Kernel& host) {
   if (kernel.op == "contiguous" || kernel.op == "strided_copy") {  // loading has packed the elements
     *outputs[0][0] = *inputs[0][0];
     return;
@@ -86,18 +86,18 @@ void Work::Compute() {
   for (const auto& list : inputs) context.EmplaceBackInputs({list.begin(), list.end()});
   for (const auto& attribute : attributes) context.EmplaceBackAttr(attribute);
   for (const auto& list : outputs) context.EmplaceBackOutputs({list.begin(), list.end()});
-  kernel.host(&context);
+  host(&context);
 }
 
-void Work::RoundOutputs(bool truncate) {
+void Work::RoundOutputs() {
   for (size_t i = 0; i < masters_.size(); ++i)
     if (masters_[i]) *masters_[i] = Load(*outputs[0][i]);
   for (const auto& list : outputs)
     for (DenseTensor* twin : list) {
       if (!HasData(twin) || !IsHalf(StoredAs(twin))) continue;
       const Format format = FormatOf(StoredAs(twin));
-      float* values = static_cast<float*>(twin->data());
-      for (int64_t i = 0, count = twin->numel(); i < count; ++i) values[i] = Round(values[i], format, truncate);
+      float* values = Elements<float>(*twin);
+      for (int64_t i = 0, count = twin->numel(); i < count; ++i) values[i] = Round(values[i], format);
     }
 }
 
@@ -137,9 +137,34 @@ DenseTensor* Work::Input(const std::string& name) const { return FirstTwin(input
 
 DenseTensor* Work::Output(const std::string& name) const { return FirstTwin(outputs, IndexOf(kernel.outputs, name)); }
 
-const phi::Attribute* Work::Attribute(const std::string& name) const {
-  const int index = IndexOf(kernel.attributes, name);
-  return index < 0 ? nullptr : &attributes[index];
+const phi::Attribute* Work::Find(const std::string& names) const {
+  for (size_t i = 0; i < attributes.size(); ++i)
+    if (OneOf(kernel.attributes[i], names)) return &attributes[i];
+  return nullptr;
+}
+
+double Work::Number(const std::string& names, double otherwise) const {
+  const phi::Attribute* attribute = Find(names);
+  if (auto* value = paddle::get_if<bool>(attribute)) return *value;
+  if (auto* value = paddle::get_if<int>(attribute)) return *value;
+  if (auto* value = paddle::get_if<int64_t>(attribute)) return *value;
+  if (auto* value = paddle::get_if<float>(attribute)) return *value;
+  if (auto* value = paddle::get_if<double>(attribute)) return *value;
+  if (auto* value = paddle::get_if<phi::Scalar>(attribute)) return value->to<double>();
+  return otherwise;
+}
+
+std::vector<int64_t> Work::Integers(const std::string& names) const {
+  const phi::Attribute* attribute = Find(names);
+  if (auto* list = paddle::get_if<std::vector<int>>(attribute)) return {list->begin(), list->end()};
+  if (auto* list = paddle::get_if<std::vector<int64_t>>(attribute)) return *list;
+  if (auto* list = paddle::get_if<phi::IntArray>(attribute)) return list->GetData();
+  return {};
+}
+
+std::string Work::Text(const std::string& names) const {
+  auto* text = paddle::get_if<std::string>(Find(names));
+  return text ? *text : "";
 }
 
 }  // namespace sim

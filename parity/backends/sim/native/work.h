@@ -15,14 +15,19 @@ class Work {
   Work(const Call& call, uint64_t seed);
   Work(const Work&) = delete;
 
-  void Compute();
-  void RoundOutputs(bool truncate = false);
+  void Compute() { Compute(kernel.host); }
+  void Compute(const phi::Kernel& host);
+  void RoundOutputs();
   void StoreOutputs();
 
   // The first tensor of the argument of that name; null if it is absent.
   DenseTensor* Input(const std::string& name) const;
   DenseTensor* Output(const std::string& name) const;
-  const phi::Attribute* Attribute(const std::string& name) const;
+
+  // The value of the first attribute with one of these space-separated names, whatever numeric type it has.
+  double Number(const std::string& names, double otherwise = 0) const;
+  std::vector<int64_t> Integers(const std::string& names) const;
+  std::string Text(const std::string& names) const;
 
   // The dtype that an output's twin will have on the device.
   DataType StoredAs(const DenseTensor* twin) const;
@@ -35,6 +40,7 @@ class Work {
  private:
   DenseTensor* OutputTwin(const DenseTensor* output);
   DataType OutputDtype(const DenseTensor& output, const std::string& name) const;
+  const phi::Attribute* Find(const std::string& names) const;
   void UseMasterWeights();
   void CopyToView();
 

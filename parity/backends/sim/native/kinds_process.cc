@@ -1,0 +1,39 @@
+// Kernels that misbehave in ways other than their numbers.
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+
+#include "faults.h"
+
+namespace sim {
+namespace {
+
+void Crash(Work&, const Fault&) { raise(SIGSEGV); }
+
+void Hang(Work& work, const Fault&) {
+  fprintf(stderr, "sim: %s is waiting for the device\n", work.kernel.name.c_str());
+  for (;;) pause();
+}
+
+// Includes bytes that are not text, markup, and a line without an end.
+void Print(Work& work, const Fault&) {
+  for (FILE* stream : {stdout, stderr}) {
+    fprintf(stream, "[sim] launch of %s\n\x1b[31m<driver> \xff\xfe {\"status\": 0}\x1b[0m", work.kernel.name.c_str());
+    fflush(stream);
+  }
+}
+
+void Raise(Work& work, const Fault&) {
+  PADDLE_THROW(phi::errors::Unavailable("sim: the device could not launch %s", work.kernel.name));
+}
+
+const bool kProcessKinds = AddKinds({
+    {"crash", "", Stage::kBefore, Crash},
+    {"hang", "", Stage::kBefore, Hang},
+    {"print", "", Stage::kBefore, Print},
+    {"raise", "", Stage::kBefore, Raise},
+});
+
+}  // namespace
+}  // namespace sim
