@@ -58,7 +58,7 @@ def logit(x: Any, eps: float | None = None) -> Any:
 
 def power(x: Any, y: float) -> Any:
     """Kernels turn small powers into products, roots and reciprocals."""
-    return x**y if y in (0, 1, 2, 0.5) else either(x**y, stored(x ** (y - 1)) * x)
+    return x ** float(y) if y in (0, 1, 2, 0.5) else either(x**y, stored(x ** (y - 1)) * x)
 
 
 def heaviside(x: Any, y: Any) -> Any:

@@ -13,7 +13,10 @@ EQUATIONS = ["ij,jk->ik", "bij,bkj->bik", "ij,ij->i", "i,j->ij", "ij->ji", "ijk-
 
 
 def matmul(x: Any, y: Any, transpose_x: bool = False, transpose_y: bool = False) -> Any:
-    return (np.swapaxes(x, -1, -2) if transpose_x else x) @ (np.swapaxes(y, -1, -2) if transpose_y else y)
+    x, y = np.swapaxes(x, -1, -2) if transpose_x else x, np.swapaxes(y, -1, -2) if transpose_y else y
+    if x.dtype.kind == "i":  # C leaves their overflow undefined
+        return np.ma.masked_where(abs(x * 1.0) @ abs(y) > np.iinfo(x.dtype).max, x @ y)
+    return x @ y
 
 
 def matrices(left: tuple[int, ...] = (), right: tuple[int, ...] = ()) -> Any:

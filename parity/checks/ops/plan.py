@@ -55,6 +55,8 @@ def selected(names: Sequence[str]) -> dict[Op, set[str]]:
 
 
 def _worth_trying(op: Op, target: Target, settings: Settings) -> bool:
+    if target.backend.driver == "ipu" and target.mode != "static":
+        return False  # an IPU's op checks are static programs
     if settings.level == "full":
         return True
     backend, usual = target.backend, "float32" if "float32" in op.dtypes else op.dtypes[0]

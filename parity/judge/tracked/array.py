@@ -163,7 +163,8 @@ def constant(x: Any) -> Tracked:
 @lru_cache(maxsize=1024)
 def _attribute_error(x: float, storage: Format) -> float:
     errors = (abs(float(format.round(x)) - x) for format in (FLOAT32, storage))
-    return max((each for each in errors if each < np.inf), default=0.0)
+    worst = max((each for each in errors if each < np.inf), default=0.0)
+    return worst and max(worst, FLOAT32.unit_roundoff * abs(x))  # a kernel may multiply two of them as float32
 
 
 def derive(value: Any, error: Any, links: Iterable[tuple[Tracked, Pull]], roundings: int = 0) -> Tracked:
