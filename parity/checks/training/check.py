@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from parity.backends.base import Backend
+from parity.backends.base import Backend, Target
 from parity.cases.training import Workload
 from parity.checks.base import Check
 from parity.checks.training import ipu, ranks
@@ -23,6 +23,7 @@ from parity.judge.training.lockstep import Lockstep
 from parity.judge.training.rounding import Rounding, Tolerance, format_of
 from parity.result import Outcome, Placement, Verdict
 from parity.runner.lab import Lab
+from parity.settings import Settings
 
 PADDLE_RULE = Tolerance(rtol=1e-5, atol=0.01)  # what Paddle's own IPU test asks of a loss curve
 
@@ -61,7 +62,9 @@ class Trial:
         if begun["searches"]:
             self._notes.append("this optimizer's updates are judged only through the loss curve")
         self._truth = "float32" if begun["obstacle"] else "float64"
-        arithmetic = Arithmetic(check.target.backend.tf32, half_partials=ipu.has_half_partials(self.job, check.target))
+        arithmetic = _arithmetic(self.job, check.target, lab.settings)
+        if str(arithmetic):
+            self._notes.append(f"the budgets allow for: {arithmetic}")
         self._rounding = Rounding.of(check.target.precision, arithmetic)
         self._ledger = Ledger()
         self._lockstep = Lockstep(
@@ -86,7 +89,8 @@ class Trial:
         if self._lockstep.inferred:
             self._notes.append("this device shows no gradients: they are inferred from its optimizer's state")
         ledger, notes = self._ledger, list(dict.fromkeys(self._notes))
-        return Outcome(verdict, message, ledger.mismatches, ledger.ratio, self._placement, notes=notes, details=details)
+        mismatches = ledger.mismatches or self._lockstep.inherited
+        return Outcome(verdict, message, mismatches, ledger.ratio, self._placement, notes=notes, details=details)
 
     def _train(self, backend: Backend, start: int, stop: int, folder: str) -> None:
         under_test = backend == self._check.target.backend
@@ -131,7 +135,9 @@ class Trial:
         runs = FreeRuns(self._reference, self.job, skipped=lockstep.skipped, afresh_at=self._afresh_at)
         shown, exact = np.array(history.losses), runs.exact()
         truth = exact["losses"]
-        judged = lockstep.judging and not self._ledger.mismatches  # else the curve has no more to say
+        judged = lockstep.judging and not (
+            self._ledger.mismatches or lockstep.inherited
+        )  # else the curve has no more to say
         rounding = replace(self._rounding, loss_scale=min(history.series.get("scaler/scale", [1.0])))
         stored = {key: format_of(lockstep.state.get(_master(key), value)) for key, value in lockstep.state.items()}
         bits = {key: format.bits for key, format in stored.items() if format}
@@ -161,6 +167,10 @@ class Trial:
     def _verdict(self) -> tuple[Verdict, str]:
         if self._ledger.mismatches:
             return Verdict.FAIL, str(self._ledger.mismatches[0])
+        if inherited := self._lockstep.inherited:
+            target = self._check.target
+            own = target.backend.name == "cpu" and target.mode == "eager"
+            return Verdict.FAIL if own else Verdict.INHERITED, f"Paddle's CPU kernels give the same: {inherited[0]}"
         if shortfall := proof.shortfall(self._placement, self._check.target.precision):
             return shortfall
         if self._lockstep.out_of_range:
@@ -173,6 +183,14 @@ class Trial:
 
     def _reference(self, method: str, /, **arguments: Any) -> Any:
         return self._lab.reference().call(f"{SESSION}:call", method=method, arguments=arguments)
+
+
+def _arithmetic(job: dict[str, Any], target: Target, settings: Settings) -> Arithmetic:
+    """A model's kernels share one budget, so what is declared for any kernel is allowed to all."""
+    declarations = () if target.backend.name == "cpu" else settings.arithmetic
+    declared = Arithmetic.declared([each.rpartition(":")[2] for each in declarations], [])
+    half_partials = declared.half_partials or ipu.has_half_partials(job, target)
+    return replace(declared, tf32=declared.tf32 or target.backend.tf32, half_partials=half_partials)
 
 
 def _master(key: str) -> str:

@@ -15,6 +15,7 @@ from parity.judge.training import update
 from parity.judge.training.ledger import Ledger, distance, widened
 from parity.judge.training.passes import Passes, Probes
 from parity.judge.training.rounding import GAIN, MARGIN, PROBES, ULPS, Rounding, Tolerance, format_of, magnitude, peak
+from parity.result import Mismatch
 
 State = dict[str, Any]
 
@@ -44,6 +45,7 @@ class Lockstep:
         self.judging = True
         self.out_of_range = ""
         self.inferred = False
+        self.inherited: list[Mismatch] = []  # of the first step that had any
         self.skipped: dict[int, list[int]] = {}  # by step, the optimizers whose gradients overflowed
 
     def hold(self, state: State, afresh: bool = False) -> None:
@@ -59,9 +61,8 @@ class Lockstep:
         """Judge the held-out results of the state now held, and return their metrics."""
         found = self._reference("evaluate", shown=results)
         if self.judging:
-            self.judging = self._held_out.judge(
-                step, found["shown"], found["truth"], self._probes(step), self._rounding
-            )
+            right = self._held_out.judge(step, found["shown"], found["truth"], self._probes(step), self._rounding)
+            self.judging = right or self._inherit(step, found["shown"])
         return found["metrics"]
 
     def _judge(self, step: int, record: Mapping[str, Any]) -> bool:
@@ -89,10 +90,22 @@ class Lockstep:
         if not (self._scaler and _overflowed(seen) and self._may_overflow(truth, probes)):
             shown |= {key: seen[key] for key in truth if key in seen and (key in slack or not self.inferred)}
         note = "gradients are inferred from the optimizer's state" if self.inferred else ""
-        right = self._training.judge(step, shown, truth, probes, self._rounding, slack, note)
+        right = self._training.judge(step, shown, truth, probes, self._rounding, slack, note) or self._inherit(
+            step, shown
+        )
         if self._judge_updates:
             right &= self._update(step, after, gradients, rates, functools.partial(self._doubt, slack, probes))
         return right
+
+    def _inherit(self, step: int, shown: State) -> bool:
+        """Set aside this step's mismatches if Paddle's CPU kernels make each of them too."""
+        found = [each for each in self._ledger.mismatches if each.step == step and each.tensor in shown]
+        on_cpu = self._reference("in_float32")
+        if not all(np.all(distance(shown[each.tensor], on_cpu.get(each.tensor, 0)) <= each.budget) for each in found):
+            return False
+        self._ledger.mismatches[:] = [each for each in self._ledger.mismatches if each not in found]
+        self.inherited = self.inherited or found
+        return True
 
     def _infer(self, after: State, rates: State, truth: State, probes: Probes) -> tuple[State, State, State]:
         """Gradients, the truth to hold them to, and how finely they show. One that cannot be inferred is assumed."""
@@ -125,6 +138,8 @@ class Lockstep:
             doubts = {name: doubt(f"grad/{name}", value, found["clipped_by"]) for name, value in gradients.items()}
             slots = {key: format_of(after.get(key, np.float32(0))) for key in found["truth"] if key[:6] != "param/"}
             units = {key: stored.unit_roundoff for key, stored in slots.items() if stored}
+            coarsest = max(((format_of(each) or FLOAT32).unit_roundoff for each in gradients.values()), default=0.0)
+            units["norm"] = self._rounding.unit if self.inferred else coarsest
             for number in range(PROBES):
                 noise = {"rounding": asdict(self._rounding), "probe": number, "seed": step}
                 moved = self._reference("probe_update", doubt=doubts, units=units, **noise)

@@ -17,6 +17,7 @@ GAIN = 4.0
 MARGIN = 2.0
 PROBES = 32  # so that an honest error in one number exceeds the budget about once in 10**9
 ULPS = 4.0  # the roundings that any result may have had, whatever the probes show
+_TRANSFORM = 16.0  # the roundings that a Winograd or FFT transform adds to a product
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,12 @@ class Rounding:
     @classmethod
     def of(cls, precision: str, arithmetic: Arithmetic) -> Rounding:
         working = arithmetic.working(compute_dtype(precision))
+        cut = working.operand.unit_roundoff if working.operand else 0.0
         return cls(
             unit=working.storage.unit_roundoff + arithmetic.ulps * working.wide.unit_roundoff,
             wide=working.wide.unit_roundoff,
             accumulator=working.partial.unit_roundoff,
-            operand=working.operand.unit_roundoff if working.operand else 0.0,
+            operand=max(cut, _TRANSFORM * working.wide.unit_roundoff * arithmetic.normwise),
             underflow=working.underflow(working.storage),
             largest=working.storage.max,
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from dataclasses import replace
 from typing import Any, ContextManager, Iterable, Iterator
 
 import numpy as np
@@ -59,7 +60,7 @@ class Eager(Driver):
             with patched([(paddle.Tensor, "__float__", lambda tensor: float(tensor.item()))]):
                 self.scaler.update()
         self.model.clear_gradients()
-        return step
+        return replace(step, gradients=None) if self.job.options.get("hide_gradients") else step
 
     def evaluate(self, batch: Any) -> tuple[float, Any]:
         self.model.eval()

@@ -70,9 +70,9 @@ class Noise:
             if any(output._is_shared_buffer_with(each) for each in inputs) or not output.is_contiguous():
                 continue
             logarithm = output is outputs[-1] and bool(_LOGARITHMS.search(name))
-            if not (product or logarithm) and _selects(inputs, _memory(output)):
-                continue
-            self._disturb_result(name, _memory(output), self._unit(unit, max(work / _size(output), within)), logarithm)
+            if product or logarithm or not _selects(inputs, _memory(output)):
+                terms = max(work / _size(output), within)
+                self._disturb_result(name, _memory(output), self._unit(unit, terms), logarithm)
             if not output.stop_gradient:
                 output.register_hook(functools.partial(self._disturb_gradient, self._unit(unit, work / smallest)))
 

@@ -15,7 +15,7 @@ from parity.worker.training.patching import patched
 from parity.worker.training.randomness import replaying
 from parity.worker.training.reference.noise import Noise
 
-_HYPERPARAMETERS = ("beta1", "beta2", "rho", "momentum")  # 1 - beta magnifies the rounding of beta
+_HYPERPARAMETERS = ("beta1", "beta2", "rho", "momentum", "epsilon")  # 1 - beta magnifies the rounding of beta
 
 
 @contextlib.contextmanager
@@ -49,8 +49,9 @@ class Replica:
         self._slots = tensors.optimizer_tensors(self.model, self.optimizers)
         self._weights = tensors.model_tensors(self.model)
         self.initial = _values({**self._weights, **self._slots})
+        exact = job.precision == "float64" and job.mode != "static"  # a program's attributes are float32
         self._hyperparameters = [
-            (holder, key, value if job.precision == "float64" else float(np.float32(value)))  # as kernels take them
+            (holder, key, value if exact else float(np.float32(value)))  # as kernels take them
             for optimizer in self.optimizers
             for holder in (vars(optimizer), getattr(optimizer, "_default_dict", None), *(optimizer._param_groups or ()))
             if isinstance(holder, dict)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 import numpy as np
 import paddle
@@ -11,6 +12,7 @@ import paddle
 from parity.errors import ParityError, UsageError
 from parity.worker.training import schedules, tensors
 from parity.worker.training.job import Job
+from parity.worker.training.patching import patched
 from parity.worker.training.reference import free_run, inference
 from parity.worker.training.reference.metrics import measure, stacked
 from parity.worker.training.reference.noise import Noise
@@ -23,7 +25,7 @@ def initial_weights(job: dict, from_numpy: bool) -> dict:
     np.random.seed(spec.seed)  # for models that initialise themselves with it
     rng = np.random.default_rng(spec.seed)
     weights = {}
-    with paddle.utils.unique_name.guard():
+    with paddle.utils.unique_name.guard(), _users_fault("the model cannot be built"):
         held = tensors.model_tensors(spec.build_model())
     if not any(key.startswith("param/") for key in held):
         raise UsageError("the model has no trainable parameter")
@@ -39,12 +41,15 @@ def initial_weights(job: dict, from_numpy: bool) -> dict:
 def begin(job: dict) -> dict:
     """Start a session. A model that cannot run in float64 is run in float32."""
     global _session
+    spec, obstacle = Job(**job), ""
     try:
-        _session, obstacle = Session(Job(**job), "float64"), ""
+        _session = Session(spec, "float64")
     except ParityError:
         raise
     except Exception as error:
-        _session, obstacle = Session(Job(**job), "float32"), f"{type(error).__name__}: {str(error).strip()}"
+        obstacle = f"{type(error).__name__}: {str(error).strip()}"
+        with _users_fault("the model cannot train even on the CPU"):
+            _session = Session(spec, "float32")
     replica = _session.replica
     return {"obstacle": obstacle, "searches": tensors.needs_closure(replica.optimizers[0])}
 
@@ -58,19 +63,12 @@ class Session:
     def __init__(self, job: Job, dtype: str) -> None:
         self.job = job
         with default_dtype(dtype):
-            try:
-                self.replica = Replica(job, dtype)
-                self.state = dict(self.replica.initial)  # the device's, and the reference's own for what it hides
-                self.replica.backward(self.state, 0)
-            except ParityError:
-                raise
-            except Exception as error:
-                if dtype == "float64":
-                    raise
-                raise UsageError(f"the model cannot train even on the CPU: {type(error).__name__}: {error}") from error
+            self.replica = Replica(job, dtype)
+            self.state = dict(self.replica.initial)  # the device's, and the reference's own for what it hides
+            self.replica.backward(self.state, 0)
         paddle.seed(job.seed)
         self._truth: dict = {}
-        self._repeat: Callable[[Noise], dict]
+        self._repeat: Callable[..., dict]
 
     def hold(self, state: dict, afresh: bool = False) -> None:
         """Take the device's state. `afresh` first forgets the optimizers' history."""
@@ -80,13 +78,13 @@ class Session:
         """A step's true losses, gradients and buffers, and the rates of schedulers that never stopped."""
         rates = schedules.rates(self.replica.optimizers)
         schedules.advance(self.job, self.replica.optimizers, step, loss)
-        self._repeat = lambda noise: self.replica.backward(self.state, step, noise, draws)
+        self._repeat = lambda noise, replica=self.replica: replica.backward(self.state, step, noise, draws)
         self._truth = self.replica.backward(self.state, step, None, draws)
         return {"truth": self._truth, "rates": rates}
 
     def evaluate(self, shown: list) -> dict:
         """The device's held-out results beside the true ones, and the metrics of the device's."""
-        self._repeat = lambda noise: stacked(self.replica.evaluate(self.state, noise))
+        self._repeat = lambda noise, replica=self.replica: stacked(replica.evaluate(self.state, noise))
         self._truth = stacked(self.replica.evaluate(self.state))
         return {"truth": self._truth, "shown": stacked(shown), "metrics": measure(self.replica, shown)}
 
@@ -98,6 +96,11 @@ class Session:
             "moved": {key: _distance(found.get(key, 0.0), truth) for key, truth in self._truth.items()},
             **noise.peaks,
         }
+
+    def in_float32(self) -> dict:
+        """What Paddle's own float32 kernels make of the latest `backward` or `evaluate`."""
+        with default_dtype("float32"):
+            return self._repeat(None, Replica(self.job, "float32"))
 
     def infer(self, after: dict, rates: dict) -> dict:
         gradients = {key[5:]: value for key, value in self._truth.items() if key.startswith("grad/")}
@@ -124,7 +127,10 @@ class Session:
         state, gradients, rates = self._update
         slots = {key: noise.rounded(tensors.widen(state[key]), unit) for key, unit in units.items() if key in state}
         gradients = {name: value + doubt[name] * noise.like(value) for name, value in gradients.items()}
-        found = self.replica.update({**state, **slots}, gradients, rates, noise)
+        clips = {each._grad_clip for each in self.replica.optimizers if hasattr(each._grad_clip, "clip_norm")}
+        limits = [(clip, "clip_norm", float(noise.rounded(np.array(clip.clip_norm), units["norm"]))) for clip in clips]
+        with patched(limits):  # an error in the norm acts as one in its limit
+            found = self.replica.update({**state, **slots}, gradients, rates, noise)
         return {key: np.abs(found[key] - truth) for key, truth in self._truth.items()}
 
     def run_freely(self, **arguments: Any) -> dict:
@@ -132,6 +138,17 @@ class Session:
 
 
 _session: Session
+
+
+@contextlib.contextmanager
+def _users_fault(what: str) -> Iterator[None]:
+    """An error that no device had a part in."""
+    try:
+        yield
+    except ParityError:
+        raise
+    except Exception as error:
+        raise UsageError(f"{what}: {type(error).__name__}: {error}") from error
 
 
 def _distance(found: Any, truth: np.ndarray) -> float:
