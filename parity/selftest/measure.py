@@ -1,0 +1,53 @@
+"""From what is asked for to the jobs of a measurement."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from parity.backends.sim.backend import sim
+from parity.backends.sim.faults import KINDS
+from parity.checks.ops.plan import selected
+from parity.errors import unknown
+from parity.runner.lab import Lab
+from parity.selftest.ops import OpMeasurement
+from parity.selftest.population import Planted, drawn, faulty_kernels, honest_kernels
+from parity.selftest.pytorch.host import PyTorch
+from parity.selftest.scores import Job, Scores
+from parity.selftest.split import held_out
+from parity.selftest.training import TrainingMeasurement
+
+
+@dataclass(frozen=True)
+class Extent:
+    """How much to measure. The lab's settings add the seed, and may name ops and dtypes."""
+
+    per_kind: int = 30  # faulty kernels
+    runs: int = 204  # honest training runs
+    kinds: tuple[str, ...] = ()  # none is all
+    tuning: bool = False  # leave out all that is held out
+
+
+def prepare(lab: Lab, extent: Extent, torch: PyTorch | None = None) -> tuple[Scores, list[Job]]:
+    """Empty scores, and the jobs whose rows fill them."""
+    settings = lab.settings
+    for name in extent.kinds:
+        if name not in KINDS:
+            raise unknown("kind of fault", name, KINDS)
+    ops, device = selected(settings.ops), sim(settings, faults="")
+    facts = lab.facts(device)
+
+    def wanted(each: Planted) -> bool:
+        return each.kind in (extent.kinds or KINDS) and not (extent.tuning and each.held_out)
+
+    def chosen(each: Planted) -> bool:
+        named = each.variant in ops.get(each.ops[0], ()) and each.dtype in (settings.precisions or [each.dtype])
+        return named and wanted(each)
+
+    faulty = list(filter(chosen, faulty_kernels(facts.kernels)))
+    honest = list(filter(chosen, honest_kernels(facts.kernels)))
+    shown = {op: variants for op, variants in ops.items() if not (extent.tuning and held_out(op.kernels[0]))}
+    jobs = OpMeasurement(lab, device, torch).jobs(shown, drawn(faulty, extent.per_kind, settings.seed), honest)
+    if not settings.ops:
+        jobs += TrainingMeasurement(lab, device, wanted).jobs(extent.runs)
+    setting = {"paddle": facts.paddle_version, "pytorch": torch and torch.version, "seed": settings.seed}
+    return Scores({**setting, **vars(extent), "population": len(faulty)}), jobs

@@ -1,0 +1,89 @@
+"""The kernels that can be planted in sim, faulty or honest, and a seeded sample of them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+
+from parity.backends.sim.faults import KINDS
+from parity.cases.op import Op
+from parity.cases.ops import catalogue
+from parity.selftest.split import held_out, lot
+
+Registered = Mapping[str, Collection[str]]  # dtypes by kernel, as in `lab.facts(sim()).kernels`
+
+# No comparison of numbers is involved, so these would only raise every rule's score.
+_OF_THE_PROCESS = ("crash", "hang", "raise", "print")
+_POOL = 1 / 8  # of the kernels and dtypes; a kind draws from these first, so that kinds share their truths
+
+
+@dataclass(frozen=True)
+class Planted:
+    """One kind in one kernel and dtype. `ops` are those that test the kernel, the most direct first."""
+
+    kind: str
+    kernel: str
+    dtype: str
+    ops: tuple[Op, ...]
+
+    @property
+    def spec(self) -> str:
+        """For `sim(faults=...)`."""
+        return KINDS[self.kind].spec(self.kernel, self.dtype)
+
+    @property
+    def cause(self) -> str | None:
+        """What a diagnosis should name."""
+        return KINDS[self.kind].cause
+
+    @property
+    def variant(self) -> str:
+        return "grad" if self.kernel.endswith("_grad") else ""
+
+    @property
+    def held_out(self) -> bool:
+        return held_out(self.kernel, self.kind)
+
+
+def plantable(registered: Registered) -> Iterator[Planted]:
+    """Every kind, faulty or honest, in each of these kernels where it makes sense."""
+    kinds = [kind for kind in KINDS.values() if kind.name not in _OF_THE_PROCESS]
+    for kernel, dtypes in sorted(registered.items()):
+        for dtype in dtypes:
+            ops = tuple(op for op in _ops_by_kernel().get(kernel, ()) if dtype in op.dtypes)
+            yield from (Planted(kind.name, kernel, dtype, ops) for kind in kinds if kind.applies(kernel, dtype))
+
+
+def faulty_kernels(registered: Registered) -> list[Planted]:
+    """Every fault that sim can plant in a kernel that some op tests. Some of them change no output."""
+    return [each for each in plantable(registered) if each.ops and not KINDS[each.kind].honest]
+
+
+def honest_kernels(registered: Registered) -> list[Planted]:
+    return [each for each in plantable(registered) if each.ops and KINDS[each.kind].honest]
+
+
+def drawn(planted: Iterable[Planted], per_kind: int, seed: int) -> list[Planted]:
+    def order(each: Planted) -> tuple[bool, float]:
+        return lot(seed, each.kernel, each.dtype) >= _POOL, lot(seed, each.kernel, each.dtype, each.kind)
+
+    by_kind = defaultdict(list)
+    for each in sorted(planted, key=order):
+        by_kind[each.kind].append(each)
+    return [each for group in by_kind.values() for each in group[:per_kind]]
+
+
+@cache
+def _ops_by_kernel() -> dict[str, list[Op]]:
+    """Random ops are left out, since no peer's rule can judge one."""
+    found = defaultdict(list)
+    for op in catalogue().values():
+        for kernel in op.kernels if "eager" in op.modes and not op.random else ():
+            for name in (kernel, f"{kernel}_grad")[: 1 + op.grad]:
+                found[name].append(op)
+    for name, ops in found.items():
+        kernel = name.removesuffix("_grad")
+        ops.sort(key=lambda op: (op.name != kernel, op.kernels[0] != kernel, op.composite))
+    return dict(found)

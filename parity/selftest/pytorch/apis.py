@@ -1,0 +1,114 @@
+"""The catalogue's ops in PyTorch, by name, with Paddle's arguments. Only those that PyTorch has a function for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+Api = Callable[..., Any]
+APIS: dict[str, Api] = {}
+
+
+def spelt(function: Api, **names: str) -> Api:
+    """With Paddle's names for its keywords."""
+    names = {"axis": "dim", "epsilon": "eps", **names}
+    return lambda *args, **kwargs: function(*args, **{names.get(key, key): value for key, value in kwargs.items()})
+
+
+def alike(module: Any, names: str) -> None:
+    APIS.update({name: spelt(getattr(module, name)) for name in names.split()})
+
+
+def reduction(function: Api) -> Api:
+    return lambda x, axis=None, **more: function(x, list(range(x.ndim)) if axis is None else axis, **more)
+
+
+def scan(function: Api) -> Api:
+    return lambda x, axis=None: function(x.flatten(), 0) if axis is None else function(x, axis)
+
+
+def any_layout(function: Api) -> Api:
+    def laid_out(x: Any, *args: Any, data_format: str = "NCHW", **kwargs: Any) -> Any:
+        if data_format.endswith("C"):
+            return function(x.movedim(-1, 1), *args, **kwargs).movedim(1, -1)
+        return function(x, *args, **kwargs)
+
+    return laid_out
+
+
+def matmul(x: Any, y: Any, transpose_x: bool = False, transpose_y: bool = False) -> Any:
+    return (x.mT if transpose_x else x) @ (y.mT if transpose_y else y)
+
+
+def layer_norm(x: Any, shape: Any, weight: Any = None, bias: Any = None, epsilon: float = 1e-5) -> Any:
+    return F.layer_norm(x, shape, *(each if each is None else each.reshape(shape) for each in (weight, bias)), epsilon)
+
+
+def avg_pool(function: Api, x: Any, exclusive: bool = True, **geometry: Any) -> Any:
+    return function(x, count_include_pad=not exclusive, **geometry)
+
+
+alike(
+    torch,
+    """add subtract multiply divide floor_divide remainder pow maximum minimum fmax fmin atan2 hypot logaddexp copysign
+    heaviside lerp clip nan_to_num abs neg sign square reciprocal sqrt rsqrt floor ceil trunc round frac deg2rad rad2deg
+    exp expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sinc erf erfinv lgamma
+    digamma sigmoid mm bmm mv inner outer addmm baddbmm kron einsum cumprod diff trapezoid cumulative_trapezoid""",
+)
+alike(
+    F,
+    """relu relu6 leaky_relu elu celu selu silu mish softplus softsign hardswish tanhshrink glu cosine_similarity
+    normalize pairwise_distance""",
+)
+alike(torch.special, "gammaln i0 i0e i1 i1e")
+APIS |= {
+    name: reduction(getattr(torch, name)) for name in "sum mean amax amin logsumexp nansum nanmean var std".split()
+}
+APIS |= {name: scan(getattr(torch, name)) for name in "cumsum logcumsumexp cummax cummin".split()}
+APIS |= {
+    "pow.scalar": spelt(torch.pow, y="exponent"),
+    "pow.negative": spelt(torch.pow, y="exponent"),
+    "logit": torch.logit,
+    "polygamma": lambda x, n: torch.polygamma(n, x),
+    "multigammaln": torch.special.multigammaln,
+    "gelu": lambda x, approximate=False: F.gelu(x, approximate="tanh" if approximate else "none"),
+    "log_sigmoid": F.logsigmoid,
+    "swish": F.silu,
+    "prelu": any_layout(F.prelu),
+    "hardtanh": spelt(F.hardtanh, min="min_val", max="max_val"),
+    "hardshrink": spelt(F.hardshrink, threshold="lambd"),
+    "softshrink": spelt(F.softshrink, threshold="lambd"),
+    "softmax": lambda x, axis=-1: F.softmax(x, axis),
+    "log_softmax": lambda x, axis=-1: F.log_softmax(x, axis),
+    "max": reduction(torch.amax),
+    "min": reduction(torch.amin),
+    "prod": lambda x, axis=None, **more: x.prod(**more) if axis is None else x.prod(axis, **more),
+    "matmul": matmul,
+    "dot": lambda x, y: torch.dot(x, y),
+    "linear": lambda x, weight, bias: F.linear(x, weight.T, bias),
+    "bilinear": lambda x, y, weight, bias: F.bilinear(x, y, weight, bias if bias is None else bias[0]),
+    "cross": spelt(torch.linalg.cross),
+    "tensordot": spelt(torch.tensordot, axes="dims"),
+    "linalg.multi_dot": torch.linalg.multi_dot,
+    "layer_norm": layer_norm,
+    "group_norm": any_layout(spelt(F.group_norm)),
+    "instance_norm": F.instance_norm,
+    "local_response_norm": any_layout(F.local_response_norm),
+    "unfold": spelt(F.unfold, kernel_sizes="kernel_size", strides="stride", paddings="padding", dilations="dilation"),
+    "fold": spelt(F.fold, kernel_sizes="kernel_size", strides="stride", paddings="padding", dilations="dilation"),
+    "depthwise_conv2d": any_layout(F.conv2d),
+    "depthwise_conv2d_transpose": any_layout(F.conv_transpose2d),
+}
+APIS |= {f"batch_norm{suffix}": any_layout(spelt(F.batch_norm)) for suffix in ("", ".eval", ".half", ".eval.half")}
+for rank in ("1d", "2d", "3d"):
+    APIS |= {
+        f"conv{rank}": any_layout(getattr(F, f"conv{rank}")),
+        f"conv{rank}_transpose": any_layout(getattr(F, f"conv_transpose{rank}")),
+        f"max_pool{rank}": any_layout(getattr(F, f"max_pool{rank}")),
+        f"avg_pool{rank}": any_layout(partial(avg_pool, getattr(F, f"avg_pool{rank}"))),
+        f"adaptive_avg_pool{rank}": any_layout(getattr(F, f"adaptive_avg_pool{rank}")),
+    }

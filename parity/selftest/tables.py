@@ -1,0 +1,106 @@
+"""A measurement's rows, added up into tables."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from rich import box
+from rich.table import Table
+
+from parity.selftest.scores import OP_RULES, OURS, TRAINING, TRAINING_RULES, Faulty, Honest, Scores
+from parity.selftest.split import held_out
+from parity.settings import LEVELS
+
+Row = TypeVar("Row", Faulty, Honest)
+
+
+def tables(scores: Scores) -> Iterator[Table | str]:
+    faulty = [row for row in scores.faulty if TRAINING not in row.caught]
+    honest = [row for row in scores.honest if row.level != TRAINING]
+    if faulty:
+        yield from ("Faulty kernels caught, by kind (* is held out)", _by_kind(faulty))
+        yield from ("Faulty kernels caught", _caught(faulty, LEVELS, OP_RULES))
+    if honest:
+        yield from ("False alarms on honest samples", _alarms(honest, "samples", OP_RULES))
+    if not scores.setting["pytorch"]:
+        yield "PyTorch's kernels were not tried: name an interpreter that has it with --torch."
+    if trained := [row for row in scores.faulty if TRAINING in row.caught]:
+        yield from ("Faults caught in training", _caught(trained, [TRAINING], TRAINING_RULES))
+    if runs := [row for row in scores.honest if row.level == TRAINING]:
+        yield from ("False alarms on honest training runs", _alarms(runs, "runs", TRAINING_RULES))
+
+
+def findings(scores: Scores) -> Iterator[str]:
+    """Where our own rule went wrong."""
+    for row in scores.faulty:
+        if row.changed and not any(OURS in rules for rules in row.caught.values()):
+            yield f"missed: {row.spec} in {row.name}"
+    for each in scores.honest:
+        if each.messages:
+            yield f"false alarm: {each.implementation} in {each.check}, {len(each.messages)}×: {each.messages[0]}"
+        elif each.verdict == "inconclusive":
+            yield f"inconclusive: {each.implementation} in {each.check}"
+
+
+def _by_kind(rows: Sequence[Faulty]) -> Table:
+    table = _table("kind", "left out", "faulty", f"{OURS} quick", f"{OURS} full", *OP_RULES[1:])
+    for kind, group in sorted(_grouped(rows, "kind").items()):
+        counts = [_catches(group, "quick", OURS), *(_catches(group, "full", rule) for rule in OP_RULES)]
+        table.add_row(kind + "*" * held_out(kind=kind), *map(str, [*_sizes(group), *counts]))
+    return table
+
+
+def _caught(rows: Sequence[Faulty], levels: Sequence[str], rules: Sequence[str]) -> Table:
+    table = _table("", "left out", "faulty", *rules)
+    for level in levels:
+        for part, group in _parts(rows).items():
+            left_out, faulty = _sizes(group)
+            rates = (_rate(_catches(group, level, rule), faulty) for rule in rules)
+            table.add_row(f"{level}, {part}", str(left_out), str(faulty), *rates)
+    return table
+
+
+def _alarms(rows: Sequence[Honest], unit: str, rules: Sequence[str]) -> Table:
+    table = _table("", unit, *rules, "inconclusive")
+    for name, group in {**_grouped(rows, "implementation"), **_parts(rows)}.items():
+        ran = [row for row in group if row.samples]
+        vague = _rate(sum(row.verdict == "inconclusive" for row in ran), len(ran))
+        alarms = (f"{sum(row.alarms.get(rule, 0) for row in ran):,}" for rule in rules)
+        table.add_row(name, f"{sum(row.samples for row in ran):,}", *alarms, vague)
+    if listed := sum(row.listed for row in rows):
+        table.caption = f"{listed:,} more samples are listed as PyTorch's own differences, and count for no rule."
+    return table
+
+
+def _table(first: str, *numbers: str) -> Table:
+    table = Table(first, box=box.MARKDOWN, caption_justify="left")
+    for name in numbers:
+        table.add_column(name, justify="right")
+    return table
+
+
+def _grouped(rows: Sequence[Row], field: str) -> dict[str, Sequence[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[getattr(row, field)].append(row)
+    return dict(groups)
+
+
+def _parts(rows: Sequence[Row]) -> dict[str, Sequence[Row]]:
+    parts = {"tuned on": [row for row in rows if not row.held_out], "held out": [row for row in rows if row.held_out]}
+    return {**{name: part for name, part in parts.items() if 0 < len(part) < len(rows)}, "all": rows}
+
+
+def _sizes(rows: Sequence[Faulty]) -> tuple[int, int]:
+    changed = sum(row.changed for row in rows)
+    return len(rows) - changed, changed
+
+
+def _catches(rows: Sequence[Faulty], level: str, rule: str) -> int:
+    return sum(rule in row.caught[level] for row in rows)
+
+
+def _rate(count: int, total: int) -> str:
+    return f"{count / total:.1%}" if total else "-"
