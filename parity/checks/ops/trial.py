@@ -141,7 +141,7 @@ class Trial:
     def _blame(self, suspects: list[Suspect]) -> None:
         """Sort what is wrong into the device's own faults and those that it shares with the CPU."""
         is_the_cpu = self.target.backend.name == "cpu" and self.target.mode == "eager"
-        on_cpu = [each.answer for each in suspects] if is_the_cpu else self._on_cpu([each.sample for each in suspects])
+        on_cpu = [each.answer for each in suspects] if is_the_cpu else self._on_cpu(suspects)
         for suspect, cpu in zip(suspects, on_cpu, strict=True):
             sample, wanted, answer, found = suspect
             if answer.raised and sample.empty and cpu.values is None:
@@ -169,16 +169,15 @@ class Trial:
         )
         return excuse(on_cpu, paddle_bugs()).verdict is Verdict.KNOWN
 
-    def _on_cpu(self, samples: list[Sample]) -> list[Answer]:
+    def _on_cpu(self, suspects: list[Suspect]) -> list[Answer]:
         """In the same mode, unless this is the CPU; and in float32 where it lacks the dtype."""
         mode = "eager" if self.target.backend.name == "cpu" else self.target.mode
+        samples = [each.sample for each in suspects]
         answers = self._ask_cpu(samples, mode)
         lacking = [i for i, answer in enumerate(answers) if answer.lacking]
         if lacking and self.target.precision in ("float16", "bfloat16"):
-            dtype = numpy_dtype(self.target.precision)
             for i, answer in zip(lacking, self._ask_cpu([_in_float32(samples[i]) for i in lacking], mode), strict=True):
-                with np.errstate(over="ignore"):
-                    values = answer.values and [x.astype(dtype) if x.dtype == np.float32 else x for x in answer.values]
+                values = answer.values and _narrowed(answer.values, suspects[i].wanted, self.target.precision)
                 answers[i] = replace(answer, values=values)
         return answers
 
@@ -188,3 +187,10 @@ def _in_float32(sample: Sample) -> Sample:
         return replace(array, data=array.data.astype(np.float32)) if array.data.dtype.name == sample.dtype else array
 
     return sample.with_arrays(widen, upstream=sample.upstream and widen(sample.upstream))
+
+
+def _narrowed(values: list[np.ndarray], wanted: list[Expected], dtype: str) -> list[np.ndarray]:
+    """Float32 results in `dtype`, but for those that stay float32 beside it, as an optimizer's state does."""
+    wide = {i for i, want in enumerate(wanted) if want.dtype == "float32"}
+    with np.errstate(over="ignore"):
+        return [x if x.dtype != np.float32 or i in wide else x.astype(numpy_dtype(dtype)) for i, x in enumerate(values)]

@@ -1,0 +1,69 @@
+"""The optimizers' and AMP's kernels, each on state that the host chose, with none of an optimizer's bookkeeping."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle import _C_ops
+
+from parity.errors import Unsupported
+
+_ADAM = "param grad rate first second most beta1_pow beta2_pow master"
+# Each kernel's arguments in order, by the names that the definitions give them. One that is not given is None.
+_ARGUMENTS = {
+    "sgd": "param rate grad master mixed",
+    "momentum": "param grad velocity rate master mu nesterov method decay mixed rescale",
+    "adam": f"{_ADAM} skip beta1 beta2 epsilon lazy rows mixed shared_pow amsgrad",
+    "adamw": f"{_ADAM} skip beta1 beta2 epsilon ratio decay with_decay lazy rows mixed shared_pow amsgrad",
+    "merged_adam": f"{_ADAM} beta1 beta2 epsilon mixed shared_pow amsgrad",
+    "adamax": "param grad rate first norm beta1_pow master beta1 beta2 epsilon mixed",
+    "adagrad": "param grad second rate master epsilon mixed",
+    "adadelta": "param grad second steps rate master rho epsilon mixed",
+    "rmsprop": "param second grad velocity rate first master epsilon rho mu centered mixed",
+    "lamb": "param grad rate first second beta1_pow beta2_pow master skip decay beta1 beta2 epsilon always_adapt mixed",
+    "asgd": "param grad rate total last count master mixed",
+}
+_ARGUMENTS["merged_momentum"] = _ARGUMENTS["momentum"]
+_READ_ONLY = ("grad", "rate", "skip", "count")
+
+
+def update(kernel: str, **given: Any) -> list:
+    """The tensors that the kernel may write to, in the order given. Floats are float32, as most kernels take them."""
+    if not hasattr(_C_ops, f"{kernel}_"):
+        raise Unsupported(f"Paddle {paddle.__version__} has no {kernel}")
+    if "master" in given and _first(given["master"]).dtype == _first(given["param"]).dtype:
+        # The CPU, standing in for a half-precision kernel in float32, where a weight is its own master.
+        weights, *rest = update(
+            kernel, **{**{k: v for k, v in given.items() if k != "master"}, "param": given["master"]}
+        )
+        return [weights, *rest, weights]
+    names = _ARGUMENTS[kernel].split()
+    if "amsgrad" in names and "amsgrad" not in inspect.signature(paddle.optimizer.Adam).parameters:
+        if "most" in given:
+            raise Unsupported(f"Paddle {paddle.__version__} has no amsgrad")
+        names = [name for name in names if name not in ("most", "amsgrad")]
+    values = {name: float(np.float32(value)) if isinstance(value, float) else value for name, value in given.items()}
+    values.update(mixed="master" in given, amsgrad="most" in given, lazy=False, rows=1000)
+    values.update(method="l2_decay" if given.get("decay") else "", with_decay=bool(given.get("decay")))
+    if kernel == "merged_momentum":
+        values.update({name: [values[name]] * len(given["param"]) for name in ("method", "decay")})
+    getattr(_C_ops, f"{kernel}_")(*map(values.get, names))
+    return [each for name, each in given.items() if isinstance(each, (paddle.Tensor, list)) and name not in _READ_ONLY]
+
+
+def unscale(gradients: list, scale: Any) -> list:
+    gradients, found = _C_ops.check_finite_and_unscale_(gradients, scale)
+    return [found.reshape([1]), *gradients]
+
+
+def rescale(gradients: list, found: Any, scale: Any, good: Any, bad: Any, **rule: Any) -> list:
+    limits = [rule[name] for name in ("grow_after", "shrink_after", "growth", "shrinkage")]
+    _C_ops.update_loss_scaling_(gradients, found, scale, good, bad, *limits, rule.get("stop", False))
+    return [scale, good, bad, *gradients]
+
+
+def _first(tensors: Any) -> Any:
+    return tensors[0] if isinstance(tensors, list) else tensors
