@@ -34,6 +34,7 @@ class TrainingCheck(Check):
     tolerance: Tolerance | None = None
     saver: Backend | None = None  # where the steps before the reload run, if not on the target
     loader: Backend | None = None  # and those after it
+    brief: bool = False  # it has no curve to judge, and is not worth a process of its own
 
     def run(self, lab: Lab) -> Outcome:
         return Trial(self, lab).outcome()
@@ -84,7 +85,7 @@ class Trial:
                     raise
                 except ParityError as error:  # the device wrote a checkpoint that cannot be read
                     return Outcome(Verdict.FAIL, str(error), placement=self._placement)
-        details = self._run_freely()
+        details = {} if self._check.brief else self._run_freely()
         verdict, message = self._verdict()
         if self._lockstep.inferred:
             self._notes.append("this device shows no gradients: they are inferred from its optimizer's state")
@@ -95,7 +96,9 @@ class Trial:
     def _train(self, backend: Backend, start: int, stop: int, folder: str) -> None:
         under_test = backend == self._check.target.backend
         files = {"load": folder if start else None, "save": folder if stop < self.job["steps"] else None}
-        with ranks.training(self._lab, backend, self.job, self._ledger, start=start, stop=stop, **files) as records:
+        reuse = self._check.brief and self.job["mode"] == "eager"
+        span: dict[str, Any] = {"start": start, "stop": stop, **files}
+        with ranks.training(self._lab, backend, self.job, self._ledger, reuse=reuse, **span) as records:
             self._open(start, next(records))
             for step, record in zip(range(start, stop), records, strict=False):
                 if step == start and under_test:

@@ -21,12 +21,12 @@ Record = dict[str, Any]
 
 @contextlib.contextmanager
 def training(
-    lab: Lab, backend: Backend, job: Record, ledger: Ledger, loop: str = _LOOP, **span: Any
+    lab: Lab, backend: Backend, job: Record, ledger: Ledger, loop: str = _LOOP, reuse: bool = False, **span: Any
 ) -> Iterator[Iterator[Record]]:
     """The records of `loop`, which takes `span`. Ranks whose states differ are entered in the ledger."""
     count = job["options"].get("ranks", 1)
     if count == 1:
-        with lab.fresh(backend) as worker:
+        with contextlib.nullcontext(lab.worker(backend)) if reuse else lab.fresh(backend) as worker:
             yield worker.stream(loop, job=job, **span)
         return
     if job["mode"] != "eager":
