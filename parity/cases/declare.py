@@ -11,7 +11,20 @@ from parity.cases.domains import (
     positive,
     real,
 )
-from parity.cases.op import COMPLEX, EVERY_DTYPE, INTEGERS, NUMBERS, SIGNED, Op, binary, call, given, tensor, unary
+from parity.cases.op import (
+    COMPLEX,
+    EVERY_DTYPE,
+    INTEGERS,
+    NUMBERS,
+    SIGNED,
+    Op,
+    binary,
+    call,
+    given,
+    tensor,
+    tested_dtype,
+    unary,
+)
 from parity.cases.ops import op
 from parity.judge.distributions import follows
 from parity.judge.tracked import (
@@ -26,13 +39,14 @@ from parity.judge.tracked import (
     roughly,
     stored,
 )
+from parity.judge.tracked.choices import picked
 from parity.judge.tracked.functions import polygamma, special
 from parity.judge.tracked.sums import scan, with_bias
 from parity.vocabulary import FLOATS
 
 __all__ = [
-    "COMPLEX", "EVERY_DTYPE", "FLOATS", "INTEGERS", "NUMBERS", "SIGNED", "Op", "among", "between", "binary",
-    "booleans", "call", "constant", "detached", "drawn", "either", "follows", "given", "indices", "mostly", "moved",
-    "nonzero", "normwise", "op", "opaque", "or_backward", "plain", "polygamma", "positive", "real", "roughly", "scan",
-    "special", "stored", "tensor", "unary", "with_bias",
+    "COMPLEX", "EVERY_DTYPE", "FLOATS", "INTEGERS", "NUMBERS", "SIGNED", "Op", "among", "between", "binary", "booleans",
+    "call", "constant", "detached", "drawn", "either", "follows", "given", "indices", "mostly", "moved", "nonzero",
+    "normwise", "op", "opaque", "or_backward", "picked", "plain", "polygamma", "positive", "real", "roughly", "scan",
+    "special", "stored", "tensor", "tested_dtype", "unary", "with_bias",
 ]  # fmt: skip

@@ -33,6 +33,7 @@ class Domain:
             return np.concatenate([self.draw(random, block, dtype, style) for block in blocks]).reshape(shape)
         if self.source is not None:
             values = np.asarray(self.source(random, shape))
+            values = values if dtype.startswith("complex") else values.real
         elif dtype == "bool":
             values = random.random(shape) < {"zeros": 0.03, "same-sign": 0.97}.get(style, 0.5)
         elif dtype not in FORMATS:
@@ -109,7 +110,7 @@ booleans = Domain(dtype="bool")
 def _sprinkled(*choices: float, share: float) -> Callable[[Random, np.ndarray, Format], np.ndarray]:
     def style(random: Random, values: np.ndarray, format: Format) -> np.ndarray:
         hit = random.random(values.size) < share
-        hit[[0, -1]] = True
+        hit[0], hit[values.size // 2] = False, True  # a running maximum that starts from a NaN keeps it by luck
         return np.where(hit, random.choice(choices, values.size), values)
 
     return style

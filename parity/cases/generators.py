@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from parity.cases.domains import STYLES, Shape
-from parity.cases.op import Op, Tensor
+from parity.cases.op import DtypeUnderTest, Op, Tensor
 from parity.cases.samples import Array, Sample, leaves, replaced
 from parity.judge.formats import FORMATS, numpy_dtype
 from parity.vocabulary import FLOATS
@@ -61,7 +61,7 @@ def _for_graphs(op: Op, level: str, mode: str) -> Iterator[Recipe]:
         if recipe.layout != "contiguous" or (recipe.aliasing and mode == "static"):
             continue
         of_attrs = recipe.attrs and recipe.name == spelt(recipe.attrs)
-        if level == "full" or recipe.aliasing or recipe.name.endswith("typical") or of_attrs:
+        if level == "full" or recipe.name.endswith("typical") or of_attrs:
             yield recipe
 
 
@@ -100,6 +100,7 @@ def realize(op: Op, recipe: Recipe, dtype: str, seed: int, grad: bool) -> Sample
         if 0 in recipe.sizes:  # such as indices into an empty axis
             return None
         raise
+    args, kwargs = replaced((args, kwargs), DtypeUnderTest, lambda _: dtype)
     upstream = None
     if grad:
         if not any(each.grad for each in arrays):

@@ -42,6 +42,13 @@ def given(values: Any, dtype: str | None = None, grad: bool = False) -> Tensor:
     return tensor(*np.shape(values), domain=drawn(lambda random, shape: values), dtype=dtype, grad=grad)
 
 
+class DtypeUnderTest:
+    """An argument that becomes the name of the dtype under test, for an op with no tensor to take it from."""
+
+
+tested_dtype = DtypeUnderTest()
+
+
 class call:
     """What a form returns to give keywords. A tuple stands for positional arguments, and anything else for one."""
 

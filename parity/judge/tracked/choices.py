@@ -26,6 +26,25 @@ def share(g: Tracked, chosen: Any, tied: Any) -> Tracked:
     return _scaled(g, np.where(tied, 0.5, chosen), 0.5 * tied)
 
 
+def picked(x: Any, indices: np.ndarray, axis: int) -> Any:
+    """`np.take_along_axis` for elements picked by their rank: any equal one may take their gradient, or their sign."""
+    y = np.take_along_axis(x, indices, axis)
+    if not isinstance(x, Tracked):
+        return y
+
+    def doubt(g: Tracked) -> Tracked:
+        lanes = np.moveaxis(x.value, axis, -1)
+        order = np.argsort(lanes, -1)
+        ascending, groups = np.take_along_axis(lanes, order, -1), np.empty(lanes.shape, int)
+        starts = np.cumsum(np.diff(ascending, prepend=np.nan) != 0).reshape(lanes.shape)
+        np.put_along_axis(groups, order, starts, -1)
+        groups = np.moveaxis(groups, -1, axis)
+        stakes = np.bincount(np.take_along_axis(groups, indices, axis).ravel(), np.abs(g.value).ravel(), x.size + 1)
+        return Tracked(np.zeros(x.shape), np.where(np.bincount(groups.ravel())[groups] > 1, stakes[groups], 0.0))
+
+    return derive(y.value, y.error, [(y, lambda g: g), (x, doubt)], 1)
+
+
 @rule("absolute", "fabs")
 def _absolute(x: Tracked) -> Tracked:
     if x.value.dtype.kind == "c":

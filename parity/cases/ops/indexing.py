@@ -1,0 +1,206 @@
+"""Reading parts of a tensor: by slices, by indices and by masks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from parity.cases.declare import FLOATS, between, booleans, call, drawn, given, indices, op, tensor
+from parity.cases.ops.shapes import movement
+
+REAL = (*FLOATS, "int32", "int64")
+NARROW_INDEX = {"_index": ["int32"]}
+# A subscript by a name that can stand in a sample's, for a tensor of rank 3.
+BASIC = {
+    "row": np.s_[-1],
+    "range": np.s_[1:, :2],
+    "step": np.s_[:, ::2, 1::3],
+    "backwards": np.s_[::-1, :, -1:0:-2],
+    "ellipsis": np.s_[..., 0],
+    "new-axis": np.s_[None, :, None, 1],
+    "element": np.s_[1, -2, 0],
+    "past-the-end": np.s_[-99:99, 1:99],
+    "nothing": np.s_[:, 2:1],
+}
+
+
+def subscript(axes: Any, starts: Any, ends: Any, strides: Any = None) -> tuple[Any, ...]:
+    parts = dict(zip(axes, map(slice, starts, ends, strides or [1] * len(axes)), strict=True))
+    return tuple(parts.get(axis, slice(None)) for axis in range(max(axes) + 1))
+
+
+def sliced(x: Any, *args: Any, **kwargs: Any) -> Any:
+    return x[subscript(*args, **kwargs)]
+
+
+def coordinates(count: int, sizes: tuple[int, ...], dtype: str = "int64") -> Any:
+    """Rows that each name one place in the leading axes. They repeat."""
+    return tensor(count, len(sizes), domain=drawn(lambda random, shape: random.integers(0, sizes, shape), dtype))
+
+
+def advanced(kind: str, shape: tuple[int, int, int], count: int, unique: bool = False) -> Any:
+    """A subscript with tensors in it."""
+
+    def along(axis: int, *sizes: int, **more: Any) -> Any:
+        return tensor(*sizes, domain=indices(shape[axis], negative=True, unique=unique, **more))
+
+    return {
+        "rows": along(0, count),
+        "int32": along(0, count, dtype="int32"),
+        "columns": (slice(None), along(1, count)),
+        "pairs": (along(0, count), along(1, count)),
+        "apart": (along(0, count), slice(None), along(2, count)),
+        "outer": (slice(1, None), along(1, count, 1), along(2, 2)),
+        "mask": tensor(*shape, domain=booleans),
+        "row-mask": tensor(shape[0], domain=booleans),
+        "inner-mask": (slice(None), tensor(*shape[1:], domain=booleans)),
+    }[kind]
+
+
+ADVANCED = ["int32", "columns", "pairs", "apart", "outer", "mask", "row-mask", "inner-mask"]
+
+
+def selecting(m: int = 4, n: int = 5, k: int = 7, *, axis: int = 0, _index: str = "int64") -> Any:
+    return call(tensor(m, n, 2), tensor(k, domain=indices((m, n, 2)[axis], dtype=_index)), axis=axis)
+
+
+def take_along(m: int = 4, n: int = 5, k: int = 7, *, axis: int = 1, _index: str = "int64", _thin: bool = False) -> Any:
+    shape = [1 if _thin else m, 1 if _thin else n]
+    shape[axis] = k
+    return call(tensor(m, n), tensor(*shape, domain=indices((m, n)[axis], dtype=_index)), axis=axis)
+
+
+def shard_index(x: np.ndarray, index_num: int, nshards: int, shard_id: int, ignore_value: int = -1) -> np.ndarray:
+    size = -(-index_num // nshards)
+    return np.where(x // size == shard_id, x % size, ignore_value).astype(x.dtype)
+
+
+def crop(x: Any, shape: list[int], offsets: list[int]) -> Any:
+    return x[tuple(slice(at, None if size == -1 else at + size) for at, size in zip(offsets, shape, strict=True))]
+
+
+movement(
+    "Tensor.__getitem__",
+    lambda x, index: x[index],
+    lambda a=2, b=3, c=5, *, _subscript="range": (tensor(a + 2, b + 2, c + 2), BASIC[_subscript]),
+    attrs={"_subscript": [each for each in BASIC if each != "range"]},
+    name="getitem",
+    kernel=["slice", "strided_slice"],
+    view=True,
+)
+movement(
+    "Tensor.__getitem__",
+    lambda x, index: x[index],
+    lambda a=4, b=3, c=5, k=7, *, _subscript="rows": (tensor(a, b, c), advanced(_subscript, (a, b, c), k)),
+    attrs={"_subscript": ADVANCED},
+    name="getitem.tensors",
+    kernel=["index_elementwise_get", "gather", "gather_nd", "masked_select"],
+)
+movement(
+    "slice",
+    sliced,
+    {
+        "": lambda a=2, b=3, c=5: call(tensor(a + 1, b, c + 3), axes=[0, 2], starts=[1, 1], ends=[1 << 30, -1]),
+        "tensors": lambda n=4: call(
+            tensor(3, n + 2), axes=[0, 1], starts=given([0, 1], "int32"), ends=given([2, n + 1], "int32")
+        ),
+    },
+    attrs=[{"starts": [-1, -3]}, {"ends": [0, 2]}],
+    view=True,
+)
+movement(
+    "strided_slice",
+    sliced,
+    lambda a=4, b=3, c=6: call(
+        tensor(a + 1, b, c + 2), axes=[0, 2], starts=[0, 1], ends=[1 << 30, 1 << 30], strides=[2, 3]
+    ),
+    attrs=[{"strides": [1, 1]}, {"starts": [0, -1], "ends": [1, 0], "strides": [1, -2]}],
+    view=True,
+)
+op(
+    "narrow",
+    lambda x, dim, start, length: x[:, start : start + length],
+    lambda m=3, n=4: (tensor(m, n + 3), 1, 2, n),
+    kernel="as_strided",
+    modes=["eager"],
+    without={"grad/*sliced*": "it writes outside its memory there, which would spoil the checks that follow"},
+)
+op(
+    "crop",
+    crop,
+    lambda m=3, n=4: call(tensor(m + 2, n + 3), shape=[m + 1, n + 1], offsets=[1, 2]),
+    attrs={"shape": [[-1, 1]]},
+    dtypes=REAL,
+)
+
+movement(
+    "gather",
+    np.take,
+    {"": selecting, "scalar": lambda n=4: call(tensor(n, 3), tensor(domain=indices(min(n, 3))), axis=0)},
+    attrs={"axis": [1, -1], **NARROW_INDEX},
+)
+movement("index_select", np.take, selecting, attrs={"axis": [1, -1], **NARROW_INDEX})
+movement(
+    "gather_nd",
+    lambda x, index: x[tuple(index.T)],
+    lambda m=3, n=2, k=9, c=4, *, _depth=2, _index="int64": (
+        tensor(m, n, c),
+        coordinates(k, (m, n, c)[:_depth], _index),
+    ),
+    attrs={"_depth": [1, 3], **NARROW_INDEX},
+)
+op(
+    "take_along_axis",
+    np.take_along_axis,
+    take_along,
+    attrs={"axis": [0, -1], "_thin": [True], **NARROW_INDEX},
+    dtypes=REAL,
+)
+op(
+    "index_sample",
+    lambda x, index: np.take_along_axis(x, index, 1),
+    lambda m=4, n=5, k=7, *, _index="int64": (tensor(m, n), tensor(m, k, domain=indices(n, dtype=_index))),
+    attrs=NARROW_INDEX,
+    dtypes=REAL,
+)
+op(
+    "take",
+    np.take,
+    lambda m=3, n=4, k=9, *, mode="raise": (
+        tensor(m, n),
+        tensor(2, k, domain=indices(m * n * (1 if mode == "raise" else 3), negative=True)),
+    ),
+    attrs={"mode": ["wrap", "clip"]},
+    kernel="index_select",
+)
+op(
+    "multiplex",
+    lambda inputs, index: np.stack(inputs)[index[:, 0], np.arange(len(index))],
+    lambda m=6, n=4: ([tensor(m, n) for _ in range(3)], tensor(m, 1, domain=indices(3, dtype="int32"))),
+)
+movement(
+    "masked_select",
+    lambda x, mask: x[np.broadcast_to(mask, x.shape)],
+    {
+        "": lambda *shape: (tensor(*shape), tensor(*shape, domain=booleans)),
+        "row": lambda m=4, n=7: (tensor(m, n), tensor(n, domain=booleans)),
+    },
+    ranks=(1, 5),
+)
+movement(
+    "where",
+    np.where,
+    {
+        "": lambda *shape: (tensor(*shape, domain=booleans), tensor(*shape), tensor(*shape)),
+        "broadcast": lambda a=2, b=3, c=5: (tensor(b, c, domain=booleans), tensor(c), tensor(a, b, 1)),
+    },
+    without={"in-place*": "where_ writes to its second argument"},
+)
+op(
+    "shard_index",
+    shard_index,
+    lambda n=30: call(tensor(n, 1, domain=between(0, 19)), index_num=20, nshards=3, shard_id=1),
+    attrs={"shard_id": [0, 2], "ignore_value": [-7]},
+    dtypes=["int64", "int32"],
+)
