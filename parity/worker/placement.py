@@ -20,7 +20,7 @@ from parity.worker import device, log
 
 _EAGER_KEY = re.compile(r"\] \w+ API kernel key: \[(\w+), [^,]+, (\w+)\]")
 _EAGER_FALLBACK = re.compile(r"\] missing \w+ kernel: ")
-_EAGER_KERNEL = re.compile(r"\] (\w+) kernel: \{")
+_EAGER_KERNEL = re.compile(r"\] (\w+) (?:API )?kernel: \{")
 _PIR = re.compile(r'kernel_key:<backend:(\w+)\|layout:[^|]*\|dtype:(\w+)>,kernel_name:"(\w+)"')
 _LEGACY = re.compile(
     r"\] (\w+) : finally selected kernel_key: \{data_type\[(.*?)\]; data_layout\[(.*?)\]; place\[Place\((\w+)"
