@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
         rows = [_measure(lab, workload, target, target.id, args.profile, trace) for target in targets]
         plain = {name: value for name, value in workload.options.items() if name not in ("ranks", "build_strategy")}
         baseline = Target(REFERENCE, targets[0].mode, "float32")
-        rows.append(_measure(lab, replace(workload, options=plain), baseline, f"reference ({baseline.id})"))
+        rows.append(_measure(lab, replace(workload, options=plain), baseline, f"reference-{baseline.mode}-float32"))
     print(f"{args.workload}: the mean of {args.steps} steps, after {WARM_UP} to warm up")
     _print(rows)
     if trace:
@@ -70,12 +70,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _entry(name: str, settings: Settings) -> Entry:
-    """A workload's bare name is its first variant."""
-    entries: dict[str, Entry] = {}
-    for entry in catalogue(settings):
-        if entry.kind == "train":
-            entries.setdefault(entry.workload.name, entry)
-            entries.setdefault("-".join(filter(None, [entry.workload.name, entry.variant])), entry)
+    """The bare name of a workload that has only variants is its first."""
+    trained = [entry for entry in catalogue(settings) if entry.kind == "train"]
+    entries = {entry.workload.name: entry for entry in reversed(trained)}
+    entries |= {"-".join(filter(None, [entry.workload.name, entry.variant])): entry for entry in trained}
     if name not in entries:
         raise unknown("workload", name, entries)
     return entries[name]
@@ -99,12 +97,12 @@ def _targets(entry: Entry, backend: Backend, settings: Settings) -> list[Target]
     targets = [
         Target(backend, mode, name) for mode in settings.modes or modes[:1] for name in settings.precisions or usual
     ]
-    if not targets or not all(map(entry.applies, targets)):
-        raise UsageError(f"this workload does not run on {backend.name}")
     for target in targets:
         if target.mode not in modes or target.precision not in precisions:
             choices = f"modes {', '.join(modes)}; dtypes {', '.join(precisions)}"
             raise UsageError(f"this workload does not run as {target.id}. There it has {choices}")
+    if not targets or not all(map(entry.applies, targets)):
+        raise UsageError(f"this workload does not run on {backend.name}")
     return targets
 
 

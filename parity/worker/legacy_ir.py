@@ -14,11 +14,6 @@ from paddle.base.layer_helper import LayerHelper
 from parity.errors import Unsupported
 
 
-def static_mode() -> ContextManager[None]:
-    """Static mode for a while, in whichever IR is current."""
-    return paddle.base.framework._dygraph_guard(None)
-
-
 def guard() -> ContextManager[None]:
     """Inside it, static programs are built in the legacy IR."""
     restore_builders()

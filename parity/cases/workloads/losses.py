@@ -9,7 +9,7 @@ import numpy as np
 
 from parity.cases.training import Batch, Data, shipped
 from parity.cases.workloads import Entry
-from parity.cases.workloads.resnet import CLASSES, images, resnet
+from parity.cases.workloads.resnet import CLASSES, PRECISIONS, images, resnet
 from parity.settings import Settings
 from parity.vocabulary import MODES
 
@@ -41,6 +41,7 @@ def workloads(settings: Settings) -> Iterator[Entry]:
             workload,
             variant,
             modes=MODES,
+            precisions=PRECISIONS,
             quick=lambda target: (
                 (target.mode, target.precision) == ("static", "float32") and target.backend.name != "cpu"
             ),

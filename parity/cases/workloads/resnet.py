@@ -13,17 +13,19 @@ from parity.settings import Settings
 from parity.vocabulary import MODES
 
 CLASSES = 10
+# In bfloat16, honest rounding flips so many ReLUs that the first layers' gradients cannot be told from zero.
+PRECISIONS = ("float32", "float64", "float16", "O1", "O2")
 SWITCHES = ("fuse_elewise_add_act_ops", "fuse_bn_act_ops", "fuse_bn_add_act_ops", "enable_addto")
 
 
-def images(rng: np.random.Generator, count: int, size: int = 8, layout: str = "NCHW") -> tuple[np.ndarray, np.ndarray]:
+def images(rng: np.random.Generator, count: int, size: int = 16, layout: str = "NCHW") -> tuple[np.ndarray, np.ndarray]:
     """Noise, tinted by class."""
     labels = rng.integers(0, CLASSES, (count, 1))
-    pixels = rng.standard_normal((count, 3, size, size)) + np.cos(labels * [1.0, 2.0, 3.0])[..., None, None]
+    pixels = rng.normal(0, 0.5, (count, 3, size, size)) + np.cos(labels * [1.0, 2.0, 3.0])[..., None, None]
     return np.ascontiguousarray(pixels.transpose(["NCHW".index(axis) for axis in layout])), labels
 
 
-def resnet(steps: int, layout: str = "NCHW", batch: int = 8, size: int = 8) -> Workload:
+def resnet(steps: int, layout: str = "NCHW", batch: int = 8, size: int = 16) -> Workload:
     def data(rng: np.random.Generator) -> Data:
         *batches, held_out = (images(rng, batch, size, layout) for _ in range(steps // 2 + 1))
         return Data(batches, [held_out])
@@ -44,9 +46,9 @@ def resnet(steps: int, layout: str = "NCHW", batch: int = 8, size: int = 8) -> W
 def workloads(settings: Settings) -> Iterator[Entry]:
     full, static = settings.level == "full", ("static",)
     nchw, nhwc = (resnet(16 if full else 4, layout) for layout in ("NCHW", "NHWC"))
-    yield Entry(nchw, modes=MODES, quick=among("static-float32", "static-O2"))
+    yield Entry(nchw, modes=MODES, precisions=PRECISIONS, quick=among("static-float32", "static-O2"))
     fixed = replace(nhwc, scaler={"init_loss_scaling": 128.0, "use_dynamic_loss_scaling": False})
-    yield Entry(fixed, "nhwc_fixed_scale", modes=static, quick=among("static-O1"))
+    yield Entry(fixed, "nhwc_fixed_scale", modes=static, precisions=PRECISIONS, quick=among("static-O1"))
     for switch in SWITCHES:  # the batch-norm fusions match only NHWC in float16
         fused = replace(nhwc, resume_at=None, options={"build_strategy": {switch: True}})
         quick = among("static-float32" if switch == SWITCHES[0] else "")

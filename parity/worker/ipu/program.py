@@ -12,11 +12,11 @@ from paddle.base import core
 from paddle.base.data_feeder import convert_dtype
 
 from parity.errors import Unsupported
-from parity.worker import legacy_ir, placement
+from parity.worker import placement, programs
 from parity.worker.ipu.strategy import strategy
 
 _ROLE = core.op_proto_and_checker_maker.OpRole
-_REFUSAL = re.compile(r"[^\n]*(unimplemented op_handler|not support|Unsupported|only support)[^\n]*")
+_REFUSAL = re.compile(r"[^\n]*(unimplemented op_handler|not support|Unsupported|only support|Unknown optimizer)[^\n]*")
 
 
 @contextlib.contextmanager
@@ -60,11 +60,12 @@ def launches(compiled: Any) -> list[placement.Launch]:
 
 
 def cast_to_half(program: Any) -> None:
-    """Everything, the weights in the scope included, as Paddle's dynamic path does."""
+    """Every op, and every weight in the scope, even those that Paddle would keep in float32 for a GPU's optimizer."""
     lists = paddle.static.amp.CustomOpLists()
-    lists.unsupported_list = set()  # by default, the ops that have no float16 kernel on the GPU
-    names = paddle.static.amp.cast_model_to_fp16(program, lists, use_fp16_guard=False)
-    paddle.static.amp.cast_parameters_to_fp16(paddle.CPUPlace(), program, to_fp16_var_names=names)
+    lists.unsupported_list, lists.black_list = set(), set()  # they are about the GPU's kernels
+    paddle.static.amp.cast_model_to_fp16(program, lists, use_fp16_guard=False)
+    weights = {parameter.name for parameter in program.all_parameters()}
+    paddle.static.amp.cast_parameters_to_fp16(paddle.CPUPlace(), program, to_fp16_var_names=weights)
 
 
 class Compiled:
@@ -103,12 +104,15 @@ def run_forward(function: Callable, arrays: Sequence[np.ndarray]) -> list[np.nda
     """`function` of `arrays`, as an inference program. It takes static variables, and returns one or a list."""
     if any(array.size == 0 for array in arrays):
         raise Unsupported("the IPU has no empty tensors")
-    main, startup = paddle.static.Program(), paddle.static.Program()
-    with legacy_ir.static_mode(), paddle.static.scope_guard(core.Scope()):
-        with paddle.static.program_guard(main, startup), paddle.utils.unique_name.guard():
+    startup = paddle.static.Program()
+    with programs.static_mode(), paddle.static.scope_guard(core.Scope()):
+        with programs.building(startup), programs.tracing():
             feeds = [paddle.static.data(f"input_{n}", array.shape, array.dtype.name) for n, array in enumerate(arrays)]
             outputs = paddle.utils.flatten(function(*feeds))
             outputs = [paddle.assign(output) if output.is_data else output for output in outputs]
+            main = paddle.static.default_main_program()
+        if not outputs:
+            raise Unsupported(f"in the legacy IR of Paddle {paddle.__version__}, this returns nothing")
         paddle.static.Executor(paddle.CPUPlace()).run(startup)
         half = any(array.dtype == np.float16 for array in arrays)
         compiled = Compiled(main, feeds, outputs, strategy(training=False, half=half))

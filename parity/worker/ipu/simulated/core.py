@@ -12,7 +12,7 @@ from paddle.base.framework import IrGraph
 from paddle.static.nn.common import PyFuncRegistry
 
 from parity.worker.ipu.simulated import graphs
-from parity.worker.ipu.simulated.handlers import check_handlers
+from parity.worker.ipu.simulated.handlers import check_handlers, handled
 from parity.worker.ipu.simulated.session import Session
 
 _DEFAULTS: dict[str, Any] = {
@@ -58,7 +58,7 @@ class _Backend:
     """One for the process, holding one session: a compilation drops the session before it."""
 
     def __init__(self, place: Any) -> None:
-        self.place = place
+        self.place, self.handlers = place, handled(place.get_device_type())
         self.scope: Any = None
         self.options: dict[str, Any] = {}
         self.session: Session | None = None
@@ -110,16 +110,16 @@ def _program_of(graph: Any) -> Any:
 
 def _align_optimizer_state(backend: _Backend, graph: Any) -> None:
     """Turn the host's powers of beta1 into step counts, in place."""
-    for op in graphs.optimizer_ops(_program_of(graph)):
+    for op in graphs.optimizer_ops(graphs.update_graph(_program_of(graph))):
         if "Beta1Pow" in op.input_names:
-            tensor = backend.scope.find_var(op.output("Beta1PowOut")[0]).get_tensor()
+            tensor = backend.scope.find_var(op.input("Beta1Pow")[0]).get_tensor()
             power = float(np.array(tensor)[0])
             if 0 < power < 1:
                 tensor.set(np.array([round(math.log(power, op.attr("beta1"))) - 1], np.float32), core.CPUPlace())
 
 
 def _canonicalize(backend: _Backend, graph: Any) -> None:
-    check_handlers(graphs.forward_graph(_program_of(graph)))
+    check_handlers(graphs.forward_graph(_program_of(graph)), backend.handlers)
 
 
 def _build_session(backend: _Backend, graph: Any, feed_list: list[str], fetch_list: list[str]) -> None:
@@ -165,7 +165,7 @@ _PASSES: dict[str, Any] = {
 
 
 def install(place: Any) -> None:
-    """Make this process's Paddle an IPU build, for good. Its sessions compute on `place`."""
+    """Make this process's Paddle an IPU build, for good. Its sessions compute on `place`, a plug-in device's."""
     backend, native_pass = _Backend(place), core.get_pass
     core.is_compiled_with_ipu = lambda: True
     core.get_ipu_device_count = lambda: 2

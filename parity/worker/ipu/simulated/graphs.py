@@ -38,8 +38,6 @@ def update_graph(program: Any) -> Any:
         for name in op.input_arg_names:
             if name.endswith(_CAST_SUFFIXES):
                 op._rename_input(name, name.rsplit(".", 1)[0])
-    if not optimizer_ops(update):
-        raise RuntimeError(f"No optimizer found, optimizer must be one of these types: {', '.join(_OPTIMIZERS)}")
     for variable in block.vars.values():
         if variable.dtype == paddle.float16:
             variable.desc.set_dtype(paddle.float32)
@@ -88,6 +86,8 @@ def _is_inserted_cast(op: Any) -> bool:
 
 
 def _check_optimizer_op(op: Any) -> None:
+    if "param" in map(str.lower, op.input_names) and op.type not in _OPTIMIZERS:
+        raise ValueError(f"Unknown optimizer related op_type: {op.type}")
     if op.type in _REFUSED_OPS:
         raise NotImplementedError(f"Unsupported {_REFUSED_OPS[op.type]}")
     for attribute, name in _REFUSED_ATTRIBUTES.items():

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from paddle.base import core
+
 _ACTIVATION = """abs acos asin atan brelu ceil cos cosh elu erf exp floor gelu hard_shrink hard_sigmoid hard_swish
     leaky_relu log log10 log1p log2 log_softmax logsigmoid mish prelu reciprocal relu relu6 round rsqrt selu sigmoid
     sign silu sin sinh softplus softshrink softsign sqrt square swish tan tanh tanh_shrink thresholded_relu"""
@@ -21,13 +23,21 @@ _TENSOR = """assign assign_value cast clip concat dist dot expand expand_as_v2 e
     one_hot_v2 p_norm print reshape2 shape share_data slice split squeeze2 stack strided_slice tile transpose2
     uniform_random unsqueeze2 unstack where"""
 
-HANDLED = frozenset(" ".join([_ACTIVATION, _ARITHMETIC, _LOSS, _NETWORK, _TENSOR]).split())
+_HANDLERS = f"{_ACTIVATION} {_ARITHMETIC} {_LOSS} {_NETWORK} {_TENSOR}".split()
+_COMPUTE_NOTHING = {"identity_loss", "print", "shape", "share_data"}  # the first is lowered to a reduction
 
 
-def check_handlers(forward: Any) -> None:
+def handled(device_type: str) -> frozenset[str]:
+    """Those that the stand-in device has kernels for. The rest would run on the CPU, where an IPU has no fallback."""
+    table = core._get_registered_phi_kernels("function")
+    keys = {op: table.get(core._get_phi_kernel_name(op)) or table.get(op, ()) for op in _HANDLERS}
+    return frozenset(op for op in _HANDLERS if op in _COMPUTE_NOTHING or any(device_type in key for key in keys[op]))
+
+
+def check_handlers(forward: Any, handlers: frozenset[str]) -> None:
     """Refuse a forward graph as Paddle's canonicalization pass does, with its exception and its words."""
     ops = forward.global_block().ops
-    missing = sorted({op.type for op in ops} - HANDLED)
+    missing = sorted({op.type for op in ops} - handlers)
     if missing:
         raise NotImplementedError(f"Found unimplemented op_handler(s) for IPU: {', '.join(missing)}")
     if any(op.type == "softmax_with_cross_entropy" and op.attr("soft_label") for op in ops):

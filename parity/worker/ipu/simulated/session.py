@@ -10,7 +10,7 @@ import paddle
 from paddle.base import core
 from paddle.base.data_feeder import convert_dtype
 
-from parity.worker import legacy_ir
+from parity.worker import programs
 from parity.worker.ipu.simulated import graphs
 
 
@@ -30,7 +30,7 @@ class _Graph:
         return np.array(self._scope.find_var(name).get_tensor())
 
     def run(self, feed: dict[str, np.ndarray], fetch: list[str]) -> list[np.ndarray]:
-        with legacy_ir.static_mode():
+        with programs.static_mode():
             return self._executor.run(self.program, feed=feed, fetch_list=fetch, scope=self._scope)
 
 
@@ -40,6 +40,9 @@ class Session:
     def __init__(self, program: Any, feeds: list[str], fetches: list[str], options: Any, host: Any, place: Any) -> None:
         self._feeds, self._fetches, self._options, self._host = feeds, fetches, options, host
         forward = graphs.forward_graph(program)
+        written = {name for op in forward.global_block().ops for name in op.output_arg_names}
+        for name in set(fetches) - written:
+            raise RuntimeError(f"Output tensor {name} is not found, please check the model.")
         self._shapes = [self._fixed_shape(forward.global_block().var(name)) for name in feeds]
         self._dtypes = {name: self._on_host(name).dtype for name in graphs.persistent_inputs(forward)}
         for name, dtype in self._dtypes.items():

@@ -9,12 +9,12 @@ import paddle
 from paddle.base.compiler import IpuDynamicPatcher
 
 from parity.errors import Unsupported
-from parity.worker import placement
+from parity.worker import placement, programs
 from parity.worker.ipu import program as ipu
 from parity.worker.training import checkpoint, tensors
 from parity.worker.training.drivers import ipu_common
 from parity.worker.training.drivers.base import Driver, Step
-from parity.worker.training.drivers.static.program import recording, unbuildable
+from parity.worker.training.drivers.static.program import recording
 from parity.worker.training.job import Job, Objective
 
 _WEIGHTS, _OPTIMIZER = "model.pdparams", "optimizer0.pdopt"
@@ -106,7 +106,7 @@ class IpuDynamic(Driver):
             except Exception as error:
                 if "In transformed code" not in str(error):  # the compiler raised it, not the tracing
                     raise
-                raise unbuildable(error) from error
+                raise programs.untraceable(error) from error
         self._launches = ipu.launches(concrete.main_program)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import paddle
 
+from parity.worker import programs
 from parity.worker.ipu import program as ipu
 from parity.worker.training import tensors
 from parity.worker.training.drivers import ipu_common
@@ -26,7 +27,7 @@ class IpuStatic(Programs):
 
     def build(self) -> None:
         self.precision = Precision("float32")
-        with program.building(self.startup):
+        with programs.building(self.startup), programs.tracing():
             self.train = program.forward(self.job, self.precision, self.job.batches[:1], training=True)
             self.optimizers = self.build_optimizers()
             ipu_common.check_limits(self.job, self.optimizers)
@@ -47,7 +48,7 @@ class IpuStatic(Programs):
         """An inference session takes the training session's place, until the next step compiles that again."""
         shapes = [array.shape for array in batch]
         if shapes != self._evaluates:
-            with program.building(paddle.static.Program()):
+            with programs.building(paddle.static.Program()):
                 self._test = program.forward(self.job, self.precision, [batch], training=False)
             self._cast(self._test)
             self._compile(self._test, self._test.fetches(), shapes)

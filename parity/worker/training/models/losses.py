@@ -11,8 +11,10 @@ from parity.worker.training.models.resnet import ResNet
 
 
 def label_smoothing(scores: Any, label: Any) -> Any:
-    target = F.one_hot(label.flatten(), scores.shape[-1]).astype(scores.dtype)
-    return F.cross_entropy(scores, F.label_smooth(target, epsilon=0.125), soft_label=True)
+    target = F.one_hot(label.flatten(), scores.shape[-1])
+    if "16" in str(scores.dtype):  # a static program takes no soft labels in these
+        scores = scores.astype("float32")
+    return F.cross_entropy(scores, F.label_smooth(target.astype(scores.dtype), epsilon=0.125), soft_label=True)
 
 
 def mixup(scores: Any, first: Any, second: Any, weight: Any) -> Any:

@@ -12,7 +12,7 @@ import paddle
 from paddle.base.data_feeder import convert_dtype
 
 from parity.errors import ParityError, Unsupported
-from parity.worker import device, legacy_ir
+from parity.worker import device, legacy_ir, programs
 from parity.worker.training import checkpoint, schedules, tensors
 from parity.worker.training.drivers.base import Driver, Step
 from parity.worker.training.drivers.static import fusion, program
@@ -31,9 +31,9 @@ class Programs(Driver):
     def __init__(self, job: Job, place: Any, legacy: bool = False) -> None:
         super().__init__(job)
         self.place, self.executor = place, paddle.static.Executor(place)
-        self.scope, self.startup = paddle.static.Scope(), None
+        self.scope = paddle.static.Scope()
         with contextlib.ExitStack() as modes:
-            modes.enter_context(legacy_ir.static_mode())
+            modes.enter_context(programs.static_mode())
             if legacy:
                 modes.enter_context(legacy_ir.guard())
             modes.enter_context(paddle.static.scope_guard(self.scope))
@@ -43,7 +43,8 @@ class Programs(Driver):
             self.build()
             held = tensors.model_tensors(self.train.model)
             held.update(tensors.optimizer_tensors(self.train.model, self.optimizers))
-            self.names = {**{key: variable.name for key, variable in held.items()}, **self.precision.scaler()}
+            with programs.tracing():  # a few optimizers keep their state in values that have no name
+                self.names = {**{key: variable.name for key, variable in held.items()}, **self.precision.scaler()}
             for key, name in self.names.items():
                 kind, _, weight = key.partition("/")
                 if kind in ("param", "buffer", "master"):
@@ -110,14 +111,14 @@ class Static(Programs):
     def build(self) -> None:
         job, self.precision = self.job, precision_of(self.job)
         self._test = None
-        with program.building(self.startup):
+        with programs.building(self.startup), programs.tracing():
             self.train = program.forward(job, self.precision, job.batches, training=True, copies=job.accumulate)
             if job.options.get("clone_for_test"):
                 self._test = program.cloned_for_test(self.train)
             self.optimizers = self.build_optimizers()
             self._gradients = self._minimize()
         if job.held_out and not self._test:
-            with program.building(paddle.static.Program()):
+            with programs.building(paddle.static.Program()):
                 self._test = program.forward(job, self.precision, job.held_out, training=False)
         self.executor.run(self.startup)
         self.precision.initialize(self.place, self._test and self._test.program)
@@ -152,9 +153,9 @@ class Static(Programs):
         trained = [each for each in parameters.values() if any(each.name in names for names in owned)]
         pairs = decorated[0].backward(loss, self.startup, trained)
         shown = [] if self.job.options.get("hide_gradients") else pairs
-        copies = {parameter.name: paddle.assign(gradient) for parameter, gradient in shown}
-        for optimizer, names in zip(decorated, owned):
-            optimizer.apply_gradients([pair for pair in pairs if pair[0].name in names])
+        with program.copies_of({parameter.name: gradient for parameter, gradient in shown}) as copies:
+            for optimizer, names in zip(decorated, owned):
+                optimizer.apply_gradients([pair for pair in pairs if pair[0].name in names])
         return {name: copies[each.name] for name, each in parameters.items() if each.name in copies}
 
     def _run(self, runnable: Any, forward: program.Forward, arrays: Sequence, fetches: list) -> list:

@@ -9,7 +9,7 @@ from typing import Any, Iterator, Sequence
 
 import paddle
 
-from parity.errors import ParityError, Unsupported
+from parity.worker import programs
 from parity.worker.training import tensors
 from parity.worker.training.drivers.static.precision import Precision
 from parity.worker.training.job import Job
@@ -32,19 +32,12 @@ class Forward:
     def nest(self, values: Sequence) -> tuple[float, Any]:
         rest = iter(values[1:])
         output = tensors.each_leaf(lambda leaf: next(rest) if _is_variable(leaf) else None, self.output)
-        return float(values[0].reshape(())), output
-
-
-@contextlib.contextmanager
-def building(startup: Any) -> Iterator[None]:
-    """A new main program. Names restart, so the programs of one job, in any process, share their variables."""
-    with paddle.static.program_guard(paddle.static.Program(), startup), paddle.utils.unique_name.guard():
-        yield
+        return float(tensors.widen(values[0]).reshape(())), output
 
 
 def forward(job: Job, precision: Precision, batches: Sequence, *, training: bool, copies: int = 1) -> Forward:
     """The model applied to `copies` batches shaped like `batches`, with their losses averaged."""
-    with _as_unsupported():
+    with programs.tracing():
         model = precision.build_model(job)
         model.train() if training else model.eval()
         objective = job.objective(model)
@@ -84,6 +77,22 @@ def cloned_for_test(train: Forward) -> Forward:
     return replace(train, program=program, losses=losses, output=output)
 
 
+@contextlib.contextmanager
+def copies_of(variables: dict) -> Iterator[dict]:
+    """Copies of `variables` as they are before the ops that the block adds, which may overwrite them."""
+    if paddle.framework.in_pir_mode():
+        yield {key: paddle.assign(each) for key, each in variables.items()}
+        return
+    # Legacy AMP refuses a gradient that anything reads, and moves the op that writes it. So these go in afterwards.
+    block = paddle.static.default_main_program().global_block()
+    copies = {key: block.create_var(dtype=each.dtype, shape=each.shape) for key, each in variables.items()}
+    yield copies
+    for key, each in variables.items():
+        reader = next(op for op in block.ops if each.name in op.input_arg_names and op._is_optimize_op())
+        ends = {"inputs": {"X": each}, "outputs": {"Out": copies[key]}}
+        block._insert_op(reader.idx, type="assign", attrs={"op_role": reader.attr("op_role")}, **ends)
+
+
 def _is_variable(leaf: Any) -> bool:
     return hasattr(leaf, "stop_gradient")
 
@@ -94,20 +103,3 @@ def _placeholders(batches: Sequence, copy: int, precision: Precision) -> list:
         shape = [sizes[0] if len(set(sizes)) == 1 else -1 for sizes in zip(*(array.shape for array in arrays))]
         made.append(paddle.static.data(f"batch{copy}_{index}", shape, precision.feed_dtype(arrays[0])))
     return made
-
-
-@contextlib.contextmanager
-def _as_unsupported() -> Iterator[None]:
-    try:
-        yield
-    except ParityError:
-        raise
-    except Exception as error:
-        raise unbuildable(error) from error
-
-
-def unbuildable(error: Exception) -> Unsupported:
-    """No kernel runs while a program is built, so an error there is not the device's."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
-    reason = lines[-1] if lines[0].startswith("In transformed code") else f"{type(error).__name__}: {lines[0]}"
-    return Unsupported(f"the model cannot be built as a static program: {reason}")

@@ -1,0 +1,40 @@
+"""Building static programs, in either IR."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import ContextManager, Iterator
+
+import paddle
+
+from parity.errors import ParityError, Unsupported
+
+
+def static_mode() -> ContextManager[None]:
+    """Static mode for a while, and then whichever mode was on before."""
+    return paddle.base.framework._dygraph_guard(None)
+
+
+@contextlib.contextmanager
+def building(startup: object) -> Iterator[None]:
+    """A new main program. Names restart, so the programs of one job, in any process, share their variables."""
+    with paddle.static.program_guard(paddle.static.Program(), startup), paddle.utils.unique_name.guard():
+        yield
+
+
+@contextlib.contextmanager
+def tracing() -> Iterator[None]:
+    """No kernel runs while code is traced into a program, so an error there is not the device's."""
+    try:
+        yield
+    except ParityError:
+        raise
+    except Exception as error:
+        raise untraceable(error) from error
+
+
+def untraceable(error: Exception) -> Unsupported:
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
+    reason = lines[-1] if lines[0].startswith("In transformed code") else f"{type(error).__name__}: {lines[0]}"
+    program = "a static program" if paddle.framework.use_pir_api() else "a program in the legacy IR"
+    return Unsupported(f"Paddle {paddle.__version__} cannot build this as {program}: {reason}")
