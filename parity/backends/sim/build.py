@@ -93,22 +93,33 @@ def _compiler() -> list[str]:
 def _compile(compiler: list[str], paddle_root: Path, paddle_version: str, scratch: Path) -> Path:
     from parity.backends.sim import kernels  # a cache hit does without its imports
 
-    include, libs = paddle_root.resolve() / "include", paddle_root.resolve() / "libs"
+    include = paddle_root.resolve() / "include"
     if not (include / "paddle/phi/backends/device_ext.h").exists():
         raise Unavailable(f"sim needs Paddle's plug-in headers, which are not in {include}")
     (scratch / "kernels.inc").write_text(kernels.table(include))
     # Paddle's headers take most of the time, so all the files that need them form one translation unit.
     sources = [path for path in sorted(_NATIVE.glob("*.cc")) if path != _ENTRIES]
     (scratch / "sim.cc").write_text("".join(f'#include "{path.name}"\n' for path in sources))
-    defines = ["-DPADDLE_WITH_CUSTOM_DEVICE", f'-DSIM_DEFAULT_TYPE="{DEFAULT_TYPE}"']
+    defines = ["-DPADDLE_WITH_CUSTOM_DEVICE", "-DPADDLE_WITH_CUSTOM_KERNEL", f'-DSIM_DEFAULT_TYPE="{DEFAULT_TYPE}"']
+    if paddle_version.startswith("2.") and any(paddle_root.glob("libs/libdnnl*")):
+        defines.append("-DPADDLE_WITH_DNNL")  # which changes the size of a tensor there
     paths = [f"-I{path}" for path in (_NATIVE, scratch, include, include / "third_party")]
     units = [["-O1", *defines, *paths, "sim.cc"], ["-O0", str(_ENTRIES)]]
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda unit: _run([*compiler, *_FLAGS, "-c", *unit], scratch), units))
-    linked = [f"-l:{name}" for name in ("libphi_core.so", "libcommon.so") if (libs / name).exists()]
-    link = ["-shared", "-s", "sim.o", "entries.o", "-o", LIBRARY, f"-L{libs}", *linked]
-    _run([*compiler, *link, "-Xlinker", f"-rpath={libs}"], scratch)
+    _run([*compiler, "-shared", "-s", "sim.o", "entries.o", "-o", LIBRARY, *_linked(paddle_root.resolve())], scratch)
     return scratch / LIBRARY
+
+
+def _linked(paddle_root: Path) -> list[str]:
+    """Paddle 2 keeps its kernels in its Python extension, and Paddle 3 in a library of their own."""
+    kernels = paddle_root / "libs/libphi_core.so"
+    libraries = [kernels if kernels.exists() else paddle_root / "base/libpaddle.so", paddle_root / "libs/libcommon.so"]
+    return [
+        argument
+        for path in libraries
+        for argument in (f"-L{path.parent}", f"-l:{path.name}", "-Xlinker", f"-rpath={path.parent}")
+    ]
 
 
 def _run(command: list[str], folder: Path) -> None:

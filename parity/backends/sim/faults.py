@@ -64,7 +64,8 @@ _ALL = _family(" ".join(_FAMILIES))
 _GRADIENTS = frozenset(kernel for kernel in _WRITING if kernel.endswith("_grad"))
 _UPDATES = frozenset(_FAMILIES["optimizer"]) - {"check_finite_and_unscale", "update_loss_scaling"}
 _SUMS = _only(
-    "add_grad bmm bmm_grad conv2d depthwise_conv2d dot linear_v2 matmul matmul_grad mean mean_all mv squared_l2_norm sum"
+    "add_grad bmm bmm_grad conv2d depthwise_conv2d dot linear_v2 matmul matmul_grad mean mean_all mv "
+    "squared_l2_norm sum"
 )
 _FUNCTIONS = _only(
     "acos acosh asin asinh atan atan2 atanh cos cosh elementwise_pow erf erfinv exp expm1 log log10 log1p log2 pow "

@@ -10,7 +10,7 @@ import tomlkit
 
 LIST = Path(__file__).with_name("kernels.toml")
 _VARIANTS = ("", "_grad", "_raw", "_raw_grad", "_infer", "_with_xshape")
-_FUNCTION = re.compile(r"void\s+(\w+?)(?:Dense)?Kernel\(\s*const Context&[^,]*,([^)]*)\)")
+_FUNCTION = re.compile(r"void\s+(\w+?)(?:Dense)?Kernel\(\s*const Context\s*&[^,]*,([^)]*)\)")
 _ACTIVATION = re.compile(r"^DECLARE_ACT\w+\(\s*(\w+),([\w\s,]+)\)", re.MULTILINE)
 
 

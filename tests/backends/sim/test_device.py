@@ -97,6 +97,25 @@ def test_master_weights_keep_updates_too_small_for_the_parameter(paddle):
     assert weight.item() == np.float16(0.99)
 
 
+def test_an_empty_parameter_is_still_updated_in_place(paddle):
+    weight = paddle.create_parameter([0, 2], "float32", is_bias=True)
+    weight.sum().backward()
+    paddle.optimizer.RMSProp(0.1, parameters=[weight]).step()
+    assert weight.shape == [0, 2]
+
+
+def test_state_and_statistics_keep_their_dtypes_beside_half_precision(paddle):
+    norm = paddle.nn.BatchNorm1D(2)
+    x = paddle.create_parameter([3, 2], "float16")
+    optimizer = paddle.optimizer.Momentum(parameters=[x])
+    y = norm(x)
+    y.sum().backward()
+    optimizer.step()
+    (velocity,) = optimizer.state_dict().values()
+    assert {y.dtype, x.grad.dtype, velocity.dtype} == {paddle.float16}
+    assert {norm.weight.grad.dtype, norm.state_dict()["_mean"].dtype} == {paddle.float32}
+
+
 def test_random_numbers_follow_the_seed_and_the_saved_state_but_not_the_cpu(paddle):
     def draw():
         return np.stack([paddle.rand([16]).numpy(), paddle.nn.functional.dropout(paddle.ones([16])).numpy()])

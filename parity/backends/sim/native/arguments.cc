@@ -14,9 +14,13 @@ bool Is(const phi::TensorArgDef& tensor) {
   return tensor.type_index == typeid(T);
 }
 
-const DenseTensor* Dense(const phi::TensorBase* tensor) {
-  if (tensor && !DenseTensor::classof(tensor)) Fail("only dense tensors are implemented");
-  return static_cast<const DenseTensor*>(tensor);
+Inputs Dense(const MixedInputs& tensors) {
+  Inputs list;
+  for (const auto* tensor : tensors) {
+    if (tensor && !DenseTensor::classof(tensor)) Fail("only dense tensors are implemented");
+    list.push_back(static_cast<const DenseTensor*>(tensor));
+  }
+  return list;
 }
 
 template <typename T>
@@ -32,9 +36,7 @@ Inputs ReadInput(const phi::TensorArgDef& input, NativeArguments& arguments) {
     const auto& list = Referenced<paddle::optional<Inputs>>(arguments);
     return list && !list->empty() ? *list : Inputs{nullptr};
   }
-  Inputs list;
-  for (const auto* tensor : Referenced<MixedInputs>(arguments)) list.push_back(Dense(tensor));
-  return list;
+  return Dense(Referenced<MixedInputs>(arguments));
 }
 
 phi::Attribute ReadAttribute(phi::AttributeType type, NativeArguments& arguments) {
@@ -104,8 +106,8 @@ void LaunchEager(size_t index, NativeArguments& arguments) try {
 void LaunchFromGraph(const Kernel& kernel, phi::KernelContext* context) try {
   Call call{kernel, context->GetDeviceContext<phi::DeviceContext>()};
   for (size_t i = 0; i < kernel.inputs.size(); ++i) {
-    auto& list = call.inputs.emplace_back();
-    for (auto [at, end] = context->InputRangeAt(i); at < end; ++at) list.push_back(Dense(context->MutableInputAt(at)));
+    const auto [start, end] = context->InputRangeAt(i);
+    call.inputs.push_back(Dense(context->InputsBetween<phi::TensorBase>(start, end)));
   }
   const auto& attributes = kernel.host.args_def().attribute_defs();
   for (size_t i = 0; i < attributes.size(); ++i)

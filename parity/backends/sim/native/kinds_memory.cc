@@ -73,7 +73,7 @@ void OverwriteInput(Work& work, const Fault& fault) {
   if (!HasData(input)) return;
   for (const auto& list : work.call.outputs)
     for (const DenseTensor* output : list)
-      if (output && output->Holder() == input->Holder()) return;
+      if (output && MemoryOf(*output) == MemoryOf(*input)) return;
   char* first = Elements<char>(*input);
   const size_t width = phi::SizeOf(input->dtype());
   const bool is_zero = std::all_of(first, first + width, [](char byte) { return byte == 0; });
@@ -84,11 +84,11 @@ void OverwriteInput(Work& work, const Fault& fault) {
 
 // A view's storage, read as though it were contiguous.
 DenseTensor InStorageOrder(const DenseTensor& view) {
-  const int64_t stored = (view.Holder()->size() - view.meta().offset) / phi::SizeOf(view.dtype());
+  const int64_t stored = (MemoryOf(view)->size() - view.meta().offset) / phi::SizeOf(view.dtype());
   if (stored < view.numel()) return Load(view);
   phi::DenseTensorMeta meta(view.dtype(), view.dims(), view.layout());
   meta.offset = view.meta().offset;
-  return Load(DenseTensor(view.Holder(), meta));
+  return Load(DenseTensor(MemoryOf(view), meta));
 }
 
 // Paddle packs a view with `contiguous` just before it calls a kernel. So that the kernel can ignore the strides all

@@ -49,8 +49,20 @@ const Format& FormatOf(DataType dtype) {
   return dtype == DataType::FLOAT16 ? kFloat16 : dtype == DataType::BFLOAT16 ? kBFloat16 : kFloat32;
 }
 
+// Paddle 2.6 gives plug-ins no accessor for it.
+const Memory& MemoryOf(const DenseTensor& tensor) {
+  struct Opened : DenseTensor {
+    using DenseTensor::holder_;
+  };
+  return tensor.*&Opened::holder_;
+}
+
+DenseTensor TwinOver(const Memory& memory, const DenseTensor& tensor) {
+  return DenseTensor(memory, {Widened(tensor.dtype()), tensor.dims(), tensor.layout()});
+}
+
 bool HasData(const DenseTensor* tensor) {
-  return tensor && tensor->Holder() && tensor->Holder()->ptr() && tensor->Holder()->size() > 0 && tensor->numel() > 0;
+  return tensor && MemoryOf(*tensor) && MemoryOf(*tensor)->ptr() && MemoryOf(*tensor)->size() > 0 && tensor->numel() > 0;
 }
 
 int64_t Extent(const DenseTensor& tensor, int first, int end) {
@@ -60,13 +72,8 @@ int64_t Extent(const DenseTensor& tensor, int first, int end) {
 }
 
 DenseTensor Load(const DenseTensor& tensor) {
-  phi::DenseTensorMeta meta(Widened(tensor.dtype()), tensor.dims(), tensor.layout());
-  if (!tensor.Holder()) {
-    DenseTensor unset;
-    unset.Resize(tensor.dims()).set_type(meta.dtype);
-    return unset;
-  }
-  DenseTensor twin(std::make_shared<phi::Allocation>(nullptr, 0, phi::CPUPlace()), meta);
+  if (!MemoryOf(tensor)) return TwinOver(nullptr, tensor);
+  DenseTensor twin = TwinOver(std::make_shared<phi::Allocation>(nullptr, 0, phi::CPUPlace()), tensor);
   if (!HasData(&tensor)) return twin;
 
   const int64_t count = tensor.numel(), bytes = count * phi::SizeOf(tensor.dtype());
@@ -76,8 +83,10 @@ DenseTensor Load(const DenseTensor& tensor) {
     packed.resize(bytes);
     CopyStrided(tensor, packed.data(), false);
     from = packed.data();
+  } else if (tensor.meta().offset + bytes > tensor.capacity()) {
+    Fail("an input's memory is too small for its shape and dtype");
   }
-  void* to = Host().Alloc(&twin, meta.dtype);
+  void* to = Host().Alloc(&twin, twin.dtype());
   if (tensor.dtype() == DataType::FLOAT16) Convert<float, phi::dtype::float16>(from, to, count);
   else if (tensor.dtype() == DataType::BFLOAT16) Convert<float, phi::dtype::bfloat16>(from, to, count);
   else memcpy(to, from, bytes);

@@ -14,6 +14,13 @@ phi::CPUContext& Host();
 
 const Format& FormatOf(DataType dtype);
 
+using Memory = std::shared_ptr<phi::Allocation>;
+
+const Memory& MemoryOf(const DenseTensor& tensor);
+
+// A contiguous, widened tensor of the same shape, over `memory`.
+DenseTensor TwinOver(const Memory& memory, const DenseTensor& tensor);
+
 // False for an output that was not written, and for an input of which a gradient kernel gets only the shape.
 bool HasData(const DenseTensor* tensor);
 

@@ -3,12 +3,15 @@
 namespace sim {
 namespace {
 
+// Outputs that half-precision kernels keep in float32.
+const char kWideOutputs[] = "accuracy loss_scaling master_param_outs mean reserve saved_mean saved_variance var variance";
+
 DenseTensor* FirstTwin(const Work::Twins& twins, int index) {
   return index < 0 || twins[index].empty() ? nullptr : twins[index][0];
 }
 
 bool SameMemory(const DenseTensor* a, const DenseTensor* b) {
-  return HasData(a) && HasData(b) && a->Holder() == b->Holder() && a->meta().offset == b->meta().offset &&
+  return a && MemoryOf(*a) && MemoryOf(*a) == MemoryOf(*b) && a->meta().offset == b->meta().offset &&
          a->dtype() == b->dtype() && a->numel() == b->numel();
 }
 
@@ -26,7 +29,7 @@ Work::Work(const Call& call, uint64_t seed) : call(call), kernel(call.kernel), a
     auto& twins = outputs.emplace_back();
     for (const DenseTensor* output : call.outputs[i]) {
       twins.push_back(output ? OutputTwin(output) : nullptr);
-      if (output) stored_as_[twins.back()] = OutputDtype(*output, kernel.outputs[i]);
+      if (output) stored_as_[twins.back()] = OutputDtype(i, twins.size() - 1);
     }
   }
   for (auto& attribute : attributes)
@@ -36,27 +39,25 @@ Work::Work(const Call& call, uint64_t seed) : call(call), kernel(call.kernel), a
 
 DenseTensor* Work::OutputTwin(const DenseTensor* output) {
   if (twins_.count(output)) return &twins_.at(output);
-  DenseTensor twin;
+  Memory shared;
   for (const auto& list : call.inputs)
     for (const DenseTensor* input : list)
-      if (SameMemory(input, output)) twin.ShareBufferWith(twins_.at(input));
-  twin.Resize(output->dims()).set_type(Widened(output->dtype()));
-  twin.set_layout(output->layout());
-  return &twins_.emplace(output, twin).first->second;
+      if (SameMemory(input, output)) shared = MemoryOf(twins_.at(input));
+  return &twins_.emplace(output, TwinOver(shared, *output)).first->second;
 }
 
-// What a float32 result becomes. Paddle has inferred the output's dtype, but float32 may just be the default of a
-// kernel whose inference sets none; it is believed where something in the call speaks for it.
-DataType Work::OutputDtype(const DenseTensor& output, const std::string& name) const {
+// What a float32 result becomes. The dtype that Paddle has inferred cannot simply be believed: float32 is also the
+// default where inference sets none, as in the legacy executor.
+DataType Work::OutputDtype(size_t argument, size_t element) const {
   for (const auto& attribute : call.attributes)
     if (const auto* dtype = paddle::get_if<DataType>(&attribute); dtype && IsReal(*dtype)) return *dtype;
-  if (IsHalf(output.dtype())) return output.dtype();
-  if (!IsHalf(kernel.dtype) || OneOf(name, "mean var variance saved_mean saved_variance reserve accuracy"))
-    return DataType::FLOAT32;
-  for (const auto& list : call.inputs)
-    for (const DenseTensor* input : list)
-      if (input && input->Holder() && input->dtype() == DataType::FLOAT32) return DataType::FLOAT32;
-  return kernel.dtype;
+  const std::string& name = kernel.outputs[argument];
+  for (size_t i = 0; i < call.inputs.size(); ++i)
+    if ((name == kernel.inputs[i] + "_out" || name == kernel.inputs[i] + "_grad") && element < call.inputs[i].size())
+      if (const DenseTensor* source = call.inputs[i][element]; source && IsReal(source->dtype())) return source->dtype();
+  if (const DataType inferred = call.outputs[argument][element]->dtype(); IsHalf(inferred)) return inferred;
+  const bool is_wide = OneOf(name, kWideOutputs) || (name == "loss" && kernel.dtype == DataType::BFLOAT16);
+  return is_wide ? DataType::FLOAT32 : kernel.dtype;
 }
 
 DataType Work::StoredAs(const DenseTensor* twin) const {
@@ -68,9 +69,9 @@ DataType Work::StoredAs(const DenseTensor* twin) const {
 void Work::UseMasterWeights() {
   const int master = IndexOf(kernel.inputs, "master_param"), flag = IndexOf(kernel.attributes, "multi_precision");
   if (master < 0 || flag < 0) return;
-  if (paddle::get<bool>(attributes[flag]) && HasData(FirstTwin(inputs, master))) {
+  if (paddle::get<bool>(attributes[flag]) && FirstTwin(inputs, master)) {
     for (size_t i = 0; i < inputs[0].size(); ++i)
-      memcpy(inputs[0][i]->data(), inputs[master].at(i)->data(), inputs[0][i]->numel() * sizeof(float));
+      if (HasFloats(inputs[master].at(i))) memcpy(inputs[0][i]->data(), inputs[master][i]->data(), inputs[0][i]->numel() * sizeof(float));
     masters_ = outputs.back();
   }
   attributes[flag] = false;
@@ -107,7 +108,7 @@ void Work::StoreOutputs() {
     for (size_t j = 0; j < outputs[i].size(); ++j) {
       const DenseTensor* twin = outputs[i][j];
       DenseTensor* output = call.outputs[i][j];
-      if (!twin || (!twin->Holder() && twin->numel() != 0)) continue;
+      if (!twin || (!MemoryOf(*twin) && twin->numel() != 0)) continue;
       const DataType dtype = StoredAs(twin);
       const phi::DenseTensorMeta packed(dtype, twin->dims(), twin->layout());
       if (kernel.op == "contiguous") output->set_meta(packed);

@@ -39,7 +39,7 @@ class Work {
 
  private:
   DenseTensor* OutputTwin(const DenseTensor* output);
-  DataType OutputDtype(const DenseTensor& output, const std::string& name) const;
+  DataType OutputDtype(size_t argument, size_t element) const;
   const phi::Attribute* Find(const std::string& names) const;
   void UseMasterWeights();
   void CopyToView();
