@@ -57,7 +57,6 @@ def operands(b: int = 2, i: int = 4, k: int = 5, j: int = 11, *, _equation: str 
 PRODUCTS = {
     "": matrices(),
     "batched": matrices((2, 3), (2, 3)),
-    "broadcast": matrices((2, 1), (3,)),
     "one-matrix": matrices((3,), ()),
     "matrix-vector": lambda m=5, k=19: (tensor(m, k), tensor(k)),
     "vector-matrix": lambda n=6, k=19: (tensor(k), tensor(k, n)),
@@ -73,6 +72,8 @@ op(
     without={"*vector*/*transpose*": "a vector has no transpose"},
     dtypes=(*FLOATS, "int32", "int64", *COMPLEX),
 )
+# Not for integers, for which Paddle's CPU kernel writes out of bounds here and takes the process with it.
+op("matmul", matmul, matrices((2, 1), (3,)), attrs={"transpose_x": [True]}, name="matmul.broadcast", largest=1025)
 op("mm", np.matmul, matrices(), kernel="matmul")
 op("bmm", np.matmul, lambda b=3, m=5, n=6, k=19: (tensor(b, m, k), tensor(b, k, n)))
 op("mv", np.matmul, lambda m=5, k=19: (tensor(m, k), tensor(k)))

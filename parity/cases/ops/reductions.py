@@ -122,11 +122,12 @@ op(
     kernel="sum",
     composite=True,
 )
-op("var", reduced(variance), attrs={**ALONG, "unbiased": [False]}, kernel="sum", composite=True)
+op("var", reduced(variance), attrs={**ALONG, "unbiased": [False]}, ranks=(1, 5), kernel="sum", composite=True)
 op(
     "std",
     reduced(lambda x, **along: np.sqrt(variance(x, **along))),
     attrs={**ALONG, "unbiased": [False]},
+    ranks=(1, 5),
     kernel="sqrt",
     composite=True,
 )

@@ -41,6 +41,8 @@ def ask(worker: Worker, op: Op, samples: Sequence[Sample], mode: str, repeats: i
     if isinstance(op.run, str):
         function = dict(zip(("module", "name"), op.run.split(":"), strict=True))
     request = {"function": function, "mode": mode, "seeds": [1234, None, 1234] if op.random else None}
+    if op.run is not None and not isinstance(op.run, str):
+        request["custom"] = op.kernels[0] + "_grad" * (samples[0].upstream is not None), samples[0].dtype
     packed = [_packed(op, sample) for sample in samples]
     pending = worker.submit(_RUN, samples=packed, repeats=0 if op.random or op.mutates else repeats, **request)
 

@@ -67,7 +67,11 @@ class OpCheck(Check):
 
             search(trial, self.id, self.grad)
         outcome = trial.outcome()
-        return self._traced_to_forward(trial, outcome) if self.grad and trial.wrong else outcome
+        if self.grad and trial.wrong:
+            outcome = self._traced_to_forward(trial, outcome)
+        if outcome.mismatches and target.backend.forkable:
+            lab.worker(target).close()  # a wrong kernel may have written out of bounds, and a fork is cheap
+        return outcome
 
     def _registered(self, lab: Lab) -> bool:
         return self.target.precision in lab.facts(self.target.backend).kernels.get(self.kernels[0], ())

@@ -73,6 +73,11 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "i0e": (6, lambda x, y: special.i1e(x) - np.sign(x) * y),
     "i1e": (6, lambda x, y: special.i0e(x) - np.sign(x) * y - _over(y, x, 0.5)),
     "arctan2": (3, lambda a, b, y: b / (a * a + b * b), lambda a, b, y: -a / (a * a + b * b)),
+    "gammaincc": (
+        32,
+        lambda a, x, y: y * (np.log(x) - special.psi(a)),  # its leading term: no kernel has this gradient
+        lambda a, x, y: -np.exp((a - 1) * np.log(x) - x - special.gammaln(a)),
+    ),
     "hypot": (3, lambda a, b, y: a / y, lambda a, b, y: b / y),
     "power": (4, lambda a, b, y: np.where(plain(b) == 0, 0, b * a ** (b - 1)), lambda a, b, y: y * np.log(a)),
     "logaddexp": (3, lambda a, b, y: np.exp(a - y), lambda a, b, y: np.exp(b - y)),

@@ -24,20 +24,22 @@ _LACKING = re.compile(
 )
 
 
-def run(function: Any, mode: str, samples: list, repeats: int = 0, seeds: Any = None) -> dict:
+def run(function: Any, mode: str, samples: list, repeats: int = 0, seeds: Any = None, custom: Any = None) -> dict:
     """`function` is an API's path under `paddle`, or code as the host packs it.
 
     Inputs are made before the observed span and results read after it, so the placement is that of the op alone:
     of its backward, if the samples have an upstream gradient. The first sample is then run `repeats` times more,
     and each answer that differs is returned. With `seeds`, each sample is run under each, None being no new seed.
+    `custom` is the kernel and dtype to report for a user's own op, which is placed by where its results lie.
     """
     kind = IpuCall if device.current().driver == "ipu" else _CALLS[mode]
+    plain, in_place = _resolve(function), _in_place(function)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        calls = [
-            kind(_resolve(function, bool(sample["aliasing"] in ("in-place", "self"))), sample) for sample in samples
-        ]
+        calls = [kind(in_place if each["aliasing"] in ("in-place", "self") else plain, each) for each in samples]
         seen = _run_all(calls, seeds[0] if seeds else None)
+        if custom and not seen.launches:  # an extension's kernel passes through no dispatcher
+            seen.launches += [placement.Launch(*custom, call.on_device) for call in calls if "values" in call.answer]
         answers = [call.answer for call in calls]
         if "values" in answers[0]:
             answers[0]["again"] = calls[0].repeated(repeats)
@@ -90,16 +92,18 @@ def _gist(error: Exception) -> str:
     return f"{type(error).__name__}: {point[:400]}"
 
 
-def _resolve(function: Any, in_place: bool) -> Callable | None:
-    """None for an in-place variant that does not exist."""
-    if not isinstance(function, str):
-        return load(function)
-    if in_place:
-        method = None if function.startswith("nn.") else _api("Tensor." + function.rpartition(".")[2] + "_")
-        return _api(function + "_") or method
-    if _api(function) is None:
+def _resolve(function: Any) -> Callable:
+    found = _api(function) if isinstance(function, str) else load(function)
+    if found is None:
         raise Unsupported(f"Paddle {paddle.__version__} has no paddle.{function}")
-    return _api(function)
+    return found
+
+
+def _in_place(function: Any) -> Callable | None:
+    if not isinstance(function, str):
+        return None
+    method = None if function.startswith("nn.") else _api("Tensor." + function.rpartition(".")[2] + "_")
+    return _api(function + "_") or method
 
 
 @functools.lru_cache(maxsize=None)

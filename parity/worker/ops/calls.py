@@ -31,6 +31,13 @@ class Call:
         self.strided = any(each["layout"] != "contiguous" for each in sample["arrays"])
         self.answer: dict = {} if function else {"absent": True}
         self.values: list = []
+        self.declared: dict = {}  # the dtype that a graph has inferred, by output
+
+    @property
+    def on_device(self) -> bool:
+        """Whether its results lie on the device. A graph's executor does not say."""
+        places = [each.place for each in self.values if isinstance(each, paddle.Tensor)]
+        return device.current().type == "cpu" or (bool(places) and not any(each.is_cpu_place() for each in places))
 
     def apply(self, *tensors: Any) -> list:
         assert self.function is not None
@@ -39,6 +46,8 @@ class Call:
             tensors = tensors[:1] * len(tensors)
         args, kwargs = filled(self.sample["arguments"], tensors.__getitem__)
         outputs = flattened(self.function(*args, **kwargs))
+        if not aliasing and self.sample["upstream"] is None:
+            self.declared = {i: dtype_of(x) for i, x in enumerate(outputs) if type(x).__name__ == "Value"}
         if aliasing == "view":
             tensors[0][:] = 0
         return [tensors[0]] if aliasing in ("in-place", "self") else outputs
@@ -53,6 +62,13 @@ class Call:
 
     def collect(self) -> None:
         self.answer = {"values": self.values}
+        self.require_as_declared()
+
+    def require_as_declared(self) -> None:
+        """The op after this one would get the kernel for the declared dtype, and raise."""
+        for i, declared in self.declared.items():
+            if (actual := self.answer["values"][i].dtype.name) != declared:
+                raise TypeError(f"the graph declares output {i} as {declared}, but its kernel gives {actual}")
 
     def repeated(self, times: int) -> list:
         return []
@@ -73,15 +89,14 @@ class EagerCall(Call):
 
     def backward(self) -> None:
         outputs, inputs = [self.outputs[i] for i in self.used], [self.tensors[i] for i in self.wanting]
-        self.values = [None] * len(inputs)
-        if outputs:
-            self.values = paddle.grad(outputs, inputs, self.upstreams, allow_unused=True)
+        self.values = paddle.grad(outputs, inputs, self.upstreams, allow_unused=True)
 
     def collect(self) -> None:
         written = len(self.tensors) if self.sample["aliasing"] == "self" else bool(self.sample["aliasing"])
         watched = list(enumerate(zip(self.tensors, self.arrays)))[written:]
         changed = [i for i, (tensor, array) in watched if not _same(to_numpy(tensor), array)]
         self.answer = {"values": self.read(), "changed": changed}
+        self.require_as_declared()
 
     def read(self) -> list:
         return [None if each is None else to_numpy(each) for each in self.values]
@@ -128,7 +143,7 @@ class StaticCall(Call):
             feed = {f"g{i}": upstream_for(pool, i, self.values[i].shape, dtype_of(outputs[i])) for i in used}
             upstreams = [_placeholder(name, array) for name, array in feed.items()]
             wanted = [inputs[i] for i in self.wanting]
-            found = paddle.static.gradients([outputs[i] for i in used], wanted, upstreams) if used else []
+            found = paddle.static.gradients([outputs[i] for i in used], wanted, upstreams)
             self.values = self.execute(program, found or [None] * len(wanted), feed)
 
     def placeholders(self) -> list:

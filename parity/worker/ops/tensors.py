@@ -7,6 +7,8 @@ from typing import Any, Callable
 import numpy as np
 import paddle
 
+from parity.errors import Unsupported
+
 _FLOATS = ("float16", "float32", "float64", "uint16")  # uint16 is how Paddle spells bfloat16 in NumPy
 
 
@@ -54,11 +56,14 @@ def dtype_of(tensor: Any) -> str:
 
 def differentiated(outputs: list, skipped: list) -> list:
     """The positions of the outputs that take an upstream gradient."""
-    return [
+    used = [
         i
         for i, each in enumerate(outputs)
         if i not in skipped and not getattr(each, "stop_gradient", True) and dtype_of(each) in _FLOATS
     ]
+    if not used:
+        raise Unsupported(f"it has no gradient in Paddle {paddle.__version__}")
+    return used
 
 
 def upstream_for(pool: np.ndarray, output: int, shape: Any, dtype: str) -> np.ndarray:
