@@ -16,7 +16,7 @@ from parity.runner.lab import Lab
 from parity.vocabulary import AMP, FLOATS
 
 _AROUND = re.compile(r"(add|add_n|multiply|sum|mean)(_grad)?")  # the kernels that the model adds to the layer's
-_NAMES = {"grad/outputs.": "output ", "grad/inputs.": "grad/input ", "/layer.": "/"}
+_NAMES = {"grad/output_": "output ", "grad/input_": "grad/input ", "/layer.": "/"}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,7 @@ _OFFSET = 1000.0  # keeps the loss, a sum of terms of both signs, from being zer
 
 
 class OneLayer(paddle.nn.Layer):
-    """Its loss is Σ `outputs[i]` · the layer's output i, and a zero in `inputs` is added to each input.
+    """Its loss is Σ `output_i` · the layer's output i, and `input_i`, which is zero, is added to input i.
 
     So the gradients of those parameters are the layer's outputs and its inputs' gradients, and each output gets an
     uneven upstream gradient. `takes` has a shape for each input, or None for one that has no gradient.
@@ -24,11 +24,13 @@ class OneLayer(paddle.nn.Layer):
     ) -> None:
         super().__init__()
         self.layer = exported(paddle.nn, api)(*args, **kwargs)
-        self.outputs = paddle.nn.ParameterList([self._zeros(shape) for shape in gives])
+        for i, shape in enumerate(gives):
+            self._add_zeros(f"output_{i}", shape)
         if paddle.in_dynamic_mode():  # a program gets the weights that the reference drew here
             self._scatter_state()
         self.differentiated = [i for i, shape in enumerate(takes) if shape is not None and backward]
-        self.inputs = paddle.nn.ParameterList([self._zeros(takes[i]) for i in self.differentiated])
+        for i in self.differentiated:
+            self._add_zeros(f"input_{i}", takes[i])
         self.backward_too, self.layer_trains = backward, training
         self.train()
 
@@ -39,23 +41,25 @@ class OneLayer(paddle.nn.Layer):
 
     def forward(self, *batch: Any) -> Any:
         arguments = list(batch)
-        for i, zero in zip(self.differentiated, self.inputs):
-            arguments[i] = arguments[i] + zero.astype(arguments[i].dtype)
+        for i in self.differentiated:
+            arguments[i] = arguments[i] + getattr(self, f"input_{i}").astype(arguments[i].dtype)
         loss = _OFFSET
-        for output, upstream in zip(_leaves(self.layer(*arguments)), self.outputs):
+        for i, output in enumerate(_leaves(self.layer(*arguments))):
+            upstream = getattr(self, f"output_{i}")
             output = output if self.backward_too else output.detach()
             loss = (output * upstream.astype(output.dtype)).sum().astype(_wide(output)) + loss
         return loss
 
-    def _zeros(self, shape: Sequence[int]) -> Any:
-        return self.create_parameter(list(shape) or [1], default_initializer=paddle.nn.initializer.Constant(0))
+    def _add_zeros(self, name: str, shape: Sequence[int]) -> None:
+        zeros = paddle.nn.initializer.Constant(0)
+        setattr(self, name, self.create_parameter(list(shape) or [1], default_initializer=zeros))
 
     def _scatter_state(self) -> None:
         """A scale of one, a bias of zero and fresh running statistics would hide a kernel that ignored them."""
         for name, tensor in self.state_dict().items():
             if "variance" in name:
                 value = np.random.uniform(0.5, 1.5, tensor.shape)
-            elif name.startswith("outputs") or tensor.ndim == 1:
+            elif name.startswith("output_") or tensor.ndim == 1:
                 value = np.random.uniform(0.25, 1, tensor.shape) * np.random.choice([-1, 1], tensor.shape)
             else:
                 value = np.random.standard_normal(tensor.shape) / np.sqrt(np.prod(tensor.shape) / min(tensor.shape[:2]))
