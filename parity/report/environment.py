@@ -21,7 +21,8 @@ def describe(lab: Lab, found: Found) -> dict[str, Any]:
     for backend in found.backends:
         facts = vars(lab.facts(backend))
         known = {"device": backend.device, "simulated": backend.simulated, **facts, "kernels": len(facts["kernels"])}
-        backends[backend.label] = known
+        registered = {kernel: " ".join(dtypes) for kernel, dtypes in facts["kernels"].items()}
+        backends[backend.label] = known | {"registered": registered}
     return {
         "parity": parity.__version__,
         "started": datetime.now(timezone.utc).isoformat(timespec="seconds"),

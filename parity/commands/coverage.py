@@ -1,0 +1,85 @@
+"""Show each kernel of a device by dtype: registered, checked, failing or falling back.
+
+It runs the op checks in every dtype, or reads the results of an earlier run from its report.
+"""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rich.console import Console
+from rich.progress import track
+
+from parity.checks.base import execute
+from parity.checks.ops.plan import plan_ops
+from parity.checks.selection import Selection
+from parity.commands._options import add_settings, named_backends, settings_from
+from parity.errors import UsageError, unknown
+from parity.known import entries
+from parity.report import coverage
+from parity.report.document import Report
+from parity.result import Result
+from parity.runner.lab import Lab
+from parity.settings import Settings
+
+
+class _Run(NamedTuple):
+    label: str
+    simulated: bool
+    results: list[Result]
+    registered: dict[str, Any]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="REPORT", type=Path, nargs="?", help="a report's folder, or its report.json")
+    add_settings(parser, "devices", "ops", "precisions", "modes", "level", "known", "arithmetic", "python", "simulate")
+
+
+def run(args: argparse.Namespace) -> int:
+    settings = settings_from(args)
+    for label, simulated, results, registered in _read(args.source, settings) if args.source else _measure(settings):
+        found = coverage.measure(results, registered)
+        if settings.ops:  # the rest were not asked for
+            found = {kernel: states for kernel, states in found.items() if set(states.values()) != {"registered"}}
+        title = f"{label}{' (simulated)' * simulated}: {len(results)} checks"
+        print(title, "", *coverage.table(found), "", *coverage.summary(found), "", sep="\n")
+    return 0
+
+
+def _measure(settings: Settings) -> Iterator[_Run]:
+    known = entries.load(settings.known) if settings.known else []
+    console = Console(stderr=True)
+    with Lab(settings) as lab:
+        for backend in named_backends(lab):
+            # Naming every dtype has the quick level try them all; the kernels are the same in every mode.
+            usual = "static" if backend.driver == "ipu" else backend.modes[0]
+            wide = replace(
+                settings, modes=settings.modes or (usual,), precisions=settings.precisions or backend.precisions
+            )
+            checks = list(plan_ops(Selection(wide, [backend])))
+            shown = track(checks, backend.label, console=console, transient=True, disable=not console.is_terminal)
+            results = [execute(check, lab, known) for check in shown]
+            yield _Run(backend.label, backend.simulated, results, lab.facts(backend).kernels)
+
+
+def _read(source: Path, settings: Settings) -> Iterator[_Run]:
+    if replace(settings, devices=()) != Settings():
+        raise UsageError("a report is shown as it was run: only --device goes with it")
+    report = Report.load(source)
+    labels = list(dict.fromkeys(result.label for result in report.results))
+    if not labels:
+        raise UsageError(f"{source} holds no results")
+    for name in settings.devices or labels:
+        results = [
+            result for result in report.results if name.lower() in (result.label.lower(), result.backend.lower())
+        ]
+        if not results:
+            raise unknown("device in this report", name, labels)
+        described = report.environment.get("backends", {})
+        own = next((each for label, each in described.items() if label.partition(":")[0] == results[0].backend), {})
+        registered = {kernel: dtypes.split() for kernel, dtypes in own.get("registered", {}).items()}
+        yield _Run(name, any(result.simulated for result in results), results, registered)

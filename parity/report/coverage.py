@@ -1,0 +1,61 @@
+"""What a run's results show of each kernel of a device, in each dtype."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from parity.cases.scope import vendor_kernels
+from parity.result import Result, Verdict
+from parity.vocabulary import FLOATS, compute_dtype
+
+# Where results differ, the earlier state stands.
+STATES = {
+    "FAILING": "the suspect of a failed check",
+    "known": "wrong, but as listed or as on Paddle's CPU",
+    "checked": "ran on the device in an op check that passed",
+    "launched": "ran on the device, but in no op check that passed",
+    "fallback": "ran on the CPU instead",
+    "registered": "the device has it, and nothing launched it",
+}
+Coverage = dict[str, dict[str, str]]  # the state, by kernel and dtype
+
+
+def measure(results: Iterable[Result], registered: Mapping[str, Sequence[str]]) -> Coverage:
+    seen = [(kernel, dtype, "registered") for kernel, dtypes in registered.items() for dtype in dtypes]
+    seen += [each for result in results for each in _shown_by(result)]
+    coverage: Coverage = {}
+    for kernel, dtype, state in sorted(seen, key=lambda each: list(STATES).index(each[2])):
+        coverage.setdefault(kernel, {}).setdefault(dtype, state)
+    return dict(sorted(coverage.items()))
+
+
+def _shown_by(result: Result) -> Iterator[tuple[str, str, str]]:
+    device, fallback = result.placement.device, result.placement.fallback
+    passed = result.verdict is Verdict.PASS and result.kind == "op"
+    for state, kernels in (("checked" if passed else "launched", device), ("fallback", fallback)):
+        yield from ((kernel, dtype, state) for kernel, dtypes in kernels.items() for dtype in dtypes)
+    # Under --parity-strict a kernel fails for not being there, which is not being wrong.
+    wrong = (result.verdict.failed or result.verdict.excused) and "lenient_verdict" not in result.details
+    if wrong and result.kernel and (result.kernel in device or result.kernel not in fallback):
+        own = compute_dtype(result.precision)
+        dtypes = device.get(result.kernel, [own])  # a crash leaves no placement
+        for dtype in [own] if own in dtypes else dtypes:
+            yield result.kernel, dtype, "FAILING" if result.verdict.failed else "known"
+
+
+def table(coverage: Coverage) -> Iterator[str]:
+    present = {dtype for states in coverage.values() for dtype in states}
+    dtypes = [*(each for each in FLOATS if each in present), *sorted(present - set(FLOATS))]
+    width = max(map(len, ["kernel", *coverage]))
+    rows = {kernel: [states.get(dtype, "-") for dtype in dtypes] for kernel, states in coverage.items()}
+    for kernel, cells in {"kernel": dtypes, **rows}.items():
+        yield "  ".join([kernel.ljust(width), *(cell.ljust(len("registered")) for cell in cells)]).rstrip()
+
+
+def summary(coverage: Coverage) -> Iterator[str]:
+    counts = Counter(state for states in coverage.values() for state in states.values())
+    yield from (f"{counts[state]:>6}  {state:<10}  {meaning}" for state, meaning in STATES.items())
+    wanted = vendor_kernels()
+    ran = [kernel for kernel in wanted if set(coverage.get(kernel, {}).values()) - {"fallback", "registered"}]
+    yield f"Of the {len(wanted)} kernels that vendors commonly implement, {len(ran)} ran on the device."
