@@ -99,7 +99,7 @@ unreduced(
     "cross_entropy",
     cross_entropy,
     classified,
-    with_each_reduction(*HARD, {"_inner": (2, 3), "axis": 1}) + [{"label_smoothing": 0.25, "reduction": "mean"}],
+    [*with_each_reduction(*HARD, {"_inner": (2, 3), "axis": 1}), {"label_smoothing": 0.25, "reduction": "mean"}],
     **ENTROPY,
 )
 loss(

@@ -92,7 +92,7 @@ def operands(
     depthwise: bool,
     *sizes: int,
     stride: Any = 1,
-    padding: Any = 1,
+    padding: Any = None,
     dilation: Any = 1,
     groups: int = 1,
     data_format: str = "NCHW",
@@ -102,6 +102,7 @@ def operands(
 ) -> Any:
     """The channels and filters in `sizes` are those of one group; a depthwise group has a single channel."""
     n, c, filters, *extent = sizes
+    padding = int(not transposed) if padding is None else padding  # so that one pixel is a valid image
     groups, c = (c, 1) if depthwise else (groups, c)
     kernel = per_axis(_kernel or KERNELS[len(extent)], len(extent))
     more: dict[str, Any] = {"bias": tensor(groups * filters)} if _bias else {}
@@ -122,7 +123,7 @@ def settings(rank: int, transposed: bool, depthwise: bool) -> list[dict[str, Any
         {"_bias": True},
         {"stride": uneven},
         {"dilation": 2},
-        *({"padding": each} for each in (0, uneven, [0, 2, 1, 0, 2, 1][: 2 * rank], "VALID")),
+        *({"padding": each} for each in (int(transposed), uneven, [0, 2, 1, 0, 2, 1][: 2 * rank], "VALID")),
         {"_kernel": 1, "padding": 0},
         {"_kernel": 3, "stride": 2},
         last,

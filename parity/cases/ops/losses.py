@@ -18,6 +18,7 @@ from parity.cases.declare import (
     positive,
     real,
     special,
+    stored,
     tensor,
 )
 from parity.cases.ops._losses import loss
@@ -47,8 +48,13 @@ def kl_div(x: Any, label: Any, log_target: bool = False) -> Any:
     return np.exp(label) * (label - x) if log_target else np.where(label == 0, 0, label * (np.log(label) - x))
 
 
-def binary_cross_entropy(p: Any, label: Any, weight: Any = 1) -> Any:
-    return -weight * (label * np.log(p) + (1 - label) * np.log(1 - p))
+def weighed(y: Any, weight: Any) -> Any:
+    return y if weight is None else stored(y) * weight
+
+
+def binary_cross_entropy(p: Any, label: Any, weight: Any = None) -> Any:
+    y = -(label * np.log(p) + (1 - label) * np.log(1 - p))
+    return weighed(y, weight)
 
 
 def softplus(x: Any) -> Any:
@@ -56,10 +62,12 @@ def softplus(x: Any) -> Any:
     return top + np.log(np.exp(x - top) + np.exp(-top))
 
 
-def with_logits(x: Any, label: Any, weight: Any = 1, pos_weight: Any = None) -> Any:
+def with_logits(x: Any, label: Any, weight: Any = None, pos_weight: Any = None) -> Any:
     if pos_weight is not None:
-        return weight * (pos_weight * label * softplus(-x) + (1 - label) * softplus(x))
-    return weight * or_backward(lambda x: softplus(x) - x * label, x, lambda g, y: g * (special.expit(x) - label))
+        factor = stored(stored(label * stored(pos_weight - 1)) + 1)
+        return weighed((1 - label) * x + factor * softplus(-x), weight)
+    y = or_backward(lambda x: softplus(x) - x * label, x, lambda g, y: g * (special.expit(x) - label))
+    return weighed(y, weight)
 
 
 def focal(x: Any, label: Any, normalizer: Any = 1, alpha: float = 0.25, gamma: float = 2) -> Any:

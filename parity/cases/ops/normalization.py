@@ -10,8 +10,12 @@ import numpy as np
 
 from parity.cases.declare import call, constant, detached, either, op, plain, positive, tensor
 from parity.cases.ops._images import any_layout, image, require_pixels, sized
+from parity.judge.arithmetic import working
+from parity.judge.tracked.array import Tracked, derive, rounding
 
-FULL, HALF = ("float32", "float64"), ("float16", "bfloat16")
+FULL = ("float32", "float64")
+# Beside half-precision images, the parameters of a channel are float32.
+PRECISIONS = ((FULL, None, ""), (("float16", "bfloat16"), "float32", ".half"))
 NO_MEAN = {"*inf*": "an infinity leaves no mean to subtract", "huge*": "the squares overflow"}
 
 
@@ -82,8 +86,7 @@ def batches(training: bool, dtype: str | None = None) -> dict[str, Any]:
 
 for _training, _name in ((True, "batch_norm"), (False, "batch_norm.eval")):
     _attrs = {"data_format": ["NHWC"], "epsilon": [0.25], "_affine": [False], "use_global_stats": [True]}
-    # Beside half-precision images, the parameters and statistics are float32.
-    for _dtypes, _own, _suffix in ((FULL, None, ""), (HALF, "float32", ".half")):
+    for _dtypes, _own, _suffix in PRECISIONS:
         op(
             "nn.functional.batch_norm",
             batch_norm,
@@ -120,15 +123,38 @@ def group_norm(x: Any, num_groups: int, weight: Any = None, bias: Any = None, ep
     shape = (num_groups, x.shape[1] // num_groups)
     weight, bias = (None if each is None else each.reshape(*shape, 1) for each in (weight, bias))
     grouped = x.reshape(len(x), *shape, math.prod(x.shape[2:]))
-    return standardized(grouped, (2, 3), epsilon, weight, bias).reshape(x.shape)
+    y = standardized(grouped, (2, 3), epsilon, weight, bias)
+    return from_saved_output(y, grouped, weight, epsilon).reshape(x.shape)
 
 
-def instance_norm(x: Any, eps: float = 1e-5, **parameters: Any) -> Any:
-    return group_norm(x, x.shape[1], epsilon=eps, **parameters)
+def from_saved_output(y: Any, x: Any, weight: Any, epsilon: float) -> Any:
+    """Room for a gradient kernel that recovers the standardized input from the rounded output, which it is handed.
+
+    Nothing can be recovered through a weight of zero, so there is no room for trying.
+    """
+    size, values = np.abs(1 if weight is None else plain(weight)), plain(x)
+    lost = np.where(size > 0, 2 * rounding(plain(y), working().storage) / size, 0)
+    inverse = 1 / np.sqrt(values.var((2, 3), keepdims=True) + epsilon)
+    unit = np.abs(values - values.mean((2, 3), keepdims=True)) * inverse
+
+    def of_input(g: Tracked) -> Tracked:
+        along, doubt = ((np.abs(g.value) * size * each).mean((2, 3), keepdims=True) for each in (unit, lost))
+        return Tracked(np.zeros(x.shape), inverse * (lost * along + unit * doubt), shared=True)
+
+    def of_weight(g: Tracked) -> Tracked:
+        return Tracked(np.zeros(weight.shape), (np.abs(g.value) * lost).sum((0, 3))[..., None], shared=True)
+
+    return derive(
+        y.value, y.error, [(y, lambda g: g), (x, of_input), *([] if weight is None else [(weight, of_weight)])]
+    )
 
 
-def parameters(size: int, absent: str) -> dict[str, Any]:
-    return {name: tensor(size) for name in ("weight", "bias") if absent not in (name, "both")}
+def instance_norm(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
+    return standardized(x, tuple(range(2, x.ndim)), eps, *per_channel(x, weight, bias))
+
+
+def parameters(size: int, absent: str, dtype: str | None = None) -> dict[str, Any]:
+    return {name: tensor(size, dtype=dtype) for name in ("weight", "bias") if absent not in (name, "both")}
 
 
 def layered(*shape: int, _axes: int = 1, _without: str = "") -> Any:
@@ -139,8 +165,8 @@ def grouped(n: int, c: int, *extent: int, data_format: str = "NCHW", _groups: in
     return call(image(n, c * _groups, *extent, data_format=data_format), _groups, **parameters(c * _groups, _without))
 
 
-def instances(*sizes: int, _without: str = "") -> Any:
-    return call(tensor(*sizes), **parameters(sizes[1], _without))
+def instances(dtype: str | None, *sizes: int, _without: str = "") -> Any:
+    return call(tensor(*sizes), **parameters(sizes[1], _without, dtype))
 
 
 ABSENT = {"_without": ["weight", "bias", "both"]}
@@ -159,13 +185,16 @@ op(
     attrs={"data_format": ["NHWC"], "_groups": [1, 3], "epsilon": [0.25], **ABSENT},
     without=NO_MEAN,
 )
-op(
-    "nn.functional.instance_norm",
-    instance_norm,
-    {"": sized(instances, 2, n=2, c=3), "1d": sized(instances, 1, n=2, c=3), "3d": sized(instances, 3, n=2, c=2)},
-    attrs={"eps": [0.25], "_without": ["both"]},
-    without=NO_MEAN,
-)
+for _dtypes, _own, _suffix in PRECISIONS:
+    op(
+        "nn.functional.instance_norm",
+        instance_norm,
+        {form: sized(partial(instances, _own), rank, n=2, c=3) for form, rank in {"": 2, "1d": 1, "3d": 3}.items()},
+        attrs={"eps": [0.25], "_without": ["both"]},
+        dtypes=_dtypes,
+        name=f"instance_norm{_suffix}",
+        without=NO_MEAN,
+    )
 
 
 @any_layout

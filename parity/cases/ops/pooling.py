@@ -93,7 +93,10 @@ def avg_pool(x: Any, exclusive: bool = True, divisor_override: Any = None, **geo
         padded = margins(geometry["padding"], extent, geometry["kernel_size"], geometry["stride"]).sum(1) + extent
         divisor = (sliding(padded, **{**geometry, "padding": 0}) != OUTSIDE).sum(-1)
     y = average(x, sliding(extent, **geometry), divisor)
-    return stored(stored(y)) if divisor_override else y  # two more kernels rescale it
+    if divisor_override:  # two more kernels rescale an average
+        window = math.prod(per_axis(geometry["kernel_size"], len(extent)))
+        return stored(stored(y / window) * window)
+    return y
 
 
 @any_layout

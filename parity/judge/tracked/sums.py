@@ -114,7 +114,7 @@ def scatter_sum(x: Tracked, targets: Any, shape: tuple[int, ...]) -> Tracked:
     bins = np.where((flat >= 0) & (flat < size), flat, size)
 
     def add(terms: Any) -> np.ndarray:
-        return np.bincount(bins, np.ravel(terms), size + 1)[:size].reshape(shape)
+        return np.bincount(bins, np.ravel(terms), size + 1)[:size].reshape(shape).astype(float, copy=False)
 
     def pull(g: Tracked) -> Tracked:
         return np.concatenate([g.ravel(), np.zeros(1)])[bins].reshape(x.shape)
