@@ -18,6 +18,8 @@ from paddle.base import core
 
 from parity.worker import device, log
 
+# Paddle has read it by now. A process that inherited it, such as an extension's build, could abort as it exits.
+_VERBOSE = os.environ.pop("GLOG_vmodule", "")
 _EAGER_KEY = re.compile(r"\] \w+ API kernel key: \[(\w+), [^,]+, (\w+)\]")
 _EAGER_FALLBACK = re.compile(r"\] missing \w+ kernel: ")
 _EAGER_KERNEL = re.compile(r"\] (\w+) (?:API )?kernel: \{")
@@ -84,7 +86,7 @@ def report(launches: list[Launch]) -> None:
 def trace(on: bool) -> None:
     """Paddle 2.6 cannot switch its log off again, and has no PIR to print."""
     if hasattr(core, "set_vlog_level"):
-        levels = (entry.split("=") for entry in os.environ["GLOG_vmodule"].split(","))
+        levels = (entry.split("=") for entry in _VERBOSE.split(","))
         core.set_vlog_level({module: int(level) * on for module, level in levels})
     with contextlib.suppress(ValueError):
         paddle.set_flags({"FLAGS_print_ir": on})
