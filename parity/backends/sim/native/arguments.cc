@@ -97,7 +97,8 @@ void LaunchEager(size_t index, NativeArguments& arguments) try {
   for (const auto& attribute : signature.attribute_defs())
     call.attributes.push_back(ReadAttribute(attribute.type_index, arguments));
   for (const auto& output : signature.output_defs())  // a list is passed by value, which is by a hidden reference
-    call.outputs.push_back(Is<Outputs>(output) ? Referenced<Outputs>(arguments) : Outputs{arguments.Word<DenseTensor*>()});
+    call.outputs.push_back(Is<Outputs>(output) ? Referenced<Outputs>(arguments)
+                                               : Outputs{arguments.Word<DenseTensor*>()});
   Launch(call);
 } catch (const std::invalid_argument& error) {
   Report(error);

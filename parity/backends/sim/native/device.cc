@@ -32,15 +32,13 @@ void DescribeMemory(C_DeviceInterface& api) {
   api.device_memory_allocate = api.host_memory_allocate = [](const C_Device, void** memory, size_t bytes) {
     return posix_memalign(memory, 64, bytes) == 0 ? C_SUCCESS : C_FAILED;
   };
-  api.device_memory_deallocate = api.host_memory_deallocate = [](const C_Device, void* memory, size_t) {
-    return free(memory), C_SUCCESS;
-  };
+  api.device_memory_deallocate =
+      api.host_memory_deallocate = [](const C_Device, void* memory, size_t) { return free(memory), C_SUCCESS; };
   api.device_memory_set = [](const C_Device, void* memory, unsigned char value, size_t bytes) {
     return memset(memory, value, bytes), C_SUCCESS;
   };
-  api.memory_copy_h2d = api.memory_copy_d2h = api.memory_copy_d2d = [](const C_Device, auto... copy) {
-    return Move(copy...);
-  };
+  api.memory_copy_h2d = api.memory_copy_d2h =
+      api.memory_copy_d2d = [](const C_Device, auto... copy) { return Move(copy...); };
   const auto move_after_two = [](auto, auto, auto... copy) { return Move(copy...); };
   api.async_memory_copy_h2d = api.async_memory_copy_d2h = api.async_memory_copy_d2d = move_after_two;
   api.memory_copy_p2p = move_after_two;
@@ -50,9 +48,8 @@ void DescribeMemory(C_DeviceInterface& api) {
   };
   api.device_min_chunk_size = [](const C_Device, size_t* bytes) { return *bytes = 256, C_SUCCESS; };
   // Otherwise Paddle starts by reserving nearly all that the card claims to have.
-  api.device_max_chunk_size = api.device_init_alloc_size = api.device_realloc_size = [](const C_Device, size_t* bytes) {
-    return *bytes = size_t{32} << 20, C_SUCCESS;
-  };
+  api.device_max_chunk_size = api.device_init_alloc_size =
+      api.device_realloc_size = [](const C_Device, size_t* bytes) { return *bytes = size_t{32} << 20, C_SUCCESS; };
 }
 
 }  // namespace

@@ -17,10 +17,14 @@ struct NativeArguments {
   int used = 0;
 
   template <typename T>
-  T Word() { return LowBytes<T>(va_arg(rest, size_t)); }
+  T Word() {
+    return LowBytes<T>(va_arg(rest, size_t));
+  }
 
   template <typename T>
-  T Real() { return LowBytes<T>(used < 8 ? registers[used++] : va_arg(rest, double)); }
+  T Real() {
+    return LowBytes<T>(used < 8 ? registers[used++] : va_arg(rest, double));
+  }
 
   template <typename T, typename Slot>
   static T LowBytes(Slot slot) {

@@ -14,10 +14,13 @@ void SetOptions(Fault& fault, const Names& settings, bool are_defaults) {
     if (!are_defaults) {
       Names keys;
       for (const auto& option : fault.options) keys.push_back(option.first);
-      if (IndexOf(keys, key) < 0) Fail("unknown option '" + key + "' of " + fault.kind->name + "; it has " + Join(keys));
-      if (key == "format" && !OneOf(value, "float16 bfloat16")) Fail("format is float16 or bfloat16, not '" + value + "'");
+      if (IndexOf(keys, key) < 0)
+        Fail("unknown option '" + key + "' of " + fault.kind->name + "; it has " + Join(keys));
+      if (key == "format" && !OneOf(value, "float16 bfloat16"))
+        Fail("format is float16 or bfloat16, not '" + value + "'");
       if (!OneOf(key, "output input name value format")) ParseNumber(value, key);
-      if (OneOf(key, "every tile block parts size limit") && !(ParseNumber(value, key) >= 1)) Fail(key + " must be at least 1");
+      if (OneOf(key, "every tile block parts size limit") && !(ParseNumber(value, key) >= 1))
+        Fail(key + " must be at least 1");
     }
     fault.options[key] = value;
   }

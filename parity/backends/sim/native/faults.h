@@ -20,7 +20,7 @@ struct Kind {
   const char* options;  // with their defaults, as `key=value,...`
   Stage stage;
   Hook apply;
-  const char* kernels = nullptr;  // the only ones that it is implemented for
+  const char* kernels = nullptr;         // the only ones that it is implemented for
   void (*watch)(const Call&) = nullptr;  // sees the end of every launch while the kind is planted anywhere
 };
 

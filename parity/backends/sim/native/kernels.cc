@@ -54,9 +54,11 @@ void Register(const Kernel& kernel, size_t index, phi::Backend backend) {
   // Optimizers keep these scalars on the CPU and update them in place; a copy on the device would lose the update.
   for (size_t i = 0; i < kernel.inputs.size(); ++i) {
     auto& input = arguments.input_defs()[i];
-    move(input, input.backend == phi::Backend::ALL_BACKEND || OneOf(kernel.inputs[i], "beta1_pow beta2_pow"));
+    move(input, kernel.IsTransfer() || input.backend == phi::Backend::ALL_BACKEND ||
+                    OneOf(kernel.inputs[i], "beta1_pow beta2_pow"));
   }
   for (auto& output : arguments.output_defs()) move(output, false);
+  if (kernel.op == "memcpy_d2h") arguments.output_defs()[0].SetBackend(phi::Backend::CPU);
   phi::CustomKernelMap::Instance().RegisterCustomKernel(
       kernel.name, {backend, phi::DataLayout::ALL_LAYOUT, kernel.dtype}, registered);
 }
@@ -90,6 +92,9 @@ void RegisterKernels(const std::string& device_type) {
     const std::string op = WithoutAlias(listed.name);
     if (!all.count(listed.name) || IndexOf(without, listed.name) >= 0 || IndexOf(without, op) >= 0) continue;
     const auto& existing = all.at(listed.name);
+    // Paddle 3 has transfers of its own for every plug-in.
+    const phi::KernelKey generic(phi::Backend::CUSTOM, phi::DataLayout::ALL_LAYOUT, DataType::FLOAT32);
+    if (op.rfind("memcpy", 0) == 0 && existing.count(generic)) continue;
     for (const auto& [dtype, unused] : kDtypes) {
       const auto host = existing.find({phi::Backend::CPU, phi::DataLayout::ALL_LAYOUT, Widened(dtype)});
       if (host == existing.end() || !IsWanted(listed, dtype, floats) || !CanRead(host->second)) continue;

@@ -25,6 +25,7 @@ struct Kernel {
   Names inputs, attributes, outputs;  // an argument whose name is not known is called by its position
   phi::Kernel host;                   // the CPU kernel that does the work
 
+  bool IsTransfer() const { return op == "memcpy_d2h" || op == "memcpy_h2d"; }
   bool IsGradient() const { return op.size() > 5 && op.compare(op.size() - 5, 5, "_grad") == 0; }
 };
 

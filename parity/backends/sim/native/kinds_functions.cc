@@ -6,9 +6,9 @@ namespace {
 
 // The largest error of the float32 function, in units in the last place, from the correctly rounded result.
 const std::map<std::string, int> kUlps = {
-    {"acos", 2}, {"acosh", 4}, {"asin", 2},  {"asinh", 3},  {"atan", 2},  {"atan2", 3}, {"atanh", 3},
-    {"cos", 2},  {"cosh", 2},  {"erf", 2},   {"erfinv", 2}, {"exp", 2},   {"expm1", 1}, {"elementwise_pow", 4},
-    {"log", 1},  {"log10", 2}, {"log1p", 1}, {"log2", 1},   {"pow", 4},   {"rsqrt", 2}, {"sin", 2},
+    {"acos", 2}, {"acosh", 4}, {"asin", 2},  {"asinh", 3},  {"atan", 2}, {"atan2", 3}, {"atanh", 3},
+    {"cos", 2},  {"cosh", 2},  {"erf", 2},   {"erfinv", 2}, {"exp", 2},  {"expm1", 1}, {"elementwise_pow", 4},
+    {"log", 1},  {"log10", 2}, {"log1p", 1}, {"log2", 1},   {"pow", 4},  {"rsqrt", 2}, {"sin", 2},
     {"sinh", 3}, {"tan", 4},   {"tanh", 2},
 };
 

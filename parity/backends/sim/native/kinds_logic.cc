@@ -19,7 +19,8 @@ phi::Attribute Replacement(const phi::Attribute& given, double value) {
   if (paddle::get_if<phi::Scalar>(&given)) return phi::Scalar(value);
   if (auto* list = paddle::get_if<std::vector<int>>(&given)) return std::vector<int>(list->size(), value);
   if (auto* list = paddle::get_if<std::vector<int64_t>>(&given)) return std::vector<int64_t>(list->size(), value);
-  if (auto* list = paddle::get_if<phi::IntArray>(&given)) return phi::IntArray(std::vector<int64_t>(list->size(), value));
+  if (auto* list = paddle::get_if<phi::IntArray>(&given))
+    return phi::IntArray(std::vector<int64_t>(list->size(), value));
   Fail("an attribute of this type cannot be replaced");
 }
 
@@ -38,7 +39,8 @@ void Zero(Work& work, const Fault& fault) {
 
 void ScaleEpsilon(Work& work, const Fault& fault) {
   const int index = IndexOf(work.kernel.attributes, "epsilon");
-  if (index >= 0) work.attributes[index] = Replacement(work.attributes[index], work.Number("epsilon") * fault.Number("factor"));
+  if (index >= 0)
+    work.attributes[index] = Replacement(work.attributes[index], work.Number("epsilon") * fault.Number("factor"));
 }
 
 void IgnoreInput(Work& work, const Fault& fault) {

@@ -36,7 +36,8 @@ void FlushSubnormals(Work& work, const Fault& fault) {
   for (size_t i = 0; i < work.inputs.size(); ++i)
     for (size_t j = 0; j < work.inputs[i].size(); ++j)
       if (HasFloats(work.inputs[i][j]))
-        Edit(work.inputs[i][j], [&](double x, int64_t) { return Flushed(x, FormatOf(work.call.inputs[i][j]->dtype())); });
+        Edit(work.inputs[i][j],
+             [&](double x, int64_t) { return Flushed(x, FormatOf(work.call.inputs[i][j]->dtype())); });
   work.Compute();
   EditTargets(work, fault, Flushed);
 }
@@ -126,11 +127,13 @@ void NaiveVariance(Work& work, const Fault&) {
   const DenseTensor x = Load(*work.inputs[0][0]);
   work.Compute();
   const std::string& op = work.kernel.op;
-  const bool uses_stored = work.Number("use_global_stats") || (work.Number("is_test") && !work.Number("trainable_statistics"));
+  const bool uses_stored =
+      work.Number("use_global_stats") || (work.Number("is_test") && !work.Number("trainable_statistics"));
   if (!HasFloats(&x) || uses_stored || (op == "batch_norm" && work.kernel.name != op)) return;
   const bool last = op == "layer_norm" || work.Text("data_layout data_format") == "NHWC";
   const int64_t inner = last ? 1 : Extent(x, 2);
-  const int64_t channels = op == "layer_norm" ? Extent(x, work.Number("begin_norm_axis")) : x.dims()[last ? x.dims().size() - 1 : 1];
+  const int64_t channels =
+      op == "layer_norm" ? Extent(x, work.Number("begin_norm_axis")) : x.dims()[last ? x.dims().size() - 1 : 1];
   const auto group = [&](int64_t i) {
     return op == "layer_norm" ? i / channels : op == "batch_norm" ? i / inner % channels : i / inner;
   };
@@ -144,7 +147,8 @@ void NaiveVariance(Work& work, const Fault&) {
     const float mean = sums[group(i)] / count, mean_square = squares[group(i)] / count;
     const float y = (values[i] - mean) / std::sqrt(std::max(0.f, mean_square - mean * mean) + epsilon);
     const int64_t channel = i / inner % channels;
-    return y * (HasData(scale) ? Elements<float>(*scale)[channel] : 1) + (HasData(bias) ? Elements<float>(*bias)[channel] : 0);
+    return y * (HasData(scale) ? Elements<float>(*scale)[channel] : 1) +
+           (HasData(bias) ? Elements<float>(*bias)[channel] : 0);
   });
 }
 

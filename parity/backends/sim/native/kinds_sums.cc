@@ -18,7 +18,8 @@ float Fused(const Product* terms, int64_t count) {
 }
 
 float InPairs(const Product* terms, int64_t count) {
-  return count <= 2 ? InSequence(terms, count) : InPairs(terms, count / 2) + InPairs(terms + count / 2, count - count / 2);
+  return count <= 2 ? InSequence(terms, count)
+                    : InPairs(terms, count / 2) + InPairs(terms + count / 2, count - count / 2);
 }
 
 // Adds each block with `add`, and then the blocks' totals in the same way.

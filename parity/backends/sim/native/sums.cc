@@ -74,7 +74,8 @@ Axes Broadcast(std::array<Shape, 3> shapes, Offsets strides, Axes axes = {}) {
 Axes MatmulAxes(Shape x, Shape y, bool transpose_x, bool transpose_y) {
   if (x.size() == 1) x = {1, x[0]}, transpose_x = false;
   if (y.size() == 1) y = {y[0], 1}, transpose_y = false;
-  const int64_t m = x.end()[transpose_x ? -1 : -2], k = x.end()[transpose_x ? -2 : -1], n = y.end()[transpose_y ? -2 : -1];
+  const int64_t m = x.end()[transpose_x ? -1 : -2], k = x.end()[transpose_x ? -2 : -1],
+                n = y.end()[transpose_y ? -2 : -1];
   x.resize(x.size() - 2), y.resize(y.size() - 2);
   Shape batch;
   for (const Axis& axis : Broadcast({x, y, {}}, {1, 1, 1})) batch.push_back(axis.size);
@@ -102,10 +103,12 @@ void Reduce(Work& work, const std::vector<DenseTensor>& in, const Adder& add) {
   const Shape shape = ShapeOf(in[0]), axes = op == "dot" ? Shape{-1} : work.Integers("dims axis");
   Shape kept = shape;
   if (axes.empty() || shape.empty() || work.Number("reduce_all")) kept.clear();
-  else for (const int64_t axis : axes) kept[(axis + shape.size()) % shape.size()] = 1;
+  else
+    for (const int64_t axis : axes) kept[(axis + shape.size()) % shape.size()] = 1;
   DenseTensor* out = work.outputs[0][0];
   const DenseTensor* other = op == "dot" ? &in[1] : op == "squared_l2_norm" ? &in[0] : nullptr;
-  if (Contract(Broadcast({shape, shape, kept}, {1, 1, 1}), {&in[0], other, out}, kOut, add) && OneOf(op, "mean mean_all"))
+  if (Contract(Broadcast({shape, shape, kept}, {1, 1, 1}), {&in[0], other, out}, kOut, add) &&
+      OneOf(op, "mean mean_all"))
     for (int64_t i = 0; i < out->numel(); ++i) Elements<float>(*out)[i] /= in[0].numel() / out->numel();
 }
 

@@ -62,7 +62,8 @@ DenseTensor TwinOver(const Memory& memory, const DenseTensor& tensor) {
 }
 
 bool HasData(const DenseTensor* tensor) {
-  return tensor && MemoryOf(*tensor) && MemoryOf(*tensor)->ptr() && MemoryOf(*tensor)->size() > 0 && tensor->numel() > 0;
+  return tensor && MemoryOf(*tensor) && MemoryOf(*tensor)->ptr() && MemoryOf(*tensor)->size() > 0 &&
+         tensor->numel() > 0;
 }
 
 int64_t Extent(const DenseTensor& tensor, int first, int end) {

@@ -4,7 +4,8 @@ namespace sim {
 namespace {
 
 // Outputs that half-precision kernels keep in float32.
-const char kWideOutputs[] = "accuracy loss_scaling master_param_outs mean reserve saved_mean saved_variance var variance";
+const char kWideOutputs[] =
+    "accuracy loss_scaling master_param_outs mean reserve saved_mean saved_variance var variance";
 
 DenseTensor* FirstTwin(const Work::Twins& twins, int index) {
   return index < 0 || twins[index].empty() ? nullptr : twins[index][0];
@@ -17,7 +18,8 @@ bool SameMemory(const DenseTensor* a, const DenseTensor* b) {
 
 }  // namespace
 
-Work::Work(const Call& call, uint64_t seed) : call(call), kernel(call.kernel), attributes(call.attributes), seed_(seed) {
+Work::Work(const Call& call, uint64_t seed)
+    : call(call), kernel(call.kernel), attributes(call.attributes), seed_(seed) {
   for (const auto& list : call.inputs) {
     auto& twins = inputs.emplace_back();
     for (const DenseTensor* input : list) {
@@ -54,7 +56,8 @@ DataType Work::OutputDtype(size_t argument, size_t element) const {
   const std::string& name = kernel.outputs[argument];
   for (size_t i = 0; i < call.inputs.size(); ++i)
     if ((name == kernel.inputs[i] + "_out" || name == kernel.inputs[i] + "_grad") && element < call.inputs[i].size())
-      if (const DenseTensor* source = call.inputs[i][element]; source && IsReal(source->dtype())) return source->dtype();
+      if (const DenseTensor* source = call.inputs[i][element]; source && IsReal(source->dtype()))
+        return source->dtype();
   if (const DataType inferred = call.outputs[argument][element]->dtype(); IsHalf(inferred)) return inferred;
   const bool is_wide = OneOf(name, kWideOutputs) || (name == "loss" && kernel.dtype == DataType::BFLOAT16);
   return is_wide ? DataType::FLOAT32 : kernel.dtype;
@@ -71,14 +74,15 @@ void Work::UseMasterWeights() {
   if (master < 0 || flag < 0) return;
   if (paddle::get<bool>(attributes[flag]) && FirstTwin(inputs, master)) {
     for (size_t i = 0; i < inputs[0].size(); ++i)
-      if (HasFloats(inputs[master].at(i))) memcpy(inputs[0][i]->data(), inputs[master][i]->data(), inputs[0][i]->numel() * sizeof(float));
+      if (HasFloats(inputs[master].at(i)))
+        memcpy(inputs[0][i]->data(), inputs[master][i]->data(), inputs[0][i]->numel() * sizeof(float));
     masters_ = outputs.back();
   }
   attributes[flag] = false;
 }
 
 void Work::Compute(const phi::Kernel& host) {
-  if (kernel.op == "contiguous" || kernel.op == "strided_copy") {  // loading has packed the elements
+  if (kernel.IsTransfer() || OneOf(kernel.op, "contiguous strided_copy")) {  // loading has packed the elements
     *outputs[0][0] = *inputs[0][0];
     return;
   }
@@ -104,6 +108,7 @@ void Work::RoundOutputs() {
 
 void Work::StoreOutputs() {
   if (kernel.op == "strided_copy") return CopyToView();
+  const phi::DeviceContext& owner = kernel.op == "memcpy_d2h" ? Host() : call.device;
   for (size_t i = 0; i < outputs.size(); ++i)
     for (size_t j = 0; j < outputs[i].size(); ++j) {
       const DenseTensor* twin = outputs[i][j];
@@ -116,7 +121,7 @@ void Work::StoreOutputs() {
       // An optimizer's scalar that lives on the CPU is updated where it is.
       const bool stays = HasData(output) && output->place().GetType() == phi::AllocationType::CPU &&
                          kernel.family == "optimizer" && output->dtype() == dtype;
-      void* memory = stays ? output->data() : call.device.Alloc(output, dtype);
+      void* memory = stays ? output->data() : owner.Alloc(output, dtype);
       if (HasData(twin)) Store(*twin, dtype, memory);
     }
 }

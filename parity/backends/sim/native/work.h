@@ -45,7 +45,7 @@ class Work {
   void CopyToView();
 
   uint64_t seed_;
-  std::map<const DenseTensor*, DenseTensor> twins_;  // by the device's tensor, so that in-place stays in-place
+  std::map<const DenseTensor*, DenseTensor> twins_;   // by the device's tensor, so that in-place stays in-place
   std::map<const DenseTensor*, DataType> stored_as_;  // by twin
   std::vector<DenseTensor*> masters_;                 // outputs that take the updated weights before rounding
 };
