@@ -16,7 +16,9 @@ from parity.worker import placement, programs
 from parity.worker.ipu.strategy import strategy
 
 _ROLE = core.op_proto_and_checker_maker.OpRole
-_REFUSAL = re.compile(r"[^\n]*(unimplemented op_handler|not support|Unsupported|only support|Unknown optimizer)[^\n]*")
+_REFUSAL = re.compile(
+    r"[^\n]*(unimplemented op_handler|not support|Unsupported|only support|Unknown optimizer)[^\n]*", re.IGNORECASE
+)
 
 
 @contextlib.contextmanager

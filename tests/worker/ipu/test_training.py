@@ -65,6 +65,12 @@ def test_a_planted_fault_fails_it_though_no_gradient_is_shown(train, mode, fault
     assert tensor in {mismatch.tensor for mismatch in result.mismatches}
 
 
+def test_a_kernel_that_raises_inside_the_session_fails_the_run(train):
+    result = train("to_static", faults="softmax:raise")
+    assert result.verdict.value == "fail"
+    assert "softmax" in result.message
+
+
 def test_the_patch_is_released_even_when_compilation_fails(script, job):
     nesterov = shipped("common:optimizer", kind="Momentum", use_nesterov=True)
     seen = script("patches_around", job=job(workload=replace(SHORT, optimizer=nesterov)))

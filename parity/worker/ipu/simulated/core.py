@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 import paddle
@@ -62,6 +63,7 @@ class _Backend:
         self.scope: Any = None
         self.options: dict[str, Any] = {}
         self.session: Session | None = None
+        self._failure: Exception | None = None
         self.runtime = PyFuncRegistry(lambda *inputs: self._run([np.array(tensor) for tensor in inputs]))
 
     def get_instance(self) -> _Backend:
@@ -83,7 +85,20 @@ class _Backend:
     def _run(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         if self.session is None:
             raise RuntimeError("The IPU has no session: nothing is compiled")
-        return self.session.run(*inputs)
+        try:
+            return self.session.run(*inputs)
+        except Exception as error:
+            if not self.options["is_dynamic"]:
+                raise
+            self._failure = error  # a Python exception that crosses `run_program` aborts the process
+            return []  # `py_func` objects to this with one of Paddle's own
+
+    def run_program(self, native: Callable, *arguments: Any) -> Any:
+        self._failure = None
+        try:
+            return native(*arguments)
+        except Exception as error:
+            raise self._failure or error from None
 
 
 def _kind(value: Any) -> type:
@@ -171,4 +186,5 @@ def install(place: Any) -> None:
     core.get_ipu_device_count = lambda: 2
     core.IPUPlace = type("IPUPlace", (core.CPUPlace,), {})  # an IPU build keeps its tensors in host memory too
     core.IpuStrategy, core.IpuBackend = _Strategy, backend
+    paddle._legacy_C_ops.run_program = functools.partial(backend.run_program, paddle._legacy_C_ops.run_program)
     core.get_pass = lambda name: _Pass(backend, name) if name in _PASSES else native_pass(name)

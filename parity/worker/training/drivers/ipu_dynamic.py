@@ -46,7 +46,7 @@ class IpuDynamic(Driver):
         rate = self.optimizers[0].get_lr()
         if rate != self._strategy.get_option("lr"):  # schedulers that override `step` slip past Paddle's patch
             self._strategy.set_options({"lr": float(rate)})
-        inputs = [paddle.to_tensor(array) for array in ipu_common.joined(batches)]
+        inputs = _inputs(batches)
         with ipu.on_ipu():
             values = iter(paddle.utils.flatten(self._graph(*inputs)))
         placement.report(self._launches)
@@ -72,7 +72,7 @@ class IpuDynamic(Driver):
         """The weights and the schedule. Loading Adam's moments would be in vain: compilation zeroes them."""
         weights = checkpoint.read(os.path.join(folder, _WEIGHTS))
         checkpoint.require_match(_WEIGHTS, weights, self.model.state_dict())
-        self.model.set_state_dict({key: _as_built(value) for key, value in weights.items()})
+        self.model.set_state_dict({key: _as_traced(value) for key, value in weights.items()})
         schedule = checkpoint.read(os.path.join(folder, _OPTIMIZER)).get("LR_Scheduler")
         if schedule:
             self.optimizers[0]._learning_rate.set_state_dict(schedule)
@@ -88,15 +88,14 @@ class IpuDynamic(Driver):
     def _compile(self) -> None:
         if self._strategy:
             return
-        first, example = self.job.batches[0], ipu_common.joined(self.job.batches_of(0))
+        first, inputs = self.job.batches[0], _inputs(self.job.batches_of(0))
         rows = {len(array) if array.ndim else None for array in first}
         if self.job.accumulate > 1 and (len(rows) > 1 or None in rows):
             raise Unsupported("to accumulate gradients in dynamic mode, an IPU needs all inputs to have one batch size")
-        specs = [paddle.static.InputSpec.from_numpy(array, f"input_{index}") for index, array in enumerate(example)]
+        specs = [paddle.static.InputSpec.from_tensor(each, f"input_{index}") for index, each in enumerate(inputs)]
         for spec in specs if self.job.accumulate > 1 else ():
             spec.shape = (-1, *spec.shape[1:])  # the compiler fills in the micro-batch
         static = paddle.jit.to_static(self._graph, input_spec=specs, full_graph=True)
-        inputs = [paddle.to_tensor(array) for array in example]
         with ipu.on_ipu(), ipu.compiling(), paddle.utils.unique_name.guard():
             micro_batch = len(first[0]) if self.job.accumulate > 1 else 1
             self._strategy = ipu_common.strategy_for(self.job, training=True, micro_batch=micro_batch)
@@ -129,6 +128,10 @@ class _Graph(paddle.nn.Layer):
         return outputs if len(outputs) > 1 else outputs[0]
 
 
-def _as_built(tensor: Any) -> Any:
-    """A model is built in float32, and cast only when it is compiled."""
+def _inputs(batches: list) -> list:
+    return [_as_traced(paddle.to_tensor(array)) for array in ipu_common.joined(batches)]
+
+
+def _as_traced(tensor: Any) -> Any:
+    """A model is traced in float32, since many APIs refuse float16 in a program; compiling then casts all of it."""
     return tensor.astype("float32") if tensor.dtype == paddle.float16 else tensor

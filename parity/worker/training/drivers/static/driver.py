@@ -42,6 +42,8 @@ class Programs(Driver):
             self.startup = paddle.static.Program()
             self.build()
             held = tensors.model_tensors(self.train.model)
+            # In a program, a recurrent layer has a buffer of scratch that it lacks in eager mode.
+            held = {key: each for key, each in held.items() if key.partition("/")[2] in job.weights}
             held.update(tensors.optimizer_tensors(self.train.model, self.optimizers))
             with programs.tracing():  # a few optimizers keep their state in values that have no name
                 self.names = {**{key: variable.name for key, variable in held.items()}, **self.precision.scaler()}
