@@ -49,7 +49,7 @@ class Arithmetic:
                 allowed[name] = float(number) if equals else True
         return cls(**allowed)
 
-    def working(self, dtype: str, stepwise: bool = False) -> Working:
+    def working(self, dtype: str, stepwise: bool = False, averaged: bool = False) -> Working:
         """`stepwise` says that intermediate results may be stored, as between the kernels of a composite op."""
         storage = FORMATS.get(dtype, FLOAT32)  # integer inputs to a real function give float32
         wide = FLOAT64 if storage is FLOAT64 else FLOAT32
@@ -60,6 +60,7 @@ class Arithmetic:
             partial=storage if self.half_partials else wide,
             operand=TF32 if self.tf32 and storage is FLOAT32 else None,
             declared=self,
+            averaged=averaged,
         )
 
 
@@ -71,6 +72,7 @@ class Working:
     partial: Format  # of the partial sums in an accumulation
     operand: Format | None  # to which the operands of a matrix product are cut
     declared: Arithmetic
+    averaged: bool = False  # bounds are on the mean error of many elements, in which their own roundings cancel
 
     def underflow(self, format: Format) -> float:
         """The largest absolute error of a result too small to be normal."""

@@ -10,11 +10,10 @@ import numpy as np
 from parity.judge.arithmetic import working
 from parity.judge.formats import FLOAT64, FORMATS, Format
 from parity.judge.tracked import Tracked
-from parity.judge.tracked.array import rounding
+from parity.judge.tracked.array import rounding, unaveraged
 from parity.result import Mismatch
 
 MARGIN = 2  # room for other stable formulas, wherever there is more than one way to compute a thing
-BIAS = 0.35  # in unit roundoffs: truncation gives 0.72, and rounding to nearest nothing
 _BLOCK = 1 << 20  # elements judged at a time, which bounds the memory for a large tensor
 
 
@@ -27,7 +26,7 @@ class Expected:
     value: np.ndarray
     budget: np.ndarray | None = None
     signed_zeros: bool = False
-    unbiased: bool = False  # whether its elements' errors are independent roundings, which should cancel
+    unbiased: bool = False  # whether its errors are mostly roundings to nearest, which should cancel
 
     @property
     def conclusive(self) -> bool:
@@ -63,12 +62,12 @@ def expected(name: str, truth: Any, dtype: str) -> Expected:
         error = np.where(error >= last, error - last + formats.wide.unit_roundoff * size, error)
         error = np.where(size < np.inf, error, truth.error)
     # A float64 truth is as far from exact as the device is.
-    budget = np.array(error * ((MARGIN if truth.depth > 1 else 1) * (2 if formats.wide is FLOAT64 else 1)))
+    budget = np.array(error * ((MARGIN if truth.depth > 1 else 1) * (2 if formats.wide is FLOAT64 else 1)), float)
     if format.bits < formats.wide.bits:
-        budget += np.where((size > 0) & (size < np.inf), format.spacing(size + budget) / 2, 0.0)
+        budget += np.where((size > 0) & (size < np.inf), format.spacing(size + budget) / 2 * unaveraged(size), 0.0)
         budget += _if_subnormal(size, format) if flushed else 0.0
     plain_half = format.bits < formats.wide.bits and not formats.declared
-    return Expected(name, dtype, truth.value, budget, unbiased=plain_half and not truth.shared)
+    return Expected(name, dtype, truth.value, budget, unbiased=plain_half)
 
 
 def _if_subnormal(value: np.ndarray, format: Format) -> np.ndarray:
@@ -117,30 +116,12 @@ def judge(want: Expected, got: np.ndarray, sample: str | None = None) -> tuple[f
                 worst, where, distance = float(share[index]), start + index, float(error[index])
             wrong += int(np.count_nonzero(share > 1)) if worst > 1 else 0
     if not wrong:
-        return worst, _bias(want, got, sample) if want.unbiased and got.size >= 256 else None
+        return worst, None
     place = [int(each) for each in np.unravel_index(where, got.shape)]
     values = f"got {got.flat[where].item()!r}, want {want.value.flat[where].item()!r}"
     budget = 0.0 if want.budget is None else float(want.budget.flat[where])
     note = f"{values} at {place}; {wrong} of {got.size} wrong"
     return worst, Mismatch(want.name, distance or np.inf, budget, sample=sample, note=note)
-
-
-def _bias(want: Expected, got: np.ndarray, sample: str | None) -> Mismatch | None:
-    """Errors that are each within budget, but lean one way."""
-    assert want.budget is not None
-    format, most = FORMATS[want.dtype], slice(1 << 14)
-    value, budget, got = (each.reshape(-1)[most] for each in (want.value, want.budget, got))
-    size = np.abs(value)
-    sharp = (budget < 16 * format.unit_roundoff * size) & (size > format.smallest_normal) & (size < format.max / 2)
-    value, first = np.unique(value[sharp], return_index=True)  # equal values round alike
-    if value.size < 200:
-        return None
-    relative = got[sharp][first].astype(np.float64) / value - 1
-    lean, allowed = relative.mean(), BIAS * format.unit_roundoff + 6 * relative.std() / np.sqrt(value.size)
-    if abs(lean) <= allowed:
-        return None
-    note = f"biased: {value.size} elements are too {'large' if lean > 0 else 'small'} by {abs(lean):.2g} on average"
-    return Mismatch(want.name, float(abs(lean)), float(allowed), sample=sample, note=note)
 
 
 def copies(want: Expected, got: np.ndarray, cpu: np.ndarray) -> bool:

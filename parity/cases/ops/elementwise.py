@@ -26,6 +26,7 @@ from parity.cases.declare import (
     real,
     special,
     stored,
+    stored,
     tensor,
     unary,
 )
@@ -79,7 +80,7 @@ def logaddexp(x: Any, y: Any) -> Any:
 
 
 def lerp(x: Any, y: Any, weight: Any) -> Any:
-    return either(x + weight * (y - x), y - (y - x) * (1 - weight))
+    return either(x * (1 - weight) + y * weight, either(x + weight * (y - x), y - (y - x) * (1 - weight)))
 
 
 def multigammaln(x: Any, p: int) -> Any:
@@ -234,7 +235,7 @@ pointwise("erfinv", lambda x: special.erfinv(x), within_one)
 pointwise("lgamma", lambda x: special.gammaln(x), unary(positive))
 pointwise("gammaln", lambda x: special.gammaln(x), unary(positive))
 pointwise("digamma", lambda x: special.psi(x), unary(positive))
-pointwise("polygamma", lambda x, n: polygamma(n, x), with_attrs(positive, n=1), attrs={"n": [2, 3]})
+pointwise("polygamma", lambda x, n: stored(polygamma(n, x)), with_attrs(positive, n=1), attrs={"n": [2, 3]})
 pointwise("multigammaln", multigammaln, with_attrs(between(1.5), p=3), kernel="lgamma", composite=True)
 pointwise("i0", lambda x: special.i0(x), unary(between(-10, 10)))
 pointwise("i1", lambda x: special.i1(x), unary(between(-10, 10)))

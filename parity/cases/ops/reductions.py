@@ -46,6 +46,12 @@ def prod(x: Any, axis: Any, keepdims: bool) -> Any:
     return y if keepdims else np.squeeze(y, axis)
 
 
+def cumprod(x: Any, dim: int) -> Any:
+    return or_backward(
+        lambda x: np.cumprod(x, dim), x, lambda g, y: np.flip(np.cumsum(np.flip(g * y, dim), dim), dim) / x
+    )
+
+
 def nanmean(x: Any, **along: Any) -> Any:
     return nansum(x, **along) / np.sum(np.where(np.isnan(x), 0, np.ones_like(x)), **along)
 
@@ -141,7 +147,7 @@ op(
 op("cumsum", np.cumsum, attrs=ALONG_ONE, dtypes=(*FLOATS, "int64"))
 op(
     "cumprod",
-    same_dtype(lambda x, dim: np.cumprod(x, dim)),
+    same_dtype(cumprod),
     lambda *shape: call(near_one(*shape), dim=-1),
     attrs={"dim": [0, 1]},
     ranks=(1, 5),

@@ -17,7 +17,7 @@ from parity.cases.samples import Array, Sample
 from parity.judge.arithmetic import Arithmetic, Working, working
 from parity.judge.compare import Expected, expected
 from parity.judge.formats import FORMATS
-from parity.judge.tracked import Tracked, gradients
+from parity.judge.tracked import Tracked, gradients, stored
 from parity.judge.tracked.array import Node
 
 # The results of samples in float64 on the reference CPU, None for one that it refuses.
@@ -84,6 +84,15 @@ def expect(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Oracle | None
     return [_free(each) if op.is_free(i) else each for i, each in enumerate(found)]
 
 
+def common_error(op: Op, sample: Sample, arithmetic: Arithmetic, output: int) -> np.ndarray:
+    """The part of an output's budget that many elements share, as that of a constant or of one row's sum."""
+    assert op.truth is not None
+    with quietly(arithmetic.working(sample.dtype, stepwise=op.composite, averaged=True)):
+        found = _from_definition(op, sample, arithmetic)
+    assert isinstance(found, list)
+    return np.asarray(found[output].budget)
+
+
 def _in_blocks(op: Op, sample: Sample, arithmetic: Arithmetic) -> list[Expected] | NoAnswer:
     """Tracking takes many times an array's own memory."""
     shape, whole = sample.arrays[0].data.shape, []
@@ -141,8 +150,10 @@ def _from_definition(op: Op, sample: Sample, arithmetic: Arithmetic) -> list[Exp
     pool = sample.upstream.data
     upstreams = [Tracked(FORMATS[y.cast or sample.dtype].round(np.resize(pool[i:], y.shape))) for i, y in used]
     # Gradient kernels commonly work in the tensors' own dtype, even in half precision.
-    with arithmetic.working(sample.dtype, stepwise=True).active():
+    with arithmetic.working(sample.dtype, stepwise=True, averaged=working().averaged).active():
         found = gradients([y for _, y in used], upstreams, [x for x, _ in wanting])
+        # That of a float32 parameter beside half-precision data may have passed through half precision.
+        found = [g if dtype == sample.dtype else stored(g) for g, (_, dtype) in zip(found, wanting, strict=True)]
         results = zip(tensor_names(sample, 0), found, wanting, strict=True)
         return [_agreed(expected(name, gradient.astype(dtype), sample.dtype)) for name, gradient, (_, dtype) in results]
 
@@ -189,5 +200,5 @@ def _from_oracle(sample: Sample, oracle: Oracle) -> list[Expected] | NoAnswer:
             truth = Tracked(truth, unit * scale + formats.wide.smallest_normal, 2).astype(
                 "float32" if truth.dtype == np.float32 else expected(name, truth, sample.dtype).dtype
             )
-        found.append(expected(name, truth, sample.dtype))
+        found.append(replace(expected(name, truth, sample.dtype), unbiased=False))
     return found

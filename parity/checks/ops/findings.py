@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ import numpy as np
 from parity.cases.op import Op
 from parity.cases.samples import Sample
 from parity.checks.ops.answers import Answer
-from parity.checks.ops.expectation import quietly, tracked
+from parity.checks.ops.expectation import common_error, quietly, tracked
 from parity.judge.arithmetic import Arithmetic, working
+from parity.judge.bias import bias
 from parity.judge.compare import Expected, copies, expected, judge
 from parity.judge.tracked import Tracked, constant
 from parity.judge.tracked.array import rounding
@@ -28,6 +30,8 @@ def examine(
         return np.inf, [Mismatch("outputs", sample=sample.name, note=f"{len(answer.values)}, not {len(wanted)}")]
     judged = [judge(want, got, sample.name) for want, got in zip(wanted, answer.values, strict=True)]
     if not any(mismatch for _, mismatch in judged):
+        for i, (want, got) in enumerate(zip(wanted, answer.values, strict=True)):
+            judged.append((0.0, bias(want, got, partial(common_error, op, sample, arithmetic, i), sample.name)))
         if op.holds is not None and sample.upstream is None:
             judged += _properties(op, sample, answer.values, arithmetic)
         for values in answer.again:
@@ -77,7 +81,7 @@ def _claim(name: str, claim: Any, sample: str) -> tuple[float, Mismatch | None]:
 
 
 def _seeding(sample: Sample, answer: Answer) -> Iterator[Mismatch]:
-    following, reseeded = ([each.tobytes() for each in values] for values in answer.reseeded)
+    reseeded, following = ([each.tobytes() for each in values] for values in answer.reseeded)
     assert answer.values is not None
     first = [each.tobytes() for each in answer.values]
     if reseeded != first:

@@ -41,21 +41,18 @@ class Tracked(NDArrayOperatorsMixin):
     """A float64 `value`, and a bound on how far from it an honest computation in the working formats may land.
 
     `error` is None where all is exact, and infinite for an element that can be anything. `depth` counts the
-    roundings on the longest path here. `shared` says that many elements may have one error in common, as that of a
-    constant. `cast` names the dtype when it is not that of the inputs.
+    roundings on the longest path here. `cast` names the dtype when it is not that of the inputs.
     """
 
-    __slots__ = ("cast", "depth", "error", "node", "shared", "value")
+    __slots__ = ("cast", "depth", "error", "node", "value")
 
-    def __init__(
-        self, value: Any, error: Any = None, depth: int = 0, node: Node | None = None, shared: bool = False
-    ) -> None:
+    def __init__(self, value: Any, error: Any = None, depth: int = 0, node: Node | None = None) -> None:
         value = np.asarray(value)
         self.value: np.ndarray = value.astype(np.complex128 if value.dtype.kind == "c" else np.float64, copy=False)
         if error is not None and getattr(error, "shape", None) != value.shape:
             error = np.broadcast_to(error, value.shape)
         self.error: Any = error
-        self.depth, self.node, self.shared = depth, node, shared
+        self.depth, self.node = depth, node
         self.cast: str | None = None
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -109,7 +106,7 @@ class Tracked(NDArrayOperatorsMixin):
         return self.reshape(-1)
 
     def copy(self) -> Tracked:
-        return Tracked(self.value, self.error, self.depth, self.node, self.shared)
+        return Tracked(self.value, self.error, self.depth, self.node)
 
     def astype(self, dtype: Any) -> Any:
         name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
@@ -121,7 +118,6 @@ class Tracked(NDArrayOperatorsMixin):
 
     def become(self, other: Tracked) -> None:
         self.value, self.error, self.depth, self.node = other.value, other.error, other.depth, other.node
-        self.shared = other.shared
 
     def bound(self) -> Any:
         """The error, as a number or an array."""
@@ -153,11 +149,11 @@ def constant(x: Any) -> Tracked:
         return Tracked(x)
     if type(x) is float:
         error: Any = _attribute_error(x, working().storage)
-        return Tracked(x, np.float64(error), 1, shared=True) if error else Tracked(x)
+        return Tracked(x, np.float64(error), 1) if error else Tracked(x)
     value = Tracked(x).value
     error = 0 if value.dtype.kind == "c" else np.abs(working().step.round(value) - value)
     error = np.where(error < np.inf, error, 0.0)
-    return Tracked(value, error, 1, shared=True) if error.any() else Tracked(value)
+    return Tracked(value, error, 1) if error.any() else Tracked(value)
 
 
 @lru_cache(maxsize=1024)
@@ -169,21 +165,29 @@ def _attribute_error(x: float, storage: Format) -> float:
 
 def derive(value: Any, error: Any, links: Iterable[tuple[Tracked, Pull]], roundings: int = 0) -> Tracked:
     """The result of one operation, put on the tape if any operand is."""
-    depth, shared, taped = 0, False, []
+    depth, taped = 0, []
     for operand, pull in links:
-        depth, shared = max(depth, operand.depth), shared or operand.shared
+        depth = max(depth, operand.depth)
         if operand.node is not None:
             taped.append((operand.node, pull))
-    return Tracked(value, error, depth + roundings, Node(taped) if taped and _RECORDING.get() else None, shared)
+    return Tracked(value, error, depth + roundings, Node(taped) if taped and _RECORDING.get() else None)
 
 
 def rounding(value: np.ndarray, format: Format) -> np.ndarray:
     """The error of rounding `value` to `format`."""
     size = np.abs(value)
     error = np.minimum(size, working().underflow(format))
-    size *= format.unit_roundoff
+    size *= format.unit_roundoff * unaveraged(size)
     error += size
     return error
+
+
+def unaveraged(size: np.ndarray) -> Any:
+    """The share of each element's rounding that may be left in a mean over all. Equal numbers round alike."""
+    if not working().averaged or not size.size:
+        return 1.0
+    _, kinds, counts = np.unique(size, return_inverse=True, return_counts=True)
+    return np.sqrt(counts / size.size)[kinds].reshape(size.shape)
 
 
 def settle(value: np.ndarray, error: Any, unknown: Callable[[], Any]) -> Any:
@@ -214,7 +218,7 @@ def stored(x: Any) -> Any:
 
 def detached(x: Any) -> Any:
     """`x` with its error but no gradient."""
-    return Tracked(x.value, x.error, x.depth, shared=x.shared) if isinstance(x, Tracked) else x
+    return Tracked(x.value, x.error, x.depth) if isinstance(x, Tracked) else x
 
 
 def either(first: Any, second: Any) -> Any:
@@ -240,7 +244,7 @@ def or_backward(function: Callable[[Any], Any], x: Any, formula: Callable[[Track
         return g
 
     def arriving(g: Tracked) -> Tracked:
-        return Tracked(g.value, np.fmax(g.bound(), room[0]), 2, shared=True)
+        return Tracked(g.value, np.fmax(g.bound(), room[0]), 2)
 
     y = function(derive(x.value, x.error, [(x, arriving)]))
     return derive(y.value, y.error, [(y, leaving)])

@@ -20,6 +20,8 @@ from parity.judge.tracked.array import (
     rounding,
     rule,
     settle,
+    stored,
+    unaveraged,
 )
 
 
@@ -43,9 +45,7 @@ def broadcasting(value: Any, error: Any, inputs: list[Tracked], pulls: list[Pull
         shape = x.shape
         return x, lambda g: unbroadcast(pull(g), shape)
 
-    result = derive(value, error, map(link, inputs, pulls), roundings)
-    result.shared |= any(x.error is not None and 16 * x.value.size < result.value.size for x in inputs)
-    return result
+    return derive(value, error, map(link, inputs, pulls), roundings)
 
 
 def computed(value: Any, error: Any, inputs: list[Tracked], pulls: list[Pull], roundings: int) -> Tracked:
@@ -71,6 +71,11 @@ def step(value: Any) -> Any:
     return 3 * error if value.dtype.kind == "c" else error
 
 
+def _saved(x: Tracked) -> Tracked:
+    """An intermediate result as a gradient kernel has it: read from memory, or computed again in the tensors' dtype."""
+    return stored(x) if x.node or x.ndim else x  # a constant has its rounding already
+
+
 @rule("add")
 def _add(a: Any, b: Any) -> Tracked:
     a, b = inputs = operands(a, b)
@@ -85,7 +90,7 @@ def _multiply(a: Any, b: Any) -> Tracked:
     error = step(value) + carried(a, b.value) + carried(b, a.value)
     if a.error is not None and b.error is not None:
         error += a.error * b.error
-    return computed(value, error, inputs, [lambda g: g * b, lambda g: g * a], 1)
+    return computed(value, error, inputs, [lambda g: g * _saved(b), lambda g: g * _saved(a)], 1)
 
 
 @rule("divide", "true_divide")
@@ -94,11 +99,15 @@ def _divide(a: Any, b: Any) -> Tracked:
     a, b = inputs = operands(a, b)
     value = a.value / b.value
     error = 2 * step(value)
+    if working().averaged:  # one divisor may serve many elements
+        error += np.abs(value) * working().step.unit_roundoff * unaveraged(np.abs(b.value)) * _inexact_reciprocal(b)
     if a.error is not None or b.error is not None:
         error += (carried(a) + carried(b, value)) / np.maximum(np.abs(b.value) - b.bound(), 0)
-    result = computed(value, error, inputs, [lambda g: g / b, lambda g: -g * (a / b) / b], 2)
-    result.shared |= 16 * b.size < result.size
-    return result
+    return computed(value, error, inputs, [lambda g: g / _saved(b), lambda g: -g * (a / b) / _saved(b)], 2)
+
+
+def _inexact_reciprocal(x: Tracked) -> Any:
+    return x.error is not None or np.frexp(np.abs(x.value))[0] != 0.5
 
 
 @rule("remainder")
@@ -107,7 +116,7 @@ def _remainder(a: Any, b: Any) -> Tracked:
     a, b = inputs = operands(a, b)
     value, times = np.remainder(a.value, b.value), detached(a) // detached(b)
     error = step(value) + carried(a) + carried(b, times.value)
-    return computed(value, error, inputs, [lambda g: g, lambda g: -g * times], 1)
+    return computed(value, error, inputs, [lambda g: g, lambda g: -g * stored(times)], 1)
 
 
 def _linear(function: Callable[..., Any], x: Tracked) -> Tracked:

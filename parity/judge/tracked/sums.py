@@ -4,17 +4,33 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from parity.judge.arithmetic import working
-from parity.judge.tracked.array import RULES, Tracked, constant, derive, incoming, plain, rounding, rule, settle, stored
+from parity.judge.tracked.array import (
+    RULES,
+    Tracked,
+    constant,
+    derive,
+    incoming,
+    plain,
+    rounding,
+    rule,
+    settle,
+    stored,
+    unaveraged,
+    stored,
+)
 from parity.judge.tracked.choices import share
 from parity.judge.tracked.elementwise import unbroadcast
 
 SEQUENTIAL_TERMS = 4096  # the longest run of like terms that one accumulator may honestly add in sequence
+TERMS_IN_MEMORY = 64  # the most that a scatter may add to one element in half precision
+_MOST_REGROWTH = 64  # of a partial product that has underflowed
 DEVIATIONS = 1.5  # with the margin of two that every budget gets, about ten standard deviations of a sequential sum
 
 
@@ -69,8 +85,7 @@ def _axes(x: Tracked, axis: Any) -> tuple[int, ...]:
 def _spread(g: Tracked, axes: tuple[int, ...], shape: tuple[int, ...]) -> Tracked:
     kept = [1 if i in axes else size for i, size in enumerate(shape)]
     g = g.reshape(kept)
-    shared = g.shared or (g.error is not None and 16 * g.size < math.prod(shape))
-    return Tracked(np.broadcast_to(g.value, shape), g.error, g.depth, shared=shared)
+    return Tracked(np.broadcast_to(g.value, shape), g.error, g.depth)
 
 
 @rule("sum")
@@ -122,7 +137,15 @@ def scatter_sum(x: Tracked, targets: Any, shape: tuple[int, ...]) -> Tracked:
     count = np.bincount(bins, minlength=size + 1)[:size].reshape(shape)
     if count.max(initial=0) <= 1:
         return derive(add(x.value), None if x.error is None else add(x.error), [(x, pull)])
-    return _summed(x, add, count, pull)
+    result, formats = _summed(x, add, count, pull), working()
+    if formats.storage is not formats.partial:  # col2im and atomics add in memory, so in the tensor's own dtype
+        with replace(formats, partial=formats.storage, step=formats.storage).active():
+            in_memory = _summed(stored(x), add, count, pull).error
+        few = (count > 1) & (count <= TERMS_IN_MEMORY)
+        result.error = np.where(
+            few, np.maximum(in_memory * unaveraged(np.abs(result.value)), result.error), result.error
+        )
+    return result
 
 
 def _extreme(function: np.ufunc, x: Tracked, axis: Any = None, keepdims: bool = False) -> Tracked:
@@ -167,6 +190,11 @@ def _prod(x: Tracked, axis: Any = None, keepdims: bool = False) -> Tracked:
         half = count // 2
         factors = np.concatenate([factors[:half] * factors[half : 2 * half], factors[2 * half :]])
     product = factors[0] if count else Tracked(np.ones(kept))
+    if product.error is not None:  # in another order it may underflow, and grow again
+        regrowth = np.fmin(np.prod(np.fmax(np.abs(x.value), 1), axes), _MOST_REGROWTH)
+        product.error = product.error + np.where(
+            product.value == 0, 0.0, working().underflow(working().step) * regrowth
+        )
     return np.expand_dims(product, axes) if keepdims else product
 
 
