@@ -89,7 +89,7 @@ LAYERS = [
     # Normalisation
     layer("BatchNorm1D", 4, takes=SIGNAL),
     layer("BatchNorm2D", 6, momentum=0.75, data_format="NHWC", takes=IMAGE),
-    layer("BatchNorm3D", 4, epsilon=0.125, takes=VOLUME),
+    layer("BatchNorm3D", 4, epsilon=1e-3, takes=VOLUME),
     layer("LayerNorm", 8, takes=SEQUENCE),
     layer("GroupNorm", 2, 4, takes=IMAGE),
     layer("InstanceNorm2D", 4, takes=IMAGE),
@@ -105,7 +105,7 @@ LAYERS = [
     layer("SimpleRNN", 8, 6, takes=SEQUENCE, gives=[(3, 5, 6), (1, *STATE)]),
     layer("GRU", 8, 6, direction="bidirect", takes=SEQUENCE, gives=[(3, 5, 12), (2, *STATE)]),
     layer("LSTM", 8, 6, num_layers=2, takes=SEQUENCE, gives=[(3, 5, 6), (2, *STATE), (2, *STATE)]),
-    layer("GRUCell", 8, 6, takes=[(3, 8), STATE], gives=STATE),
+    layer("GRUCell", 8, 6, takes=[(3, 8), STATE], gives=[STATE] * 2),
     layer("LSTMCell", 8, 6, takes=(3, 8), gives=[STATE] * 3),
     layer("MultiHeadAttention", 8, 2, dropout=0.125, takes=[SEQUENCE, (3, 4, 8), (3, 4, 8)]),
     layer("TransformerEncoderLayer", 8, 2, 16, activation="gelu", takes=SEQUENCE),

@@ -115,7 +115,8 @@ def weighted(rows: int = 4096) -> call:
 
 def sampler(api: str, kernel: Any, holds: Callable[..., Claims], inputs: Any = blank, **more: Any) -> None:
     """Its result has the shape and dtype of its first tensor."""
-    more.setdefault("mutates", api.endswith("_"))
+    if api.endswith("_"):
+        more |= {"mutates": True, "modes": ("eager",)}  # Paddle offers these only in eager mode
     op(api, lambda x, *_, **__: x, inputs, kernel=kernel, holds=holds, random=True, **more)
 
 
@@ -161,15 +162,14 @@ filling(
 )
 filling("Tensor.exponential_", "exponential", exponential, attrs={"lam": [0.25, 3.0]})
 filling("normal_", "gaussian_inplace", normal, attrs=NORMALS)
-filling("log_normal_", "gaussian_inplace", log_normal, attrs=NORMALS[:1], dtypes=WIDE, modes=("eager",))
-filling("cauchy_", "gaussian_inplace", cauchy, attrs=[{"loc": 1.0, "scale": 2.0}], dtypes=WIDE, modes=("eager",))
+filling("log_normal_", "gaussian_inplace", log_normal, attrs=NORMALS[:1], dtypes=WIDE)
+filling("cauchy_", "gaussian_inplace", cauchy, attrs=[{"loc": 1.0, "scale": 2.0}], dtypes=WIDE)
 filling(
     "bernoulli_",
     "uniform_inplace",
     lambda out, p=0.5: distributed(out, lambda v: coin(v, p)),
     attrs={"p": [0.125]},
     dtypes=WIDE,
-    modes=("eager",),
 )
 filling(
     "nn.initializer.TruncatedNormal",

@@ -25,7 +25,7 @@ class Answer:
     values: list[np.ndarray] | None = None  # outputs or gradients
     changed: list[int] = field(default_factory=list)  # the inputs that were written to
     again: list[list[np.ndarray]] = field(default_factory=list)  # other values that the same call gave
-    reseeded: list[list[np.ndarray]] = field(default_factory=list)  # from the next call, then under the same seed
+    reseeded: list[list[np.ndarray]] = field(default_factory=list)  # under the same seed, then from the next call
     raised: str = ""
     crashed: str = ""
     lacking: str = ""  # the kernel or argument that is not there
@@ -40,7 +40,7 @@ def ask(worker: Worker, op: Op, samples: Sequence[Sample], mode: str, repeats: i
     function: Any = op.run or op.api
     if isinstance(op.run, str):
         function = dict(zip(("module", "name"), op.run.split(":"), strict=True))
-    request = {"function": function, "mode": mode, "seeds": [1234, None, 1234] if op.random else None}
+    request = {"function": function, "mode": mode, "seeds": [1234, 1234, None] if op.random else None}
     if op.run is not None and not isinstance(op.run, str):
         request["custom"] = op.kernels[0] + "_grad" * (samples[0].upstream is not None), samples[0].dtype
     packed = [_packed(op, sample) for sample in samples]
