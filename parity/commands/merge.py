@@ -6,6 +6,7 @@ import argparse
 from pathlib import Path
 
 from parity.errors import ParityError
+from parity.report import page
 from parity.report.merge import merge
 from parity.report.terminal import summary
 
@@ -19,13 +20,12 @@ def run(args: argparse.Namespace) -> int:
     try:
         report = merge(args.reports, args.output)
         report.save(args.output)
+        page.draw(report, args.output)
     except OSError as error:
         raise ParityError(f"cannot write the report in {args.output}: {error}") from None
     print("\n".join(summary(report.results, report.environment.get("absent", {}), args.output)))
     if any(result.verdict.failed for result in report.results):
         return 1
-    ran = {name for result in report.results if result.verdict.ran for name in (result.backend, result.label)}
-    idle = [name for name in report.environment.get("named", []) if name not in ran]
-    for name in idle:
+    for name in report.idle():
         print(f"ERROR: nothing ran on {name}")
-    return 5 if idle or not report.results else 0
+    return 5 if report.idle() or not report.results else 0

@@ -105,9 +105,13 @@ class Tally:
 
     def _finish_report(self, briefing: Briefing, finished: bool) -> None:
         if self.settings.report:
+            from parity.report import page
+
             results = {result.id: result for result in (*self._earlier.results, *self.results)}
+            report = Report(briefing.environment, list(results.values()), finished)
             try:
-                Report(briefing.environment, list(results.values()), finished).save(self.settings.report)
+                report.save(self.settings.report)
+                page.draw(report, self.settings.report)
             except OSError as error:
                 self._cannot_write(error)
 
@@ -118,9 +122,9 @@ class Tally:
 
     def _settle(self, session: pytest.Session, briefing: Briefing) -> None:
         """Status 5 if a backend was named and never put to the test; an empty shard is no error."""
-        for name in briefing.named:
-            results = [result for result in self.results if name in (result.backend, result.label)]
-            if name.partition(":")[0] not in briefing.elsewhere and not any(result.verdict.ran for result in results):
+        for name in Report(briefing.environment, self.results).idle():
+            if name.partition(":")[0] not in briefing.elsewhere:
+                results = [result for result in self.results if name in (result.backend, result.label)]
                 why = f"all {len(results)} checks fell back to the CPU or are unsupported"
                 why = briefing.absent.get(name) or (why if results else "no selected check applies to it")
                 self.errors.append(f"nothing ran on {name}: {why}")

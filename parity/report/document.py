@@ -36,6 +36,11 @@ class Report:
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UsageError(f"{file} is damaged, or is not a report ({type(error).__name__}: {error})") from None
 
+    def idle(self) -> list[str]:
+        """The backends that were named, and never put to the test."""
+        ran = {name for result in self.results if result.verdict.ran for name in (result.backend, result.label)}
+        return [name for name in self.environment.get("named", []) if name not in ran]
+
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         head = f'{{"format": {FORMAT}, "environment": {json.dumps(self.environment)}, "results": ['
@@ -45,6 +50,7 @@ class Report:
             draft.replace(folder / NAME)
         finally:
             draft.unlink(missing_ok=True)
+        (folder / "report.html").unlink(missing_ok=True)  # it shows another run
 
     def append(self, result: Result, folder: Path) -> None:
         """Add a result to the saved, unfinished report, in one write over its tail."""

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from parity.report.findings import findings
 from parity.result import Result, Verdict
 
-_MOST_FAILURES = 12
+_MOST_FINDINGS = 10
 _MOST_KERNELS = 8
 
 
@@ -17,13 +18,19 @@ def summary(results: Sequence[Result], absent: Mapping[str, str], folder: Path |
         yield from _backend(label, [result for result in results if result.label == label])
     for name, why in absent.items():
         yield f"{name} was left out: {why}"
-    failures = [result for result in results if result.verdict.failed]
-    for result in failures[:_MOST_FAILURES]:
-        yield f"{result.verdict.upper()} {result.title}: {result.headline}"
-    if len(failures) > _MOST_FAILURES:
-        yield f"and {len(failures) - _MOST_FAILURES} more failures"
+    found = findings(results)
+    for finding in found[:_MOST_FINDINGS]:
+        example = finding.example
+        yield f"{finding.title}: {finding.extent}"
+        yield f"  {example.verdict.upper()} {example.title}: {example.headline}"
+        if example.cause:
+            yield f"  cause: {example.cause}"
+        if example.repro and folder:
+            yield f"  reproducer: {folder / example.repro}"
+    if len(found) > _MOST_FINDINGS:
+        yield f"and {len(found) - _MOST_FINDINGS} more findings"
     if folder and results:
-        yield f"report: {folder}"
+        yield f"report: {folder / 'report.html'}"
 
 
 def _backend(label: str, results: Sequence[Result]) -> Iterator[str]:

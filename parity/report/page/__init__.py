@@ -1,0 +1,89 @@
+"""`report.html`: one file that works offline."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from parity.report.document import Report
+from parity.report.findings import findings
+from parity.result import Result, Verdict
+from parity.vocabulary import PRECISIONS
+
+NAME = "report.html"
+# Worst first: a cell of the grid shows the worst verdict among its results.
+_SEVERITY = ("crash", "timeout", "fail", "known", "inherited", "fallback", "inconclusive", "unsupported", "pass")
+_MOST_FINDINGS = 300
+_MOST_POINTS = 500
+
+
+def draw(report: Report, folder: Path) -> Path:
+    """Write the page beside the report."""
+    templates = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    results = report.results
+    backends: dict[str, list[Result]] = {}
+    for result in results:
+        backends.setdefault(result.label, []).append(result)
+    found = findings(results)
+    page = templates.get_template("page.html").render(
+        report=report,
+        state=_state(report),
+        severity=_SEVERITY,
+        backends=[_backend(label, own) for label, own in backends.items()],
+        findings=found[:_MOST_FINDINGS],
+        more_findings=len(found[_MOST_FINDINGS:]),
+        data={"severity": _SEVERITY, "precisions": PRECISIONS, "results": [_row(result) for result in results]},
+    )
+    (folder / NAME).write_text(page, encoding="utf-8", errors="replace")
+    return folder / NAME
+
+
+def _state(report: Report) -> tuple[str, str]:
+    """The outcome in a few words, and the verdict whose colour it has."""
+    if failures := sum(result.verdict.failed for result in report.results):
+        return f"{failures} of {len(report.results)} checks failed", "fail"
+    if not report.finished:
+        return "The run was cut short", "inconclusive"
+    if idle := report.idle() or ["any backend"] * (not report.results):
+        return f"Nothing ran on {', '.join(idle)}", "fail"
+    passed = sum(result.verdict is Verdict.PASS for result in report.results)
+    return f"No failure: {passed} of {len(report.results)} checks passed", "pass"
+
+
+def _backend(label: str, results: Sequence[Result]) -> dict[str, Any]:
+    return {
+        "label": label,
+        "simulated": any(result.simulated for result in results),
+        "counts": Counter(result.verdict.value for result in results),
+        "fallbacks": Counter(kernel for result in results for kernel in result.placement.fallback).most_common(),
+        "allowed": sorted({result.details["arithmetic"] for result in results if "arithmetic" in result.details}),
+    }
+
+
+def _row(result: Result) -> list[Any]:
+    """A list and not an object, since there may be 50,000."""
+    text = result.describe(most=4)[:1500] if result.verdict is not Verdict.PASS or result.notes else ""
+    ratio = float(f"{result.ratio:.2g}") if result.ratio is not None and math.isfinite(result.ratio) else None
+    name = f"{result.name} {result.variant}".strip()
+    label = result.label + " (simulated)" * result.simulated
+    where = [result.kind, name, label, result.mode, result.precision]
+    return [*where, result.verdict.value, result.kernel or "", ratio, text, _curves(result)]
+
+
+def _curves(result: Result) -> dict[str, Any] | None:
+    if not (curves := result.details.get("curves")):
+        return None
+    stride = max(math.ceil(len(curves["device"]) / _MOST_POINTS), 1)
+    lines = {name: [_point(value) for value in values[::stride]] for name, values in curves.items()}
+    extras = {name: result.details.get(name) for name in ("reload", "paddle_rule", "timing")}
+    return {**lines, **extras, "stride": stride}
+
+
+def _point(value: Any) -> float | None:
+    return float(f"{float(value):.9g}") if math.isfinite(float(value)) else None
