@@ -182,6 +182,7 @@ op(
     "nn.functional.group_norm",
     group_norm,
     sized(grouped, 2, n=2, c=3),
+    run="parity.worker.ops.networks:group_norm",
     attrs={"data_format": ["NHWC"], "_groups": [1, 3], "epsilon": [0.25], **ABSENT},
     without=NO_MEAN,
 )

@@ -12,6 +12,15 @@ def running_statistics(x: Any, mean: Any, variance: Any, *parameters: Any, **att
     return mean, variance
 
 
+def group_norm(x: Any, groups: int, weight: Any = None, bias: Any = None, **attrs: Any) -> Any:
+    """Paddle 2.6 has only the layer."""
+    if hasattr(paddle.nn.functional, "group_norm"):
+        return paddle.nn.functional.group_norm(x, groups, weight=weight, bias=bias, **attrs)
+    layer = paddle.nn.GroupNorm(groups, groups, weight_attr=False, bias_attr=False, **attrs)
+    vars(layer).update(weight=weight, bias=bias)
+    return layer(x)
+
+
 def l2_normalize(x: Any, axis: int, epsilon: float) -> Any:
     result = paddle._C_ops.norm(x, axis, epsilon, False)
     return result[0] if isinstance(result, (list, tuple)) else result
