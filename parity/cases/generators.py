@@ -42,6 +42,7 @@ class Recipe:
     aliasing: str = ""
     frozen: int | None = None  # a tensor that takes no gradient
     unused: tuple[int, ...] = ()
+    upstream: float = 1.0  # a factor of the upstream gradient
 
 
 def samples(
@@ -70,7 +71,7 @@ def suits(recipe: Recipe, dtype: str, grad: bool) -> bool:
         return dtype == "float32" and not grad
     if grad:
         return recipe.style not in EXTREME and not recipe.aliasing
-    if recipe.frozen is not None or recipe.unused:
+    if recipe.frozen is not None or recipe.unused or recipe.upstream != 1:
         return False
     return recipe.style in INTEGER_STYLES or dtype in FLOATS
 
@@ -107,7 +108,7 @@ def realize(op: Op, recipe: Recipe, dtype: str, seed: int, grad: bool) -> Sample
             return None
         count = max(each.data.size for each in arrays) + 251
         weights = random.uniform(0.25, 1.75, count) * (recipe.style == "same-sign" or random.choice([-1, 1], count))
-        upstream = Array(weights.astype(numpy_dtype(dtype)), layout=recipe.layout)
+        upstream = Array((weights * recipe.upstream).astype(numpy_dtype(dtype)), layout=recipe.layout)
     return Sample(recipe.name, dtype, args, kwargs, upstream, recipe.unused, recipe.aliasing)
 
 
@@ -270,4 +271,10 @@ def _absent_gradients(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
     yield replace(base, name="unused:0", unused=(0,))
 
 
-_GENERATORS = (_attributes, _degenerate, _values, _memory, _absent_gradients, _tiles, _long_sums)
+def _overflows(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
+    """Loss scaling notices an overflow only if every gradient kernel hands it on."""
+    yield replace(base, name="upstream:overflow", upstream=math.inf)
+    yield replace(base, name="upstream:nan", upstream=math.nan)
+
+
+_GENERATORS = (_attributes, _degenerate, _values, _memory, _absent_gradients, _overflows, _tiles, _long_sums)

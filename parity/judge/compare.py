@@ -27,6 +27,7 @@ class Expected:
     budget: np.ndarray | None = None
     signed_zeros: bool = False
     unbiased: bool = False  # whether its errors are mostly roundings to nearest, which should cancel
+    overflowed: bool = False  # whether an infinity will do for a NaN
 
     @property
     def conclusive(self) -> bool:
@@ -93,7 +94,12 @@ def excess(want: Expected, got: np.ndarray, block: Any = slice(None)) -> tuple[n
     error = np.abs(got - value)
     if not np.isfinite(error.sum()):
         overflowed = np.isinf(got) & (np.sign(got) * value + budget > FORMATS[want.dtype].max)
-        same = (got == value) | np.isnan(got) & np.isnan(value) | overflowed | np.isinf(budget)
+        same = (
+            (got == value)
+            | (np.isnan(got) | want.overflowed & np.isinf(got)) & np.isnan(value)
+            | overflowed
+            | np.isinf(budget)
+        )
         error = np.where(same, 0.0, np.where(np.isnan(error), np.inf, error))
     share = np.divide(error, budget, out=np.zeros(error.shape), where=error > 0)
     if want.signed_zeros and not np.iscomplexobj(value):

@@ -26,7 +26,6 @@ from parity.cases.declare import (
     real,
     special,
     stored,
-    stored,
     tensor,
     unary,
 )

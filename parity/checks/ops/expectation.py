@@ -65,6 +65,8 @@ def tensor_names(sample: Sample, count: int) -> list[str]:
 def expect(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Oracle | None = None) -> list[Expected] | NoAnswer:
     """The outputs, or the gradients if the sample has an upstream. `oracle` is only for an op with no definition."""
     arrays = sample.arrays
+    if sample.upstream is not None and not np.isfinite(sample.upstream.data.flat[0]):
+        return _after_overflow(op, sample, arithmetic, oracle)
     if sample.aliasing == "view":
         sample = sample.with_arrays(lambda each: Array(np.zeros_like(each.data)) if each is arrays[0] else each)
     with quietly(arithmetic.working(sample.dtype, stepwise=op.composite)):
@@ -82,6 +84,21 @@ def expect(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Oracle | None
         if len(found) != 1 or (found[0].value.shape, found[0].dtype) != (target.shape, target.dtype.name):
             return NoAnswer.REDUNDANT
     return [_free(each) if op.is_free(i) else each for i, each in enumerate(found)]
+
+
+def _after_overflow(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Oracle | None) -> list[Expected] | NoAnswer:
+    """Of an upstream with no finite element: whatever depends on it must not be finite either."""
+    assert sample.upstream is not None
+    pool = sample.upstream.data
+    ordinary = Array(np.random.default_rng(0).normal(size=pool.shape).astype(pool.dtype))
+    found = expect(op, replace(sample, upstream=ordinary), arithmetic, oracle)
+
+    def overflowed(want: Expected) -> Expected:
+        depends = np.abs(want.value) > (0.0 if want.budget is None else want.budget)
+        value, budget = np.full_like(want.value, np.nan), np.where(depends, 0.0, np.inf)
+        return Expected(want.name, want.dtype, value, budget, overflowed=True)
+
+    return found if isinstance(found, NoAnswer) else list(map(overflowed, found))
 
 
 def common_error(op: Op, sample: Sample, arithmetic: Arithmetic, output: int) -> np.ndarray:

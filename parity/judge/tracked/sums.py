@@ -23,7 +23,6 @@ from parity.judge.tracked.array import (
     settle,
     stored,
     unaveraged,
-    stored,
 )
 from parity.judge.tracked.choices import share
 from parity.judge.tracked.elementwise import unbroadcast

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+from parity.cases.op import Op
+from parity.cases.samples import Array, Sample
+from parity.checks.ops.answers import Answer
+from parity.checks.ops.expectation import expect
+from parity.checks.ops.findings import examine
+from parity.judge.arithmetic import Arithmetic
+from parity.judge.formats import FLOAT16
+
+
+def notes(formula, x, got):
+    op, sample = Op("f", formula, composite=True), Sample("s", "float16", (Array(x),))
+    wanted = expect(op, sample, Arithmetic())
+    return [each.note for each in examine(op, sample, wanted, Answer([got.astype(np.float16)]), Arithmetic())[1]]
+
+
+def values(*shape, seed=0):
+    return np.random.default_rng(seed).uniform(0.5, 2, shape).astype(np.float16)
+
+
+def shares(x):
+    return x / (x * x).sum(-1, keepdims=True)
+
+
+def test_the_rounding_of_a_constant_is_no_bias():
+    x, factor = values(4000), 1 + 0.99 * 2**-11  # rounds to one
+    assert notes(lambda x: x * x * factor, x, x * x * factor) == []
+    assert "biased" in notes(lambda x: x * x * factor, x, x.astype(float) ** 2 * (1 - 2**-10))[0]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_nor_is_that_of_one_sum_which_all_elements_share(seed):
+    x = values(1, 4000, seed=seed)
+    assert notes(shares, x, x / (x * x).sum(-1, keepdims=True, dtype=np.float32).astype(np.float16)) == []
+
+
+def test_but_the_sums_of_many_rows_average_out():
+    x = values(1000, 4)
+    exact = shares(x.astype(float))
+    assert notes(shares, x, shares(x)) == []
+    assert "biased" in notes(shares, x, exact - exact % FLOAT16.spacing(exact))[0]
