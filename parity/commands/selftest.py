@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
     console.print(f"\nSimulated: Paddle {scores.setting['paddle']} on sim, seed {settings.seed}.\n")
     for part in tables(scores):
         console.print(part)
-    return int(any(row.messages for row in scores.honest))
+    return int(any(row.false_alarm for row in scores.honest))
 
 
 def _work(jobs: list[Job], scores: Scores) -> None:
@@ -63,8 +63,7 @@ def _work(jobs: list[Job], scores: Scores) -> None:
         task = progress.add_task("", total=len(jobs))
         for job in jobs:
             progress.update(task, description=job.label)
-            for row in job.run():
-                scores.add(row)
+            scores.add(job)
             progress.advance(task)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from parity.cases.samples import Array, Sample
 from parity.checks.ops.answers import Answer, ask
 from parity.checks.ops.check import REPEATS, OpCheck
-from parity.checks.ops.trial import Trial
+from parity.checks.ops.trial import Suspect, Trial
 from parity.judge.compare import Expected
 from parity.result import Mismatch, Placement
 from parity.runner.lab import Lab
@@ -40,7 +40,7 @@ class Replay(Trial):
         return self._examine(sample, self._expect(sample), answer) is not None
 
     def on_cpu(self, samples: list[Sample]) -> list[Answer]:
-        return self._on_cpu(samples)
+        return self._on_cpu([Suspect(each, self.wanted(each) or [], Answer(), []) for each in samples])
 
 
 @dataclass
@@ -120,7 +120,9 @@ class Bench:
     def score(self, row: Honest, answers_to: Callable[[Batch], Sequence[Answer]] | None = None) -> Honest:
         """Count each rule's false alarms on an honest implementation: by default, the plain device."""
         trial = self.judge() if answers_to else self.baseline
-        trial.placement, alarms = self.baseline.placement, Counter[str]()
+        if answers_to:  # where they ran is not in question
+            trial.placement = Placement.of({"device": {trial.kernels[0]: [trial.target.precision]}, "fallback": {}})
+        alarms = Counter[str]()
         for batch, answers in zip(self.batches, self.plain, strict=True):
             if answers_to:
                 trial.take(batch.samples, answers := answers_to(batch))

@@ -13,7 +13,7 @@ from parity.selftest.ops import OpMeasurement
 from parity.selftest.population import Planted, drawn, faulty_kernels, honest_kernels
 from parity.selftest.pytorch.host import PyTorch
 from parity.selftest.scores import Job, Scores
-from parity.selftest.split import held_out
+from parity.selftest.split import held_out, lot
 from parity.selftest.training import TrainingMeasurement
 
 
@@ -49,5 +49,6 @@ def prepare(lab: Lab, extent: Extent, torch: PyTorch | None = None) -> tuple[Sco
     jobs = OpMeasurement(lab, device, torch).jobs(shown, drawn(faulty, extent.per_kind, settings.seed), honest)
     if not settings.ops:
         jobs += TrainingMeasurement(lab, device, wanted).jobs(extent.runs)
+    jobs.sort(key=lambda job: lot(settings.seed, job.label))  # so that any beginning is a fair sample
     setting = {"paddle": facts.paddle_version, "pytorch": torch and torch.version, "seed": settings.seed}
     return Scores({**setting, **vars(extent), "population": len(faulty)}), jobs

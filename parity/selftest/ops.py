@@ -20,7 +20,7 @@ from parity.runner.process import WorkerLost
 from parity.selftest.bench import Bench
 from parity.selftest.population import Planted
 from parity.selftest.pytorch.host import PyTorch
-from parity.selftest.scores import OP_RULES, PLAIN, PYTORCH, Faulty, Honest, Job
+from parity.selftest.scores import LISTED, OP_RULES, PLAIN, PYTORCH, Faulty, Honest, Job
 from parity.selftest.split import held_out
 from parity.settings import LEVELS
 
@@ -48,8 +48,7 @@ class OpMeasurement:
             stations[self._check(each, each.ops[0])].faulty.append(each)
         for each in honest:
             stations[self._check(each, each.ops[0])].honest.append(each)
-        ordered = sorted(stations, key=lambda check: check.id)
-        return [Job(_label(check), partial(self._visit, check, stations[check])) for check in ordered]
+        return [Job(_label(check), partial(self._visit, check, station)) for check, station in stations.items()]
 
     def _visit(self, check: OpCheck, station: Station) -> Iterator[Faulty | Honest]:
         @cache
@@ -75,10 +74,9 @@ class OpMeasurement:
             with self._planted(planted):
                 yield bench.score(row(planted.kind, planted.kind), lambda batch: batch.on_sim()[0])
         if torch and check.name in torch.ops and check.target.precision in FLOATS:
-            with self._lab.case():
-                scored = bench.score(row(PYTORCH), lambda batch: torch.answers(check, batch.samples))
-            scored.listed = sum(torch.differs(check, each) for batch in bench.batches for each in batch.samples)
-            yield scored
+            for name, listed in ((PYTORCH, False), (LISTED, True))[: 1 + torch.has_differences(check)]:
+                with self._lab.case():
+                    yield bench.score(row(name), partial(torch.answers, check, listed))
 
     def _faulty(self, planted: Planted, bench: Callable[[OpCheck, str], Bench]) -> Faulty:
         """Scored by the first of the kernel's ops on which the fault changes anything."""

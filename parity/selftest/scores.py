@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from parity.runner.process import WorkerLost
 from parity.selftest.peers import PEERS
 
 FORMAT = 1
@@ -15,6 +16,7 @@ LOSS_CURVE = "atol=0.01"
 TRAINING_RULES = (OURS, LOSS_CURVE)
 TRAINING = "training"  # stands where an op check has its level
 PLAIN, PYTORCH = "plain", "PyTorch"  # sim with nothing planted, and the one implementation that is not ours
+LISTED = "PyTorch, listed"  # its samples in pytorch/differences.toml, on which an alarm is no false one
 
 
 @dataclass
@@ -35,9 +37,12 @@ class Honest:
     held_out: bool
     verdict: str = ""
     samples: int = 0
-    listed: int = 0  # samples that no rule was shown, since the implementation is known to be wrong on them
     alarms: dict[str, int] = field(default_factory=dict)  # samples, by rule
     messages: list[str] = field(default_factory=list)  # of our own alarms
+
+    @property
+    def false_alarm(self) -> bool:
+        return bool(self.messages) and self.implementation != LISTED
 
 
 @dataclass
@@ -45,9 +50,14 @@ class Scores:
     setting: dict[str, Any]  # versions, the seed and the size of the population
     faulty: list[Faulty] = field(default_factory=list)
     honest: list[Honest] = field(default_factory=list)
+    lost: list[str] = field(default_factory=list)  # the jobs that a worker did not live through, with nothing planted
 
-    def add(self, row: Faulty | Honest) -> None:
-        self.faulty.append(row) if isinstance(row, Faulty) else self.honest.append(row)
+    def add(self, job: Job) -> None:
+        try:
+            for row in job.run():
+                self.faulty.append(row) if isinstance(row, Faulty) else self.honest.append(row)
+        except WorkerLost as error:
+            self.lost.append(f"{job.label}: {str(error).splitlines()[0]}")
 
     def document(self) -> dict[str, Any]:
         return {"format": FORMAT, **asdict(self)}

@@ -9,7 +9,7 @@ from typing import TypeVar
 from rich import box
 from rich.table import Table
 
-from parity.selftest.scores import OP_RULES, OURS, TRAINING, TRAINING_RULES, Faulty, Honest, Scores
+from parity.selftest.scores import LISTED, OP_RULES, OURS, TRAINING, TRAINING_RULES, Faulty, Honest, Scores
 from parity.selftest.split import held_out
 from parity.settings import LEVELS
 
@@ -34,11 +34,12 @@ def tables(scores: Scores) -> Iterator[Table | str]:
 
 def findings(scores: Scores) -> Iterator[str]:
     """Where our own rule went wrong."""
+    yield from (f"not measured: {each}" for each in scores.lost)
     for row in scores.faulty:
         if row.changed and not any(OURS in rules for rules in row.caught.values()):
             yield f"missed: {row.spec} in {row.name}"
     for each in scores.honest:
-        if each.messages:
+        if each.false_alarm:
             yield f"false alarm: {each.implementation} in {each.check}, {len(each.messages)}×: {each.messages[0]}"
         elif each.verdict == "inconclusive":
             yield f"inconclusive: {each.implementation} in {each.check}"
@@ -64,18 +65,18 @@ def _caught(rows: Sequence[Faulty], levels: Sequence[str], rules: Sequence[str])
 
 def _alarms(rows: Sequence[Honest], unit: str, rules: Sequence[str]) -> Table:
     table = _table("", unit, *rules, "inconclusive")
-    for name, group in {**_grouped(rows, "implementation"), **_parts(rows)}.items():
+    groups = dict(sorted(_grouped(rows, "implementation").items()))
+    listed = {f"({LISTED})": groups.pop(LISTED)} if LISTED in groups else {}
+    for name, group in {**groups, **_parts([row for row in rows if row.implementation != LISTED]), **listed}.items():
         ran = [row for row in group if row.samples]
         vague = _rate(sum(row.verdict == "inconclusive" for row in ran), len(ran))
         alarms = (f"{sum(row.alarms.get(rule, 0) for row in ran):,}" for rule in rules)
         table.add_row(name, f"{sum(row.samples for row in ran):,}", *alarms, vague)
-    if listed := sum(row.listed for row in rows):
-        table.caption = f"{listed:,} more samples are listed as PyTorch's own differences, and count for no rule."
     return table
 
 
 def _table(first: str, *numbers: str) -> Table:
-    table = Table(first, box=box.MARKDOWN, caption_justify="left")
+    table = Table(first, box=box.MARKDOWN)
     for name in numbers:
         table.add_column(name, justify="right")
     return table

@@ -19,8 +19,8 @@ def spelt(function: Api, **names: str) -> Api:
     return lambda *args, **kwargs: function(*args, **{names.get(key, key): value for key, value in kwargs.items()})
 
 
-def alike(module: Any, names: str) -> None:
-    APIS.update({name: spelt(getattr(module, name)) for name in names.split()})
+def alike(module: Any, names: str, adapt: Callable[[Api], Api] = spelt) -> None:
+    APIS.update({name: adapt(getattr(module, name)) for name in names.split()})
 
 
 def reduction(function: Api) -> Api:
@@ -52,23 +52,39 @@ def avg_pool(function: Api, x: Any, exclusive: bool = True, **geometry: Any) -> 
     return function(x, count_include_pad=not exclusive, **geometry)
 
 
+def interpolate(x: Any, size: Any = None, **options: Any) -> Any:
+    return F.interpolate(x, size.tolist() if isinstance(size, torch.Tensor) else size, **options)
+
+
+def attention(q: Any, k: Any, v: Any, **options: Any) -> Any:
+    heads_first = (each.transpose(1, 2) for each in (q, k, v))
+    return F.scaled_dot_product_attention(*heads_first, enable_gqa=True, **options).transpose(1, 2)
+
+
+def solve_triangular(a: Any, b: Any, upper: bool = True, transpose: bool = False, unitriangular: bool = False) -> Any:
+    return torch.linalg.solve_triangular(
+        a.mT if transpose else a, b, upper=upper != transpose, unitriangular=unitriangular
+    )
+
+
 alike(
     torch,
     """add subtract multiply divide floor_divide remainder pow maximum minimum fmax fmin atan2 hypot logaddexp copysign
     heaviside lerp clip nan_to_num abs neg sign square reciprocal sqrt rsqrt floor ceil trunc round frac deg2rad rad2deg
     exp expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sinc erf erfinv lgamma
-    digamma sigmoid mm bmm mv inner outer addmm baddbmm kron einsum cumprod diff trapezoid cumulative_trapezoid""",
+    digamma sigmoid mm bmm mv inner outer addmm baddbmm kron einsum cumprod diff trapezoid cumulative_trapezoid
+    dist cdist""",
 )
 alike(
     F,
     """relu relu6 leaky_relu elu celu selu silu mish softplus softsign hardswish tanhshrink glu cosine_similarity
-    normalize pairwise_distance""",
+    normalize pairwise_distance mse_loss l1_loss kl_div binary_cross_entropy binary_cross_entropy_with_logits
+    soft_margin_loss poisson_nll_loss hinge_embedding_loss margin_ranking_loss triplet_margin_loss nll_loss
+    cross_entropy""",
 )
 alike(torch.special, "gammaln i0 i0e i1 i1e")
-APIS |= {
-    name: reduction(getattr(torch, name)) for name in "sum mean amax amin logsumexp nansum nanmean var std".split()
-}
-APIS |= {name: scan(getattr(torch, name)) for name in "cumsum logcumsumexp cummax cummin".split()}
+alike(torch, "sum mean amax amin logsumexp nansum nanmean var std", reduction)
+alike(torch, "cumsum logcumsumexp cummax cummin", scan)
 APIS |= {
     "pow.scalar": spelt(torch.pow, y="exponent"),
     "pow.negative": spelt(torch.pow, y="exponent"),
@@ -93,7 +109,12 @@ APIS |= {
     "bilinear": lambda x, y, weight, bias: F.bilinear(x, y, weight, bias if bias is None else bias[0]),
     "cross": spelt(torch.linalg.cross),
     "tensordot": spelt(torch.tensordot, axes="dims"),
-    "linalg.multi_dot": torch.linalg.multi_dot,
+    "linalg.triangular_solve": solve_triangular,
+    "linalg.cholesky_solve": torch.cholesky_solve,
+    "smooth_l1_loss": F.huber_loss,
+    "scaled_dot_product_attention": attention,
+    "grid_sample": partial(F.grid_sample, align_corners=True),
+    "affine_grid": partial(F.affine_grid, align_corners=True),
     "layer_norm": layer_norm,
     "group_norm": any_layout(spelt(F.group_norm)),
     "instance_norm": F.instance_norm,
@@ -104,6 +125,9 @@ APIS |= {
     "depthwise_conv2d_transpose": any_layout(F.conv_transpose2d),
 }
 APIS |= {f"batch_norm{suffix}": any_layout(spelt(F.batch_norm)) for suffix in ("", ".eval", ".half", ".eval.half")}
+APIS |= {f"interpolate.{mode}": any_layout(interpolate) for mode in ("linear", "bilinear", "trilinear", "bicubic")}
+for name in ("multi_dot", "inv", "det", "solve", "pinv", "matrix_power", "matrix_exp", "svdvals", "vector_norm"):
+    APIS[f"linalg.{name}"] = spelt(getattr(torch.linalg, name), p="ord")
 for rank in ("1d", "2d", "3d"):
     APIS |= {
         f"conv{rank}": any_layout(getattr(F, f"conv{rank}")),

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from parity.backends.base import ONE_THREAD
 from parity.cases.samples import Sample
@@ -17,6 +18,7 @@ from parity.result import Mismatch, Result, Verdict
 from parity.runner.process import Countdown, Process, RemoteError, WorkerLost
 from parity.runner.reaper import Reaper
 from parity.runner.worker import Worker
+from parity.selftest.bench import Batch
 
 _BATCH = "parity.selftest.pytorch.batch"
 _DIFFERENCES = Path(__file__).with_name("differences.toml")
@@ -27,16 +29,18 @@ class PyTorch:
         self._worker, self._clock, self._differences = worker, clock, load(_DIFFERENCES)
         self.version, self.ops = worker.call(f"{_BATCH}:describe")
 
-    def differs(self, check: OpCheck, sample: Sample) -> bool:
-        """Whether PyTorch is listed as wrong on this sample, or as meaning something else by it."""
-        where = {"name": check.name, "variant": check.variant, "precision": check.target.precision}
-        result = Result(Verdict.FAIL, id="", kind="op", backend="pytorch", mode="eager", **where)  # type: ignore[arg-type]
-        mismatch = Mismatch("", sample=sample.name)
-        return any(each.concerns(result) and each.covers(result, mismatch) for each in self._differences)
+    def has_differences(self, check: OpCheck) -> bool:
+        return any(each.concerns(_failure(check)) for each in self._differences)
 
-    def answers(self, check: OpCheck, samples: Sequence[Sample]) -> list[Answer]:
-        """One is `absent` where PyTorch has no such call."""
-        asked = [each for each in samples if not (each.aliasing or each.empty or self.differs(check, each))]
+    def answers(self, check: OpCheck, listed: bool, batch: Batch) -> list[Answer]:
+        """To the samples that are listed as differences, or to the rest. One that it has no call for is `absent`."""
+        failure, samples = _failure(check), batch.samples
+        entries = [each for each in self._differences if each.concerns(failure)]
+
+        def is_listed(sample: Sample) -> bool:
+            return any(each.covers(failure, Mismatch("", sample=sample.name)) for each in entries)
+
+        asked = [each for each in samples if not (each.aliasing or each.empty) and is_listed(each) == listed]
         self._clock.restart(self._clock.limit)
         calls = [_packed(check, each) for each in asked]
         values = dict(zip(asked, self._worker.call(f"{_BATCH}:run", name=check.name, calls=calls), strict=True))
@@ -54,6 +58,11 @@ def pytorch(python: str, timeout: float) -> Iterator[PyTorch]:
             except (RemoteError, WorkerLost) as error:
                 raise UsageError(f"--torch: {python} cannot run PyTorch: {error}") from None
             yield started
+
+
+def _failure(check: OpCheck) -> Result:
+    where: dict[str, Any] = {"name": check.name, "variant": check.variant, "precision": check.target.precision}
+    return Result(Verdict.FAIL, id="", kind="op", backend="pytorch", mode="eager", **where)
 
 
 def _packed(check: OpCheck, sample: Sample) -> dict[str, object]:
