@@ -27,6 +27,7 @@ from parity.judge.tracked import Tracked
 
 SINGLE_AND_DOUBLE = ("float32", "float64")
 LAST_AXIS_WHOLE = dict.fromkeys(("transposed", "sliced"), "the last axis must be contiguous")
+NEW_MEMORY = {"in-place*": "elements of another size do not fit where the old ones lie"}
 OF_PARTS: dict[str, Any] = {"dtypes": SINGLE_AND_DOUBLE, "grad": False}
 
 
@@ -77,7 +78,16 @@ def to(dtype: str) -> Any:
 
 # Each target has every style of values, as rounding and overflow differ for each.
 for _dtype in (*FLOATS, "int32", "int64", "bool"):
-    op("cast", cast, to(_dtype), dtypes=(*NUMBERS, "bool"), name=f"cast.{_dtype}", grad=_dtype in FLOATS, ranks=(0, 3))
+    op(
+        "cast",
+        cast,
+        to(_dtype),
+        dtypes=(*NUMBERS, "bool"),
+        name=f"cast.{_dtype}",
+        grad=_dtype in FLOATS,
+        ranks=(0, 3),
+        without=NEW_MEMORY,
+    )
 op(
     "Tensor.astype",
     cast,
@@ -118,6 +128,15 @@ op(
     lambda x: from_parts(x[..., 0], x[..., 1]),
     lambda *shape: tensor(*shape, 2),
     ranks=(0, 4),
+    without=LAST_AXIS_WHOLE,
+    **OF_PARTS,
+)
+op("view_as_real", lambda x: np.stack([x.real, x.imag], -1), dtypes=["complex64"], kernel="as_real")
+op(
+    "view_as_complex",
+    lambda x: from_parts(x[..., 0], x[..., 1]),
+    lambda n=5: tensor(n, 2),
+    kernel="as_complex",
     without=LAST_AXIS_WHOLE,
     **OF_PARTS,
 )

@@ -79,12 +79,20 @@ created(
     "full",
     full,
     lambda n=5: call([n], fill_value=0.3, dtype=tested_dtype),
-    attrs={"fill_value": [-0.0, 1e-40, -1.7, 1e30, np.inf, -np.inf, np.nan]},
+    attrs={"fill_value": [1e-40, -1.7, 1e30, np.inf, -np.inf, np.nan]},
     dtypes=FLOATS,
     name="full.floats",
 )
+# Paddle's graphs keep one constant for both zeros, so after this one the next graph's zeros would be negative.
+created("full", full, lambda: ([5], -0.0, tested_dtype), dtypes=FLOATS, name="full.negative_zero", modes=["eager"])
 created("full", full, lambda n=5: ([n], 2**53 + 1, "int64"), dtypes=["int64"], name="full.integers")
-created("full_like", full_like, lambda *shape: (tensor(*shape), 3), attrs={"dtype": ["int32", "float64"]})
+created(
+    "full_like",
+    full_like,
+    lambda *shape: (tensor(*shape), 3),
+    attrs={"dtype": ["int32", "float64"]},
+    dtypes=(*REAL, "complex64"),
+)
 created("zeros_like", lambda x, dtype=None: full_like(x, 0, dtype), attrs={"dtype": ["int32"]}, kernel="full_like")
 created("ones_like", lambda x, dtype=None: full_like(x, 1, dtype), attrs={"dtype": ["int32"]}, kernel="full_like")
 for _name, _value in (("zeros", ()), ("ones", ()), ("full", (3,))):
@@ -116,15 +124,14 @@ created(
     largest=1025,
 )
 
-created(
-    "arange",
-    arange,
-    lambda n=9, *, step=3: call(-4, -4 + n * step, step=step, dtype=tested_dtype),
-    attrs={"step": [1, -2]},
-    dtypes=REAL,
-    kernel=["arange", "arange_tensor"],
-    largest=4099,
-)
+STEPPED: dict[str, Any] = {
+    "inputs": lambda n=9, *, step=3: call(-4, -4 + n * step, step=step, dtype=tested_dtype),
+    "attrs": {"step": [1, -2]},
+    "kernel": ["arange", "arange_tensor"],
+}
+created("arange", arange, dtypes=["float32", "float64", "int32", "int64"], **STEPPED)
+# The ends are first cast to the dtype, and bfloat16 has every whole number only up to 256.
+created("arange", arange, dtypes=["float16", "bfloat16"], name="arange.half", largest=65, **STEPPED)
 created(
     "arange",
     arange,

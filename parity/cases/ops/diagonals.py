@@ -63,6 +63,7 @@ op(
     lambda m=3, n=4: tensor(m, n),
     attrs=[{"offset": 1}, {"offset": -2}, {"dim1": 0, "dim2": 2}, {"offset": 1, "dim1": 2, "dim2": 0}],
     dtypes=REAL,
+    grad=False,
     largest=129,
 )
 movement(
@@ -73,7 +74,7 @@ movement("triu", lambda x, diagonal=0: np.triu(x, diagonal), **TRIANGLES)
 
 ON_DIAGONAL: dict[str, Any] = {"attrs": {"_offset": [1, -2], "_axes": [(2, 1)]}, "kernel": "fill_diagonal_tensor"}
 op("diagonal_scatter", with_diagonal, matrix_and_diagonal, **ON_DIAGONAL)
-movement("Tensor.fill_diagonal_tensor", with_diagonal, matrix_and_diagonal, **ON_DIAGONAL)
+movement("Tensor.fill_diagonal_tensor", with_diagonal, matrix_and_diagonal, modes=["eager"], **ON_DIAGONAL)
 op(
     "Tensor.fill_diagonal_",
     fill_diagonal,

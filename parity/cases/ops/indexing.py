@@ -43,10 +43,11 @@ def advanced(kind: str, shape: tuple[int, int, int], count: int, unique: bool = 
     """A subscript with tensors in it."""
 
     def along(axis: int, *sizes: int, **more: Any) -> Any:
-        return tensor(*sizes, domain=indices(shape[axis], negative=True, unique=unique, **more))
+        return tensor(*sizes, domain=indices(shape[axis], unique=unique, **more))
 
     return {
         "rows": along(0, count),
+        "negative": along(0, count, negative=True),
         "int32": along(0, count, dtype="int32"),
         "columns": (slice(None), along(1, count)),
         "pairs": (along(0, count), along(1, count)),
@@ -58,7 +59,7 @@ def advanced(kind: str, shape: tuple[int, int, int], count: int, unique: bool = 
     }[kind]
 
 
-ADVANCED = ["int32", "columns", "pairs", "apart", "outer", "mask", "row-mask", "inner-mask"]
+ADVANCED = ["negative", "int32", "columns", "pairs", "apart", "outer", "mask", "row-mask", "inner-mask"]
 
 
 def selecting(m: int = 4, n: int = 5, k: int = 7, *, axis: int = 0, _index: str = "int64") -> Any:

@@ -43,7 +43,7 @@ def block_diag(inputs: list[Any]) -> Any:
 
 def combinations(x: Any, r: int = 2, with_replacement: bool = False) -> Any:
     choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
-    return x[np.array(list(choose(range(len(x)), r)))]
+    return np.stack([x[list(column)] for column in zip(*choose(range(len(x)), r), strict=True)], 1)
 
 
 def even(a: int = 2, b: int = 1, c: int = 2) -> Any:
@@ -106,5 +106,6 @@ op(
     lambda n=2: tensor(n + 3),
     attrs={"r": [1, 3], "with_replacement": [True]},
     kernel="masked_select",
+    composite=True,
     largest=17,
 )

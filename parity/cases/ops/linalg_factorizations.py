@@ -89,6 +89,19 @@ def svd_holds(outputs: Any, x: Any, full_matrices: bool = False) -> dict[str, An
     return {"u s vh = x": (product, x), "orthonormal u": orthonormal(u), "orthonormal v": orthonormal(adjoint(vh))}
 
 
+def low_rank(x: Any, q: int) -> Any:
+    u, s, vh = svd(x)
+    return u, s, adjoint(vh)
+
+
+def low_rank_holds(outputs: Any, x: Any, *args: Any) -> dict[str, Any]:
+    return svd_holds([*outputs[:2], adjoint(outputs[2])], x)
+
+
+def tall(m: int = 2, n: int = 2) -> Any:
+    return matrices(m + n + 1, n + 1), n + 1
+
+
 def qr_holds(outputs: Any, x: Any, mode: str = "reduced") -> dict[str, Any]:
     r = outputs if mode == "r" else outputs[1]
     claims: dict[str, Any] = {"triangular r": not np.tril(plain(r), -1).any()}
@@ -186,4 +199,15 @@ op(
     attrs={"left": [False], "transpose": [True]},
     kernel="matmul",
     **SMALL,
+)
+
+# At full rank, the random projection of these loses nothing.
+LOW_RANK: dict[str, Any] = {**SMALL, "free": [0, 2], "grad": False, "kernel": "svd", "modes": ["eager"]}
+op("linalg.svd_lowrank", low_rank, tall, holds=low_rank_holds, **LOW_RANK)
+op(
+    "linalg.pca_lowrank",
+    lambda x, q, center: low_rank(x, q),
+    lambda m=2, n=2: (*tall(m, n), False),
+    holds=low_rank_holds,
+    **LOW_RANK,
 )

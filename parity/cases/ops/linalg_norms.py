@@ -66,11 +66,27 @@ def renorm(x: Any, p: float, axis: int, max_norm: float) -> Any:
 
 WIDE = ("float32", "float64")
 
+
+def kinked(*orders: float) -> dict[str, str]:
+    return {f"grad/*{style}/*p={p}*": "it has no slope at zero" for style in ("zeros", "ties") for p in orders}
+
+
 op(
     "linalg.vector_norm",
     vector_norm,
-    attrs={"p": ORDERS, "axis": [0, -1, [0, 2]], "keepdim": [True]},
+    attrs={"p": ORDERS, "axis": [0, -1], "keepdim": [True]},
     kernel="p_norm",
+    without=kinked(0.5, -1.0),
+)
+op(
+    "linalg.vector_norm",
+    vector_norm,
+    lambda a=3, b=5, c=7: call(tensor(a, b, c), axis=[0, 2]),
+    attrs={"p": ORDERS, "keepdim": [True]},
+    name="linalg.vector_norm.axes",
+    kernel="sum",
+    composite=True,
+    without=kinked(0.5, -1.0),
 )
 op(
     "linalg.norm",
@@ -144,4 +160,5 @@ op(
     lambda a=3, b=4, c=2: call(tensor(a, b, c), p=2.0, axis=1, max_norm=3.5),
     attrs={"p": [1.0, 3.0], "axis": [0, -1]},
     dtypes=WIDE,
+    without=kinked(1.0),
 )

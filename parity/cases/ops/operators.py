@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from parity.cases.declare import FLOATS, between, binary, nonzero, op, real, tensor
+from parity.cases.ops.activations import softmax
 from parity.cases.ops.indexing import REAL
 
 
@@ -60,3 +61,7 @@ op(
 )
 op("true_divide", np.divide, binary(real, nonzero, broadcast=False), kernel="divide")
 op("negative", np.negative, kernel="scale")
+op("mul", np.multiply, binary(broadcast=False), kernel="multiply")
+op("gt", np.greater, binary(broadcast=False), kernel="greater_than", grad=False)
+op("greater", np.greater, binary(broadcast=False), kernel="greater_than", grad=False)
+op("softmax", softmax, lambda *shape: (tensor(*shape), -1), ranks=(1, 3), name="softmax.dim")

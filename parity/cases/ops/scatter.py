@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from parity.cases.declare import FLOATS, booleans, call, drawn, indices, op, stored, tensor
+from parity.cases.declare import FLOATS, between, booleans, call, drawn, indices, mostly, op, real, stored, tensor
 from parity.cases.ops.indexing import ADVANCED, BASIC, NARROW_INDEX, REAL, advanced, coordinates, subscript
 from parity.cases.ops.shapes import movement
 
@@ -68,9 +68,10 @@ def slabs(m: int = 4, n: int = 3, k: int = 7, *, _axis: int = 0, _index: str = "
     return x, index, _axis, tensor(*shape)
 
 
-def elements(m: int = 4, n: int = 5, k: int = 6, *, _axis: int = 1, _index: str = "int64") -> Any:
+def elements(m: int = 4, n: int = 5, k: int = 6, *, _axis: int = 1, _index: str = "int64", domain: Any = real) -> Any:
     shape = (k, n) if _axis == 0 else (m, k)
-    return tensor(m, n), tensor(*shape, domain=indices((m, n)[_axis], dtype=_index)), tensor(*shape), _axis
+    index = tensor(*shape, domain=indices((m, n)[_axis], dtype=_index))
+    return tensor(m, n, domain=domain), index, tensor(*shape, domain=domain), _axis
 
 
 def distinct_elements(m: int = 4, n: int = 2, k: int = 3, *, _single: bool = False) -> Any:
@@ -79,8 +80,9 @@ def distinct_elements(m: int = 4, n: int = 2, k: int = 3, *, _single: bool = Fal
 
 
 def reducing(reduce: str) -> Any:
+    domain = mostly(between(0.5, 2)) if reduce == "mul" else real  # a product stays in the range of float16
     return lambda m=4, n=5, k=6, *, _axis=1, _index="int64": call(
-        *elements(m, n, k, _axis=_axis, _index=_index), reduce=reduce
+        *elements(m, n, k, _axis=_axis, _index=_index, domain=domain), reduce=reduce
     )
 
 
@@ -131,6 +133,8 @@ movement(
     name="setitem.tensors",
     kernel=["index_elementwise_put_with_tensor", "index_elementwise_put", "index_put", "masked_fill"],
     largest=17,
+    modes=["eager"],  # in a graph Paddle turns this into index_put, and corrupts memory for a mask after a slice
+    without={"*sliced*": "Paddle writes outside the tensor's memory there, which would spoil the checks that follow"},
     **SETITEM,
 )
 op(

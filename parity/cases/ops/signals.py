@@ -1,4 +1,4 @@
-"""The short-time Fourier transform."""
+"""The short-time Fourier transform, and the incomplete gamma functions."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from parity.cases.declare import COMPLEX, call, drawn, normwise, op, plain, tensor
+from parity.cases.declare import COMPLEX, between, call, drawn, normwise, op, plain, special, tensor
 from parity.cases.ops.linalg_solvers import dense
 from parity.judge.tracked import Tracked
 
@@ -33,6 +33,7 @@ op(
     attrs={"hop_length": [3], "center": [False], "normalized": [True]},
     dtypes=["float32", "float64"],
     kernel="fft_r2c",
+    modes=["eager"],  # it takes the len() of its window
     grad=False,
     largest=1025,
 )
@@ -45,3 +46,14 @@ op(
     kernel="fft_c2c",
     largest=1025,
 )
+
+INCOMPLETE: dict[str, Any] = {
+    "inputs": lambda *shape: (
+        tensor(*shape, domain=between(0.25, 8), grad=False),
+        tensor(*shape, domain=between(0, 12)),
+    ),
+    "dtypes": ["float32", "float64"],
+    "kernel": "gammaincc",
+}
+op("gammaincc", lambda x, y: special.gammaincc(x, y), **INCOMPLETE)
+op("gammainc", lambda x, y: 1 - special.gammaincc(x, y), **INCOMPLETE)

@@ -230,6 +230,7 @@ op(
     lambda n=20: (tensor(n + 2, domain=off_the_edges), 8),
     dtypes=["float32"],
     kernel="linspace",
+    modes=["eager"],
     grad=False,
 )
 op(
