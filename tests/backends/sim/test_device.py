@@ -40,6 +40,21 @@ def test_views_are_read_and_written_through_their_strides(paddle):
     assert_array_equal(x.numpy(), want)
 
 
+def test_indexing_by_tensors_in_half_precision_matches_float32(paddle):
+    def run(dtype):
+        x = paddle.to_tensor(np.arange(60).reshape(3, 4, 5), dtype, stop_gradient=False)
+        value = paddle.to_tensor([[7, 8, 9, 10, 11], [1, 2, 3, 4, 5]], dtype, stop_gradient=False)
+        index = paddle.to_tensor([3, 1])
+        y = x * 2
+        y[1, index] = value
+        y[2, index, 1:] = 6.0
+        picked = paddle.concat([y[1:, index].flatten(), y[index - 1].flatten()])
+        results = [y, picked, *paddle.grad(picked * picked, [x, value])]
+        return np.concatenate([result.astype("float32").numpy().ravel() for result in results])
+
+    assert_array_equal(run("float16"), run("float32"))
+
+
 def test_integers_are_exact(paddle):
     paddle.set_flags({"FLAGS_enable_api_kernel_fallback": False})
     assert int(paddle.to_tensor([2**60 + 1, 2]).sum()) == 2**60 + 3

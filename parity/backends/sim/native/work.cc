@@ -16,6 +16,16 @@ bool SameMemory(const DenseTensor* a, const DenseTensor* b) {
          a->dtype() == b->dtype() && a->numel() == b->numel();
 }
 
+// The `index_elementwise` kernels take the strides of their indices, and then an offset, in bytes. A twin of a
+// half-precision tensor has twice as many.
+void DoubleByteCounts(std::vector<phi::Attribute>& attributes) {
+  for (size_t i = 1; i < attributes.size(); ++i)
+    if (auto* offset = paddle::get_if<int64_t>(&attributes[i])) {
+      *offset *= 2;
+      for (int64_t& stride : paddle::get<std::vector<int64_t>>(attributes[i - 1])) stride *= 2;
+    }
+}
+
 }  // namespace
 
 Work::Work(const Call& call, uint64_t seed)
@@ -36,6 +46,7 @@ Work::Work(const Call& call, uint64_t seed)
   }
   for (auto& attribute : attributes)
     if (auto* dtype = paddle::get_if<DataType>(&attribute)) *dtype = Widened(*dtype);
+  if (IsHalf(kernel.dtype) && kernel.op.rfind("index_elementwise", 0) == 0) DoubleByteCounts(attributes);
   UseMasterWeights();
 }
 
