@@ -50,9 +50,8 @@ def samples(
 ) -> Iterator[Sample]:
     """The first is the typical one. A sample's values depend on its name, and not on the samples around it."""
     for recipe in recipes(op, level) if mode == "eager" else _for_graphs(op, level, mode):
-        if grad and not wanted(op, f"grad/{recipe.name}"):
-            continue
-        if suits(recipe, dtype, grad) and (sample := realize(op, recipe, dtype, seed, grad)):
+        fits = suits(recipe, dtype, grad) and (not grad or wanted(op, recipe.name, grad))
+        if fits and (sample := realize(op, recipe, dtype, seed, grad)):
             yield sample
 
 
@@ -125,12 +124,13 @@ def recipes(op: Op, level: str) -> list[Recipe]:
     return list(found.values())
 
 
-def wanted(op: Op, name: str) -> bool:
+def wanted(op: Op, name: str, grad: bool = False) -> bool:
     """A pattern of `without` is matched against the whole name, and against each of its parts.
 
     For a gradient, the name is also tried with `grad/` before it.
     """
-    return not any(fnmatchcase(part, pattern) for pattern in op.without for part in (name, *name.split("/")))
+    parts = [name, *name.split("/"), *[f"grad/{name}"] * grad]
+    return not any(fnmatchcase(part, pattern) for pattern in op.without for part in parts)
 
 
 def takes_any_rank(op: Op, form: str) -> bool:

@@ -83,6 +83,8 @@ def expect(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Oracle | None
         target = arrays[0].data
         if len(found) != 1 or (found[0].value.shape, found[0].dtype) != (target.shape, target.dtype.name):
             return NoAnswer.REDUNDANT
+    if op.ieee:
+        found = [replace(each, signed_zeros=True) for each in found]
     return [_free(each) if op.is_free(i) else each for i, each in enumerate(found)]
 
 
@@ -184,11 +186,11 @@ def _agreed(want: Expected) -> Expected:
 
 def _from_oracle(sample: Sample, oracle: Oracle) -> list[Expected] | NoAnswer:
     """Paddle's own float64 result, with a normwise budget and room for how far it moves when its inputs do."""
-    if any(
-        np.any(np.nan_to_num(np.abs(Tracked(x.data).value), posinf=0) > working().wide.max ** 0.25)
-        for x in sample.arrays
-    ):
-        return NoAnswer.UNDEFINED  # steps that are not known may overflow
+    # Steps that are not known may overflow; and a gradient may start from a result that has saturated.
+    limit = working().step.max ** 0.25 if sample.upstream is None else 15
+    floats = (np.abs(Tracked(each.data).value) for each in sample.arrays if each.data.dtype.kind not in "biu")
+    if any(np.any((size > limit) & (size < np.inf)) for size in floats):
+        return NoAnswer.UNDEFINED
     random = np.random.default_rng(0)
 
     def widened(nudge: float) -> Sample:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from parity.backends.base import Target
 from parity.cases.op import Op
@@ -23,7 +24,7 @@ def plan_ops(selection: Selection) -> Iterator[OpCheck]:
     settings = selection.settings
     Arithmetic.declared(settings.arithmetic)  # a misspelt declaration is bad usage, before anything runs
     for op, variants in selected(settings.ops).items():
-        for target in selection.targets(op.modes, op.dtypes):
+        for target in [*selection.targets(op.modes, op.dtypes), *_halves_on_cpu(op, selection)]:
             if _worth_trying(op, target, settings):
                 yield from (check for check in checks(op, target) if check.variant in variants)
 
@@ -54,6 +55,13 @@ def selected(names: Sequence[str]) -> dict[Op, set[str]]:
     return found
 
 
+def _halves_on_cpu(op: Op, selection: Selection) -> Iterator[Target]:
+    """The CPU has too few half-precision kernels to offer those dtypes, but they are audited when asked for."""
+    asked = [each for each in selection.settings.precisions if each in ("float16", "bfloat16") and each in op.dtypes]
+    offered = replace(selection, settings=replace(selection.settings, precisions=())).targets(op.modes, ["float32"])
+    return (replace(target, precision=each) for target in offered if target.backend.name == "cpu" for each in asked)
+
+
 def _worth_trying(op: Op, target: Target, settings: Settings) -> bool:
     if target.backend.driver == "ipu" and target.mode != "static":
         return False  # an IPU's op checks are static programs
@@ -64,5 +72,4 @@ def _worth_trying(op: Op, target: Target, settings: Settings) -> bool:
         return target.precision == usual and (bool(settings.ops) or op.name in QUICK_IN_GRAPHS)
     if settings.ops or settings.precisions or target.precision == usual:
         return True
-    # The CPU has few half-precision kernels, and nobody trains with them.
-    return target.precision in QUICK_DTYPES and not (backend.name in ("cpu", "onednn") and target.precision in FLOATS)
+    return target.precision in QUICK_DTYPES

@@ -54,7 +54,7 @@ class Trial:
 
     def add(self, batch: Sequence[Sample], repeats: int = 0) -> None:
         wait = ask(self.lab.worker(self.target), self.op, batch, self.target.mode, repeats)
-        expectations = [self._expect(sample) for sample in batch]  # while the device works
+        expectations = [self.expect(sample) for sample in batch]  # while the device works
         answers, placement = wait()
         self.placement |= placement
         examined = map(self._examine, batch, expectations, answers)
@@ -88,7 +88,8 @@ class Trial:
             notes.append(f"not run: {', '.join(self.lacking)} ({next(iter(self.lacking.values()))})")
         kernel = [*self.fell_back, *self.tested, *self.kernels][0]
         ratio = self.ratio if self.judged else None
-        return Outcome(verdict, message, mismatches, ratio, self.placement, kernel, notes=notes, details=details)
+        outcome = Outcome(verdict, message, mismatches, ratio, self.placement, kernel, notes=notes, details=details)
+        return replace(outcome, trial=self) if verdict.failed else outcome
 
     def _verdict(self) -> tuple[Verdict, str]:
         if self.wrong:
@@ -107,7 +108,7 @@ class Trial:
             return Verdict.INCONCLUSIVE, f"the budget of {', '.join(vague)} would let zeros pass"
         return Verdict.PASS, ""
 
-    def _expect(self, sample: Sample) -> list[Expected] | NoAnswer:
+    def expect(self, sample: Sample) -> list[Expected] | NoAnswer:
         known, key = _EXPECTED.setdefault(sample, {}), (self.op, self.arithmetic)
         if key not in known:
             known[key] = expect(self.op, sample, self.arithmetic, self._oracle)
@@ -141,7 +142,7 @@ class Trial:
     def _blame(self, suspects: list[Suspect]) -> None:
         """Sort what is wrong into the device's own faults and those that it shares with the CPU."""
         is_the_cpu = self.target.backend.name == "cpu" and self.target.mode == "eager"
-        on_cpu = [each.answer for each in suspects] if is_the_cpu else self._on_cpu(suspects)
+        on_cpu = [each.answer for each in suspects] if is_the_cpu else self.on_cpu(suspects)
         for suspect, cpu in zip(suspects, on_cpu, strict=True):
             sample, wanted, answer, found = suspect
             if answer.raised and sample.empty and cpu.values is None:
@@ -169,7 +170,7 @@ class Trial:
         )
         return excuse(on_cpu, paddle_bugs()).verdict is Verdict.KNOWN
 
-    def _on_cpu(self, suspects: list[Suspect]) -> list[Answer]:
+    def on_cpu(self, suspects: list[Suspect]) -> list[Answer]:
         """In the same mode, unless this is the CPU; and in float32 where it lacks the dtype."""
         mode = "eager" if self.target.backend.name == "cpu" else self.target.mode
         samples = [each.sample for each in suspects]

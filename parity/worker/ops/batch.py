@@ -19,7 +19,8 @@ _CALLS = {"eager": EagerCall, "to_static": ToStaticCall, "static": StaticCall}
 _LACKING = re.compile(
     r"kernel[^\n]*(is not registered|not found|fail to fallback|should not be empty)|does not have kernel|"
     r"no kernels which are registered|data type of [^\n]* must be|unexpected keyword argument|"
-    r"(not |un)support(ed|s)? (the )?(data ?type|dtype)|(data ?type|dtype)[^\n]* (not |un)support",
+    r"(not |un)support(ed|s)? (the )?(data ?type|dtype)|(data ?type|dtype)[^\n]* (not |un)support|"
+    r"only support[^\n]* CUDA device",
     re.IGNORECASE,
 )
 

@@ -1,0 +1,48 @@
+"""The gradient that a device is held to is the slope of the op's definition."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from parity.cases.generators import Recipe, realize, typical_sizes
+from parity.cases.ops import catalogue
+from parity.checks.ops.expectation import expect
+from parity.judge.arithmetic import Arithmetic
+
+STEP = 1e-6
+OPS = [op for op in catalogue().values() if op.truth and op.grad and not op.random and "float32" in op.dtypes]
+OPS = [op for op in OPS if op.api != "cast"]  # a staircase, through which the gradient passes as it is
+
+
+def slope_and_gradient(op):
+    form = next(iter(op.forms))
+    sample = realize(op, Recipe("typical", form, typical_sizes(op, form)), "float64", 0, grad=True)
+    if sample is None:
+        return 0, 0, 0
+    random = np.random.default_rng(0)
+    direction = {each: random.normal(size=each.data.shape) for each in sample.arrays if each.grad}
+
+    for each, d in direction.items():  # a symmetric matrix stays so
+        if d.ndim > 1 and np.array_equal(each.data, each.data.swapaxes(-1, -2)):
+            direction[each] = d + d.swapaxes(-1, -2)
+
+    def objective(step):
+        def move(each):
+            return replace(each, data=np.asarray(each.data + step * direction[each])) if each.grad else each
+
+        outputs = expect(op, sample.with_arrays(move, upstream=None), Arithmetic())
+        floats = [(i, y.value) for i, y in enumerate(outputs) if y.value.dtype.kind == "f" and not op.is_free(i)]
+        return [np.sum(y * np.resize(sample.upstream.data[i:], y.shape)) for i, y in floats]
+
+    found = list(zip(expect(op, sample, Arithmetic()), direction.values(), strict=True))
+    slopes = (np.array(objective(STEP)) - objective(-STEP)) / (2 * STEP)
+    room = sum(np.sum(g.budget * np.abs(d)) for g, d in found if g.budget is not None)
+    return slopes, sum(np.sum(g.value * d) for g, d in found), room
+
+
+@pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
+def test_the_gradient_is_the_slope(op):
+    slopes, gradient, room = slope_and_gradient(op)
+    # Outputs after the first may be statistics that take no gradient.
+    assert gradient in [pytest.approx(total, rel=1e-4, abs=1e-6 + room) for total in np.cumsum(slopes)]

@@ -1,0 +1,64 @@
+"""The catalogue's accounts balance, and the pages that are generated from them are current."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+from parity.backends.cpu import REFERENCE
+from parity.cases.ops import catalogue
+from parity.cases.scope import unchecked, vendor_kernels
+from parity.checks.ops import census as module
+from parity.checks.ops.census import take_census
+
+DOCS = Path(__file__).parents[3] / "docs"
+STALE = "run `python docs/generate.py`"
+
+
+@pytest.fixture(scope="module")
+def census(lab):
+    if not lab.facts(REFERENCE).paddle_version.startswith("3.3."):
+        pytest.skip("the accounts are kept for Paddle 3.3")
+    return take_census(lab)
+
+
+@pytest.fixture(scope="module")
+def pages():
+    return runpy.run_path(str(DOCS / "generate.py"))
+
+
+def test_every_public_function_is_checked_or_listed_with_a_reason(census):
+    assert census.forgotten == []
+    assert all(entry.reason and (entry.apis or entry.kernels) for entry in unchecked())
+
+
+def test_enough_are_checked_and_independently_defined(census):
+    assert len(census.checked) >= 350
+    assert len(census.defined) >= 300
+
+
+def test_the_vendors_kernels_are_launched_or_listed_with_a_reason(census):
+    wanted = vendor_kernels()
+    assert len(wanted & census.launched) >= 0.9 * len(wanted)
+    assert wanted - census.launched == {kernel for entry in unchecked() for kernel in entry.kernels}
+
+
+def test_nothing_is_listed_that_is_checked_or_that_does_not_exist(census, lab):
+    functions = lab.reference().call("parity.worker.ops.public:functions")
+    excused = {path for paths in functions if paths[0] in census.listed for path in paths}
+    assert {api for entry in unchecked() for api in entry.apis} <= excused
+
+
+def test_an_op_that_is_left_out_is_missed(lab, monkeypatch):
+    monkeypatch.setattr(module, "catalogue", lambda: {"tanh": catalogue()["tanh"]})
+    census = take_census(lab)
+    assert census.checked == ["tanh"] and "tanh_" in census.in_place and "sin" in census.forgotten
+    assert {"tanh", "tanh_grad"} <= census.launched and "sin" not in census.launched
+
+
+def test_the_catalogue_page_is_current(census, pages):
+    assert (DOCS / "catalogue.md").read_text(encoding="utf-8") == pages["catalogue_page"](census), STALE
+
+
+def test_the_page_of_paddles_bugs_is_current(pages):
+    assert (DOCS / "paddle-bugs.md").read_text(encoding="utf-8") == pages["bugs_page"](), STALE

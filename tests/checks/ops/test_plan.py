@@ -1,0 +1,56 @@
+from dataclasses import replace
+
+import pytest
+
+from parity.backends.cpu import cpu
+from parity.checks.ops.plan import plan_ops
+from parity.checks.selection import Selection
+from parity.errors import UsageError
+from parity.settings import Settings
+
+DEVICE = replace(cpu(Settings()), name="mydev", precisions=("float32", "float16", "int32", "int64"))
+
+
+def planned(backend=DEVICE, **settings):
+    return list(plan_ops(Selection(Settings(**settings), [backend])))
+
+
+@pytest.mark.parametrize("name", ["softmax", "nn.functional.softmax", "paddle.nn.functional.softmax", "SoftMax"])
+def test_an_api_is_selected_by_any_of_its_names(name):
+    assert {("softmax", ""), ("softmax", "grad")} <= {(each.name, each.variant) for each in planned(ops=(name,))}
+
+
+def test_a_kernel_name_selects_the_apis_that_launch_it():
+    assert {"max_pool2d", "avg_pool2d"} <= {each.name for each in planned(ops=("pool2d",))}
+    assert {each.variant for each in planned(ops=("conv2d_grad",))} == {"grad"}
+
+
+def test_an_unknown_name_gets_near_ones():
+    with pytest.raises(UsageError, match="unknown op 'sofmax'. Did you mean 'softmax'"):
+        planned(ops=("sofmax",))
+
+
+def test_a_quick_run_leaves_graphs_and_rare_dtypes_until_they_are_named():
+    def targets(**settings):
+        return {(each.target.mode, each.target.precision) for each in planned(**settings) if each.name == "subtract"}
+
+    assert targets() == {("eager", "float32"), ("eager", "float16"), ("eager", "int64")}
+    assert {("static", "float32"), ("eager", "int32")} <= targets(ops=("subtract",))
+    assert len(targets(level="full")) == 12
+
+
+def test_a_device_that_shows_no_gradients_gets_no_gradient_checks():
+    assert {each.variant for each in planned(replace(DEVICE, gradients=False))} == {""}
+
+
+def test_the_cpus_half_precision_kernels_are_audited_only_when_asked_for():
+    def dtypes(**settings):
+        return {each.target.precision for each in planned(cpu(Settings()), ops=("tanh",), **settings)}
+
+    assert dtypes() == {"float32", "float64"}
+    assert dtypes(precisions=("bfloat16",)) == {"bfloat16"}
+
+
+def test_ids_are_unique():
+    ids = [each.id for each in planned(level="full")]
+    assert len(ids) == len(set(ids))
