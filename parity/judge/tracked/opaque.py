@@ -63,8 +63,9 @@ def opaque(function: Callable[..., Any], *arrays: Any) -> Any:
     def pull(source: int, part: int, g: Tracked) -> Tracked:
         slopes, doubt = jacobians(source)[part]
         weights, size = g.value.ravel(), _largest(outputs[part])
-        # The gradient's own conditioning is taken to be that of the result.
-        error = _largest(np.abs(slopes) @ np.abs(weights)) * relative * (1 + (moves[part] / size if size else 0))
+        # The gradient's own conditioning is taken to be that of the result, from whose stored value it may start.
+        unit = relative + working().storage.unit_roundoff
+        error = _largest(np.abs(slopes) @ np.abs(weights)) * unit * (1 + (moves[part] / size if size else 0))
         error = error + doubt @ np.abs(weights) + np.abs(slopes) @ np.ravel(g.bound() + np.zeros(g.shape))
         return Tracked((slopes @ weights).reshape(values[source].shape), error.reshape(values[source].shape), 2)
 
