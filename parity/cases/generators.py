@@ -252,8 +252,8 @@ def _memory(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
         return
     for layout in ("transposed", "sliced"):
         yield (recipe := replace(base, name=layout, layout=layout))
-        if full:
-            yield from (_with_attrs(recipe, attrs) for attrs in op.settings)
+        # With no attributes a reduction is over everything, in which the order does not show.
+        yield from (_with_attrs(recipe, attrs) for attrs in op.settings if full or attrs == {"axis": 0})
     if op.run is None and not op.mutates and not op.random:
         yield replace(base, name="in-place", aliasing="in-place")
         yield replace(base, name="in-place/sliced", aliasing="in-place", layout="sliced")

@@ -98,6 +98,7 @@ class Op:
     mutates: bool = False  # it writes to its inputs
     view: bool = False  # its output shares the first input's memory
     pointwise: bool = False  # each element of its output depends on that element of each input alone
+    ieee: bool = False  # IEEE 754 defines it, and so the sign of a zero result
     modes: Sequence[str] = MODES
     without: Mapping[str, str] = field(default_factory=dict)  # samples that mean nothing for it: name pattern, why
     largest: int = 1 << 17  # the most that any one size may be

@@ -3,6 +3,7 @@ import pytest
 
 from parity.errors import UsageError
 from parity.judge.arithmetic import Arithmetic
+from parity.judge.bias import bias
 from parity.judge.compare import Expected, copies, expected, judge
 from parity.judge.distributions import follows
 from parity.judge.formats import FORMATS, TF32, numpy_dtype
@@ -114,10 +115,10 @@ def test_truncation_and_a_small_bias_fail_in_half_precision(dtype, stepwise):
 def test_a_bias_shows_over_many_elements_though_each_is_within_budget():
     x, y, z = np.random.default_rng(0).uniform(1, 2, (3, 2000)).astype(np.float16)
     wanted = want(lambda x, y, z: x * y * z, x, y, z, stepwise=True)
-    assert passes(wanted, x * y * z)
-    ratio, mismatch = judge(wanted, truncated(wanted.value, "float16").astype(np.float16))
-    assert ratio < 1
-    assert "too small" in mismatch.note
+    cut = truncated(wanted.value, "float16").astype(np.float16)
+    assert passes(wanted, cut)
+    assert "too small" in bias(wanted, cut, lambda: np.zeros(2000), "").note
+    assert bias(wanted, x * y * z, lambda: np.zeros(2000), "") is None
 
 
 @pytest.mark.parametrize(

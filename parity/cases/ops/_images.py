@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from parity.cases.declare import plain, real, tensor
+from parity.cases.declare import either, plain, real, stored, tensor
 from parity.judge.tracked import Tracked
 
 CHANNELS_LAST = {1: "NLC", 2: "NHWC", 3: "NDHWC"}
@@ -113,7 +113,7 @@ def blend(values: Any, weights: Any) -> Any:
     """A weighted sum over the last axis. A kernel may or may not read a NaN or an infinity whose weight is zero."""
     if not (finite := np.isfinite(values)).all():
         values = np.where(~finite & (np.abs(plain(weights)) <= weights.bound()), ANYTHING, values)
-    return np.sum(values * weights, -1)
+    return np.sum(values * stored(either(weights, 1 - stored(1 - weights))), -1)  # one weight may be 1 - the other
 
 
 def tent(distance: Any) -> Any:

@@ -41,7 +41,7 @@ def unreduced(api: str, truth: Callable[..., Any], form: Any, attrs: Any = None,
         return call(*made.args, **made.kwargs, reduction="none")
 
     attrs = attrs if isinstance(attrs, list) else {"reduction": ["mean", "sum"], **(attrs or {})}
-    op(f"nn.functional.{api}", truth, inputs, attrs=attrs, **more)
+    op(f"nn.functional.{api}", truth, inputs, attrs=attrs, **{"composite": True, **more})
 
 
 def picked_class(scores: Any, label: np.ndarray, axis: int = -1) -> Any:

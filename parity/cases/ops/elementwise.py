@@ -94,10 +94,10 @@ def pointwise(*args: Any, **kwargs: Any) -> None:
     op(*args, pointwise=True, **kwargs)
 
 
-pointwise("add", np.add, binary(), dtypes=NUMBERS + COMPLEX, giant=True)
-pointwise("subtract", np.subtract, binary(), dtypes=NUMBERS + COMPLEX)
-pointwise("multiply", unless_it_overflows(np.multiply), binary(), dtypes=NUMBERS + COMPLEX)
-pointwise("divide", np.divide, binary(real, mostly(nonzero)), dtypes=FLOATS + COMPLEX)
+pointwise("add", np.add, binary(), dtypes=NUMBERS + COMPLEX, giant=True, ieee=True)
+pointwise("subtract", np.subtract, binary(), dtypes=NUMBERS + COMPLEX, ieee=True)
+pointwise("multiply", unless_it_overflows(np.multiply), binary(), dtypes=NUMBERS + COMPLEX, ieee=True)
+pointwise("divide", np.divide, binary(real, mostly(nonzero)), dtypes=FLOATS + COMPLEX, ieee=True)
 pointwise(
     "floor_divide",
     np.floor_divide,
@@ -191,12 +191,12 @@ pointwise("neg", np.negative, dtypes=FLOATS + SIGNED, kernel="scale")
 pointwise("sign", np.sign, dtypes=FLOATS + SIGNED, without={"nan": "Paddle and PyTorch give 0, and NumPy NaN"})
 pointwise("square", lambda x: unless_it_overflows(np.multiply)(x, x), dtypes=FLOATS + WIDE_INTEGERS + COMPLEX)
 pointwise("reciprocal", lambda x: 1 / x, unary(mostly(nonzero)))
-pointwise("sqrt", np.sqrt, above_zero)
+pointwise("sqrt", np.sqrt, above_zero, ieee=True)
 pointwise("rsqrt", lambda x: 1 / stored(np.sqrt(x)), above_zero)
-pointwise("floor", np.floor)
-pointwise("ceil", np.ceil)
-pointwise("trunc", np.trunc)
-pointwise("round", np.rint)
+pointwise("floor", np.floor, ieee=True)
+pointwise("ceil", np.ceil, ieee=True)
+pointwise("trunc", np.trunc, ieee=True)
+pointwise("round", np.rint, ieee=True)
 pointwise("frac", lambda x: x - np.trunc(x), kernel="trunc")
 pointwise("deg2rad", lambda x: x * (np.pi / 180), kernel="scale")
 pointwise("rad2deg", lambda x: x * (180 / np.pi), kernel="scale")

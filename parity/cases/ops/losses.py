@@ -11,6 +11,7 @@ from parity.cases.declare import (
     between,
     call,
     detached,
+    either,
     indices,
     op,
     or_backward,
@@ -45,7 +46,9 @@ def huber(x: Any, label: Any, delta: float = 1, is_huber: bool = True) -> Any:
 
 
 def kl_div(x: Any, label: Any, log_target: bool = False) -> Any:
-    return np.exp(label) * (label - x) if log_target else np.where(label == 0, 0, label * (np.log(label) - x))
+    if log_target:
+        return np.exp(label) * (label - x)
+    return np.where(label == 0, 0, either(label * (np.log(label) - x), label * np.log(label) - label * x))
 
 
 def weighed(y: Any, weight: Any) -> Any:
@@ -197,7 +200,8 @@ def cosine_embedding(x: Any, y: Any, label: Any, margin: float = 0) -> Any:
 def triplet(anchor: Any, near: Any, far: Any, margin: float = 1, swap: bool = False, **metric: Any) -> Any:
     apart = pairwise_distance(anchor, far, **metric)
     apart = np.minimum(apart, pairwise_distance(near, far, **metric)) if swap else apart
-    return hinge(pairwise_distance(anchor, near, **metric) - apart + margin)
+    close = pairwise_distance(anchor, near, **metric)
+    return hinge(either(close - apart + margin, margin + close - apart))
 
 
 def npair(anchor: Any, near: Any, labels: Any, l2_reg: float = 0.002) -> Any:

@@ -139,10 +139,10 @@ def from_saved_output(y: Any, x: Any, weight: Any, epsilon: float) -> Any:
 
     def of_input(g: Tracked) -> Tracked:
         along, doubt = ((np.abs(g.value) * size * each).mean((2, 3), keepdims=True) for each in (unit, lost))
-        return Tracked(np.zeros(x.shape), inverse * (lost * along + unit * doubt), shared=True)
+        return Tracked(np.zeros(x.shape), inverse * (lost * along + unit * doubt))
 
     def of_weight(g: Tracked) -> Tracked:
-        return Tracked(np.zeros(weight.shape), (np.abs(g.value) * lost).sum((0, 3))[..., None], shared=True)
+        return Tracked(np.zeros(weight.shape), (np.abs(g.value) * lost).sum((0, 3))[..., None])
 
     return derive(
         y.value, y.error, [(y, lambda g: g), (x, of_input), *([] if weight is None else [(weight, of_weight)])]

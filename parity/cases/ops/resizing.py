@@ -158,12 +158,14 @@ op(
     {"": sized(gridded, 2, n=2, c=2, points=4), "3d": sized(gridded, 3, n=2, c=2, points=2)},
     attrs=[*PADDED_GRID[1:], {"mode": "nearest"}, {"mode": "nearest", **PADDED_GRID[-1]}],
     largest=5000,
+    composite=True,
 )
 op(
     "nn.functional.affine_grid",
     affine_grid,
     {"": sized(affine, 2, n=2), "3d": sized(affine, 3, n=2)},
     attrs={"align_corners": [False]},
+    composite=True,
 )
 
 
