@@ -18,7 +18,7 @@ from parity.errors import UsageError
 from parity.runner.lab import Lab
 from parity.selftest.measure import Extent, prepare
 from parity.selftest.pytorch.host import pytorch
-from parity.selftest.scores import Job, Scores
+from parity.selftest.scores import Job, Scores, merged
 from parity.selftest.tables import findings, tables
 
 
@@ -30,10 +30,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--kind", action="extend", type=lambda text: text.split(","), metavar="KIND[,KIND]", help="plant only these")
     add("--tuning", action="store_true", help="leave out the held-out kernels and kinds")
     add("--json", type=Path, metavar="FILE", help="write every row there")
-    add_settings(parser, "ops", "precisions", "level", "seed", "python", "timeout")
+    add("--show", type=Path, nargs="+", metavar="FILE", help="measure nothing, and print the tables of these files")
+    add_settings(parser, "ops", "precisions", "level", "seed", "shard", "python", "timeout")
 
 
 def run(args: argparse.Namespace) -> int:
+    scores = merged(args.show) if args.show else _measure(args)
+    console = Console(markup=False, highlight=False, emoji=False, width=120)
+    for line in findings(scores):
+        console.print(line, soft_wrap=True)
+    console.print(f"\nSimulated: Paddle {scores.setting['paddle']} on sim, seed {scores.setting['seed']}.\n")
+    for part in tables(scores):
+        console.print(part)
+    return int(any(row.false_alarm for row in scores.honest))
+
+
+def _measure(args: argparse.Namespace) -> Scores:
     settings = settings_from(args)
     extent = Extent(args.per_kind, args.runs, tuple(args.kind or ()), args.tuning)
     if args.json and (args.json.is_dir() or not args.json.parent.is_dir()):
@@ -48,13 +60,7 @@ def run(args: argparse.Namespace) -> int:
         finally:  # what was measured before an interruption is kept
             if args.json:
                 args.json.write_text(json.dumps(scores.document(), indent=1), encoding="utf-8")
-    console = Console(markup=False, highlight=False, emoji=False, width=120)
-    for line in findings(scores):
-        console.print(line, soft_wrap=True)
-    console.print(f"\nSimulated: Paddle {scores.setting['paddle']} on sim, seed {settings.seed}.\n")
-    for part in tables(scores):
-        console.print(part)
-    return int(any(row.false_alarm for row in scores.honest))
+    return scores
 
 
 def _work(jobs: list[Job], scores: Scores) -> None:

@@ -27,20 +27,20 @@ class Replay(Trial):
     """The product's own judge, given answers that were fetched already."""
 
     def take(self, samples: Sequence[Sample], answers: Sequence[Answer]) -> None:
-        examined = map(self._examine, samples, map(self._expect, samples), answers)
+        examined = map(self._examine, samples, map(self.expect, samples), answers)
         if suspects := [each for each in examined if each]:
             self._blame(suspects)
 
     def wanted(self, sample: Sample) -> list[Expected] | None:
-        wanted = self._expect(sample)
+        wanted = self.expect(sample)
         return wanted if isinstance(wanted, list) else None
 
     def rejects(self, sample: Sample, answer: Answer) -> bool:
         """Whoever is to blame."""
-        return self._examine(sample, self._expect(sample), answer) is not None
+        return self._examine(sample, self.expect(sample), answer) is not None
 
     def on_cpu(self, samples: list[Sample]) -> list[Answer]:
-        return self._on_cpu([Suspect(each, self.wanted(each) or [], Answer(), []) for each in samples])
+        return self.on_cpu([Suspect(each, self.wanted(each) or [], Answer(), []) for each in samples])
 
 
 @dataclass

@@ -21,7 +21,7 @@ from parity.selftest.training import TrainingMeasurement
 class Extent:
     """How much to measure. The lab's settings add the seed, and may name ops and dtypes."""
 
-    per_kind: int = 30  # faulty kernels
+    per_kind: int = 25  # faulty kernels
     runs: int = 204  # honest training runs
     kinds: tuple[str, ...] = ()  # none is all
     tuning: bool = False  # leave out all that is held out
@@ -50,5 +50,6 @@ def prepare(lab: Lab, extent: Extent, torch: PyTorch | None = None) -> tuple[Sco
     if not settings.ops:
         jobs += TrainingMeasurement(lab, device, wanted).jobs(extent.runs)
     jobs.sort(key=lambda job: lot(settings.seed, job.label))  # so that any beginning is a fair sample
+    index, count = settings.shard or (1, 1)
     setting = {"paddle": facts.paddle_version, "pytorch": torch and torch.version, "seed": settings.seed}
-    return Scores({**setting, **vars(extent), "population": len(faulty)}), jobs
+    return Scores({**setting, **vars(extent), "population": len(faulty)}), jobs[index - 1 :: count]

@@ -5,18 +5,17 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
 
 from parity.backends.sim.faults import KINDS
 from parity.cases.op import Op
-from parity.cases.ops import catalogue
+from parity.cases.ops import by_kernel
 from parity.selftest.split import held_out, lot
 
 Registered = Mapping[str, Collection[str]]  # dtypes by kernel, as in `lab.facts(sim()).kernels`
 
 # No comparison of numbers is involved, so these would only raise every rule's score.
 _OF_THE_PROCESS = ("crash", "hang", "raise", "print")
-_POOL = 1 / 8  # of the kernels and dtypes; a kind draws from these first, so that kinds share their truths
+_POOL = 1 / 12  # of the kernels and dtypes; a kind draws from these first, so that kinds share their truths
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ def plantable(registered: Registered) -> Iterator[Planted]:
     kinds = [kind for kind in KINDS.values() if kind.name not in _OF_THE_PROCESS]
     for kernel, dtypes in sorted(registered.items()):
         for dtype in dtypes:
-            ops = tuple(op for op in _ops_by_kernel().get(kernel, ()) if dtype in op.dtypes)
+            ops = tuple(op for op in by_kernel().get(kernel, ()) if dtype in op.dtypes)
             yield from (Planted(kind.name, kernel, dtype, ops) for kind in kinds if kind.applies(kernel, dtype))
 
 
@@ -73,17 +72,3 @@ def drawn(planted: Iterable[Planted], per_kind: int, seed: int) -> list[Planted]
     for each in sorted(planted, key=order):
         by_kind[each.kind].append(each)
     return [each for group in by_kind.values() for each in group[:per_kind]]
-
-
-@cache
-def _ops_by_kernel() -> dict[str, list[Op]]:
-    """Random ops are left out, since no peer's rule can judge one."""
-    found = defaultdict(list)
-    for op in catalogue().values():
-        for kernel in op.kernels if "eager" in op.modes and not op.random else ():
-            for name in (kernel, f"{kernel}_grad")[: 1 + op.grad]:
-                found[name].append(op)
-    for name, ops in found.items():
-        kernel = name.removesuffix("_grad")
-        ops.sort(key=lambda op: (op.name != kernel, op.kernels[0] != kernel, op.composite))
-    return dict(found)

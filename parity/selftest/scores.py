@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import json
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
+from parity.errors import UsageError
 from parity.runner.process import WorkerLost
 from parity.selftest.peers import PEERS
 
@@ -69,3 +72,27 @@ class Job:
 
     label: str
     run: Callable[[], Iterable[Faulty | Honest]]
+
+
+def merged(files: Sequence[Path]) -> Scores:
+    """The shards of one measurement, as `--json` wrote them."""
+    parts = list(map(_read, dict.fromkeys(file.resolve() for file in files)))
+    whole = Scores(parts[0].setting)
+    for part in parts:
+        if part.setting != whole.setting:
+            raise UsageError(f"these files are of different measurements: {whole.setting} and {part.setting}")
+        whole.faulty += part.faulty
+        whole.honest += part.honest
+        whole.lost += part.lost
+    return whole
+
+
+def _read(file: Path) -> Scores:
+    try:
+        document = json.loads(file.read_text(encoding="utf-8"))
+        if document["format"] != FORMAT:
+            raise ValueError(f"its format is not {FORMAT}")
+        faulty, honest = [Faulty(**row) for row in document["faulty"]], [Honest(**row) for row in document["honest"]]
+        return Scores(document["setting"], faulty, honest, document["lost"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UsageError(f"{file} is not what `parity selftest --json` writes: {error!r}") from None

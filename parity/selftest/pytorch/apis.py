@@ -110,7 +110,7 @@ APIS |= {
     "cross": spelt(torch.linalg.cross),
     "tensordot": spelt(torch.tensordot, axes="dims"),
     "linalg.triangular_solve": solve_triangular,
-    "linalg.cholesky_solve": torch.cholesky_solve,
+    "linalg.cholesky_solve": lambda x, y, upper=False: torch.cholesky_solve(x, y.triu() if upper else y.tril(), upper),
     "smooth_l1_loss": F.huber_loss,
     "scaled_dot_product_attention": attention,
     "grid_sample": partial(F.grid_sample, align_corners=True),
