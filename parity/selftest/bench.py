@@ -39,7 +39,7 @@ class Replay(Trial):
         """Whoever is to blame."""
         return self._examine(sample, self.expect(sample), answer) is not None
 
-    def on_cpu(self, samples: list[Sample]) -> list[Answer]:
+    def references(self, samples: list[Sample]) -> list[Answer]:
         return self.on_cpu([Suspect(each, self.wanted(each) or [], Answer(), []) for each in samples])
 
 
@@ -56,11 +56,11 @@ class Batch:
 
     @cached_property
     def on_cpu(self) -> list[Answer]:
-        return self.bench.judge().on_cpu(self.samples)
+        return self.bench.judge().references(self.samples)
 
     @cached_property
     def in_float64(self) -> list[Answer]:
-        return self.bench.judge().on_cpu([_in_float64(each) for each in self.samples])
+        return self.bench.judge().references([_in_float64(each) for each in self.samples])
 
     def peer_rejects(self, rule: str, index: int, answer: Answer) -> bool:
         """A peer is given all that the harness sees: exceptions, changed inputs and repeated calls."""
