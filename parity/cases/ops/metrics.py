@@ -1,4 +1,4 @@
-"""Metrics, and kernels that only older programs launch."""
+"""Metrics, and kernels that only Paddle's own layers and losses launch."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from parity.cases.declare import drawn, indices, op, plain, tensor
 
+WORKER = "parity.worker.ops.internal"
 ranked = drawn(lambda random, shape: random.permuted(np.indices(shape)[-1], axis=-1) / 8)  # no ties, in any dtype
 
 
@@ -23,5 +24,14 @@ def classified(rows: int = 37, classes: int = 6, *, k: int = 1) -> Any:
 
 
 # For other dtypes, the CPU gives float32 and the GPU the scores' own.
-op("metric.accuracy", accuracy, classified, attrs={"k": [3]}, grad=False, name="accuracy", dtypes=("float32",))
-op("mean", np.mean, name="mean_all", kernel="mean_all", run="parity.worker.ops.internal:mean_all")
+op(
+    "metric.accuracy",
+    accuracy,
+    classified,
+    attrs={"k": [3]},
+    grad=False,
+    name="accuracy",
+    run=f"{WORKER}:accuracy",
+    dtypes=("float32",),
+)
+op("mean", np.mean, name="mean_all", kernel="mean_all", run=f"{WORKER}:mean_all")

@@ -161,6 +161,22 @@ filling(
     inputs=lambda rows=32, columns=128: call(blank(rows, columns), min=-1.0, max=1.0),
 )
 filling("Tensor.exponential_", "exponential", exponential, attrs={"lam": [0.25, 3.0]})
+filling(
+    "Tensor.random_",
+    "random",
+    lambda out, from_=0, to=10: whole(out, from_, to),
+    attrs={"from_": [-7]},
+    inputs=lambda rows=32, columns=128: call(blank(rows, columns), to=10),
+    dtypes=(*WIDE, *INDICES),
+)
+# As Paddle's own example shows, these are not rounded up to whole numbers.
+filling(
+    "geometric_",
+    "uniform_inplace",
+    lambda out, probs: exponential(out, -np.log1p(-probs)),
+    inputs=lambda rows=32, columns=128: call(blank(rows, columns), probs=0.25),
+    dtypes=WIDE,
+)
 filling("normal_", "gaussian_inplace", normal, attrs=NORMALS)
 filling("log_normal_", "gaussian_inplace", log_normal, attrs=NORMALS[:1], dtypes=WIDE)
 filling("cauchy_", "gaussian_inplace", cauchy, attrs=[{"loc": 1.0, "scale": 2.0}], dtypes=WIDE)

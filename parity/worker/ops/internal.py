@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import paddle
 from paddle import _C_ops
 
 
@@ -17,3 +18,8 @@ def squared_l2_norm(x: Any) -> Any:
 
 def mean_all(x: Any) -> Any:
     return _C_ops.mean_all(x)
+
+
+def accuracy(scores: Any, label: Any, k: int = 1) -> Any:
+    """In eager mode, `paddle.metric.accuracy` takes an older way, on which the kernel cannot be seen."""
+    return _C_ops.accuracy(*paddle.topk(scores, k), label)[0]
