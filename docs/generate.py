@@ -1,0 +1,89 @@
+"""Write the pages that follow from the package's data: `python docs/generate.py`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from parity.cases.layers import LAYERS
+from parity.cases.ops import catalogue
+from parity.cases.scope import unchecked, vendor_kernels
+from parity.checks.ops.census import Census, take_census
+from parity.known.entries import Entry, paddle_bugs
+from parity.runner.lab import Lab
+
+DOCS = Path(__file__).parent
+_NOTICE = "<!-- Written by `python docs/generate.py`; edit that, or the data that it reads. -->"
+
+
+def bugs_page() -> str:
+    lines = [
+        "# Paddle's own bugs\n",
+        _NOTICE,
+        "\nThese are wrong results of Paddle's CPU wheels, 3.3.1 and 2.6.2. They ship as",
+        "[known failures](known-failures.md) in `parity/known/paddle/`. A device that goes wrong in the same way is",
+        "`inherited`, and one that is right passes.",
+    ]
+    for family in dict.fromkeys(map(_family, paddle_bugs())):
+        rows = (_bug(entry) for entry in paddle_bugs() if _family(entry) == family)
+        lines += [f"\n## {family}\n", *_table(["Check", "Paddle", "Where", "What happens"], rows)]
+    return "\n".join(lines) + "\n"
+
+
+def _family(entry: Entry) -> str:
+    return Path(entry.source.rpartition(", entry ")[0]).stem.replace("_", " ").capitalize()
+
+
+def _bug(entry: Entry) -> list[str]:
+    where = [
+        each or "forward" for key in ("backend", "mode", "precision", "variant") for each in entry.patterns.get(key, ())
+    ]
+    names = "any op" if entry.patterns["name"] == ("*",) else _names(entry.patterns["name"])
+    return [names, f"`{entry.paddle}`" if entry.paddle else "all", _names(where), _text(entry.reason)]
+
+
+def catalogue_page(census: Census) -> str:
+    wanted = vendor_kernels()
+    figures = {
+        "Distinct public functions that are checked": len(census.checked),
+        "... against a NumPy or SciPy definition": len(census.defined),
+        "In-place variants that are checked with them": len(census.in_place),
+        "Public functions that are not checked, for the reasons below": len(census.listed),
+        "Declarations, counting optimizers and other kernels": len(catalogue()),
+        "Vendors' kernels that are launched": f"{len(wanted & census.launched)} of {len(wanted)}",
+        "[Layers](layers.md)": len(LAYERS),
+    }
+    lines = [
+        "# What the catalogue covers\n",
+        _NOTICE,
+        f"\n`python docs/generate.py` measures these figures on the CPU; they are for Paddle {census.paddle}.\n",
+        *_table(["", "Number"], ([name, str(number)] for name, number in figures.items())),
+        "\nThe public functions are those of `paddle`, `paddle.Tensor`, `paddle.linalg` and `paddle.nn.functional`. An",
+        "alias or a method counts with the function that it stands for. The vendors' kernels are those that four",
+        "plug-ins of [PaddleCustomDevice](https://github.com/PaddlePaddle/PaddleCustomDevice) register, and one counts",
+        "as launched when Paddle's dispatcher is seen to choose it. [`parity coverage`](coverage.md) measures the same",
+        "for your device. The reasons are in `parity/cases/unchecked/`.",
+    ]
+    for title, key in (("Functions that are not checked", "apis"), ("Kernels that are not launched", "kernels")):
+        rows = ([_names(names), _text(entry.reason)] for entry in unchecked() if (names := getattr(entry, key)))
+        lines += [f"\n## {title}\n", *_table(["Names", "Why"], rows)]
+    return "\n".join(lines) + "\n"
+
+
+def _table(head: list[str], rows: Iterable[list[str]]) -> Iterator[str]:
+    return (f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *rows])
+
+
+def _names(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _text(text: str) -> str:
+    """Reasons are plain text, full of characters that Markdown would take for its own."""
+    return "".join("\\" * (character in "\\*_|<[~") + character for character in " ".join(text.split()))
+
+
+if __name__ == "__main__":
+    (DOCS / "paddle-bugs.md").write_text(bugs_page(), encoding="utf-8")
+    with Lab() as lab:
+        (DOCS / "catalogue.md").write_text(catalogue_page(take_census(lab)), encoding="utf-8")

@@ -1,0 +1,69 @@
+"""How much of Paddle the catalogue reaches, measured by running each op's plainest samples on the CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from parity.backends.cpu import REFERENCE
+from parity.cases.generators import realize, recipes, spelt, suits
+from parity.cases.op import Op
+from parity.cases.ops import catalogue
+from parity.cases.samples import Sample
+from parity.cases.scope import unchecked
+from parity.checks.ops.answers import ask
+from parity.runner.lab import Lab
+from parity.vocabulary import FLOATS
+
+
+@dataclass
+class Census:
+    """Each public function, by its first name, is in one of the lists; but `defined` is a part of `checked`."""
+
+    paddle: str
+    launched: set[str] = field(default_factory=set)  # kernels
+    checked: list[str] = field(default_factory=list)
+    defined: list[str] = field(default_factory=list)  # by NumPy code that owes nothing to Paddle
+    in_place: list[str] = field(default_factory=list)  # run as a sample of a checked function
+    listed: list[str] = field(default_factory=list)  # with a reason, or the in-place variant of one that is
+    forgotten: list[str] = field(default_factory=list)
+
+
+def take_census(lab: Lab) -> Census:
+    census = Census(lab.facts(REFERENCE).paddle_version)
+    answered: dict[str, list[Op]] = {}
+    answered_in_place = set()
+    for op in catalogue().values():
+        for samples in _plainest(op):
+            with lab.case():
+                answers, placement = ask(
+                    lab.reference(), op, samples, "eager" if "eager" in op.modes else op.modes[0]
+                )()
+            census.launched.update(placement.device)
+            ran = [sample for sample, answer in zip(samples, answers, strict=True) if answer.values is not None]
+            answered.setdefault(op.api, []).extend([op] if ran else [])
+            answered_in_place.update(op.api for sample in ran if sample.aliasing)
+
+    functions = lab.reference().call("parity.worker.ops.public:functions")
+    names_of = {path: paths for paths in functions for path in paths}
+    listed = {api for entry in unchecked() for api in entry.apis}
+    for paths in functions:
+        out_of_place = {name for path in paths if path.endswith("_") for name in names_of.get(path[:-1], ())}
+        if ops := [op for path in paths for op in answered.get(path, ())]:
+            census.checked.append(paths[0])
+            census.defined += paths[:1] if any(op.truth for op in ops) else []
+        elif out_of_place & answered_in_place:
+            census.in_place.append(paths[0])
+        else:
+            (census.listed if listed & {*paths, *out_of_place} else census.forgotten).append(paths[0])
+    return census
+
+
+def _plainest(op: Op) -> Iterator[list[Sample]]:
+    """A batch for the forward call and one for the gradient, in one dtype."""
+    dtype = "float32" if "float32" in op.dtypes else op.dtypes[0]
+    chosen = [x for x in recipes(op, "quick") if x.name.rpartition("/")[2] in ("typical", "in-place", spelt(x.attrs))]
+    for grad in (False, True) if op.grad and not op.random and dtype in FLOATS else (False,):
+        drawn = (realize(op, recipe, dtype, 0, grad) for recipe in chosen if suits(recipe, dtype, grad))
+        if samples := [sample for sample in drawn if sample]:
+            yield samples

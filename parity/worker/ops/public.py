@@ -1,0 +1,23 @@
+"""Paddle's public functions."""
+
+from __future__ import annotations
+
+import inspect
+
+import paddle
+
+
+def functions() -> list:
+    """A list for each function, of the paths under `paddle` that it goes by. A method goes with its namesake."""
+    modules = {"": paddle, "linalg.": paddle.linalg, "nn.functional.": paddle.nn.functional}
+    named = {
+        prefix + name: getattr(module, name, None) for prefix, module in modules.items() for name in module.__all__
+    }
+    named = {path: found for path, found in named.items() if inspect.isroutine(found)}
+    for name, method in inspect.getmembers(paddle.Tensor, inspect.isroutine):
+        if not name.startswith("_"):
+            named[f"Tensor.{name}"] = named.get(name) or named.get(f"linalg.{name}") or method
+    paths: dict = {}
+    for path, found in named.items():
+        paths.setdefault(id(found), []).append(path)
+    return list(paths.values())
