@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from enum import Enum
 from typing import Any
 
+_LONGEST_SHOWN = 3000  # characters of a reproducer that has no report to lie in
+
 
 class Verdict(str, Enum):
     PASS = "pass"
@@ -84,6 +86,7 @@ class Outcome:
     repro: str | None = None
     notes: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
+    trial: Any = field(default=None, repr=False, compare=False)  # a failing check's own state, for the diagnosis
 
     @property
     def headline(self) -> str:
@@ -120,20 +123,29 @@ class Result(Outcome):
         where = [self.label + " (simulated)" * (self.simulated and self.backend != "sim"), self.mode, self.precision]
         return " ".join(filter(None, [self.name, self.variant, "on", *where]))
 
+    @property
+    def diagnosis(self) -> dict[str, Any]:
+        return self.details.get("diagnosis", {})
+
     def describe(self, most: int = 8) -> str:
         """All that a person needs to know of it, as text."""
-        lines = [f"{self.verdict}{' (simulated)' if self.simulated else ''}: {self.message or self.headline}"]
+        verdict = f"{self.verdict}{' (simulated)' * self.simulated}"
+        lines = [": ".join(filter(None, [verdict, self.message or self.headline]))]
         lines += [f"  {mismatch}" for mismatch in self.mismatches[:most] if str(mismatch) not in lines[0]]
         if len(self.mismatches) > most:
             lines.append(f"  and {len(self.mismatches) - most} more")
         facts = {
             "kernel": self.kernel,
-            "cause": self.cause,
+            "cause": self.cause and f"{self.cause}. {self.diagnosis.get('evidence', '')}".strip(),
+            "smallest failing call": self.diagnosis.get("smallest"),
             "reproducer": self.repro,
             "fell back to the CPU": ", ".join(self.placement.fallback),
         }
         lines += [f"{label}: {fact}" for label, fact in facts.items() if fact]
-        return "\n".join(lines + [f"note: {note}" for note in self.notes])
+        lines += [f"note: {note}" for note in self.notes]
+        if (script := self.diagnosis.get("script")) and not self.repro and len(script) < _LONGEST_SHOWN:
+            lines += ["reproducer:", *(f"    {line}" for line in script.splitlines())]
+        return "\n".join(lines)
 
     def to_json(self) -> dict[str, Any]:
         plain = _plain(self)
@@ -165,7 +177,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Enum):
         return value.value
     if is_dataclass(value):
-        return {member.name: _plain(getattr(value, member.name)) for member in fields(value)}
+        return {member.name: _plain(getattr(value, member.name)) for member in fields(value) if member.repr}
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

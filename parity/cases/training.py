@@ -21,7 +21,7 @@ SCALER = {
 }
 
 
-def shipped(name: str, **kwargs: Any) -> Code:
+def shipped(name: str, /, **kwargs: Any) -> Code:
     """`"module:name"` under `parity.worker.training.models`, with keyword arguments bound."""
     module, _, attribute = name.partition(":")
     return {"module": f"parity.worker.training.models.{module}", "name": attribute, "kwargs": kwargs}

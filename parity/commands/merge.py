@@ -5,10 +5,8 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from parity.errors import ParityError
-from parity.report import page
+from parity.commands._outcome import conclude
 from parity.report.merge import merge
-from parity.report.terminal import summary
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,15 +15,4 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    try:
-        report = merge(args.reports, args.output)
-        report.save(args.output)
-        page.draw(report, args.output)
-    except OSError as error:
-        raise ParityError(f"cannot write the report in {args.output}: {error}") from None
-    print("\n".join(summary(report.results, report.environment.get("absent", {}), args.output)))
-    if any(result.verdict.failed for result in report.results):
-        return 1
-    for name in report.idle():
-        print(f"ERROR: nothing ran on {name}")
-    return 5 if report.idle() or not report.results else 0
+    return conclude(merge(args.reports), args.output)

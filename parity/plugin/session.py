@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Generator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -23,6 +23,9 @@ from parity.plugin.choice import choose
 from parity.report.environment import describe, differences
 from parity.result import Result, Verdict
 from parity.runner.lab import Lab
+
+if TYPE_CHECKING:
+    from parity.diagnose.doctor import Doctor
 
 _SUITE = "parity/suite/"
 
@@ -48,6 +51,12 @@ class Session:
         self.briefing.environment = describe(self.lab, found) | {"named": self.briefing.named}
         self._recall_earlier()
         return Selection(self.settings, found.backends)
+
+    @cached_property
+    def _doctor(self) -> Doctor:
+        from parity.diagnose.doctor import Doctor  # a green run does not pay for its imports
+
+        return Doctor(self.lab)
 
     def parametrize(self, metafunc: pytest.Metafunc) -> None:
         try:
@@ -76,6 +85,7 @@ class Session:
             if trouble := self._health.after(result, check.target.backend):
                 self.briefing.fatal = item.session.shouldfail = trouble
                 pytest.fail(f"{result.describe()}\n{trouble}", pytrace=False)  # unrecorded, so tried again
+            result = self._doctor.diagnose(check, result) if result.verdict.failed else replace(result, trial=None)
         results.append(result)
         if result.verdict.failed:
             pytest.fail(result.describe(), pytrace=False)

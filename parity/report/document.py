@@ -51,6 +51,8 @@ class Report:
         finally:
             draft.unlink(missing_ok=True)
         (folder / "report.html").unlink(missing_ok=True)  # it shows another run
+        for result in self.results:
+            _write_reproducer(result, folder)
 
     def append(self, result: Result, folder: Path) -> None:
         """Add a result to the saved, unfinished report, in one write over its tail."""
@@ -66,6 +68,14 @@ class Report:
                 file.truncate(end + len(tail))
                 raise
         self.results.append(result)
+        _write_reproducer(result, folder)
+
+
+def _write_reproducer(result: Result, folder: Path) -> None:
+    """A result carries its script, so that it arrives from another host or shard too."""
+    if result.repro and (script := result.diagnosis.get("script")):
+        (folder / "repro").mkdir(exist_ok=True)
+        (folder / "repro" / Path(result.repro).name).write_text(script, encoding="utf-8")
 
 
 def _line(result: Result) -> bytes:

@@ -25,3 +25,17 @@ def catalogue() -> dict[str, Op]:
     for family in pkgutil.iter_modules(__path__):
         importlib.import_module(f"{__name__}.{family.name}")
     return dict(sorted(_DECLARED.items()))
+
+
+@cache
+def by_kernel() -> dict[str, list[Op]]:
+    """The ops whose values test each kernel in eager mode, the most direct first. Random ops have no values to test."""
+    found: dict[str, list[Op]] = {}
+    for each in catalogue().values():
+        for kernel in each.kernels if "eager" in each.modes and not each.random else ():
+            for name in (kernel, f"{kernel}_grad")[: 1 + each.grad]:
+                found.setdefault(name, []).append(each)
+    for name, ops in found.items():
+        kernel = name.removesuffix("_grad")
+        ops.sort(key=lambda op: (op.name != kernel, op.kernels[0] != kernel, op.composite))
+    return found

@@ -91,7 +91,8 @@ class Trial:
             self._notes.append("this device shows no gradients: they are inferred from its optimizer's state")
         ledger, notes = self._ledger, list(dict.fromkeys(self._notes))
         mismatches = ledger.mismatches or self._lockstep.inherited
-        return Outcome(verdict, message, mismatches, ledger.ratio, self._placement, notes=notes, details=details)
+        outcome = Outcome(verdict, message, mismatches, ledger.ratio, self._placement, notes=notes, details=details)
+        return replace(outcome, trial=self) if verdict.failed else outcome
 
     def _train(self, backend: Backend, start: int, stop: int, folder: str) -> None:
         under_test = backend == self._check.target.backend
@@ -138,9 +139,8 @@ class Trial:
         runs = FreeRuns(self._reference, self.job, skipped=lockstep.skipped, afresh_at=self._afresh_at)
         shown, exact = np.array(history.losses), runs.exact()
         truth = exact["losses"]
-        judged = lockstep.judging and not (
-            self._ledger.mismatches or lockstep.inherited
-        )  # else the curve has no more to say
+        # After a wrong step, the curve has no more to say.
+        judged = lockstep.judging and not (self._ledger.mismatches or lockstep.inherited)
         rounding = replace(self._rounding, loss_scale=min(history.series.get("scaler/scale", [1.0])))
         stored = {key: format_of(lockstep.state.get(_master(key), value)) for key, value in lockstep.state.items()}
         bits = {key: format.bits for key, format in stored.items() if format}

@@ -23,7 +23,8 @@ def load(code: dict) -> Any:
     except Exception as error:
         label = code.get("label") or code["name"]
         raise UsageError(f"{label} cannot be loaded in the worker: {type(error).__name__}: {error}") from error
-    return functools.partial(found, **code["kwargs"]) if code.get("kwargs") else found
+    bound = functools.partial(found, **code["kwargs"]) if code.get("kwargs") else found
+    return bound() if code.get("call") else bound
 
 
 class _Unpickler(pickle.Unpickler):

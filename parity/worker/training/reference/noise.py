@@ -18,7 +18,7 @@ from paddle import _C_ops
 
 from parity.worker.training.patching import patched
 
-_OPERATORS = [f"__{side}{name}__" for name in ("add", "sub", "mul", "truediv", "pow", "matmul") for side in ("", "r")]
+OPERATORS = [f"__{side}{name}__" for name in ("add", "sub", "mul", "truediv", "pow", "matmul") for side in ("", "r")]
 # These only move or choose numbers. `_selects` finds the others, more slowly.
 _EXACT = re.compile(
     r"(.*_|cast|assign|full.*|(un)?squeeze|reshape|flatten|transpose|concat|stack|unstack|unbind|split.*|.*slice|"
@@ -128,7 +128,7 @@ def _pool() -> np.ndarray:
 @functools.lru_cache(maxsize=None)
 def _wrappers() -> list:
     kernels = [(_C_ops, name) for name, each in vars(_C_ops).items() if callable(each) and not _EXACT.match(name)]
-    operators = [(paddle.Tensor, name) for name in _OPERATORS if hasattr(paddle.Tensor, name)]
+    operators = [(paddle.Tensor, name) for name in OPERATORS if hasattr(paddle.Tensor, name)]
     return [(owner, name, _noisy(name, getattr(owner, name))) for owner, name in kernels + operators]
 
 

@@ -1,0 +1,66 @@
+"""A model that a command line names, as a workload. Only a worker ever loads it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from parity.cases.training import Batch, Code, Data, Workload, shipped
+from parity.errors import UsageError
+from parity.runner.lab import Lab
+from parity.runner.process import RemoteError
+from parity.vocabulary import precision_named
+
+Spec = tuple[list[int], str]  # a shape, in which -1 is any size, and a dtype
+
+_ANY_SIZE = 4
+
+
+def workload_of(lab: Lab, source: str, inputs: Sequence[str], steps: int) -> Workload:
+    """`source` is `FILE.py:NAME`, or the prefix of a saved model. Each of `inputs` is `SHAPE[:DTYPE]`."""
+    if source.endswith(".py"):
+        raise UsageError(f"name the function that builds the model too, as in {source}:build")
+    source = str(Path(source).absolute())
+    specs = [_spec(text) for text in inputs]
+    try:
+        found = lab.reference().call("parity.worker.training.models.users:describe", source=source, most=steps)
+    except RemoteError as error:
+        raise UsageError(f"{source} raised {error}") from None
+    given = [] if specs else found["batches"]
+    if not (given or specs or found["specs"]):
+        raise UsageError(f"{source} gives no inputs; return (model, batches), or describe them: --input 8,3,32,32")
+
+    def part(name: str) -> Code | None:
+        return shipped("users:part", source=source, name=name) | {"call": True} if name in found["parts"] else None
+
+    def data(random: np.random.Generator) -> Data:
+        return Data(given or [_drawn(specs or found["specs"], random) for _ in range(steps)])
+
+    return Workload(
+        Path(source).name,
+        model=part("model") or {},
+        loss=part("loss") or shipped("users:projection"),
+        optimizer=part("optimizer") or shipped("common:optimizer", kind="Adam", learning_rate=0.001),
+        data=data,
+        steps=steps,
+        numpy_weights=False,
+    )
+
+
+def _spec(text: str) -> Spec:
+    sizes, _, dtype = text.partition(":")
+    if not re.fullmatch(r"\s*[1-9]\d*(\s*[,x]\s*[1-9]\d*)*\s*", sizes):
+        raise UsageError(f"--input takes SHAPE[:DTYPE], such as 8,3,32,32 or 8,20:int64, not {text!r}")
+    return [int(size) for size in re.findall(r"\d+", sizes)], precision_named(dtype or "float32")
+
+
+def _drawn(specs: Sequence[Spec], random: np.random.Generator) -> Batch:
+    """Integers are 0 or 1, which any embedding and any mask takes."""
+    shapes = [([_ANY_SIZE if size < 0 else size for size in shape], dtype) for shape, dtype in specs]
+    return tuple(
+        random.standard_normal(shape, np.float32) if "float" in dtype else random.integers(2, size=shape).astype(dtype)
+        for shape, dtype in shapes
+    )

@@ -1,0 +1,62 @@
+"""Check one model on a device, and diagnose what is wrong, without pytest.
+
+MODEL is FILE.py:NAME, where NAME builds a Layer or a tuple (layer, batches[, loss[, optimizer]]); or it is the path
+that was given to paddle.jit.save. It is trusted code, and runs in worker processes.
+"""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import replace
+
+from parity.checks.base import execute
+from parity.checks.selection import Selection
+from parity.checks.training.check import TrainingCheck
+from parity.checks.training.named_model import workload_of
+from parity.commands._options import add_settings, named_backends, settings_from
+from parity.commands._outcome import conclude
+from parity.diagnose.doctor import Doctor
+from parity.errors import UsageError
+from parity.report.document import Report
+from parity.report.environment import describe
+from parity.runner.discovery import Found
+from parity.runner.lab import Lab
+from parity.vocabulary import AMP, FLOATS
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("--input", action="append", default=[], metavar="SHAPE[:DTYPE]", help="a random input")
+    parser.add_argument("--steps", type=int, default=5, help="training steps (default 5)")
+    names = (
+        "devices",
+        "precisions",
+        "modes",
+        "seed",
+        "simulate",
+        "python",
+        "timeout",
+        "strict",
+        "arithmetic",
+        "report",
+    )
+    add_settings(parser, *names)
+
+
+def run(args: argparse.Namespace) -> int:
+    settings = settings_from(args)
+    if args.steps < 1:
+        raise UsageError("--steps must be at least 1")
+    with Lab(settings) as lab:
+        backends = named_backends(lab)
+        workload, doctor = workload_of(lab, args.model, args.input, args.steps), Doctor(lab)
+        named = [backend.label for backend in backends]
+        report = Report(describe(lab, Found(backends)) | {"named": named}, [])
+        for backend in backends:
+            precisions = (*FLOATS, *AMP) if settings.precisions else ["float32"]
+            for target in Selection(settings, [backend]).targets(settings.modes or backend.modes[:1], precisions):
+                check = TrainingCheck(kind="train", name=workload.name, target=target, workload=workload)
+                result = doctor.diagnose(check, execute(check, lab))
+                print(f"{result.title}\n{result.describe()}\n", flush=True)
+                report.results.append(replace(result, id=check.id))
+    return conclude(report, settings.report)

@@ -1,0 +1,117 @@
+"""The wrong samples of a trial, as the evidence from which a cause is named."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from parity.cases.samples import Array, Sample
+from parity.checks.ops.answers import ask
+from parity.checks.ops.findings import examine
+from parity.checks.ops.trial import Suspect, Trial
+from parity.judge.causes import Evidence, Witness
+from parity.judge.compare import Expected
+from parity.judge.formats import FORMATS, Format
+
+REPEATS = 45
+_LARGEST = 1 << 20  # elements of a tensor that is searched for a pattern
+_MAP = (24, 64)
+
+
+def witnesses(suspect: Suspect) -> Iterator[Witness]:
+    """Its tensors whose values are wrong, from the first call or from a repetition."""
+    sample, wanted, answer, found = suspect
+    inputs = [each for each in (*sample.arrays, sample.upstream) if each]
+    special = any(each.data.dtype.name in FORMATS and not np.isfinite(each.data).all() for each in inputs)
+    strided = any(each.layout != "contiguous" for each in inputs)
+    named = {mismatch.tensor for mismatch in found}
+    for index, want in enumerate(wanted):
+        calls = [values[index] for values in (answer.values or [], *answer.again) if len(values) == len(wanted)]
+        alike = [got for got in calls if (got.shape, got.dtype.name) == (want.value.shape, want.dtype) and got.size]
+        if want.name in named and alike:
+            terms = _terms(sample, want)
+            each_call = [Witness(sample.name, want, got, special, strided, terms) for got in alike]
+            with np.errstate(all="ignore"):
+                worst = max(each_call, key=lambda each: each.shares.max())
+            yield worst
+
+
+def gather(trial: Trial) -> Evidence:
+    suspects = {each: suspect for suspect in trial.wrong for each in witnesses(suspect) if each.got.size <= _LARGEST}
+    distinct = list({id(suspect): suspect for suspect in suspects.values()}.values())
+
+    def varies() -> bool:
+        return any(_varies(trial, suspect) for suspect in sorted(distinct, key=size_of)[-8::2])
+
+    def right_if_flushed() -> float:
+        lenient = replace(trial.afresh(), arithmetic=replace(trial.arithmetic, flush_to_zero=True))
+        return float(np.mean([_passes(lenient, suspect) for suspect in distinct[:12]]))
+
+    def truth_on_rounded(witness: Witness, format: Format) -> Expected | None:
+        wanted = trial.expect(_rounded(suspects[witness].sample, format))
+        return (
+            next((each for each in wanted if each.name == witness.want.name), None)
+            if isinstance(wanted, list)
+            else None
+        )
+
+    return Evidence(list(suspects), varies, right_if_flushed, truth_on_rounded)
+
+
+def size_of(suspect: Suspect) -> int:
+    return sum(each.data.size for each in suspect.sample.arrays) + sum(each.value.size for each in suspect.wanted)
+
+
+def error_map(seen: Sequence[Witness]) -> dict[str, Any] | None:
+    """For the page: the worst error, as a share of its budget, in each block of a tensor of a size that shows well."""
+    if not seen:
+        return None
+    witness = min(seen, key=lambda each: (not each.wrong.any(), abs(math.log(each.got.size / 400))))
+    grid = np.nan_to_num(np.atleast_1d(witness.shares), nan=1e9, posinf=1e9)
+    grid = grid.reshape(-1, grid.shape[-1])
+    for axis, most in enumerate(_MAP):
+        grid = np.maximum.reduceat(grid, np.arange(0, grid.shape[axis], math.ceil(grid.shape[axis] / most)), axis)
+    return {"tensor": witness.want.name, "shape": list(witness.got.shape), "grid": np.round(grid, 2).tolist()}
+
+
+def _terms(sample: Sample, want: Expected) -> float:
+    """As for a reduction, or for a product of two operands."""
+    sizes = sorted([1, 1, *(each.data.size for each in sample.arrays)])
+    return max(sizes[-1] / want.value.size, math.sqrt(sizes[-1] * sizes[-2] / want.value.size) * (sizes[-2] > 1), 1)
+
+
+def _varies(trial: Trial, suspect: Suspect) -> bool:
+    if trial.op.random:
+        return False
+    # Separate calls rather than repetitions, which an op that writes to its inputs does not get.
+    count = REPEATS if size_of(suspect) < 20_000 and trial.target.mode == "eager" else 3
+    answers, _ = ask(trial.lab.worker(trial.target), trial.op, [suspect.sample] * count, trial.target.mode)()
+    calls = [answer.values for answer in (suspect.answer, *answers) if answer.values is not None]
+    for want, *seen in zip(suspect.wanted, *calls, strict=False):
+        if want.dtype in FORMATS and all(got.shape == want.value.shape for got in seen):
+            gaps = np.abs(np.array(seen).astype(want.value.dtype) - seen[0].astype(want.value.dtype))
+            if np.any(gaps > (0 if want.budget is None else 2 * want.budget)):
+                return True
+        elif want.budget is None and any(got.tobytes() != seen[0].tobytes() for got in seen):
+            return True
+    return False
+
+
+def _passes(trial: Trial, suspect: Suspect) -> bool:
+    wanted = trial.expect(suspect.sample)
+    return (
+        isinstance(wanted, list) and not examine(trial.op, suspect.sample, wanted, suspect.answer, trial.arithmetic)[1]
+    )
+
+
+def _rounded(sample: Sample, format: Format) -> Sample:
+    def cut(array: Array) -> Array:
+        if array.data.dtype.kind != "f":
+            return array
+        return replace(array, data=np.asarray(format.round(array.data), array.data.dtype))
+
+    return sample.with_arrays(cut, upstream=sample.upstream and cut(sample.upstream))

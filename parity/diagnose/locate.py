@@ -1,0 +1,109 @@
+"""Finding the kernels that are wrong on their own, among those that a failing check launched.
+
+Each op is run alone on inputs that the reference made, so no kernel is blamed for an error that it received.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from parity.backends.base import Backend, Target
+from parity.cases.generators import EXTREME
+from parity.cases.op import Op
+from parity.cases.ops import by_kernel
+from parity.cases.samples import Array, Sample
+from parity.checks.ops.check import REPEATS, OpCheck
+from parity.checks.ops.trial import Trial
+from parity.diagnose.evidence import witnesses
+from parity.judge.formats import numpy_dtype
+from parity.runner.lab import Lab
+from parity.vocabulary import FLOATS
+
+Launched = Mapping[str, Sequence[str]]  # dtypes by kernel
+
+_RECORD = "parity.worker.training.reference.recording:record"
+_REPLAY = "parity.worker.ops.recorded:replay"
+_OPERATORS = {"sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "elementwise_pow"}
+
+
+@dataclass(frozen=True)
+class Culprit:
+    kernel: str
+    trial: Trial  # its wrong samples
+    layer: str = ""
+
+    @property
+    def on_ordinary_inputs(self) -> bool:
+        """Whether it is wrong on inputs such as a healthy model gives it."""
+        unusual = (*EXTREME, "empty")
+        return any(not any(word in each.sample.name for word in unusual) for each in self.trial.wrong)
+
+
+class Locator:
+    def __init__(self, lab: Lab) -> None:
+        self._lab = lab
+        self._alone: dict[tuple[Backend, str, str], Culprit | None] = {}
+
+    def alone(self, backend: Backend, kernel: str, dtype: str) -> Culprit | None:
+        """The kernel under the catalogue's most direct check of it, if that finds it wrong."""
+        key = backend, kernel, dtype
+        if key not in self._alone:
+            self._alone[key] = None
+            op = next((op for op in by_kernel().get(kernel, ()) if dtype in op.dtypes), None)
+            if op and (backend.gradients or not kernel.endswith("_grad")):
+                check = _check(op, backend, dtype, grad=kernel.endswith("_grad"))
+                trial = self._run(check, list(check.samples(replace(self._lab.settings, level="quick"))))
+                self._alone[key] = Culprit(kernel, trial) if trial.wrong else None
+        return self._alone[key]
+
+    def among(self, backend: Backend, launched: Launched) -> list[Culprit]:
+        found = (self.alone(backend, kernel, dtype) for kernel, dtypes in launched.items() for dtype in dtypes)
+        return [each for each in found if each]
+
+    def in_model(self, backend: Backend, launched: Launched, job: dict[str, Any], at: tuple[int, Any]) -> list[Culprit]:
+        """Those that are wrong on the model's own calls at a step, in the order in which training meets them."""
+        if "eager" not in backend.modes:
+            return []
+        calls = self._lab.reference().call(_RECORD, job=job, step=at[0], state=at[1])
+        passes = [*((call, False) for call in calls), *((call, True) for call in reversed(calls))]
+        return [culprit for call, grad in passes for culprit in self._replay(backend, launched, call, grad)]
+
+    def _replay(self, backend: Backend, launched: Launched, call: dict[str, Any], grad: bool) -> Iterator[Culprit]:
+        if grad and not any(each["grad"] for each in call["arrays"]):
+            return
+        name = call["name"].strip("_").removeprefix("r" * call["name"].startswith("__"))
+        op = Op(f"_C_ops.{call['name']}", None, kernel=_OPERATORS.get(name, name), run=_REPLAY, mutates=True)
+        used = launched.get(op.kernels[0]) or [dtype for dtypes in launched.values() for dtype in dtypes]
+        for dtype in (dtype for dtype in FLOATS if dtype in used):
+            trial = self._run(_check(op, backend, dtype, grad), [_sample(call, dtype, grad)])
+            if any(each.answer.crashed or any(witnesses(each)) for each in trial.wrong):
+                yield Culprit(trial.outcome().kernel or name, trial, call["layer"])
+
+    def _run(self, check: OpCheck, samples: Sequence[Sample]) -> Trial:
+        trial = Trial(check.op, check.target, self._lab, check.kernels, check.arithmetic(self._lab.settings))
+        if samples:
+            trial.add(samples, repeats=REPEATS["quick"])
+        return trial
+
+
+def _check(op: Op, backend: Backend, dtype: str, grad: bool) -> OpCheck:
+    target = Target(backend, "eager" if "eager" in backend.modes else "static", dtype)
+    return OpCheck(name=op.name, op=op, target=target, variant="grad" * grad)
+
+
+def _sample(call: dict[str, Any], dtype: str, grad: bool) -> Sample:
+    def revive(node: Any) -> Any:
+        if isinstance(node, dict) and list(node) == ["tensor"]:
+            data, wants = call["arrays"][node["tensor"]].values()
+            return Array(data.astype(numpy_dtype(dtype)), grad and wants) if data.dtype.kind == "f" else Array(data)
+        if isinstance(node, dict):
+            return {key: revive(each) for key, each in node.items()}
+        return type(node)(map(revive, node)) if isinstance(node, list | tuple) else node
+
+    args, kwargs = revive(call["arguments"])
+    upstream = Array(np.random.default_rng(0).uniform(-1, 1, 61).astype(numpy_dtype(dtype))) if grad else None
+    return Sample(call["layer"] or "the model's call", dtype, (call["name"], *args), kwargs, upstream)

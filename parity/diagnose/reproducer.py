@@ -1,0 +1,206 @@
+"""A script that needs only Paddle and NumPy, and exits 1 while the fault is there."""
+
+from __future__ import annotations
+
+import base64
+import math
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from parity.backends.base import ONE_THREAD, Backend
+from parity.cases.op import Op
+from parity.cases.samples import Array, Sample
+from parity.checks.ops.trial import Suspect, Trial
+from parity.diagnose.evidence import REPEATS, witnesses
+from parity.diagnose.shrink import PERIOD, is_periodic
+from parity.diagnose.source import standalone
+from parity.judge.causes import Witness
+from parity.judge.formats import FORMATS
+
+_LONGEST_LITERAL = 200  # elements; more are packed
+_LONGEST_SCRIPT = 200_000
+# Defined in a script only if it calls them.
+_HELPERS = {
+    "flat": "def flat(x): return sum(map(flat, x), []) if isinstance(x, (list, tuple)) else [x] * (x is not None)",
+    "bf16": "def bf16(x): return np.asarray(x.view('uint32') >> 16, 'uint16')  # as Paddle holds it in NumPy",
+    "transposed": "def transposed(x): return paddle.to_tensor(x.T.copy()).transpose(list(range(x.ndim))[::-1])",
+    "sliced": "def sliced(x): return paddle.to_tensor(np.stack([np.flip(x), x], -1).reshape(*x.shape[:-1], -1))"
+    "[..., 1::2]",
+    "fed": "feed = {}\ndef fed(x):\n    name = f'x{len(feed)}'\n    feed[name] = x\n"
+    "    return paddle.static.data(name, x.shape, x.dtype)",
+}
+
+
+class Code(str):
+    """Text that stands in a script as it is. Everything else goes through `repr`."""
+
+    __repr__ = str.__str__
+
+
+def script(trial: Trial, suspect: Suspect, title: str, varies: bool) -> str | None:
+    """None where there can be none: for a user's own function, a real IPU, or a property that only a judge can test."""
+    backend = trial.target.backend
+    verdict = _verdict(suspect)
+    if verdict is None or not isinstance(trial.op.run, str | None) or backend.device == "ipu":
+        return None
+    helpers, call = _call(trial.op, suspect.sample)
+    body = list(_run(suspect.sample, trial.target.mode, call))
+    *checking, test = verdict
+    if varies:
+        body = [f"for _ in range({REPEATS}):  # not every call is wrong", *(f"    {line}" for line in body + checking)]
+        body.append(f"    if {test}: sys.exit(1)")
+    else:
+        body += [*checking, f"sys.exit(int({test}))"] if test else []
+    text = "\n".join(body)
+    helpers += [definition for name, definition in _HELPERS.items() if f"{name}(" in text]
+    head = [f"# {' '.join(title.split())}", *_preamble(backend, suspect, "base64." in text), *helpers]
+    whole = "\n".join([*dict.fromkeys(head), text]) + "\n"
+    return whole if len(whole) < _LONGEST_SCRIPT else None
+
+
+def _preamble(backend: Backend, suspect: Suspect, packed: bool) -> Iterator[str]:
+    yield "import base64, os, sys, zlib" if packed else "import os, sys"
+    plain = backend.name == "cpu"
+    settings = {name: value for name, value in backend.env.items() if name not in ONE_THREAD and value and not plain}
+    if settings:
+        yield f"os.environ.update({{**{settings!r}, **os.environ}})"
+    if suspect.answer.crashed:
+        yield "if os.fork(): sys.exit(int(os.wait()[1] != 0))  # the child crashes, and this turns that into status 1"
+    yield "import numpy as np, paddle"
+    yield "nan, inf = np.nan, np.inf"
+    yield f"paddle.set_device({backend.device!r})"
+
+
+def _call(op: Op, sample: Sample) -> tuple[list[str], str]:
+    names = {each: Code("x0" if sample.aliasing == "self" else f"x{i}") for i, each in enumerate(sample.arrays)}
+    args, kwargs = sample.arguments(names.__getitem__)
+    helpers, function = [], f"paddle.{op.api}"
+    if isinstance(op.run, str):
+        module, _, function = op.run.partition(":")
+        helpers = standalone(module, function)
+    elif op.api.startswith("Tensor.") or (sample.aliasing in ("in-place", "self") and not op.api.startswith("nn.")):
+        function, args = f"{args[0]}.{op.api.rpartition('.')[2]}", args[1:]
+    function += "_" * (sample.aliasing in ("in-place", "self"))
+    listed = [*map(_literal, args), *(f"{name}={_literal(value)}" for name, value in kwargs.items())]
+    is_property = op.api in ("Tensor.T", "Tensor.mT")
+    return helpers, function if is_property else f"{function}({', '.join(listed)})"
+
+
+def _run(sample: Sample, mode: str, call: str) -> Iterator[str]:
+    """Lines that leave the outputs, or the gradients, in `results`."""
+    names = [f"x{i}" for i in range(len(sample.arrays))]
+    if mode == "static":
+        yield "paddle.enable_static()"
+    for name, array in zip(names, sample.arrays, strict=True):
+        yield f"{name} = {_tensor(_values(array.data), array, mode)}" + f"; {name}.stop_gradient = False" * array.grad
+    steps = [f"results = flat({call})", *["x0[:] = 0"] * (sample.aliasing == "view")]
+    steps += ["results = [x0]"] * (sample.aliasing in ("in-place", "self"))
+    if mode == "to_static":
+        yield f"def graph({', '.join(names)}):"
+        yield from (f"    {step}" for step in (*steps, "return results"))
+        yield f"results = paddle.jit.to_static(graph, full_graph=True)({', '.join(names)})"
+    else:
+        yield from steps
+    if sample.upstream is not None:
+        yield from _backward(sample, sample.upstream, mode)
+    if mode == "static":
+        yield "results = paddle.static.Executor().run(feed=feed, fetch_list=results)"
+
+
+def _backward(sample: Sample, upstream: Array, mode: str) -> Iterator[str]:
+    used = "not y.stop_gradient and 'int' not in str(y.dtype).lower()"
+    used += f" and i not in {sample.unused}" * bool(sample.unused)
+    yield f"ys = {{i: y for i, y in enumerate(results) if {used}}}"
+    seed = _tensor(f"np.resize({_values(upstream.data)}[i:], y.shape)", upstream, mode)
+    yield f"upstream = [{seed}.astype(y.dtype) for i, y in ys.items()]"
+    wanted = ", ".join(f"x{i}" for i, each in enumerate(sample.arrays) if each.grad)
+    function, keyword = ("paddle.static.gradients", "") if mode == "static" else ("paddle.grad", ", allow_unused=True")
+    yield f"results = {function}(list(ys.values()), [{wanted}], upstream{keyword})"
+
+
+def _tensor(values: str, array: Array, mode: str) -> str:
+    strided = array.layout != "contiguous" and array.data.ndim and array.data.size
+    return f"{'fed' if mode == 'static' else array.layout if strided else 'paddle.to_tensor'}({values})"
+
+
+def _values(data: np.ndarray) -> str:
+    if data.dtype.name == "bfloat16":
+        return f"bf16({_values(data.astype(np.float32))})"
+    dtype, shape = repr(data.dtype.name), list(data.shape)
+    if data.size > 1 and np.resize(data.flat[:1], data.shape).tobytes() == data.tobytes():
+        return f"np.full({shape}, {_literal(data.flat[0])}, {dtype})"
+    if data.size > PERIOD and is_periodic(data):
+        return f"np.resize({_values(data.flat[:PERIOD])}, {shape})"
+    if data.size > _LONGEST_LITERAL:
+        packed = base64.b85encode(zlib.compress(data.tobytes()))
+        return f"np.frombuffer(zlib.decompress(base64.b85decode({packed!r})), {dtype}).reshape({shape}).copy()"
+    return f"np.array({_literal(list(data.flat))}, {dtype})" + f".reshape({shape})" * (data.ndim != 1)
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        items = ", ".join(map(_literal, value))
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    if isinstance(value, complex | np.complexfloating):
+        return f"complex({value.real}, {value.imag})"
+    if isinstance(value, np.ndarray):
+        return _values(value)
+    return str(value) if isinstance(value, np.generic) else repr(value)  # NumPy prints the fewest digits that will do
+
+
+def _verdict(suspect: Suspect) -> list[str] | None:
+    """Lines that print got and want; the last is the test for a fault, or empty where getting there is enough."""
+    sample, wanted, answer, found = suspect
+    if answer.values is None:
+        return [""]
+    seen = max(witnesses(suspect), key=lambda each: each.shares.max(), default=None)
+    if seen and seen.wrong.any():
+        return _element(seen, wanted.index(seen.want))
+    for index in answer.changed:
+        got = f"x{index}.numpy()"
+        lines = [
+            f"got, want = {got}, {_values(sample.arrays[index].data)}",
+            "print('the input is', got, 'and was', want)",
+        ]
+        return [*lines, "got.tobytes() != want.tobytes()"]
+    for index, (want, got) in enumerate(zip(wanted, answer.values, strict=False)):
+        if (got.shape, got.dtype.name) != (want.value.shape, want.dtype):
+            right = want.value.shape, want.dtype.replace("bfloat16", "uint16")
+            lines = [f"out = np.array(results[{index}])", f"got, want = (out.shape, out.dtype.name), {right}"]
+            return [*lines, "print('got', got, 'want', want)", "got != want"]
+    return _lean(seen, wanted.index(seen.want), found[0].budget) if seen and seen.got.size < 1 << 14 else None
+
+
+def _read(witness: Witness, index: int) -> str:
+    widened = "; out = (out.astype('uint32') << 16).view('float32')" * (witness.want.dtype == "bfloat16")
+    return f"out = np.array(results[{index}]).ravel(){widened}"
+
+
+def _element(witness: Witness, index: int) -> list[str]:
+    place = int(witness.shares.argmax())
+    want, budget = witness.want.value.flat[place].item(), float(witness.budget.flat[place])
+    if witness.format and abs(want) > FORMATS[witness.want.dtype].max:
+        want = math.copysign(math.inf, want)
+    if want != want:
+        test = "not np.isnan(got)"
+    elif witness.want.dtype in FORMATS and want == 0 == witness.wide.flat[place]:
+        test = "got != 0 or np.signbit(got) != np.signbit(want)"
+    else:
+        test = f"not abs(got - want) <= {budget * 1.01:.3g}" if budget and abs(want) < math.inf else "got != want"
+    where = [int(each) for each in np.unravel_index(place, witness.got.shape)]
+    label = f"{witness.want.name}{where}:"
+    values = f"got, want = out[{place}].item(), {_literal(want)}"
+    return [_read(witness, index), values, f"print({label!r}, 'got', got, 'want', want)", test]
+
+
+def _lean(witness: Witness, index: int, allowed: float) -> list[str]:
+    """No one element is over budget, but their errors lean one way."""
+    truth = _values(np.where(witness.telling, witness.want.value, np.nan).astype(np.float32).ravel())
+    with np.errstate(all="ignore"):
+        lean = abs(np.mean((witness.wide / witness.want.value)[witness.telling]) - 1)
+    values = f"got, want = np.nanmean(out / {truth}), 1"
+    printing = "print('mean ratio to the truth: got', got, 'want', want)"
+    return [_read(witness, index), values, printing, f"abs(got - want) > {min(allowed, 0.75 * lean):.3g}"]

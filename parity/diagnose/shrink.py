@@ -1,0 +1,112 @@
+"""Making a wrong sample as small and as plain as it can be while it stays wrong."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from parity.cases.samples import Array, Sample
+from parity.checks.ops.findings import examine
+from parity.checks.ops.trial import Suspect, Trial
+from parity.diagnose.evidence import REPEATS, size_of, witnesses
+from parity.judge.formats import FORMATS
+
+SECONDS = 5.0
+PERIOD = 7  # a long input that repeats this few values still fits in a bug report
+_CLEAR = 2.0  # an error this many times its budget is not a matter of luck
+
+
+def smallest(trial: Trial, varies: bool, seconds: float = SECONDS) -> Suspect:
+    """The trial's best example, shrunk for at most this long."""
+    best = min(trial.wrong, key=lambda each: (not _plainly_shown(each), -min(_margin(each), _CLEAR), size_of(each)))
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, _simpler(best.sample))
+        better = next(filter(None, (_still_wrong(trial, each, best, varies) for each in in_time)), None)
+        if better is None:
+            break
+        best = better
+    return best
+
+
+def _plainly_shown(suspect: Suspect) -> bool:
+    return not (suspect.sample.aliasing or suspect.sample.empty)
+
+
+def _margin(suspect: Suspect) -> float:
+    """How many times its budget the worst element is off; infinite for a failure of another sort."""
+    return max((float(each.shares.max()) for each in witnesses(suspect)), default=np.inf)
+
+
+def _sort_of(suspect: Suspect) -> tuple[bool, str, bool]:
+    return bool(suspect.answer.crashed), suspect.answer.raised[:40], any(True for _ in witnesses(suspect))
+
+
+def _still_wrong(trial: Trial, sample: Sample, before: Suspect, varies: bool) -> Suspect | None:
+    attempt = trial.afresh()
+    with contextlib.suppress(ValueError, IndexError, TypeError, ZeroDivisionError, np.linalg.LinAlgError):
+        if not isinstance(attempt.expect(sample), list):  # the definition refuses what a cut has made meaningless
+            return None
+        attempt.add([sample], repeats=REPEATS * varies)
+    after = next(iter(attempt.wrong), None)
+    if after is None or _sort_of(after) != _sort_of(before) or _margin(after) < min(_margin(before), _CLEAR):
+        return None
+    if trial.target.backend.name == "cpu":
+        return after
+    (cpu,) = trial.on_cpu([after])  # it must get the sample right, or the sample may be invalid
+    right = cpu.values is not None and not examine(trial.op, sample, after.wanted, cpu, trial.arithmetic)[1]
+    return after if right else None
+
+
+def _simpler(sample: Sample) -> Iterator[Sample]:
+    """Boldest first. Each is strictly simpler, so that shrinking ends."""
+    arrays = sample.arrays
+    for size in sorted({size for each in arrays for size in each.data.shape if size > 1}, reverse=True):
+        steps = (size >> shift for shift in range(size.bit_length()))
+        for kept in dict.fromkeys(max(size - step, 1) for step in steps):
+            yield sample.with_arrays(_cutting(size, slice(kept)))
+            yield sample.with_arrays(_cutting(size, slice(-kept, None)))
+    for name, value in sample.kwargs.items():
+        if not isinstance(value, Array):
+            yield replace(sample, kwargs={key: each for key, each in sample.kwargs.items() if key != name})
+    for array in filter(None, (*arrays, sample.upstream)):
+        for plainer in _plainer(array):
+            upstream = plainer if array is sample.upstream else sample.upstream
+            yield sample.with_arrays(_swapping(array, plainer), upstream=upstream)
+
+
+def _cutting(size: int, part: slice) -> Callable[[Array], Array]:
+    """Every axis of that size is cut alike, since such axes usually belong together."""
+
+    def cut(array: Array) -> Array:
+        index = tuple(part if each == size else slice(None) for each in array.data.shape)
+        return replace(array, data=np.array(array.data[index]))
+
+    return cut
+
+
+def _swapping(old: Array, new: Array) -> Callable[[Array], Array]:
+    return lambda array: new if array is old else array
+
+
+def _plainer(array: Array) -> Iterator[Array]:
+    if array.layout != "contiguous":
+        yield replace(array, layout="contiguous")
+    data = array.data
+    if data.dtype.name in FORMATS and data.dtype.kind != "c":
+        wide = data.astype(np.float64)
+        with np.errstate(all="ignore"):
+            forms = [np.asarray(each, data.dtype) for each in (np.ones_like(wide), np.round(wide), np.round(wide, 1))]
+        for form in itertools.takewhile(lambda form: form.tobytes() != data.tobytes(), forms):
+            yield replace(array, data=form)
+    if not is_periodic(data):
+        yield replace(array, data=np.resize(data.flat[:PERIOD], data.shape))
+
+
+def is_periodic(data: np.ndarray) -> bool:
+    return np.resize(data.flat[:PERIOD], data.shape).tobytes() == data.tobytes()

@@ -1,0 +1,272 @@
+"""Naming the cause of wrong numbers from their pattern. Where no pattern fits, the cause is unknown."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from parity.judge.compare import Expected, excess
+from parity.judge.formats import FORMATS, TF32, Format
+
+CAUSES = {
+    "varies": "varies between calls",
+    "nan_handling": "NaN or infinity handling",
+    "flushed_subnormals": "flushed subnormals",
+    "layout": "layout or strides",
+    "truncation": "truncation",
+    "constant_factor": "a constant factor",
+    "tf32": "TF32 inside",
+    "half_precision": "half precision inside",
+    "half_accumulator": "half accumulator",
+    "row_or_channel": "only one row or channel",
+    "tail": "only the tail",
+}
+UNKNOWN = "unknown"
+_NEARLY_ALL = 0.9
+
+
+@dataclass(frozen=True, eq=False)
+class Witness:
+    """One wrong tensor, of the right shape and dtype."""
+
+    sample: str
+    want: Expected
+    got: np.ndarray
+    special: bool = False  # an input holds NaN or an infinity
+    strided: bool = False
+    terms: float = 1  # about how many inputs go into each element
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        return excess(self.want, self.got)[1].reshape(self.got.shape)
+
+    @cached_property
+    def wrong(self) -> np.ndarray:
+        return self.shares > 1
+
+    @cached_property
+    def wide(self) -> np.ndarray:
+        return self.got.astype(np.result_type(self.want.value, np.float64))
+
+    @cached_property
+    def budget(self) -> np.ndarray:
+        return np.zeros(self.got.shape) if self.want.budget is None else self.want.budget
+
+    @cached_property
+    def telling(self) -> np.ndarray:
+        """The elements at which an error of a tenth would show."""
+        return np.isfinite(self.want.value) & np.isfinite(self.wide) & (np.abs(self.want.value) > 10 * self.budget)
+
+    @property
+    def only_signs(self) -> bool:
+        return bool(self.wrong.any() and np.all((self.wide == self.want.value)[self.wrong]))
+
+    @property
+    def format(self) -> Format | None:
+        return None if np.iscomplexobj(self.want.value) else FORMATS.get(self.want.dtype)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The wrong tensors of one kernel, and experiments that only the caller can make."""
+
+    witnesses: Sequence[Witness]
+    varies: Callable[[], bool]  # whether a call, repeated, gives answers that differ beyond the budget
+    right_if_flushed: Callable[[], float]  # the share of them that flushing subnormals to zero explains
+    truth_on_rounded: Callable[[Witness, Format], Expected | None]  # for its inputs rounded to a format
+
+    @cached_property
+    def ordinary(self) -> list[Witness]:
+        """Those with real, finite numbers of moderate size, in which a pattern can be read."""
+        usable = [each for each in self.witnesses if not each.special and each.telling.any()]
+        moderate = [each for each in usable if 1e-3 < np.median(np.abs(each.want.value[each.telling])) < 1e4]
+        return moderate or usable
+
+
+def name_cause(evidence: Evidence) -> tuple[str, str]:
+    """The cause, and what speaks for it."""
+    with np.errstate(all="ignore"):
+        unequal = [each for each in evidence.witnesses if not each.only_signs]
+        if evidence.witnesses and not unequal:
+            return UNKNOWN, "Only the sign of a zero is wrong."
+        evidence = replace(evidence, witnesses=unequal)
+        for test in _TESTS if unequal else ():
+            if found := test(evidence):
+                return CAUSES[found[0]], found[1]
+    return UNKNOWN, "The errors fit none of the known patterns."
+
+
+Found = tuple[str, str] | None
+
+
+def _varies(evidence: Evidence) -> Found:
+    if evidence.varies():
+        return "varies", "The same call gave different answers, further apart than rounding allows."
+    return None
+
+
+def _special_values(evidence: Evidence) -> Found:
+    def overflows(each: Witness) -> bool:
+        return bool(each.format and np.all(~(np.abs(each.want.value[each.wrong]) <= each.format.max)))
+
+    if all(each.special or overflows(each) for each in evidence.witnesses):
+        return "nan_handling", "It is wrong only where an input or the right answer is NaN or infinite."
+    return None
+
+
+def _flushed(evidence: Evidence) -> Found:
+    if all(each.format for each in evidence.witnesses) and evidence.right_if_flushed() >= _NEARLY_ALL:
+        return "flushed_subnormals", "It is right if subnormal inputs and results are taken as zero."
+    return None
+
+
+def _layout(evidence: Evidence) -> Found:
+    if all(each.strided for each in evidence.witnesses):
+        return "layout", "It is wrong only on transposed or sliced tensors."
+
+    def permuted(each: Witness) -> bool:
+        gaps = np.abs(np.sort(each.wide, None) - np.sort(each.want.value, None))
+        return bool(np.all(gaps <= 2 * each.budget[each.telling].max()) and each.shares.max() > 8)
+
+    if _most(evidence.ordinary, permuted):
+        return "layout", "The values are right, but in the wrong places."
+    return None
+
+
+def _truncation(evidence: Evidence) -> Found:
+    lows = []  # how far below the truth's size each element is, in last places
+    for each in evidence.ordinary:
+        if each.format and each.format.bits < 24:
+            size = np.abs(each.want.value)
+            sharp = each.telling & (each.budget < 8 * each.format.spacing(size))
+            lows.append(((size - np.abs(each.wide)) / each.format.spacing(size))[sharp])
+    low = np.concatenate([np.empty(0), *lows])
+    if low.size >= 8 and np.mean((low > -0.05) & (low < 1.05)) >= _NEARLY_ALL and np.mean(low > 0.55) > 0.1:
+        return "truncation", f"{low.size} elements are up to one last place too small, and hardly any too large."
+    return None
+
+
+def _constant_factor(evidence: Evidence) -> Found:
+    usable = [each for each in evidence.ordinary if not np.iscomplexobj(each.want.value)]
+    if not usable:
+        return None
+    factor = float(np.median([np.median((each.wide / each.want.value)[each.telling]) for each in usable]))
+
+    def fits(each: Witness) -> bool:
+        rounding = each.format.spacing(each.wide) if each.format else 0
+        near = np.abs(each.wide - factor * each.want.value) <= abs(factor) * each.budget + rounding
+        wrong = each.wrong & each.telling
+        return bool(np.mean(near[each.telling]) >= _NEARLY_ALL and near[wrong].sum() >= 0.7 * wrong.sum())
+
+    if factor != 1 and _most(usable, fits):
+        return "constant_factor", f"It is {factor:.8g} times the right answer."
+    return None
+
+
+def _narrow_inside(evidence: Evidence) -> Found:
+    singles = [each for each in evidence.ordinary if each.want.dtype in ("float32", "float64")][:12]
+
+    def explained(format: Format, stored: bool) -> Callable[[Witness], bool]:
+        def test(each: Witness) -> bool:
+            truth = evidence.truth_on_rounded(each, format)
+            if truth is None:
+                return False
+            room = 2 * each.budget + stored * format.spacing(np.abs(truth.value))
+            return bool(np.mean((np.abs(each.wide - truth.value) <= room)[each.telling]) >= _NEARLY_ALL)
+
+        return test
+
+    for name in ("float16", "bfloat16"):
+        half = FORMATS[name]
+        if _most(singles, lambda each, half=half: _representable(each, half)):  # type: ignore[misc]
+            long = [each for each in evidence.ordinary if _accumulates([each], half)]
+            if long and not _most(long[:3], explained(half, stored=True)):
+                return "half_accumulator", f"Every result fits {name}, and the error grows with the number of terms."
+            if np.median([_spread(each) for each in singles]) < 0.1:
+                return "half_precision", f"Every result fits {name} exactly, which the right answers do not."
+    for cause, format, name in [("tf32", TF32, "TF32's 11 bits"), ("half_precision", FORMATS["bfloat16"], "bfloat16")]:
+        if _most(singles, explained(format, stored=False)):
+            return cause, f"It is the right answer for inputs rounded to {name}."
+    return None
+
+
+def _half_accumulator(evidence: Evidence) -> Found:
+    summing = [each for each in evidence.ordinary if each.format]
+    for half in (FORMATS["float16"], FORMATS["bfloat16"]) if summing else ():
+        fewest = min(summing, key=lambda each: each.terms)
+        noisy = half.unit_roundoff / 8 < _spread(fewest) < 4 * half.unit_roundoff * np.sqrt(fewest.terms)
+        grows = fewest.terms >= 32 or max(map(_spread, summing)) > 4 * _spread(fewest)
+        if noisy and grows and _accumulates(summing, half) and fewest.format and fewest.format.bits >= half.bits:
+            return (
+                "half_accumulator",
+                "The error is a few half-precision roundings, and grows with the number of terms.",
+            )
+    return None
+
+
+def _confined(evidence: Evidence) -> Found:
+    large = [each for each in evidence.ordinary if each.wrong.any() and each.got.size > 3]
+    slices = Counter(axis for each in large for axis in _axes_of_one_slice(each))
+    for axis, count in slices.most_common(1):
+        if count >= 0.75 * len(large):
+            return "row_or_channel", f"In {count} tensors, all that is wrong is one slice along axis {axis}."
+    starts = [_start_of_tail(each) for each in large]
+    if large and np.mean([start > 0 for start in starts]) >= _NEARLY_ALL:
+        return "tail", f"Only the end is wrong, from element {min(filter(None, starts))} or later."
+    return None
+
+
+_TESTS = (
+    _varies,
+    _special_values,
+    _flushed,
+    _layout,
+    _truncation,
+    _constant_factor,
+    _narrow_inside,
+    _confined,
+    _half_accumulator,
+)
+
+
+def _most(witnesses: Sequence[Witness], holds: Callable[[Witness], bool]) -> bool:
+    return bool(witnesses) and np.mean([holds(each) for each in witnesses]) >= 0.75
+
+
+def _representable(each: Witness, format: Format) -> bool:
+    got = each.wide[each.telling]
+    return bool(np.all(format.round(got) == got) and np.any(got != 0))
+
+
+def _spread(each: Witness) -> float:
+    """The typical error, beside the typical element."""
+    return float(
+        np.linalg.norm((each.wide - each.want.value)[each.telling]) / np.linalg.norm(each.want.value[each.telling])
+    )
+
+
+def _accumulates(witnesses: Sequence[Witness], half: Format) -> bool:
+    return any(each.terms >= 256 and _spread(each) > 4 * half.unit_roundoff for each in witnesses)
+
+
+def _axes_of_one_slice(each: Witness) -> list[int]:
+    axes = []
+    for axis, places in enumerate(np.nonzero(each.wrong) if each.got.ndim > 1 else ()):
+        if each.got.shape[axis] > 1 and places.min() == places.max():
+            wrong, telling = (np.take(mask, places[0], axis) for mask in (each.wrong, each.telling))
+            axes += [axis] * bool(telling.any() and wrong[telling].mean() >= _NEARLY_ALL)
+    return axes
+
+
+def _start_of_tail(each: Witness) -> int:
+    """Where the wrong end begins, of the whole tensor or else of each row; 0 if it has none."""
+    for width in (each.got.size, each.got.shape[-1]):
+        wrong, telling = each.wrong.reshape(-1, width), each.telling.reshape(-1, width)
+        start = int(wrong.any(0).argmax())
+        if start >= 4 and telling[:, :start].any() and np.mean(wrong[:, start:] | ~telling[:, start:]) >= 0.6:
+            return start
+    return 0

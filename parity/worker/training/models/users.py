@@ -1,0 +1,61 @@
+"""A model that a command line names: `FILE:NAME`, or what `paddle.jit.save` wrote. It is trusted code."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+from typing import Any
+
+import numpy as np
+import paddle
+
+from parity.errors import UsageError
+from parity.worker.training.code import load
+from parity.worker.training.models.saved import SavedModel
+
+_PARTS = ("model", "inputs", "loss", "optimizer")
+
+
+def parts(source: str) -> dict:
+    """What `source` builds, under the names of `parity.train`'s arguments."""
+    file, _, name = source.rpartition(":")
+    if not file.endswith(".py"):
+        return {"model": SavedModel(source)}
+    builder = load({"file": file, "name": name, "path": [os.path.dirname(file)]})
+    built = builder if isinstance(builder, paddle.nn.Layer) else builder()
+    found = built if isinstance(built, dict) else dict(zip(_PARTS, built if isinstance(built, tuple) else [built]))
+    if "model" not in found or set(found) - set(_PARTS):
+        raise UsageError(f"{source} must give a Layer, a tuple ({', '.join(_PARTS)}), or a dict with those keys")
+    return found
+
+
+def describe(source: str, most: int) -> dict:
+    """The parts that it has, its first batches as arrays, and the inputs that a saved model declares."""
+    found = parts(source)
+    inputs = found.get("inputs", ())
+    one_batch = hasattr(inputs, "shape") or (isinstance(inputs, tuple) and all(hasattr(x, "shape") for x in inputs))
+    batches = itertools.islice([inputs] if one_batch and len(inputs) else inputs, most)
+    return {
+        "parts": [name for name in _PARTS if found.get(name) is not None],
+        "batches": [tuple(map(np.array, each if isinstance(each, (list, tuple)) else [each])) for each in batches],
+        "specs": getattr(found["model"], "specs", []) if isinstance(found["model"], SavedModel) else [],
+    }
+
+
+def part(source: str, name: str) -> Any:
+    return parts(source)[name]
+
+
+def projection(output: Any) -> Any:
+    """A loss for a model that has none: its outputs under uneven weights, so that every gradient is put to the test."""
+    outputs = output.values() if isinstance(output, dict) else output if isinstance(output, (list, tuple)) else [output]
+    terms = []
+    for each in outputs:
+        if "int" not in str(each.dtype).lower() and "bool" not in str(each.dtype).lower():
+            wide = each.astype("float32") if "16" in str(each.dtype) else each
+            weights = np.resize(
+                np.float32([1, -0.5, 0.25, 2, -1, 0.75, -1.5]), [max(each.shape[-1], 1)] if each.shape else []
+            )
+            terms.append(((wide - paddle.assign(weights).astype(wide.dtype)) ** 2).mean())
+    return functools.reduce(paddle.add, terms)
