@@ -28,8 +28,8 @@ PAIRS = {
     **binary(),
     "few-values": lambda n=40: (tensor(n, domain=among([0, 1, 2], None)), tensor(n, domain=among([0, 1, 2], None))),
 }
-NEIGHBOURS = binary(among(2**53 + np.arange(3)), broadcast=False)
-TOLERANCES = {"rtol": [0.5], "atol": [1.0], "equal_nan": [True]}
+NEIGHBOURS = binary(among(range(2**53, 2**53 + 3)), broadcast=False)
+TOLERANCES: dict[str, Any] = {"rtol": [0.5], "atol": [1.0], "equal_nan": [True]}
 
 
 def predicate(api: str, *args: Any, **kwargs: Any) -> None:

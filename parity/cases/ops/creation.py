@@ -143,7 +143,7 @@ created(
 )
 created(
     "arange",
-    lambda *ends, dtype: arange(*(int(plain(each)) for each in ends), dtype),
+    lambda start, end, step, dtype: arange(int(plain(start)), int(plain(end)), int(plain(step)), dtype),
     lambda n=9: call(given(1), given(1 + 2 * n), given(2), dtype=tested_dtype),
     dtypes=["float32", "int64", "int32"],
     name="arange.tensors",

@@ -12,7 +12,7 @@ from parity.cases.ops.shapes import movement
 REAL = (*FLOATS, "int32", "int64")
 NARROW_INDEX = {"_index": ["int32"]}
 # A subscript by a name that can stand in a sample's, for a tensor of rank 3.
-BASIC = {
+BASIC: dict[str, Any] = {
     "row": np.s_[-1],
     "range": np.s_[1:, :2],
     "step": np.s_[:, ::2, 1::3],

@@ -24,7 +24,7 @@ from parity.cases.ops.linalg_solvers import (
     triangles,
 )
 
-RECTANGLES = {
+RECTANGLES: dict[str, Any] = {
     "": lambda m=5, n=3: matrices(m, n),
     "wide": lambda: matrices(2, 3, 4),
     "big": lambda: matrices(BIG, BIG - 9),

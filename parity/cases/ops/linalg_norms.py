@@ -20,7 +20,8 @@ def vector_norm(x: Any, p: float = 2.0, axis: Any = None, keepdim: bool = False)
         return np.sum(abs(x), **along)
     if np.isinf(p):
         return (np.max if p > 0 else np.min)(abs(x), **along)
-    return np.sqrt(np.sum(x * x, **along)) if p == 2 else np.sum(abs(x) ** p, **along) ** (1 / p)
+    # One kernel serves every order, so even the square root may be taken as a power.
+    return np.sum(x * x if p == 2 else abs(x) ** p, **along) ** (1 / p)
 
 
 def matrix_norm(x: Any, p: Any = "fro", axis: Any = (-2, -1), keepdim: bool = False) -> Any:

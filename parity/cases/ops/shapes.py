@@ -69,13 +69,13 @@ def reduce_as(x: Any, target: Any) -> Any:
     return x.sum((0, 2))[:, None]
 
 
-RESHAPED = {
+RESHAPED: dict[str, Any] = {
     "": lambda a=2, b=3, c=4, *, _shape=None: (tensor(a, b, 2 * c), _shape or [b, 2, a * c]) if a * b * c else None,
     "to-scalar": lambda: (tensor(1, 1), []),
     "no-rows": lambda n=3: (tensor(0, n), [0, n, 1]),
     "shape-tensor": lambda m=4, n=3: (tensor(m + 1, n + 1), given([n + 1, m + 1], "int32")),
 }
-EXPANDED = {
+EXPANDED: dict[str, Any] = {
     "": lambda a=3, b=4, c=5, *, _kept=False: (tensor(b, 1), [a, -1 if _kept else b, c]),
     "scalar": lambda n=6: (tensor(), [n, 2]),
 }

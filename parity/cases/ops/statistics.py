@@ -99,7 +99,7 @@ def histogram(x: Any, bins: int, min: int, max: int, weight: Any = None, density
 
 
 def histogramdd(x: Any, bins: list[int], ranges: list[float]) -> Any:
-    counts, edges = np.histogramdd(plain(x), bins, np.reshape(ranges, (-1, 2)))
+    counts, edges = np.histogramdd(plain(x), bins, list(zip(ranges[::2], ranges[1::2], strict=True)))
     return Tracked(counts), edges
 
 
