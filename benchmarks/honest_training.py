@@ -30,6 +30,7 @@ def main() -> int:
                     verdicts[check.name, result.verdict.value] += 1
                     if result.verdict != "pass":
                         print(f"seed {seed}, {result.id}: {result.describe()}", flush=True)
+            print(f"{seed + 1} of {arguments.seeds} seeds done", file=sys.stderr, flush=True)
     for (name, verdict), count in sorted(verdicts.items()):
         print(f"{name:14}{verdict:14}{count}")
     return int(not verdicts or any(verdict != "pass" for _, verdict in verdicts))

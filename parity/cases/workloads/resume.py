@@ -86,7 +86,8 @@ def workloads(settings: Settings) -> Iterator[Entry]:
     yield _eager(exported, "to_cpu", on_cpu="after", applies=lambda target: not _is_cpu(target))
     for kind, arguments in OPTIMIZERS.items():
         optimizer = shipped("common:optimizer", kind=kind, **{"learning_rate": 0.02, **arguments})
-        yield _eager(replace(PLAIN, optimizer=optimizer), kind)
+        workload = replace(PLAIN, optimizer=optimizer, options={"save_again": True})
+        yield _eager(workload, kind, quick=lambda target, kind=kind: kind == "Adam" or not _is_cpu(target))
     for kind, arguments in SCHEDULERS.items():  # they are Python, and the same on every device
         optimizer = shipped("small:scheduled", kind=kind, arguments=arguments)
         yield _eager(replace(PLAIN, name="scheduler", optimizer=optimizer), kind, quick=_is_cpu)

@@ -23,7 +23,11 @@ def prepare(workload: Workload, target: Target, lab: Lab) -> dict[str, Any]:
     held = master if amp_level(target.precision) else dtype
 
     def rounded(array: np.ndarray, name: str) -> np.ndarray:
-        return FORMATS[dtype].round(array).astype(numpy_dtype(name)) if array.dtype.name in FORMATS else array
+        if array.dtype.name not in FORMATS:
+            return array
+        near = FORMATS[dtype].round(array)
+        with np.errstate(over="ignore"):  # under AMP, what is too large for half precision may never be cast to it
+            return np.where(np.isfinite(near), near, array.astype(np.float64)).astype(numpy_dtype(name))
 
     def batch_of(arrays: Batch) -> Batch:
         return tuple(rounded(array, held) for array in arrays)

@@ -189,4 +189,5 @@ def _origin(key: str) -> str:
 
 
 def _overflowed(tensors: Mapping[str, Any]) -> bool:
-    return not all(np.isfinite(value).all() for value in tensors.values())
+    """A buffer may hold infinities by design, as an attention mask does."""
+    return not all(np.isfinite(value).all() for key, value in tensors.items() if not key.startswith("buffer/"))

@@ -97,7 +97,7 @@ class Objective:
         return batch[len(batch) - self.labels :]
 
 
-def _required(function: Callable, default: int) -> int:
+def _required(function: Any, default: int) -> int:
     """How many positional arguments a function or Layer needs."""
     try:
         parameters = list(inspect.signature(getattr(function, "forward", function)).parameters.values())

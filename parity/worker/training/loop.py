@@ -28,7 +28,8 @@ def train(job: dict, start: int, stop: int, load: str | None = None, save: str |
     with _missing_kernels(), contextlib.closing(drivers.build(spec)) as driver:
         if load:
             driver.load(load)
-        yield {"state": driver.state(), "restores_optimizer": driver.restores_optimizer, "lost": list(driver.lost)}
+        lost = list(driver.lost) if spec.options.get("save_again") else []
+        yield {"state": driver.state(), "restores_optimizer": driver.restores_optimizer, "lost": lost}
         feed = driver.read(batch for step in range(start, stop + bool(save)) for batch in spec.batches_of(step))
         for step in range(start, stop):
             record = take_step(driver, feed, step, watched=step == start)

@@ -34,7 +34,7 @@ class Recorder:
             # What is drawn inside a graph's branch or loop cannot leave it; the reference then draws its own.
             if _block() == outermost and not (name == "dropout" and args[3]):
                 self.calls.append({"op": name, "p": float(args[2])} if name == "dropout" else {"op": name})
-                tensors.append([args[0], out] if name == "dropout" else [out])
+                tensors.append([args[0], _result(out)] if name == "dropout" else [out])
             return out
 
         with _intercepted(record):
@@ -53,7 +53,7 @@ def replaying(draws: list, rng: np.random.Generator | None) -> Iterator[None]:
         out = kernel(*args, **kwargs)
         if name == "dropout" and args[3]:
             return out
-        if not waiting or (waiting[0]["op"], list(waiting[0]["value"].shape)) != (name, list(out.shape)):
+        if not waiting or (waiting[0]["op"], list(waiting[0]["value"].shape)) != (name, list(_result(out).shape)):
             return out
         draw = waiting.pop(0)
         if name != "dropout":
@@ -61,7 +61,8 @@ def replaying(draws: list, rng: np.random.Generator | None) -> Iterator[None]:
         mask = draw["value"]
         kept = (mask == KEPT) | ((mask == UNKNOWN) & (rng is None or rng.random(mask.shape) < 0.5))
         scale = 1 / (1 - draw["p"]) if args[4] == "upscale_in_train" and draw["p"] < 1 else 1.0
-        return _C_ops.multiply(args[0], paddle.to_tensor(kept * scale, dtype=out.dtype))
+        dropped = _C_ops.multiply(args[0], paddle.to_tensor(kept * scale, dtype=args[0].dtype))
+        return dropped if _result(out) is out else (dropped, *out[1:])
 
     with _intercepted(replay):
         yield
@@ -70,6 +71,11 @@ def replaying(draws: list, rng: np.random.Generator | None) -> Iterator[None]:
 def _intercepted(handler: Callable) -> Any:
     names = ["dropout", *_SAMPLERS]
     return patched([(_C_ops, name, functools.partial(handler, name, getattr(_C_ops, name))) for name in names])
+
+
+def _result(out: Any) -> Any:
+    """Paddle 2.6's dropout also returns its mask."""
+    return out[0] if isinstance(out, (list, tuple)) else out
 
 
 def _block() -> Any:

@@ -11,7 +11,8 @@ from parity.settings import Settings
 
 @pytest.fixture(scope="session")
 def shipped_workload():
-    entries = {(entry.workload.name, entry.variant): entry.workload for entry in catalogue(Settings())}
+    eager = [entry for entry in catalogue(Settings()) if "eager" in entry.modes]
+    entries = {(entry.workload.name, entry.variant): entry.workload for entry in eager}
     return lambda name, variant="": entries[name, variant]
 
 

@@ -28,7 +28,7 @@ def test_a_scheduler_that_forgets_its_place_is_found(train_on, shipped_workload)
     assert result.mismatches[0].note == "it is 0.0853553, not 0.1"
 
 
-def test_state_that_a_second_save_would_lose_is_found(train_on):
+def test_state_that_a_second_save_would_lose_is_found(train_on, shipped_workload):
     def like_paddle_2_6(parameters):
         import paddle
 
@@ -37,7 +37,8 @@ def test_state_that_a_second_save_would_lose_is_found(train_on):
         optimizer.state_dict = lambda: state_dict() if optimizer._accumulators else {}
         return optimizer
 
-    result = train_on(replace(PLAIN, optimizer=pack(like_paddle_2_6, "optimizer", True)), backend="cpu")
+    workload = replace(shipped_workload("optimizer", "Adam"), optimizer=pack(like_paddle_2_6, "optimizer", True))
+    result = train_on(workload, backend="cpu")
     assert result.mismatches[0].tensor == "optimizer0.pdopt/linear_0.w_0_moment1_0"
 
 
