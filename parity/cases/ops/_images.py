@@ -93,6 +93,11 @@ def taps(coordinates: Sequence[np.ndarray], extent: Sequence[int]) -> np.ndarray
     return np.where(inside, flat, OUTSIDE).reshape(*flat.shape[:rank], math.prod(flat.shape[rank:]))
 
 
+def cells(extent: Sequence[int]) -> np.ndarray:
+    """The column and row of each pixel, along a last axis."""
+    return np.moveaxis(np.indices(extent)[::-1], 0, -1)
+
+
 def flat_pixels(x: Any) -> Any:
     return x.reshape(*x.shape[:2], math.prod(x.shape[2:]))
 
@@ -105,7 +110,7 @@ def gathered(x: Any, positions: np.ndarray, padding: float = 0) -> Any:
 def scattered(values: Any, positions: np.ndarray, extent: Sequence[int]) -> Any:
     """The transpose of `gathered`: what lands on one pixel is added up."""
     total = np.zeros_like(values, shape=(*values.shape[:2], math.prod(extent) + 1))
-    np.add.at(total, (slice(None), slice(None), positions), values)
+    np.add.at(total, np.s_[:, :, positions], values)  # type: ignore[arg-type]
     return total[:, :, :-1].reshape(*values.shape[:2], *extent)
 
 

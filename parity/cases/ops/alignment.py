@@ -14,7 +14,7 @@ from parity.cases.ops.losses import FINITE
 from parity.cases.ops.sequences import STEPS, lengths_up_to
 
 
-def merged(paths: Sequence[Any], possible: Sequence[np.ndarray]) -> tuple[Any, np.ndarray]:
+def merged(paths: Sequence[Any], possible: Sequence[np.ndarray]) -> tuple[Any, Any]:
     """The logarithm of the total probability of those paths that are possible, and whether any is."""
     logs, live = np.stack(paths), np.stack(possible)
     reached = live.any(0)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from parity.cases.declare import between, call, constant, drawn, indices, op, or_backward, stored, tensor
+from parity.cases.declare import among, between, call, constant, drawn, op, or_backward, stored, tensor
 from parity.cases.ops._losses import loss, picked_class, reduced, unreduced
 from parity.cases.ops.activations import log_softmax
 from parity.cases.ops.losses import FINITE, hinge, probability, softplus
@@ -220,6 +220,6 @@ op(
 op(
     "nn.functional.one_hot",
     lambda label, classes: constant(label[..., None] == np.arange(classes)).astype("float32"),
-    lambda rows=3, columns=4, classes=5: (tensor(rows, columns, domain=drawn(indices(classes).source)), classes),
+    lambda rows=3, columns=4, classes=5: (tensor(rows, columns, domain=among(range(classes), None)), classes),
     dtypes=("int32", "int64"),
 )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from parity.cases.declare import between, call, constant, drawn, given, op, plain, special, tensor
-from parity.cases.ops._images import fits, require_pixels, sampled, slide
+from parity.cases.ops._images import cells, fits, require_pixels, sampled, slide
 from parity.cases.ops.convolution import biased, mixed
 
 
@@ -80,7 +80,7 @@ def prior_box(
         sizes += [[least, least], *(large + oblongs if min_max_aspect_ratios_order else oblongs + large)]
     whole = np.array(image.shape[:1:-1])
     step = constant(np.array(steps)) if steps else constant(whole) / np.array(features.shape[:1:-1])
-    centre = (np.stack(np.indices(features.shape[2:])[::-1], -1)[:, :, None] + offset) * step
+    centre = (cells(features.shape[2:])[:, :, None] + offset) * step
     found = corners(centre, constant(np.array(sizes))) / np.tile(whole, 2)
     variance = np.broadcast_to(np.stack([constant(each) for each in (0.1, 0.1, 0.2, 0.2)]), found.shape)
     return np.clip(found, 0, 1) if clip else found, variance
@@ -99,8 +99,8 @@ def yolo_box(
     require_pixels(x)
     (n, _, h, w), anchors = x.shape, np.reshape(anchors, (-1, 1, 1, 2))
     x = np.moveaxis(x.reshape(n, len(anchors), 5 + classes, h, w), 2, -1)
-    scale, cells = constant(image[:, None, None, None, ::-1]) / np.array([w, h]), np.stack(np.indices((h, w))[::-1], -1)
-    centre = (cells + special.expit(x[..., :2]) * scale_x_y - 0.5 * (scale_x_y - 1)) * scale
+    scale = constant(image[:, None, None, None, ::-1]) / np.array([w, h])
+    centre = (cells((h, w)) + special.expit(x[..., :2]) * scale_x_y - 0.5 * (scale_x_y - 1)) * scale
     found = corners(centre, np.exp(x[..., 2:4]) * anchors * scale / stride)
     if clip_bbox:
         last = image[:, None, None, None, ::-1] - 1

@@ -85,13 +85,13 @@ def batches(training: bool, dtype: str | None = None) -> dict[str, Any]:
 
 
 for _training, _name in ((True, "batch_norm"), (False, "batch_norm.eval")):
-    _attrs = {"data_format": ["NHWC"], "epsilon": [0.25], "_affine": [False], "use_global_stats": [True]}
+    _attrs = {"data_format": "NHWC", "epsilon": 0.25, "_affine": False, "use_global_stats": True}
     for _dtypes, _own, _suffix in PRECISIONS:
         op(
             "nn.functional.batch_norm",
             batch_norm,
             batches(_training, _own),
-            attrs=[{name: values[0]} for name, values in _attrs.items()],
+            attrs=[{name: value} for name, value in _attrs.items()],
             dtypes=_dtypes,
             name=_name + _suffix,
             mutates=_training,

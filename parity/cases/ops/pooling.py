@@ -177,7 +177,7 @@ def declare(rank: int) -> None:
     inclusive = [{"exclusive": False}, {"exclusive": False, "ceil_mode": True}]
     divisors = [{"divisor_override": 5}, {"divisor_override": 5, "padding": 0}] if rank > 1 else []
     outputs = [{"output_size": each} for each in (1, 8, *([[2, None, 4][:rank]] if rank > 1 else []))]
-    symmetric = [each for each in usual if np.size(each.get("padding")) == 1]  # all that a mask's kernel takes
+    symmetric = [each for each in usual if np.size(each.get("padding", 1)) == 1]  # all that a mask's kernel takes
 
     pool("max_pool", maximum(sliding), partial(pooled, {}), attrs=usual + last, kernel=kernel)
     with_mask("max_pool", sliding, partial(pooled, mask), attrs=symmetric)

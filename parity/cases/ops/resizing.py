@@ -225,7 +225,8 @@ def pad_image(x: Any, pad: Any, mode: str = "constant", value: float = 0) -> Any
     widths = [(0, 0), (0, 0), *np.reshape(pad, (-1, 2))[::-1]]
     if mode == "constant":
         return pad_all(x, widths, value)
-    return np.pad(x, widths, {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}[mode])
+    in_numpy: Any = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}[mode]
+    return np.pad(x, widths, in_numpy)
 
 
 def padded(*sizes: int, mode: str = "constant", data_format: str = "", _tensor: bool = False) -> Any:
@@ -247,12 +248,13 @@ op(
     dtypes=PADDABLE,
 )
 for _rank, _last in CHANNELS_LAST.items():
-    _modes = [{"mode": each} for each in ("reflect", "replicate", "circular")]
+    _modes: list[dict[str, Any]] = [{"mode": each} for each in ("reflect", "replicate", "circular")]
+    _kinds: list[dict[str, Any]] = [{"value": -3.0}, *_modes]
     op(
         "nn.functional.pad",
         pad_image,
         sized(padded, _rank, n=2, c=3),
-        attrs=[*_modes, {"_tensor": True}, *({**each, "data_format": _last} for each in [{"value": -3.0}, *_modes])],
+        attrs=[*_modes, {"_tensor": True}, *({**each, "data_format": _last} for each in _kinds)],
         dtypes=PADDABLE,
         kernel="pad3d",
         name=f"pad.{_rank}d",
