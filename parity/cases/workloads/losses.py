@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -37,12 +38,8 @@ def workloads(settings: Settings) -> Iterator[Entry]:
         ),
     }
     for variant, workload in variants.items():
-        yield Entry(
-            workload,
-            variant,
-            modes=MODES,
-            precisions=PRECISIONS,
-            quick=lambda target: (
-                (target.mode, target.precision) == ("static", "float32") and target.backend.name != "cpu"
-            ),
-        )
+        yield Entry(workload, variant, modes=MODES, precisions=PRECISIONS, quick=_quick)
+
+
+def _quick(target: Any) -> bool:
+    return (target.mode, target.precision) == ("static", "float32") and target.backend.name != "cpu"

@@ -27,7 +27,7 @@ def images(rng: np.random.Generator, count: int, size: int = 16, layout: str = "
 
 def resnet(steps: int, layout: str = "NCHW", batch: int = 8, size: int = 16) -> Workload:
     def data(rng: np.random.Generator) -> Data:
-        *batches, held_out = (images(rng, batch, size, layout) for _ in range(steps // 2 + 1))
+        *batches, held_out = (images(rng, batch, size, layout) for _ in range((steps + 1) // 2 + 1))
         return Data(batches, [held_out])
 
     return Workload(
@@ -54,6 +54,6 @@ def workloads(settings: Settings) -> Iterator[Entry]:
         quick = among("static-float32" if switch == SWITCHES[0] else "")
         yield Entry(fused, switch, "train", static, ("float32", "O1", "O2"), lambda target: not on_ipu(target), quick)
     if full:
-        model = {"module": "paddle.vision.models", "name": "resnet50", "kwargs": {"num_classes": CLASSES}}
-        large = replace(resnet(2, batch=4, size=64), model=model, resume_at=None)
-        yield Entry(large, "resnet50", modes=static, precisions=("float32",))
+        model = shipped("resnet:resnet50", classes=CLASSES)
+        large = replace(resnet(1, batch=4, size=64), model=model, resume_at=None)
+        yield Entry(large, "resnet50", modes=static, precisions=("float32", "float64"))

@@ -48,6 +48,16 @@ class ResNet(nn.Layer):
         return scores if len(scores) > 1 else scores[0]
 
 
+def resnet50(classes: int) -> nn.Layer:
+    """Each branch starts small, as in most recipes. At full size, one flipped ReLU would upset every gradient."""
+    model = paddle.vision.models.resnet50(num_classes=classes)
+    small = paddle.ParamAttr(initializer=nn.initializer.Constant(2**-4))
+    for block in model.sublayers():
+        if hasattr(block, "bn3"):
+            block.bn3 = nn.BatchNorm2D(block.bn3.weight.shape[0], weight_attr=small)
+    return model
+
+
 def momentum(parameters: list, steps: int) -> Any:
     rate = paddle.optimizer.lr.CosineAnnealingDecay(0.05, T_max=steps)
     return paddle.optimizer.Momentum(rate, 0.9, parameters, weight_decay=paddle.regularizer.L2Decay(1e-4))
