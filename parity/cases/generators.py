@@ -81,7 +81,7 @@ def realize(op: Op, recipe: Recipe, dtype: str, seed: int, grad: bool) -> Sample
     if made is None:
         return None
     random = np.random.default_rng([seed, zlib.crc32(f"{op.name} {recipe.name}".encode())])
-    position, arrays = itertools.count(), []
+    position, arrays = itertools.count(), list[Array]()
 
     def draw(wanted: Tensor) -> Array:
         index, own = next(position), wanted.dtype or dtype
@@ -187,7 +187,7 @@ def _attributes(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
     if isinstance(op.attrs, Mapping) and len(op.attrs) > 1:
         random = np.random.default_rng(0)
         for _ in range(12 if full else 2):
-            settings.append({name: values[random.integers(len(values))] for name, values in op.attrs.items()})
+            settings.append({name: values[int(random.integers(len(values)))] for name, values in op.attrs.items()})
     return (replace(base, name=spelt(attrs), attrs=attrs) for attrs in settings)
 
 

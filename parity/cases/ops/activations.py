@@ -29,6 +29,10 @@ def elu(x: Any, alpha: Any = 1.0, width: Any = 1) -> Any:
     return np.where(x == 0, np.maximum(x, below), np.where(x > 0, x, below))
 
 
+def hardswish(x: Any) -> Any:
+    return either(x * np.clip(x + 3, 0, 6) / 6, x * np.clip(x / 6 + 0.5, 0, 1))
+
+
 def mish(x: Any) -> Any:
     def backward(g: Any, y: Any) -> Any:
         gate = np.tanh(soft := softplus(x))
@@ -126,7 +130,7 @@ activation(
     lambda x, slope=0.1666667, offset=0.5: np.clip(stored(x * slope) + offset, 0, 1),
     attrs={"slope": [0.25], "offset": [0.125]},
 )
-activation("hardswish", lambda x: x * np.clip(x + 3, 0, 6) / 6, composite=True, without=NO_LIMIT)
+activation("hardswish", hardswish, composite=True, without=NO_LIMIT)
 activation(
     "hardshrink",
     lambda x, threshold=0.5: np.where(abs(x) <= threshold, 0, x),

@@ -176,7 +176,7 @@ op(
 )
 op(
     "cumulative_trapezoid",
-    lambda *args, axis=-1: np.moveaxis(np.cumsum(trapezoids(*args, axis=axis), -1), -1, axis),
+    lambda y, x=None, axis=-1: np.moveaxis(np.cumsum(trapezoids(y, x, axis=axis), -1), -1, axis),
     curves,
     attrs={"axis": [0]},
     kernel="cumsum",

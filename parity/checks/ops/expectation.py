@@ -114,7 +114,7 @@ def common_error(op: Op, sample: Sample, arithmetic: Arithmetic, output: int) ->
 
 def _in_blocks(op: Op, sample: Sample, arithmetic: Arithmetic) -> list[Expected] | NoAnswer:
     """Tracking takes many times an array's own memory."""
-    shape, whole = sample.arrays[0].data.shape, []
+    shape, whole = sample.arrays[0].data.shape, list[Expected]()
     for start in range(0, math.prod(shape), _BLOCK):
         block = slice(start, start + _BLOCK)
 

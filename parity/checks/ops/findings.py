@@ -15,7 +15,7 @@ from parity.checks.ops.answers import Answer
 from parity.checks.ops.expectation import common_error, quietly, tracked
 from parity.judge.arithmetic import Arithmetic, working
 from parity.judge.bias import bias
-from parity.judge.compare import Expected, copies, expected, judge
+from parity.judge.compare import MARGIN, Expected, copies, judge
 from parity.judge.tracked import Tracked, constant
 from parity.judge.tracked.array import rounding
 from parity.result import Mismatch
@@ -74,10 +74,10 @@ def _claim(name: str, claim: Any, sample: str) -> tuple[float, Mismatch | None]:
     if not any(isinstance(side, Tracked) for side in claim):
         got, want = np.broadcast_arrays(*claim)
         return judge(Expected(name, got.dtype.name, want.astype(got.dtype)), got, sample)
-    got, want = np.broadcast_arrays(*map(constant, claim))
-    truth = Tracked(want.value.astype(np.result_type(got.value, want.value)), got.bound() + want.bound(), 2)
-    want = expected(name, truth, "float64")
-    return judge(want, got.value.astype(want.dtype), sample)
+    left, right = map(constant, claim)
+    dtype = np.result_type(left.value, right.value)
+    got, want, error = np.broadcast_arrays(left.value, right.value, left.bound() + right.bound())
+    return judge(Expected(name, dtype.name, want.astype(dtype), np.asarray(MARGIN * error)), got.astype(dtype), sample)
 
 
 def _seeding(sample: Sample, answer: Answer) -> Iterator[Mismatch]:

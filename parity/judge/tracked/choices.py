@@ -28,7 +28,7 @@ def share(g: Tracked, chosen: Any, tied: Any) -> Tracked:
 
 def picked(x: Any, indices: np.ndarray, axis: int) -> Any:
     """`np.take_along_axis` for elements picked by their rank: any equal one may take their gradient, or their sign."""
-    y = np.take_along_axis(x, indices, axis)
+    y: Any = np.take_along_axis(x, indices, axis)
     if not isinstance(x, Tracked):
         return y
 
@@ -134,6 +134,7 @@ def _on_values(name: str, *args: Any, **kwargs: Any) -> Any:
     return getattr(np, name)(*map(plain, args), **{key: plain(value) for key, value in kwargs.items()})
 
 
+_each: Any
 for _each in (np.maximum, np.minimum, np.fmax, np.fmin):
     RULES[_each.__name__] = partial(_extreme, _each)
 for _each in (np.floor, np.ceil, np.trunc, np.rint, np.sign):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -38,7 +38,7 @@ def operands(*given: Any) -> list[Tracked]:
     return [x.copy() if isinstance(x, Tracked) else constant(x) for x in given]
 
 
-def broadcasting(value: Any, error: Any, inputs: list[Tracked], pulls: list[Pull], roundings: int) -> Tracked:
+def broadcasting(value: Any, error: Any, inputs: list[Tracked], pulls: Sequence[Pull], roundings: int) -> Tracked:
     """The result of an operation that broadcasts its inputs."""
 
     def link(x: Tracked, pull: Pull) -> tuple[Tracked, Pull]:
@@ -48,7 +48,7 @@ def broadcasting(value: Any, error: Any, inputs: list[Tracked], pulls: list[Pull
     return derive(value, error, map(link, inputs, pulls), roundings)
 
 
-def computed(value: Any, error: Any, inputs: list[Tracked], pulls: list[Pull], roundings: int) -> Tracked:
+def computed(value: Any, error: Any, inputs: list[Tracked], pulls: Sequence[Pull], roundings: int) -> Tracked:
     """The same, where non-finite numbers may have got into the error."""
 
     def unknown() -> Any:

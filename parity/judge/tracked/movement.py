@@ -95,7 +95,7 @@ def _put_along_axis(x: Tracked, indices: np.ndarray, values: Any, axis: int) -> 
 @rule("add.at")
 def _add_at(x: Tracked, index: Any, values: Any) -> None:
     targets = np.arange(x.size).reshape(x.shape)[index]
-    terms = np.concatenate([x.ravel(), np.broadcast_to(constant(values), targets.shape).ravel()])
+    terms: Any = np.concatenate([x.ravel(), np.broadcast_to(constant(values), targets.shape).ravel()])
     x.become(scatter_sum(terms, np.concatenate([np.arange(x.size), targets.ravel()]), x.shape))
 
 
@@ -107,5 +107,5 @@ def _pad(x: Tracked, pad_width: Any, mode: Any = "constant", constant_values: An
 
 
 @rule("sort")
-def _sort(x: Tracked, axis: int = -1, kind: Any = None) -> Tracked:
+def _sort(x: Any, axis: int = -1, kind: Any = None) -> Any:
     return np.take_along_axis(x, np.argsort(plain(x), axis, kind="stable"), axis)

@@ -130,7 +130,7 @@ def scatter_sum(x: Tracked, targets: Any, shape: tuple[int, ...]) -> Tracked:
     def add(terms: Any) -> np.ndarray:
         return np.bincount(bins, np.ravel(terms), size + 1)[:size].reshape(shape).astype(float, copy=False)
 
-    def pull(g: Tracked) -> Tracked:
+    def pull(g: Tracked) -> Any:
         return np.concatenate([g.ravel(), np.zeros(1)])[bins].reshape(x.shape)
 
     count = np.bincount(bins, minlength=size + 1)[:size].reshape(shape)
@@ -147,7 +147,7 @@ def scatter_sum(x: Tracked, targets: Any, shape: tuple[int, ...]) -> Tracked:
     return result
 
 
-def _extreme(function: np.ufunc, x: Tracked, axis: Any = None, keepdims: bool = False) -> Tracked:
+def _extreme(function: np.ufunc, x: Any, axis: Any = None, keepdims: bool = False) -> Any:
     x, axes = x.copy(), _axes(x, axis)
     value = function.reduce(x.value, axes, keepdims=True)
     error = None
@@ -181,10 +181,10 @@ RULES["cumprod"] = lambda x, axis=None: scan(np.multiply, x.ravel() if axis is N
 
 
 @rule("prod")
-def _prod(x: Tracked, axis: Any = None, keepdims: bool = False) -> Tracked:
+def _prod(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
     axes = _axes(x, axis)
     kept = [size for i, size in enumerate(x.shape) if i not in axes]
-    factors = np.moveaxis(x, axes, range(len(axes))).reshape([math.prod(x.shape[each] for each in axes), *kept])
+    factors: Any = np.moveaxis(x, axes, range(len(axes))).reshape([math.prod(x.shape[each] for each in axes), *kept])
     while (count := len(factors)) > 1:
         half = count // 2
         factors = np.concatenate([factors[:half] * factors[half : 2 * half], factors[2 * half :]])
@@ -253,7 +253,7 @@ def _einsum(equation: str, *operands: Any, optimize: Any = None) -> Tracked:
     return _arranged(names, x, target)
 
 
-def _without_repeats(names: str, x: Tracked) -> tuple[str, Tracked]:
+def _without_repeats(names: str, x: Any) -> tuple[str, Tracked]:
     for name in names:
         while names.count(name) > 1:
             first = names.index(name)
@@ -262,7 +262,7 @@ def _without_repeats(names: str, x: Tracked) -> tuple[str, Tracked]:
     return names, x
 
 
-def _arranged(names: str, x: Tracked, target: str) -> Tracked:
+def _arranged(names: str, x: Any, target: str) -> Any:
     """Sum over the axes that `target` lacks, and put the rest in its order."""
     if dropped := tuple(i for i, name in enumerate(names) if name not in target):
         x = x.sum(dropped)

@@ -40,10 +40,12 @@ def run(function: Any, mode: str, samples: list, repeats: int = 0, seeds: Any = 
         calls = [kind(in_place if each["aliasing"] in ("in-place", "self") else plain, each) for each in samples]
         seen = _run_all(calls, seeds[0] if seeds else None)
         if custom and not seen.launches:  # an extension's kernel passes through no dispatcher
-            seen.launches += [placement.Launch(*custom, call.on_device) for call in calls if "values" in call.answer]
+            seen.launches += [
+                placement.Launch(custom[0], custom[1], x.on_device) for x in calls if "values" in x.answer
+            ]
         answers = [call.answer for call in calls]
         if "values" in answers[0]:
-            answers[0]["again"] = calls[0].repeated(repeats)
+            answers[0]["again"] = calls[0].repeated(repeats if sum(x.size for x in calls[0].arrays) < 1 << 20 else 0)
         for call in calls if seeds else ():
             if "values" in call.answer:
                 call.answer["reseeded"] = [_draw(kind(call.function, call.sample), seed) for seed in seeds[1:]]

@@ -26,7 +26,7 @@ def test_a_kernel_name_selects_the_apis_that_launch_it():
 
 
 def test_an_unknown_name_gets_near_ones():
-    with pytest.raises(UsageError, match="unknown op 'sofmax'. Did you mean 'softmax'"):
+    with pytest.raises(UsageError, match=r"unknown op 'sofmax'\. Did you mean 'softmax'"):
         planned(ops=("sofmax",))
 
 
