@@ -14,9 +14,8 @@ import numpy as np, paddle
 from paddle import nn
 
 def net():
-    return nn.Sequential(
-        nn.Conv2D(1, 2, 3), nn.BatchNorm2D(2), nn.Tanh(), nn.AvgPool2D(2), nn.Flatten(), nn.Dropout(0.1), nn.Linear(18, 4)
-    )
+    trunk = [nn.Conv2D(1, 2, 3), nn.BatchNorm2D(2), nn.Tanh(), nn.AvgPool2D(2)]
+    return nn.Sequential(*trunk, nn.Flatten(), nn.Dropout(0.1), nn.Linear(18, 4))
 
 def build():
     random = np.random.default_rng(0)

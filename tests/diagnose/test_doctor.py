@@ -36,7 +36,7 @@ def training_check(lab, name, mode="eager", precision="float32"):
 
 def status_of(script, faults, lab, tmp_path):
     """A forked worker runs it, which spares the import of Paddle. `sys.exit` there ends the worker."""
-    (tmp_path / "repro.py").write_text(script.replace("sys.exit(", "os._exit("))
+    (tmp_path / "repro.py").write_text(script.replace("sys.exit(", "os._exit(") + "os._exit(0)")
     with lab.case(), lab.fresh(sim(faults=faults)) as worker, pytest.raises((WorkerCrash, RemoteError)) as ending:
         worker.call("runpy:run_path", path_name=str(tmp_path / "repro.py"))
     return str(ending.value).partition("\n")[0].removeprefix("the worker exited with status ")
