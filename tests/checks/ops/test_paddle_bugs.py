@@ -29,7 +29,7 @@ FINDS = [
     ("max_pool1d", "-inf", BOTH, {}),
     ("group_norm", "offset", BOTH, {}),
     ("mean", "giant", BOTH, {}),
-    ("add", "row/long:0", OLD, {"variant": "grad", "dtype": "bfloat16"}),
+    ("expand", "long:0", OLD, {"variant": "grad", "dtype": "bfloat16"}),
     ("pow.integers", "typical", BOTH, {"dtype": "int64"}),
     ("neg", "zeros", BOTH, {}),
     ("as_real", "transposed", OLD, {"dtype": "complex64"}),
