@@ -69,7 +69,11 @@ def with_logits(x: Any, label: Any, weight: Any = None, pos_weight: Any = None) 
     if pos_weight is not None:
         factor = stored(stored(label * stored(pos_weight - 1)) + 1)
         return weighed((1 - label) * x + factor * softplus(-x), weight)
-    y = or_backward(lambda x: softplus(x) - x * label, x, lambda g, y: g * (special.expit(x) - label))
+
+    def forward(x: Any) -> Any:
+        return either(softplus(x) - x * label, (1 - label) * x + softplus(-x))
+
+    y = or_backward(forward, x, lambda g, y: g * (special.expit(x) - label))
     return weighed(y, weight)
 
 

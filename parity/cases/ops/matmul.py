@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -39,6 +38,12 @@ def bilinear(x1: Any, x2: Any, weight: Any, bias: Any = None) -> Any:
 
 def addmm(input: Any, x: Any, y: Any, beta: float = 1.0, alpha: float = 1.0) -> Any:
     return with_bias(alpha * (x @ y), stored(beta * input), x.shape[-1])
+
+
+def multi_dot(x: Any) -> Any:
+    """A kernel picks the cheaper order. The mean of both has room for either, forwards and backwards."""
+    a, b, c = x
+    return (stored(stored(a @ b) @ c) + stored(a @ stored(b @ c))) / 2
 
 
 def kron(x: Any, y: Any) -> Any:
@@ -139,7 +144,7 @@ op(
 op("einsum", np.einsum, operands, attrs={"_equation": EQUATIONS[1:]}, composite=True, largest=4099)
 op(
     "linalg.multi_dot",
-    lambda x: reduce(lambda a, b: stored(a @ b), x),
+    multi_dot,
     lambda a=3, b=4, c=5, d=6: [tensor(a, b), tensor(b, c), tensor(c, d)],
     without={"*inf*": "the order of the products decides what is NaN", "huge": "or overflows", "tiny": "or underflows"},
 )

@@ -86,7 +86,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
 _ABSOLUTE = ("gammaln", "psi")
 # From slope × error and the operand's error, where the slope alone can be far off.
 _BEYOND_FIRST_ORDER: dict[Any, Callable[[Any, Any], Any]] = {
-    np.sqrt: lambda moved, error: np.fmin(moved, np.sqrt(error)),
+    np.sqrt: lambda moved, error: np.fmin(moved * (1 + 4 * moved * moved / error), np.sqrt(error)),
     np.exp: lambda moved, error: moved * np.exp(np.minimum(error, 20) / 2),
     np.sin: lambda moved, error: moved + error * error / 2,
     np.cos: lambda moved, error: moved + error * error / 2,
