@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +15,21 @@ from parity.checks.ops.answers import Answer, ask
 from parity.checks.ops.check import REPEATS, OpCheck
 from parity.checks.ops.trial import Suspect, Trial
 from parity.judge.compare import Expected
-from parity.result import Mismatch, Placement
+from parity.known.entries import paddle_bugs
+from parity.known.excuse import excuse
+from parity.result import Mismatch, Placement, Result, Verdict
 from parity.runner.lab import Lab
 from parity.selftest.peers import PEERS, accepts
 from parity.selftest.scores import OP_RULES, OURS, Honest
 
 # Smaller than a check's own batches, so that a fault which every rule has caught costs no more.
 _BATCH_SAMPLES, _BATCH_ELEMENTS = 64, 1 << 18
+
+
+def failure(check: OpCheck, backend: str) -> Result:
+    """To hold against a list of known failures."""
+    where: dict[str, Any] = {"name": check.name, "variant": check.variant, "precision": check.target.precision}
+    return Result(Verdict.FAIL, id="", kind="op", backend=backend, mode="eager", **where)
 
 
 class Replay(Trial):
@@ -30,6 +39,14 @@ class Replay(Trial):
         examined = map(self._examine, samples, map(self.expect, samples), answers)
         if suspects := [each for each in examined if each]:
             self._blame(suspects)
+
+    def failures(self, check: OpCheck) -> list[Suspect]:
+        """What is wrong, and not among the bugs of Paddle's own that the suite lists."""
+        paddle = self.lab.facts(check.target.backend).paddle_version
+        results = (replace(failure(check, "sim"), paddle=paddle, mismatches=each.found) for each in self.wrong)
+        return [
+            x for x, result in zip(self.wrong, results, strict=True) if excuse(result, paddle_bugs()).verdict.failed
+        ]
 
     def wanted(self, sample: Sample) -> list[Expected] | None:
         wanted = self.expect(sample)
@@ -99,7 +116,7 @@ class Bench:
         """Whether the planted fault changes any answer, and which rules fail an answer that they pass without it."""
         changed, caught = False, set[str]()
         unset = {each.sample for each in self.baseline.inherited if each.sample.empty}  # these may be any memory
-        rules = set(PEERS if self.baseline.wrong else OP_RULES)  # a check that fails anyway catches nothing
+        rules = set(PEERS if self.baseline.failures(self.check) else OP_RULES)  # failing anyway is no catch
         for batch, plain in zip(self.batches, self.plain, strict=True):
             for index, (sample, answer) in enumerate(zip(batch.samples, batch.on_sim()[0], strict=True)):
                 if sample in unset or _same(answer, plain[index]):
@@ -108,7 +125,7 @@ class Bench:
                 for rule in rules - caught:
                     if rule == OURS:
                         (trial := self.judge()).take([sample], [answer])
-                        catches = bool(trial.wrong)
+                        catches = bool(trial.failures(self.check))
                     else:
                         catches = batch.peer_rejects(rule, index, answer)
                         catches = catches and not batch.peer_rejects(rule, index, plain[index])
@@ -129,8 +146,8 @@ class Bench:
             for index, answer in enumerate(answers):
                 alarms.update(self._peer_alarms(batch, index, answer))
         row.samples, row.verdict = trial.judged, trial.outcome().verdict.value
-        row.alarms = {OURS: len(trial.wrong), **alarms}
-        row.messages = [_spelt(each.found) for each in trial.wrong]
+        row.messages = [_spelt(each.found) for each in trial.failures(self.check)]
+        row.alarms = {OURS: len(row.messages), **alarms}
         return row
 
     def _peer_alarms(self, batch: Batch, index: int, answer: Answer) -> Collection[str]:

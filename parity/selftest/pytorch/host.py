@@ -6,19 +6,18 @@ import contextlib
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from parity.backends.base import ONE_THREAD
 from parity.cases.samples import Sample
 from parity.checks.ops.answers import Answer
 from parity.checks.ops.check import OpCheck
-from parity.errors import UsageError
+from parity.errors import Unavailable, UsageError
 from parity.known.entries import load
-from parity.result import Mismatch, Result, Verdict
+from parity.result import Mismatch
 from parity.runner.process import Countdown, Process, RemoteError, WorkerLost
 from parity.runner.reaper import Reaper
 from parity.runner.worker import Worker
-from parity.selftest.bench import Batch
+from parity.selftest.bench import Batch, failure
 
 _BATCH = "parity.selftest.pytorch.batch"
 _DIFFERENCES = Path(__file__).with_name("differences.toml")
@@ -30,15 +29,15 @@ class PyTorch:
         self.version, self.ops = worker.call(f"{_BATCH}:describe")
 
     def has_differences(self, check: OpCheck) -> bool:
-        return any(each.concerns(_failure(check)) for each in self._differences)
+        return any(each.concerns(failure(check, "pytorch")) for each in self._differences)
 
     def answers(self, check: OpCheck, listed: bool, batch: Batch) -> list[Answer]:
         """To the samples that are listed as differences, or to the rest. One that it has no call for is `absent`."""
-        failure, samples = _failure(check), batch.samples
-        entries = [each for each in self._differences if each.concerns(failure)]
+        result, samples = failure(check, "pytorch"), batch.samples
+        entries = [each for each in self._differences if each.concerns(result)]
 
         def is_listed(sample: Sample) -> bool:
-            return any(each.covers(failure, Mismatch("", sample=sample.name)) for each in entries)
+            return any(each.covers(result, Mismatch("", sample=sample.name)) for each in entries)
 
         asked = [each for each in samples if not (each.aliasing or each.empty) and is_listed(each) == listed]
         self._clock.restart(self._clock.limit)
@@ -55,14 +54,9 @@ def pytorch(python: str, timeout: float) -> Iterator[PyTorch]:
         with contextlib.closing(worker):
             try:
                 started = PyTorch(worker, clock)
-            except (RemoteError, WorkerLost) as error:
+            except (RemoteError, Unavailable, WorkerLost) as error:
                 raise UsageError(f"--torch: {python} cannot run PyTorch: {error}") from None
             yield started
-
-
-def _failure(check: OpCheck) -> Result:
-    where: dict[str, Any] = {"name": check.name, "variant": check.variant, "precision": check.target.precision}
-    return Result(Verdict.FAIL, id="", kind="op", backend="pytorch", mode="eager", **where)
 
 
 def _packed(check: OpCheck, sample: Sample) -> dict[str, object]:
