@@ -80,6 +80,8 @@ def _read(source: Path, settings: Settings) -> Iterator[_Run]:
         if not results:
             raise unknown("device in this report", name, labels)
         described = report.environment.get("backends", {})
-        own = next((each for label, each in described.items() if label.partition(":")[0] == results[0].backend), {})
+        own: Any = next(
+            (each for label, each in described.items() if label.partition(":")[0] == results[0].backend), {}
+        )
         registered = {kernel: dtypes.split() for kernel, dtypes in own.get("registered", {}).items()}
         yield _Run(name, any(result.simulated for result in results), results, registered)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -37,8 +38,12 @@ def distributed(out: Any, cdf: Callable[[Any], Any]) -> Claims:
 
 def each_distributed(out: Any, by: Any, cdf: Callable[[Any, float], Any]) -> Claims:
     """`cdf` takes a value and the element of `by` that it was drawn for."""
-    found = {p: distributed(out[plain(by) == p], lambda v, p=p: cdf(v, p)) for p in np.unique(plain(by))}
+    found = {p: distributed(out[plain(by) == p], partial(_given, cdf, p)) for p in np.unique(plain(by))}
     return {f"{name} at {p:.3g}": claim for p, claims in found.items() for name, claim in claims.items()}
+
+
+def _given(cdf: Callable[[Any, float], Any], parameter: float, values: Any) -> Any:
+    return cdf(values, parameter)
 
 
 def uniform(out: Any, min: float = 0.0, max: float = 1.0) -> Claims:
@@ -127,7 +132,7 @@ def filling(api: str, kernel: Any, claims: Callable[..., Claims], **more: Any) -
 
 def creating(api: str, kernel: str, claims: Callable[..., Claims], usual: Any = None, **more: Any) -> None:
     """One that takes a shape and a dtype."""
-    forms = {"": lambda rows=32, columns=128: call(api, blank(rows, columns), **usual or {})}
+    forms: dict[str, Any] = {"": lambda rows=32, columns=128: call(api, blank(rows, columns), **usual or {})}
     if api == "randn":  # enough to show a deviation that is one part in a hundred off
         forms["many"] = lambda: call(api, blank(512, 1024))
     holds = lambda out, api, x, **attrs: claims(out, **attrs)  # noqa: E731

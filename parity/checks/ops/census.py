@@ -32,7 +32,7 @@ class Census:
 def take_census(lab: Lab) -> Census:
     census = Census(lab.facts(REFERENCE).paddle_version)
     answered: dict[str, list[Op]] = {}
-    answered_in_place = set()
+    answered_in_place: set[str] = set()
     for op in catalogue().values():
         for samples in _plainest(op):
             with lab.case():
