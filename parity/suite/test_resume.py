@@ -2,11 +2,13 @@
 
 import pytest
 
+from parity.checks.training.check import TrainingCheck
 from parity.checks.training.plan import plan_resume
+from parity.fixture import Parity
 from parity.plugin.collection import each
 
 
 @pytest.mark.resume
 @each(plan_resume)
-def test_resume(parity, check):  # type: ignore[no-untyped-def]
+def test_resume(parity: Parity, check: TrainingCheck) -> None:
     parity.run(check)

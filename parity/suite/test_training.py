@@ -2,11 +2,13 @@
 
 import pytest
 
+from parity.checks.training.check import TrainingCheck
 from parity.checks.training.plan import plan_training
+from parity.fixture import Parity
 from parity.plugin.collection import each
 
 
 @pytest.mark.train
 @each(plan_training)
-def test_training(parity, check):  # type: ignore[no-untyped-def]
+def test_training(parity: Parity, check: TrainingCheck) -> None:
     parity.run(check)
