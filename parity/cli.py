@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _dispatch(list(sys.argv[1:] if argv is None else argv))
     except ParityError as error:
         print(f"parity: {error}", file=sys.stderr)
-        return _STATUS.get(type(error), 1)
+        return next((status for kind, status in _STATUS.items() if isinstance(error, kind)), 1)
     except KeyboardInterrupt:
         return 2
 

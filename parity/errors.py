@@ -14,6 +14,10 @@ class UsageError(ParityError):
     """A bad option, name or file. The exit status is 4."""
 
 
+class Damaged(UsageError):
+    """A file that is not as it was written. Nothing can be judged by it, so the run ends."""
+
+
 class Unavailable(ParityError):
     """A backend cannot run on this machine; the message says why."""
 

@@ -70,6 +70,12 @@ def _seed(text: str) -> int:
     return int(text)
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise UsageError(f"{text!r} is not a whole number")
+    return int(text)
+
+
 def _shard(text: str) -> tuple[int, int]:
     index, _, count = (part.strip() for part in text.partition("/"))
     if not (index.isdecimal() and count.isdecimal() and 1 <= int(index) <= int(count)):
@@ -111,6 +117,15 @@ class Settings:
         (), "arithmetic", "[KERNEL:]NAME", "what the hardware legitimately does, such as matmul:tf32", many=True
     )
     tf32: bool = _option(False, "tf32", None, "let a GPU or XPU use TF32 in float32 matmul and convolution")
+    bundle: Path | None = _option(None, "bundle", "DIR", "run the op checks that `parity record` stored there", path)
+    cases: Path | None = _option(None, "cases", "FILE", "check the calls of this list instead of the catalogue", path)
+    cases_limit: int = _option(
+        1 << 23, "cases-limit", "N", "the most elements in a listed call's inputs, or outputs (default 2**23)", _count
+    )
+
+    def __post_init__(self) -> None:
+        if self.bundle and self.cases:
+            raise UsageError("--parity-cases needs the reference, so it does not go with --parity-bundle")
 
     @classmethod
     def options(cls) -> dict[str, Option]:

@@ -22,6 +22,7 @@ class Check(ABC):
     name: str
     target: Target
     variant: str = ""
+    result_id: str = ""  # for one of many checks in a test; by default a result is named as its test is
 
     @property
     def id(self) -> str:

@@ -102,7 +102,8 @@ class Doctor:
             gathered = evidence.gather(trial)
             cause, why = name_cause(gathered)
             varies = cause == CAUSES["varies"]
-            example = smallest(trial, varies)
+            # Only the reference can tell that a shrunk call is still a valid one.
+            example = smallest(trial, varies, seconds=0) if self._lab.settings.bundle else smallest(trial, varies)
             call = f"{trial.op.api}{example.sample}"
             title = f"{culprit.kernel} on {backend.label}{' (simulated)' * backend.simulated}; cause: {cause}"
             script = reproducer.script(trial, example, title, varies)

@@ -50,6 +50,8 @@ class Locator:
 
     def alone(self, backend: Backend, kernel: str, dtype: str) -> Culprit | None:
         """The kernel under the catalogue's most direct check of it, if that finds it wrong."""
+        if self._lab.settings.bundle:  # with no reference, the CPU's own faults would be blamed on the device
+            return None
         key = backend, kernel, dtype
         if key not in self._alone:
             self._alone[key] = None

@@ -29,10 +29,19 @@ def settings(config: pytest.Config) -> Settings:
     if _SETTINGS not in config.stash:
         try:
             given = {name: _given(config, option) for name, option in Settings.options().items()}
-            config.stash[_SETTINGS] = Settings.parse(given)
+            config.stash[_SETTINGS] = _parsed(given)
         except UsageError as error:
             raise pytest.UsageError(str(error)) from None
     return config.stash[_SETTINGS]
+
+
+def _parsed(given: dict[str, Any]) -> Settings:
+    typed = Settings.parse(given)
+    if typed.bundle is None:
+        return typed
+    from parity.bundles.folder import Bundle
+
+    return Bundle.open(typed.bundle).completing(given)
 
 
 def _given(config: pytest.Config, option: Option) -> Any:

@@ -15,7 +15,7 @@ import pytest
 from parity.checks.base import Check, execute
 from parity.checks.health import Health
 from parity.checks.selection import Selection
-from parity.errors import UsageError
+from parity.errors import Damaged, UsageError
 from parity.known import entries
 from parity.plugin import collection, options
 from parity.plugin.briefing import BRIEFING, EARLIER, Briefing
@@ -77,11 +77,11 @@ class Session:
         """A failure ends the test at once. Any other verdict waits, since the test may go on to more checks."""
         __tracebackhide__ = True
         results = self._results[item]
-        name = _name(item) + (f"#{len(results) + 1}" if results else "")
+        name = check.result_id or _name(item) + (f"#{len(results) + 1}" if results else "")
         if name in self._earlier:
             result = Result.from_json(self._earlier[name])
         else:
-            result = replace(execute(check, self.lab, self._known), id=name)
+            result = replace(self._execute(check, item), id=name)
             if trouble := self._health.after(result, check.target.backend):
                 self.briefing.fatal = item.session.shouldfail = trouble
                 pytest.fail(f"{result.describe()}\n{trouble}", pytrace=False)  # unrecorded, so tried again
@@ -90,6 +90,13 @@ class Session:
         if result.verdict.failed:
             pytest.fail(result.describe(), pytrace=False)
         return result
+
+    def _execute(self, check: Check, item: pytest.Item) -> Result:
+        try:
+            return execute(check, self.lab, self._known)
+        except Damaged as error:
+            self.briefing.usage_error = item.session.shouldfail = str(error)
+        pytest.fail(self.briefing.usage_error, pytrace=False)
 
     def conclude(self, item: pytest.Item) -> None:
         __tracebackhide__ = True

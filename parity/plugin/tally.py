@@ -65,6 +65,8 @@ class Tally:
 
         unnamed = {name: why for name, why in briefing.absent.items() if name not in briefing.named}
         lines = list(summary(self.results, unnamed, self.settings.report))
+        if self.settings.bundle:
+            lines.append("a bundle holds op checks only: layer, training and resume checks need the reference")
         if self.settings.known and self.results:
             lines += stale.lines(self.settings.known, self.results)
         if lines or self.errors:

@@ -11,6 +11,7 @@ from parity.result import Result, Verdict
 
 _MOST_FINDINGS = 10
 _MOST_KERNELS = 8
+_MOST_LEFT_OUT = 40
 
 
 def summary(results: Sequence[Result], absent: Mapping[str, str], folder: Path | None) -> Iterator[str]:
@@ -18,6 +19,10 @@ def summary(results: Sequence[Result], absent: Mapping[str, str], folder: Path |
         yield from _backend(label, [result for result in results if result.label == label])
     for name, why in absent.items():
         yield f"{name} was left out: {why}"
+    left_out = list(dict.fromkeys(result.details["left_out"] for result in results if "left_out" in result.details))
+    yield from (f"not checked: {why}" for why in left_out[:_MOST_LEFT_OUT])
+    if len(left_out) > _MOST_LEFT_OUT:
+        yield f"and {len(left_out) - _MOST_LEFT_OUT} more were not checked; the report has them all"
     found = findings(results)
     for finding in found[:_MOST_FINDINGS]:
         example = finding.example

@@ -13,7 +13,7 @@ from typing import Any
 from parity.backends.base import Backend, Target
 from parity.backends.cpu import REFERENCE
 from parity.backends.installation import NOT_INSTALLED
-from parity.errors import Unavailable
+from parity.errors import Unavailable, Unsupported
 from parity.runner.process import Countdown, Process, RemoteError, WorkerLost
 from parity.runner.reaper import Reaper
 from parity.runner.worker import Worker
@@ -85,6 +85,8 @@ class Lab:
 
     def warm(self, backend: Backend) -> None:
         """Begin importing Paddle for a backend, without waiting for it."""
+        if self.settings.bundle and backend == REFERENCE:
+            raise Unsupported("it needs the reference, which a run from a bundle does not start")
         key = _environment_of(backend)
         if key not in self._loading and not (key in self._parents and self._parents[key].alive):
             process = Process.spawn(backend.python or sys.executable, {**_WORKER_ENV, **backend.env}, self._reaper)

@@ -49,20 +49,27 @@ class OpCheck(Check):
         draw = _kept_samples if settings.level == "quick" else samples
         return draw(self.op, self.target.precision, settings.level, settings.seed, self.grad, self.target.mode)
 
+    def typical(self, settings: Settings) -> list[Sample]:
+        """The first sample, if there is one."""
+        drawn = samples(self.op, self.target.precision, "quick", settings.seed, self.grad, self.target.mode)
+        return list(itertools.islice(drawn, 1))
+
+    def trial(self, lab: Lab) -> Trial:
+        return Trial(self.op, self.target, lab, self.kernels, self.arithmetic(lab.settings))
+
     def run(self, lab: Lab) -> Outcome:
-        settings, target = lab.settings, self.target
-        trial = Trial(self.op, target, lab, self.kernels, self.arithmetic(settings))
+        settings, target, trial = lab.settings, self.target, self.trial(lab)
         if self.given is None and not self._registered(lab):
             # One sample shows whether there is anything here to test, and saves drawing the rest.
             probe = trial.afresh()
-            drawn = samples(self.op, target.precision, "quick", settings.seed, self.grad, target.mode)
-            if first := list(itertools.islice(drawn, 1)):
+            if first := self.typical(settings):
                 probe.add(first)
             if not (found := probe.outcome()).verdict.ran:
                 return found
-        for index, batch in enumerate(_batches(self.samples(settings))):
+        for index, batch in enumerate(batches(self.samples(settings))):
             trial.add(batch, repeats=0 if index else REPEATS[settings.level])
-        if settings.level == "full" and self.given is None and target.mode == "eager" and not trial.wrong:
+        searches = settings.level == "full" and self.given is None and not settings.bundle
+        if searches and target.mode == "eager" and not trial.wrong:
             from parity.checks.ops.search import search  # Hypothesis is slow to import
 
             search(trial, self.id, self.grad)
@@ -91,7 +98,7 @@ def _kept_samples(*arguments: object) -> tuple[Sample, ...]:
     return tuple(samples(*arguments))  # type: ignore[arg-type]
 
 
-def _batches(drawn: Iterable[Sample]) -> Iterator[list[Sample]]:
+def batches(drawn: Iterable[Sample]) -> Iterator[list[Sample]]:
     batch: list[Sample] = []
     elements = 0
     for sample in drawn:

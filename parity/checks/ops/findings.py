@@ -102,7 +102,7 @@ def inherits(
     """Whether the CPU goes wrong on this sample in just the way that the device does."""
     if answer.values is None or cpu.values is None:
         return bool((answer.raised and cpu.raised) or (answer.crashed and cpu.crashed))
-    if len(answer.values) != len(cpu.values) or any(each.sample == "repeated" for each in found):
+    if not cpu.values or len(answer.values) != len(cpu.values) or any(each.sample == "repeated" for each in found):
         return False
     compared = {each[0].name: each for each in zip(wanted, answer.values, cpu.values, strict=False)}
     wrong_on_cpu = {each.tensor for each in examine(op, sample, wanted, cpu, arithmetic)[1]}

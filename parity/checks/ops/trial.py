@@ -170,10 +170,14 @@ class Trial:
         )
         return excuse(on_cpu, paddle_bugs()).verdict is Verdict.KNOWN
 
+    @property
+    def cpu_mode(self) -> str:
+        """The CPU is asked in the same mode, unless it is itself under test."""
+        return "eager" if self.target.backend.name == "cpu" else self.target.mode
+
     def on_cpu(self, suspects: list[Suspect]) -> list[Answer]:
-        """In the same mode, unless this is the CPU; and in float32 where it lacks the dtype."""
-        mode = "eager" if self.target.backend.name == "cpu" else self.target.mode
-        samples = [each.sample for each in suspects]
+        """In float32 where it lacks the dtype."""
+        mode, samples = self.cpu_mode, [each.sample for each in suspects]
         answers = self._ask_cpu(samples, mode)
         lacking = [i for i, answer in enumerate(answers) if answer.lacking]
         if lacking and self.target.precision in ("float16", "bfloat16"):

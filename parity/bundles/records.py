@@ -1,0 +1,99 @@
+"""One check's samples, each with its truth, as JSON and the named arrays that the JSON refers to."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from parity.cases.samples import Array, Sample
+from parity.checks.ops.answers import Answer
+from parity.checks.ops.expectation import NoAnswer
+from parity.judge.compare import Expected
+
+
+@dataclass(frozen=True)
+class Record:
+    sample: Sample
+    wanted: list[Expected] | NoAnswer
+    cpu: Mapping[str, Answer]  # by mode, and only where the CPU's answer is not right
+
+
+_CLASSES = {each.__name__: each for each in (Record, Sample, Array, Expected, Answer)}
+_BUILDERS: dict[str, Any] = {
+    "tuple": lambda *items: items,
+    "dict": lambda *pairs: dict(pairs),
+    "slice": slice,
+    "complex": complex,
+    "float": float,
+    "ellipsis": lambda: ...,
+    "no answer": NoAnswer.__getitem__,
+}
+
+
+def pack(records: Sequence[Record]) -> tuple[list[Any], dict[str, np.ndarray]]:
+    arrays: dict[str, np.ndarray] = {}
+    return [_packed(record, arrays) for record in records], arrays
+
+
+def _packed(record: Record, arrays: dict[str, np.ndarray]) -> Any:
+    sample, wanted = record.sample, record.wanted if isinstance(record.wanted, list) else []
+    labelled = [(each.data, f"input {i}") for i, each in enumerate(sample.arrays)]
+    labelled += [(sample.upstream.data, "upstream")] if sample.upstream else []
+    labelled += [(want.value, f"{want.name}/truth") for want in wanted]
+    labelled += [(want.budget, f"{want.name}/budget") for want in wanted if want.budget is not None]
+    labels = {id(array): label for array, label in reversed(labelled)}
+    others = (f"other {i}" for i in itertools.count())
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray | np.generic) and not isinstance(value, str):
+            name = f"{sample.name}/{labels.get(id(value)) or next(others)}"
+            is_complex = value.dtype.kind == "c"  # safetensors has no complex128
+            arrays[name] = np.stack([value.real, value.imag], -1) if is_complex else np.asarray(value)
+            return {"tensor": name, "is_complex": is_complex, "is_scalar": isinstance(value, np.generic)}
+        if type(value) in _CLASSES.values():
+            return {type(value).__name__: {name: plain(getattr(value, name)) for name in value.__dataclass_fields__}}
+        if isinstance(value, list):
+            return [plain(each) for each in value]
+        if tagged := _tagged(value):
+            return {tagged[0]: plain(tagged[1])}
+        return value
+
+    return plain(record)
+
+
+def _tagged(value: Any) -> tuple[str, list[Any]] | None:
+    """What JSON cannot spell, as a key of `_BUILDERS` and its arguments."""
+    match value:
+        case tuple():
+            return "tuple", list(value)
+        case dict():
+            return "dict", [list(pair) for pair in value.items()]
+        case slice():
+            return "slice", [value.start, value.stop, value.step]
+        case complex():
+            return "complex", [value.real, value.imag]
+        case float() if not math.isfinite(value):
+            return "float", [str(value)]
+        case NoAnswer():
+            return "no answer", [value.name]
+    return ("ellipsis", []) if value is ... else None
+
+
+def unpack(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    if isinstance(node, list):
+        return [unpack(each, arrays) for each in node]
+    if not isinstance(node, dict):
+        return node
+    if "tensor" in node:
+        array = arrays[node["tensor"]]
+        array = array.view(f"c{2 * array.itemsize}")[..., 0] if node["is_complex"] else array
+        return array[()] if node["is_scalar"] else array
+    ((tag, parts),) = node.items()
+    if tag in _CLASSES:
+        return _CLASSES[tag](**{name: unpack(part, arrays) for name, part in parts.items()})
+    return _BUILDERS[tag](*unpack(parts, arrays))
