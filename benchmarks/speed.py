@@ -70,7 +70,7 @@ def plain_cases(settings):
                 Array(array.data.view("uint16"), array.grad, array.layout) if array.data.dtype == "bfloat16" else array
             )
 
-        return answers._packed(
+        return answers.packed(
             op, sample.with_arrays(as_paddle, upstream=sample.upstream and as_paddle(sample.upstream))
         )
 

@@ -11,7 +11,7 @@ import numpy as np
 import paddle
 import pytest
 
-from parity.worker.ops.batch import _in_place, _resolve
+from parity.worker.ops.batch import _in_place, resolve
 from parity.worker.ops.calls import EagerCall
 
 with open(os.environ["PLAIN_CASES"], "rb") as file:
@@ -20,7 +20,7 @@ with open(os.environ["PLAIN_CASES"], "rb") as file:
 
 def values(function, sample, device):
     paddle.set_device(device)
-    call = EagerCall(_in_place(function) if sample["aliasing"] in ("in-place", "self") else _resolve(function), sample)
+    call = EagerCall(_in_place(function) if sample["aliasing"] in ("in-place", "self") else resolve(function), sample)
     call.prepare()
     call.forward()
     if sample["upstream"] is not None:

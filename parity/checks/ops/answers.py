@@ -43,8 +43,8 @@ def ask(worker: Worker, op: Op, samples: Sequence[Sample], mode: str, repeats: i
     request = {"function": function, "mode": mode, "seeds": [1234, 1234, None] if op.random else None}
     if op.run is not None and not isinstance(op.run, str):
         request["custom"] = op.kernels[0] + "_grad" * (samples[0].upstream is not None), samples[0].dtype
-    packed = [_packed(op, sample) for sample in samples]
-    pending = worker.submit(_RUN, samples=packed, repeats=0 if op.random or op.mutates else repeats, **request)
+    calls = [packed(op, sample) for sample in samples]
+    pending = worker.submit(_RUN, samples=calls, repeats=0 if op.random or op.mutates else repeats, **request)
 
     def wait() -> Answers:
         try:
@@ -63,7 +63,7 @@ def ask(worker: Worker, op: Op, samples: Sequence[Sample], mode: str, repeats: i
     return wait
 
 
-def _packed(op: Op, sample: Sample) -> dict[str, Any]:
+def packed(op: Op, sample: Sample) -> dict[str, Any]:
     position = itertools.count()
     free = range(64) if op.free is True else op.free or ()
     return {

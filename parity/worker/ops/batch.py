@@ -34,7 +34,7 @@ def run(function: Any, mode: str, samples: list, repeats: int = 0, seeds: Any = 
     `custom` is the kernel and dtype to report for a user's own op, which is placed by where its results lie.
     """
     kind = IpuCall if device.current().driver == "ipu" else _CALLS[mode]
-    plain, in_place = _resolve(function), _in_place(function)
+    plain, in_place = resolve(function), _in_place(function)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         calls = [kind(in_place if each["aliasing"] in ("in-place", "self") else plain, each) for each in samples]
@@ -95,7 +95,7 @@ def _gist(error: Exception) -> str:
     return f"{type(error).__name__}: {point[:400]}"
 
 
-def _resolve(function: Any) -> Callable:
+def resolve(function: Any) -> Callable:
     found = _api(function) if isinstance(function, str) else load(function)
     if found is None:
         raise Unsupported(f"Paddle {paddle.__version__} has no paddle.{function}")

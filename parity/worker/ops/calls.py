@@ -130,12 +130,12 @@ class ToStaticCall(EagerCall):
 
 class StaticCall(Call):
     def forward(self) -> None:
-        with _program() as program:
+        with fresh_program() as program:
             self.values = self.execute(program, self.apply(*self.placeholders()), {})
 
     def backward(self) -> None:
         """The forward run before this one has told the shapes that only a run can tell."""
-        with _program() as program:
+        with fresh_program() as program:
             inputs = self.placeholders()
             outputs = self.apply(*inputs)
             used = differentiated(outputs, self.sample["unused"])
@@ -174,7 +174,7 @@ def _placeholder(name: str, array: np.ndarray, grad: bool = False) -> Any:
 
 
 @contextlib.contextmanager
-def _program() -> Iterator[Any]:
+def fresh_program() -> Iterator[Any]:
     paddle.enable_static()
     try:
         program = paddle.static.Program()
