@@ -211,8 +211,8 @@ def _tiles(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
                 yield recipe
                 if full and size in (33, 257):
                     yield from (_with_attrs(recipe, attrs) for attrs in op.settings)
-        if full or axis == 0:
-            yield from _resized(op, base, "large", axis, PAST_LAUNCH, most=3 * PAST_LAUNCH if full else PAST_LAUNCH)
+        if full or axis == 0:  # at the quick level, only where the other sizes can be tiny
+            yield from _resized(op, base, "large", axis, PAST_LAUNCH, most=3 * PAST_LAUNCH if full else 1 << 13)
 
 
 def _long_sums(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:

@@ -141,7 +141,9 @@ def copies(want: Expected, got: np.ndarray, cpu: np.ndarray) -> bool:
             cpu = cpu.astype(want.value.dtype)
             # The budget was made for the right value; a wrong one of another size rounds differently.
             roundings = 4 * FORMATS[want.dtype].spacing(np.nan_to_num(np.abs(cpu), posinf=0.0))
-            budget = np.asarray(roundings + (0.0 if budget is None else budget))
+            sizes = [np.sum(np.abs(each), where=np.isfinite(each)) for each in (cpu, want.value)]
+            growth = np.clip(np.nan_to_num(sizes[0] / sizes[1]), 1, 16)
+            budget = np.asarray(roundings + (0.0 if budget is None else growth * budget))
         as_cpu = Expected(want.name, want.dtype, cpu, budget, want.signed_zeros)
         wrong, cpu_wrong = (excess(want, each)[1] > 1 for each in (got, cpu))
         if not wrong.any():  # it is a bias

@@ -155,7 +155,7 @@ pointwise(
 )
 pointwise(
     "add_n",
-    lambda inputs: sum(inputs[1:], inputs[0]),
+    sum,
     lambda *shape, _count=3: [tensor(*shape) for _ in range(_count)],
     attrs={"_count": [1, 2, 9]},
     dtypes=FLOATS + WIDE_INTEGERS,

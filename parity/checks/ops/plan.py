@@ -12,12 +12,12 @@ from parity.checks.ops.check import OpCheck
 from parity.checks.selection import Selection
 from parity.errors import unknown
 from parity.judge.arithmetic import Arithmetic
-from parity.settings import Settings
 from parity.vocabulary import FLOATS
 
 # What an unnamed quick run tries: the dtypes that accelerators are used in, and a few ops of each sort in graphs.
 QUICK_DTYPES = ("float32", "float16", "bfloat16", "int64", "bool")
 QUICK_IN_GRAPHS = ("add", "matmul", "softmax")
+QUICK_ON_SIM = (*QUICK_IN_GRAPHS, "conv2d", "cross_entropy", "embedding", "exp", "gelu", "layer_norm", "mean", "sum")
 
 
 def plan_ops(selection: Selection) -> Iterator[OpCheck]:
@@ -25,7 +25,7 @@ def plan_ops(selection: Selection) -> Iterator[OpCheck]:
     Arithmetic.declared(settings.arithmetic)  # a misspelt declaration is bad usage, before anything runs
     for op, variants in selected(settings.ops).items():
         for target in [*selection.targets(op.modes, op.dtypes), *_halves_on_cpu(op, selection)]:
-            if _worth_trying(op, target, settings):
+            if _worth_trying(op, target, selection):
                 yield from (check for check in checks(op, target) if check.variant in variants)
 
 
@@ -62,7 +62,8 @@ def _halves_on_cpu(op: Op, selection: Selection) -> Iterator[Target]:
     return (replace(target, precision=each) for target in offered if target.backend.name == "cpu" for each in asked)
 
 
-def _worth_trying(op: Op, target: Target, settings: Settings) -> bool:
+def _worth_trying(op: Op, target: Target, selection: Selection) -> bool:
+    settings = selection.settings
     if target.backend.driver == "ipu" and target.mode != "static":
         return False  # an IPU's op checks are static programs
     if settings.level == "full":
@@ -72,4 +73,6 @@ def _worth_trying(op: Op, target: Target, settings: Settings) -> bool:
         return target.precision == usual and (bool(settings.ops) or op.name in QUICK_IN_GRAPHS)
     if settings.ops or settings.precisions or target.precision == usual:
         return True
-    return target.precision in QUICK_DTYPES
+    # Beside other backends sim is only a demonstration, and its other dtypes would double the run.
+    brief = backend.name == "sim" and len(selection.backends) > 1
+    return target.precision in QUICK_DTYPES and (not brief or op.name in QUICK_ON_SIM)

@@ -54,3 +54,13 @@ def test_the_cpus_half_precision_kernels_are_audited_only_when_asked_for():
 def test_ids_are_unique():
     ids = [each.id for each in planned(level="full")]
     assert len(ids) == len(set(ids))
+
+
+def test_sim_gets_every_half_precision_check_only_when_it_runs_alone():
+    def in_half(*backends):
+        checks = plan_ops(Selection(Settings(), backends))
+        return {each.name for each in checks if each.target.id == "sim-eager-float16"}
+
+    sim = replace(DEVICE, name="sim")
+    assert "softmax" in in_half(DEVICE, sim)
+    assert "tanh" in in_half(sim) - in_half(DEVICE, sim)
