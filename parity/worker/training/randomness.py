@@ -23,6 +23,7 @@ class Recorder:
     def __init__(self) -> None:
         self.calls: list[dict] = []
 
+    @paddle.jit.not_to_static  # converting it would take longer than converting the model
     @contextlib.contextmanager
     def recording(self) -> Iterator[list]:
         tensors: list = []

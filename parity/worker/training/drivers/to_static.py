@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import shutil
 from typing import Any
 
 import paddle
+from paddle.jit.dy2static.utils import get_temp_dir
 
 from parity.worker.training.drivers.eager import Eager
 from parity.worker.training.job import Job
@@ -21,6 +23,17 @@ class ToStatic(Eager):
         inputs = job.batches[0][: self.objective.inputs]
         specs = [[paddle.static.InputSpec.from_numpy(array) for array in inputs]] if job.options.get("specs") else None
         paddle.jit.to_static(self._graph, input_spec=specs, build_strategy=strategy, full_graph=True)
+
+    def evaluate(self, batch: Any) -> tuple[float, Any]:
+        calls = self._recorder.calls  # the training graph's, which will not be traced again
+        try:
+            return super().evaluate(batch)
+        finally:
+            self._recorder.calls = calls
+
+    def close(self) -> None:
+        super().close()
+        shutil.rmtree(get_temp_dir(), ignore_errors=True)  # Paddle would at exit, but a worker runs no exit handlers
 
     def _forward(self, inputs: tuple) -> tuple[Any, list]:
         self._graph.training = self.model.training
