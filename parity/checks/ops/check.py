@@ -28,6 +28,7 @@ class OpCheck(Check):
     op: Op
     kind: str = "op"
     given: tuple[Sample, ...] | None = None
+    repeats: int | None = None  # of the first sample; by default, as the level says
 
     @property
     def grad(self) -> bool:
@@ -67,7 +68,7 @@ class OpCheck(Check):
             if not (found := probe.outcome()).verdict.ran:
                 return found
         for index, batch in enumerate(batches(self.samples(settings))):
-            trial.add(batch, repeats=0 if index else REPEATS[settings.level])
+            trial.add(batch, repeats=0 if index else self.repeats or REPEATS[settings.level])
         searches = settings.level == "full" and self.given is None and not settings.bundle
         if searches and target.mode == "eager" and not trial.wrong:
             from parity.checks.ops.search import search  # Hypothesis is slow to import

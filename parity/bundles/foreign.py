@@ -1,0 +1,154 @@
+"""Judging arrays that were computed anywhere, against a bundle's truths or an op's definition. It needs no Paddle."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from parity.bundles.folder import Bundle
+from parity.cases.calls import syntax
+from parity.cases.calls.apis import declarations
+from parity.cases.calls.matching import Signature, Usage
+from parity.cases.generators import samples
+from parity.cases.op import COMPLEX, Op, call
+from parity.cases.ops import catalogue
+from parity.cases.samples import Array, Sample, leaves
+from parity.checks.ops.answers import Answer
+from parity.checks.ops.expectation import expect
+from parity.checks.ops.findings import examine
+from parity.errors import UsageError, unknown
+from parity.judge.arithmetic import Arithmetic
+from parity.judge.compare import Expected
+from parity.judge.formats import numpy_dtype
+from parity.result import Mismatch, Verdict
+from parity.vocabulary import FLOATS
+
+Arrays = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Score:
+    """Of one sample's results."""
+
+    sample: Sample
+    ratio: float
+    mismatches: list[Mismatch]
+    conclusive: set[str]  # the tensors in which zeros would have failed
+    tensors: set[str]
+
+
+def verdict(scores: Sequence[Score]) -> Verdict:
+    if any(each.mismatches for each in scores):
+        return Verdict.FAIL
+    tensors = {name for each in scores for name in each.tensors}
+    return (
+        Verdict.PASS if tensors and tensors == {x for each in scores for x in each.conclusive} else Verdict.INCONCLUSIVE
+    )
+
+
+def against_bundle(bundle: Bundle, key: str, results: Arrays, only: str | None = None) -> tuple[list[Score], list[str]]:
+    """Results are named `SAMPLE/TENSOR`, or else are those of the sample `only`. Also gives the samples with none."""
+    if key not in bundle.checks:
+        raise unknown("check", key, bundle.checks)
+    op, arithmetic = catalogue()[bundle.checks[key]["op"]], bundle.arithmetic(key)
+    records = {record.sample.name: record for record in bundle.read(key)}
+    by_sample: dict[str, dict[str, np.ndarray]] = {}
+    for name, array in results.items():
+        sample, _, tensor = (only, "", name) if only else name.rpartition("/")
+        if sample not in records:
+            raise unknown("sample", sample, records) if sample else _unnamed(name)
+        by_sample.setdefault(sample, {})[tensor] = array
+    defined = {name: (x.sample, x.wanted) for name, x in records.items() if isinstance(x.wanted, list)}
+    scores = [_score(op, *defined[name], by_sample[name], arithmetic) for name in defined if name in by_sample]
+    return scores, [name for name in defined if name not in by_sample]
+
+
+def _unnamed(name: str) -> UsageError:
+    return UsageError(f"name the array {name!r} as in 'typical/output', or say with --sample whose result it is")
+
+
+def against_definition(
+    text: str, inputs: Arrays, results: Arrays, upstream: np.ndarray | None, declared: Sequence[str]
+) -> Score:
+    """`text` is an op's name, which takes the inputs in order, or a call in which they are named."""
+    name, is_call, _ = text.strip().removeprefix("paddle.").removeprefix("F.").partition("(")
+    arrays = {key: Array(data, upstream is not None and data.dtype.name in FLOATS) for key, data in inputs.items()}
+    try:
+        made = syntax.parse(text.strip(), arrays) if is_call else call(*arrays.values())
+    except UsageError as error:
+        raise UsageError(f"--op: {error}; the inputs are named {', '.join(arrays)}") from None
+    if leaves((made.args, made.kwargs), syntax.Listed):
+        raise UsageError(f"--op: write an input's name in place of Tensor(…): {', '.join(arrays)}")
+    dtypes = [each.data.dtype.name for each in leaves((made.args, made.kwargs), Array)]
+    dtype = [*(each for each in dtypes if each in (*FLOATS, *COMPLEX)), *dtypes, "float32"][0]
+    op = _declaration(name.strip(), made, dtype)
+    pool = None if upstream is None else Array(upstream.reshape(-1))
+    sample = Sample(op.name, dtype, made.args, made.kwargs, pool)
+    arithmetic = Arithmetic.declared(declared, [kernel + end for kernel in op.kernels for end in ("", "_grad")])
+    try:
+        wanted = expect(op, replace(sample, upstream=None), arithmetic)
+        if upstream is not None and isinstance(wanted, list):
+            _require_upstream_of(op, wanted, upstream)
+            wanted = expect(op, sample, arithmetic)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise UsageError(f"{op.name}{sample} has no answer: {error}. A valid call: {_example(op)}") from None
+    if not isinstance(wanted, list):
+        raise UsageError(f"{op.name}{sample} has no defined answer")
+    return _score(op, sample, wanted, results, arithmetic)
+
+
+def _declaration(name: str, made: call, dtype: str) -> Op:
+    ops = [op for op in catalogue().values() if name in (op.name, op.api)] or declarations(name)
+    if not (ops := [op for op in [*ops, *declarations(ops[0].api if ops else name)] if op.truth and not op.random]):
+        raise unknown("op", name, (op.name for op in catalogue().values() if op.truth and not op.random))
+    for op in sorted(ops, key=lambda op: dtype not in op.dtypes):
+        if not Usage(op, Signature()).untried(made):
+            return op
+    raise UsageError(
+        f"the definition of {name} is not known to hold for these arguments. A valid call: {_example(ops[0])}"
+    )
+
+
+def _example(op: Op) -> str:
+    keywords = ", ".join(dict.fromkeys(name for each in op.settings for name in each if not name.startswith("_")))
+    return f"{op.name}{next(samples(op, op.dtypes[0]))}" + f"; its keywords: {keywords}" * bool(keywords)
+
+
+def _require_upstream_of(op: Op, outputs: Sequence[Expected], upstream: np.ndarray) -> None:
+    shapes = [list(x.value.shape) for i, x in enumerate(outputs) if x.dtype in FLOATS and not op.is_free(i)]
+    if not op.grad or len(shapes) != 1 or outputs[0].dtype not in FLOATS or op.is_free(0):
+        raise UsageError(f"--upstream is for an op whose first output alone has a gradient, unlike {op.name}")
+    if list(upstream.shape) != shapes[0] or not np.isfinite(upstream).all():
+        raise UsageError(f"--upstream must be finite, and have the output's shape {shapes[0]}")
+
+
+def _score(op: Op, sample: Sample, wanted: list[Expected], results: Arrays, arithmetic: Arithmetic) -> Score:
+    names = [want.name for want in wanted]
+    if len(results) != len(names):
+        raise UsageError(f"{sample.name} has {', '.join(names)}, but the results are {', '.join(results) or 'none'}")
+    ordered = [results[name] for name in names] if set(results) == set(names) else results.values()
+    values = [
+        as_stored(got, want.dtype) if want.dtype == "bfloat16" else got
+        for got, want in zip(ordered, wanted, strict=True)
+    ]
+    ratio, mismatches = examine(op, sample, wanted, Answer(values), arithmetic)
+    return Score(
+        sample, ratio, mismatches, set(_conclusive(op, sample, wanted)), {x.name for x in wanted if x.value.size}
+    )
+
+
+def _conclusive(op: Op, sample: Sample, wanted: Sequence[Expected]) -> Iterator[str]:
+    for i, want in enumerate(wanted):
+        if want.value.size and (want.conclusive or (sample.upstream is None and op.is_free(i) and op.holds)):
+            yield want.name
+
+
+def as_stored(array: np.ndarray, dtype: str) -> np.ndarray:
+    """float32 numbers as `dtype`, if that changes none of them: it is how bfloat16 leaves most frameworks."""
+    if array.dtype != np.float32:
+        return array
+    with np.errstate(all="ignore"):
+        narrow = array.astype(numpy_dtype(dtype))
+    return narrow if np.array_equal(narrow.astype(np.float32), array, equal_nan=True) else array

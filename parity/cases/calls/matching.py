@@ -1,0 +1,106 @@
+"""Finding the declaration whose definition is known to hold for a call's arguments.
+
+A definition is trusted only as far as the catalogue tries it: with those parameters, those sorts of value, and those
+very strings and switches.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any
+
+from parity.cases.calls.syntax import Listed
+from parity.cases.generators import typical_sizes
+from parity.cases.op import EVERY_DTYPE, DtypeUnderTest, Op, Tensor, call
+from parity.cases.samples import Array, leaves
+
+_TENSORS: Any = (Listed, Tensor, Array)
+
+
+@dataclass(frozen=True)
+class Signature:
+    """Of an API. With no names, a positional argument is known by its position alone."""
+
+    names: Sequence[str] = ()
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+
+    def name(self, position: int) -> str:
+        return self.names[position] if position < len(self.names) else str(position)
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        return {**{self.name(i): each for i, each in enumerate(args)}, **kwargs}
+
+    def chosen(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments that differ from their defaults, and are more than a label."""
+        named = self.bind(args, kwargs)
+        labels = ["name"] if isinstance(named.get("name"), str) else []
+        return {name: each for name, each in named.items() if name not in labels and not self._is_default(name, each)}
+
+    def _is_default(self, name: str, value: Any) -> bool:
+        plain = value is None or isinstance(value, bool | int | float | str)
+        return plain and name in self.defaults and self.defaults[name] == value
+
+
+@dataclass(frozen=True)
+class Usage:
+    """How the catalogue calls one declaration."""
+
+    op: Op
+    signature: Signature
+
+    def untried(self, made: call) -> list[str]:
+        """The parameters to which this call gives what the catalogue never does."""
+        named = {name: self.signature.defaults.get(name) for name in self._always()}
+        named |= self.signature.chosen(made.args, made.kwargs)
+        tried = {(name, _sort(value)) for each in self._tried() for name, value in each.items()}
+        return [name for name, value in named.items() if (name, _sort(value)) not in tried]
+
+    def tensor_for(self, name: str) -> Tensor | None:
+        """What the catalogue draws for a parameter."""
+        return next((tensor for each in self._tried() for tensor in leaves(each.get(name), Tensor)), None)
+
+    def adapted(self) -> Op:
+        """The declaration, taking its arguments however Paddle would."""
+        truth, holds = self.op.truth, self.op.holds
+        return replace(self.op, truth=truth and self._adapt(truth, 0), holds=holds and self._adapt(holds, 1))
+
+    def _adapt(self, function: Callable[..., Any], leading: int) -> Callable[..., Any]:
+        signature, always = self.signature, self._always()
+        most = max(len(each.args) for each in _calls(self.op))
+
+        def adapted(*args: Any, **kwargs: Any) -> Any:
+            named = {name: signature.defaults.get(name) for name in always} | signature.chosen(args[leading:], kwargs)
+            count = max((i + 1 for i in range(most) if signature.name(i) in named), default=0)
+            positional = [named.pop(name, signature.defaults.get(name)) for name in map(signature.name, range(count))]
+            return function(*args[:leading], *positional, **named)
+
+        return adapted
+
+    def _tried(self) -> list[dict[str, Any]]:
+        return [self.signature.bind(each.args, each.kwargs) for each in _calls(self.op)]
+
+    def _always(self) -> list[str]:
+        """The parameters for which the definition may have no default, or another than Paddle's."""
+        first, *rest = self._tried()
+        return [name for name in first if all(name in each for each in rest)]
+
+
+@cache
+def _calls(op: Op) -> list[call]:
+    made = (op.call_for(form, typical_sizes(op, form), attrs) for form in op.forms for attrs in ({}, *op.settings))
+    return [each for each in made if each]
+
+
+def _sort(value: Any) -> Any:
+    """Values of one sort take the same way through a definition."""
+    if isinstance(value, _TENSORS):
+        return Tensor
+    if isinstance(value, list | tuple):
+        return list, bool(leaves(value, _TENSORS)) and all(isinstance(each, _TENSORS) for each in value)
+    if isinstance(value, DtypeUnderTest) or (isinstance(value, str) and value in EVERY_DTYPE):
+        return DtypeUnderTest
+    if isinstance(value, bool | str) or value is None:
+        return repr(value)
+    return float if isinstance(value, int | float) else type(value)

@@ -1,0 +1,211 @@
+"""The checks of a list of calls. Each line has results of its own; lines that call one API share a test."""
+
+from __future__ import annotations
+
+import contextlib
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from parity.backends.base import Target
+from parity.cases.calls import syntax, values
+from parity.cases.calls.apis import declarations, defines, in_place
+from parity.cases.calls.matching import Signature, Usage
+from parity.cases.calls.syntax import Line, Listed
+from parity.cases.op import COMPLEX, EVERY_DTYPE, Op, call
+from parity.cases.samples import Sample, leaves
+from parity.checks.base import Check
+from parity.checks.ops.answers import Answer, packed
+from parity.checks.ops.check import OpCheck
+from parity.checks.ops.plan import selected
+from parity.checks.ops.trial import Suspect, Trial
+from parity.checks.selection import Selection
+from parity.errors import ParityError, Unsupported, UsageError
+from parity.judge.arithmetic import Arithmetic
+from parity.judge.compare import Expected
+from parity.judge.formats import numpy_dtype
+from parity.result import Outcome, Verdict
+from parity.runner.lab import Lab
+from parity.runner.process import WorkerCrash
+from parity.vocabulary import FLOATS
+
+LINES_IN_A_TEST = 100  # pytest would take minutes and gigabytes to collect a test for each of 100,000
+_REPEATS = 3  # real calls are large and many; the catalogue looks for rare faults
+_WORKER = "parity.worker.ops.listed"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calls:
+    """Lines that call one API, on one backend and in one mode."""
+
+    api: str
+    lines: Sequence[Line]
+    target: Target
+    variants: Sequence[str]
+    kind: str = "op"
+
+    @property
+    def id(self) -> str:
+        return f"{_name(self.api)}-line{self.lines[0].number}-{self.target.id.rpartition('-')[0]}"
+
+    def checks(self) -> Iterator[CallCheck]:
+        for line in self.lines:
+            dtype, differentiable = _outline(line)
+            grad = differentiable and self.target.backend.gradients
+            for variant in (each for each in self.variants if grad or not each):
+                target = replace(self.target, precision=dtype)
+                check = CallCheck(name=_name(self.api), target=target, variant=variant, line=line)
+                yield replace(check, result_id=f"line{line.number}-{check.id}")
+
+
+def plan_calls(selection: Selection) -> Iterator[Calls]:
+    settings = selection.settings
+    Arithmetic.declared(settings.arithmetic)
+    by_api: dict[str, list[Line]] = {}
+    for line in syntax.read(settings.cases) if settings.cases else ():
+        if not settings.precisions or _outline(line)[0] in settings.precisions:
+            by_api.setdefault(line.api, []).append(line)
+    ops = selected(settings.ops)
+    for backend in selection.backends:
+        modes = ["static"] if backend.driver == "ipu" else backend.modes
+        for mode in [each for each in modes if each in (settings.modes or modes[:1])]:
+            for api, lines in by_api.items():
+                named = [variant for op in declarations(api) for variant in ops.get(op, ())]
+                variants = sorted(set(named)) if settings.ops else ["", "grad"]
+                if variants == ["grad"]:
+                    lines = [line for line in lines if backend.gradients and _outline(line)[1]]
+                for start in range(0, len(lines) if variants else 0, LINES_IN_A_TEST):
+                    part = lines[start : start + LINES_IN_A_TEST]
+                    yield Calls(api=api, lines=part, target=Target(backend, mode, "float32"), variants=variants)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallCheck(Check):
+    line: Line
+    kind: str = "op"
+
+    def run(self, lab: Lab) -> Outcome:
+        place = f"line {self.line.number}"
+        try:
+            op, sample = _prepared(self, lab)
+            outcome = replace(self.of(op), given=(sample,), repeats=_REPEATS).run(lab)
+        except (UsageError, Unsupported) as error:
+            verdict = Verdict.FAIL if isinstance(error, UsageError) else Verdict.UNSUPPORTED
+            outcome = Outcome(verdict, f"{place}: {error}", details={"left_out": f"{place}: {error}"})
+        else:
+            outcome.details["truth"] = "the definition" if op.truth else "the CPU in float64"
+            outcome.message = outcome.message and f"{place}: {outcome.message}"
+        outcome.details |= {"line": self.line.number, "call": self.line.text[:1000]}
+        return outcome
+
+    def of(self, op: Op) -> OpCheck:
+        return OpCheck(name=self.name, target=self.target, variant=self.variant, op=op)
+
+
+def _name(api: str) -> str:
+    return api.removeprefix("nn.functional.") or "unreadable"
+
+
+def _outline(line: Line) -> tuple[str, bool]:
+    """The dtype under test, and whether there is a gradient to check."""
+    try:
+        made, op = _parsed(line), declarations(line.api)[-1]
+    except ParityError:
+        return "float32", False
+    dtypes = [each.dtype for each in _tensors(made)]
+    floats = [each for each in dtypes if each in (*FLOATS, *COMPLEX)]
+    if op.pointwise:  # the result is as wide as the widest operand
+        floats.sort(key=lambda each: -numpy_dtype(each).itemsize)
+    named = [each for each in leaves((made.args, made.kwargs), str) if each in EVERY_DTYPE]
+    dtype = [*floats, *dtypes, *named, "float32"][0]
+    differentiable = any(op.grad and not op.random for op in declarations(line.api)) and not in_place(line.api)
+    return dtype, differentiable and bool(floats) and dtype in FLOATS
+
+
+def _parsed(line: Line) -> call:
+    if not line.api:
+        raise UsageError(f"a bad line, which should start with paddle.NAME(: {line.text[:60]!r}")
+    try:
+        made = syntax.parse(line.text)
+    except UsageError as error:
+        raise UsageError(f"a bad line: {error}") from None
+    if not declarations(line.api):
+        raise Unsupported(
+            f"paddle.{line.api} is not among the tensor computations of the catalogue, so it is not called"
+        )
+    return made
+
+
+def _tensors(made: call) -> list[Listed]:
+    return leaves((made.args, made.kwargs), Listed)
+
+
+def _prepared(check: CallCheck, lab: Lab) -> tuple[Op, Sample]:
+    """A sample for the line, and the op that has a truth for it: by a definition, or else by the CPU."""
+    line, dtype, grad = check.line, check.target.precision, check.variant == "grad"
+    made = _parsed(line)
+    _require_small("inputs", sum(each.size for each in _tensors(made)), lab)
+    usages = [Usage(op, _signature(op.api, lab)) for op in declarations(line.api)]
+    usages.sort(key=lambda each: dtype not in each.op.dtypes)
+    usage = next((each for each in usages if defines(each.op, line.api) and not each.untried(made)), None)
+    nearest = usage or min(usages, key=lambda each: (len(each.untried(made)), each.op.random))
+    if grad and (nearest.op.random or not nearest.op.grad):
+        raise Unsupported(f"the gradient of {nearest.op.name} has no truth to be compared with")
+
+    def drawn(grad: bool) -> Sample:
+        random = np.random.default_rng([lab.settings.seed, zlib.crc32("".join(line.text.lower().split()).encode())])
+        return values.draw(f"line {line.number}", made, nearest, dtype, random, grad)
+
+    forward = drawn(grad=False)
+    sample = drawn(grad=True) if grad else forward
+    if grad and not any(each.grad for each in sample.arrays):
+        raise Unsupported("none of its tensors takes a gradient")
+    with contextlib.suppress(WorkerCrash):  # the run itself will show that
+        size = lab.reference().call(f"{_WORKER}:output_elements", api=line.api, sample=packed(usages[0].op, forward))
+        _require_small("outputs", size, lab)
+    candidates = [usage.adapted()] if usage else []
+    for op in (*candidates, replace(nearest.op, truth=None, holds=None, composite=True)):  # its steps are not known
+        op = _as_called(op, line.api)
+        trial = check.of(op).trial(lab)
+        if _has_truth(trial, forward) and (not grad or _has_truth(trial, sample)):
+            return op, sample
+    raise Unsupported("neither a definition nor the CPU in float64 gives a truth for these arguments")
+
+
+def _as_called(op: Op, api: str) -> Op:
+    return replace(
+        op,
+        api=api,
+        run=op.run if op.api == api and defines(op, api) else None,
+        kernel=op.kernels,
+        mutates=op.mutates or in_place(api),
+        holds=None if op.random else op.holds,  # a test of a distribution needs the catalogue's own inputs
+    )
+
+
+def _has_truth(trial: Trial, sample: Sample) -> bool:
+    """One of another shape or dtype than the CPU's result has misread the arguments."""
+    try:
+        found = trial.expect(sample)
+    except (ArithmeticError, AssertionError, AttributeError, LookupError, NotImplementedError, TypeError, ValueError):
+        found = []
+    wanted: list[Expected] = found if isinstance(found, list) else []
+    (cpu,) = trial.on_cpu([Suspect(sample, wanted, Answer(), [])])
+    if cpu.raised and not (wanted and sample.empty):
+        raise Unsupported(f"Paddle's CPU refuses it: {cpu.raised}")
+    if cpu.values is None or not wanted:
+        return bool(wanted)
+    return [(x.value.shape, x.dtype) for x in wanted] == [(x.shape, x.dtype.name) for x in cpu.values]
+
+
+def _require_small(what: str, elements: int, lab: Lab) -> None:
+    if elements > (limit := lab.settings.cases_limit):
+        raise Unsupported(f"its {what} have {elements:,} elements, past the limit of {limit:,} (--parity-cases-limit)")
+
+
+@lru_cache(maxsize=64)
+def _signature(api: str, lab: Lab) -> Signature:
+    return Signature(**lab.reference().call(f"{_WORKER}:signature", api=api))

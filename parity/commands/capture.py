@@ -1,0 +1,54 @@
+"""Write the calls that a model makes as a list for `--parity-cases`.
+
+MODEL is FILE.py:NAME, as for `parity check`. It is trusted code, and runs in a worker process, on the CPU.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+import numpy as np
+
+from parity.cases.calls.apis import callable_apis
+from parity.checks.training.named_model import workload_of
+from parity.commands._options import add_settings, settings_from
+from parity.errors import ParityError, UsageError
+from parity.runner.lab import Lab
+from parity.runner.process import RemoteError, WorkerLost
+from parity.settings import path
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("-o", "--output", type=path, metavar="FILE", help="by default, standard output")
+    parser.add_argument("--input", action="append", default=[], metavar="SHAPE[:DTYPE]", help="a random input")
+    parser.add_argument("--steps", type=int, default=5, help="the most batches to run (default 5)")
+    parser.add_argument("--eval", action="store_true", help="put the model in eval mode, not train mode")
+    add_settings(parser, "timeout")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.steps < 1:
+        raise UsageError("--steps must be at least 1")
+    with Lab(settings_from(args)) as lab:
+        try:
+            batches = workload_of(lab, args.model, args.input, args.steps).data(np.random.default_rng(0)).batches
+            request = {"source": str(path(args.model)), "batches": batches, "train": not args.eval}
+            found = lab.reference().call("parity.worker.ops.capture:calls", apis=callable_apis(), **request)
+        except (RemoteError, WorkerLost) as error:
+            raise UsageError(f"{args.model} did not run on the CPU: {error}") from None
+    for api in found["unspelt"]:
+        print(f"left out: a call of paddle.{api} with an argument that a list cannot hold", file=sys.stderr)
+    if not found["lines"]:
+        raise UsageError(f"{args.model} called none of the catalogue's APIs; a saved or compiled model shows no calls")
+    text = "".join(line + "\n" for line in found["lines"])
+    if args.output is None:
+        print(text, end="")
+        return 0
+    try:
+        args.output.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise ParityError(f"cannot write {args.output}: {error.strerror}") from None
+    print(f"{args.output}: {len(found['lines'])} distinct calls")
+    return 0

@@ -1,0 +1,94 @@
+"""Score arrays that were computed anywhere, against a bundle or for inputs of your own. It needs no Paddle.
+
+Files are .safetensors, .npz or .npy. The exit status is 1 if a result is wrong, and 5 if nothing could have been.
+"""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from parity.bundles import arrays, foreign
+from parity.bundles.folder import Bundle
+from parity.commands._options import add_settings, settings_from
+from parity.errors import UsageError
+from parity.result import Verdict
+from parity.settings import path
+from parity.vocabulary import precision_named
+
+_MOST_SHOWN = 8
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("results", nargs="+", type=path, metavar="RESULT", help="a file; with --bundle, also a folder")
+    against = parser.add_mutually_exclusive_group(required=True)
+    against.add_argument("--bundle", type=path, metavar="DIR", help="the results are for this bundle's inputs")
+    against.add_argument("--op", metavar="NAME|CALL", help="such as softmax, or 'matmul(a, b, transpose_y=True)'")
+    recorded = parser.add_argument_group("with --bundle")
+    recorded.add_argument("--check", metavar="NAME", help="by default, each file is named as its check is")
+    recorded.add_argument("--sample", metavar="NAME", help="by default, each array is named SAMPLE/TENSOR")
+    own = parser.add_argument_group("with --op")
+    own.add_argument("--input", action="append", default=[], type=path, metavar="FILE", help="repeatable")
+    own.add_argument("--upstream", type=path, metavar="FILE", help="the results are then the inputs' gradients")
+    own.add_argument("--dtype", type=precision_named, help="what the float32 inputs and results stand for")
+    add_settings(parser, "arithmetic")
+
+
+def run(args: argparse.Namespace) -> int:
+    others = ("input", "upstream", "dtype", "parity_arithmetic") if args.bundle else ("check", "sample")
+    for name in (name for name in others if getattr(args, name)):
+        raise UsageError(f"--{name.removeprefix('parity_')} does not go with {'--bundle' if args.bundle else '--op'}")
+    verdicts = list(_against_bundle(args)) if args.bundle else [_against_definition(args)]
+    return 1 if Verdict.FAIL in verdicts else 5 if Verdict.INCONCLUSIVE in verdicts else 0
+
+
+def _against_bundle(args: argparse.Namespace) -> Iterator[Verdict]:
+    bundle, by_check = Bundle.open(args.bundle), dict[str, list[Path]]()
+    for named in args.results:
+        files = (
+            [x for x in sorted(named.iterdir()) if x.suffix.lower() in arrays.SUFFIXES] if named.is_dir() else [named]
+        )
+        if not files:
+            raise UsageError(f"{named} holds no {', '.join(arrays.SUFFIXES)} file")
+        for file in files:
+            by_check.setdefault(args.check or file.stem, []).append(file)
+    for key, files in by_check.items():
+        scores, missing = foreign.against_bundle(bundle, key, _read(files), args.sample)
+        yield _show(key, scores, f", on {len(scores)} of {len(scores) + len(missing)} samples")
+        if missing and not args.sample:
+            print(f"  no results for {', '.join(missing[:_MOST_SHOWN])}{', …' * (len(missing) > _MOST_SHOWN)}")
+
+
+def _against_definition(args: argparse.Namespace) -> Verdict:
+    inputs, results = _read(args.input, args.dtype), _read(args.results, args.dtype)
+    upstream = list(_read([args.upstream], args.dtype).values()) if args.upstream else []
+    if args.upstream and len(upstream) != 1:
+        raise UsageError(f"{args.upstream} must hold one array")
+    if args.dtype and args.dtype not in (each.dtype.name for each in inputs.values()):
+        raise UsageError(f"no input holds only numbers of {args.dtype}")
+    declared = settings_from(args).arithmetic
+    score = foreign.against_definition(args.op, inputs, results, upstream[0] if upstream else None, declared)
+    return _show(f"{score.sample.name}{score.sample}", [score])
+
+
+def _read(files: Sequence[Path], dtype: str | None = None) -> dict[str, np.ndarray]:
+    found: dict[str, np.ndarray] = {}
+    for file in files:
+        for name, array in arrays.read(file).items():
+            name = name if name not in found else f"{name}_{len(found)}"
+            found[name] = foreign.as_stored(array, dtype) if dtype else array
+    return found
+
+
+def _show(title: str, scores: Sequence[foreign.Score], extent: str = "") -> Verdict:
+    verdict, ratio = foreign.verdict(scores), max((each.ratio for each in scores), default=0.0)
+    print(f"{verdict}: {title}{extent}; the worst error is {ratio:.3g} of its budget")
+    mismatches = [mismatch for each in scores for mismatch in each.mismatches]
+    for mismatch in mismatches[:_MOST_SHOWN]:
+        print(f"  {mismatch}")
+    if len(mismatches) > _MOST_SHOWN:
+        print(f"  and {len(mismatches) - _MOST_SHOWN} more")
+    return verdict

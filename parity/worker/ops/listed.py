@@ -1,0 +1,38 @@
+"""What the host must know of a listed call before it runs it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+import math
+import warnings
+
+import paddle
+
+from parity.worker.ops.batch import resolve
+from parity.worker.ops.calls import StaticCall, fresh_program
+
+_PLAIN = (type(None), bool, int, float, str)
+
+
+def signature(api: str) -> dict:
+    """The names of its positional parameters, and the defaults that are plain values."""
+    try:
+        parameters = inspect.signature(functools.reduce(getattr, api.split("."), paddle)).parameters.values()
+    except (AttributeError, TypeError, ValueError):  # absent from this version, or written in C++
+        return {}
+    positional = itertools.takewhile(lambda each: each.kind <= each.POSITIONAL_OR_KEYWORD, parameters)
+    defaults = {each.name: each.default for each in parameters if isinstance(each.default, _PLAIN)}
+    return {"names": [each.name for each in positional], "defaults": defaults}
+
+
+def output_elements(api: str, sample: dict) -> int:
+    """As far as a graph can tell without running."""
+    with fresh_program(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        call = StaticCall(resolve(api), sample)
+        try:
+            return sum(math.prod(max(size, 0) for size in each.shape) for each in call.apply(*call.placeholders()))
+        except Exception:
+            return 0

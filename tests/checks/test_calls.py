@@ -1,0 +1,100 @@
+from dataclasses import replace
+
+import pytest
+
+from parity.backends.base import Target
+from parity.backends.cpu import cpu
+from parity.backends.sim.backend import sim
+from parity.cases.calls.syntax import Line
+from parity.checks.base import execute
+from parity.checks.calls import Calls, plan_calls
+from parity.checks.selection import Selection
+from parity.settings import Settings
+
+X = 'Tensor([4, 6],"float32")'
+
+
+def results(lab, text, backend=None):
+    line, target = Line(7, text), Target(backend or sim(lab.settings, faults=""), "eager", "float32")
+    return [
+        execute(each, lab) for each in Calls(api=line.api, lines=[line], target=target, variants=["", "grad"]).checks()
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'paddle.concat(list[Tensor([1, 3],"float32"),Tensor([1, 4],"float32"),], axis=-1, )',
+        'paddle.Tensor.__mul__(Tensor([11, 35],"bfloat16"), Tensor([11, 1],"float32"), )',
+        f'paddle.nn.functional.linear(x={X}, weight=Tensor([6, 5],"float32"), bias=None, name="fc", )',
+        f"paddle.nn.functional.softmax({X}, 0, None, None, )",
+        f'paddle.nn.functional.cross_entropy({X}, Tensor([4],"int64"), )',
+        'paddle.nn.functional.embedding(Tensor([2, 70],"int64"), weight=Tensor([3, 8],"float16"), )',
+        f'paddle.gather_nd({X}, Tensor([30, 2],"int32"), )',
+        f'paddle.put_along_axis({X}, Tensor([4, 6],"int64"), {X}, axis=1, )',
+        f'paddle.Tensor.__getitem__({X}, tuple(Ellipsis,Tensor([40],"int64"),), )',
+        f'paddle.Tensor.__setitem__({X}, Tensor([4],"bool"), Tensor([3, 6],"float32"), )',
+        f'paddle.reshape({X}, list[Tensor([],"int64"),3,], )',
+        'paddle.linalg.cholesky(Tensor([4, 4],"float32"), )',
+    ],
+    ids=lambda text: text.partition("(")[0],
+)
+def test_a_call_is_judged_by_its_definition_however_it_is_spelt(lab, text):
+    assert [(x.verdict, x.details["truth"]) for x in results(lab, text)] == [("pass", "the definition")] * 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'paddle.Tensor.__rmatmul__(Tensor([3, 3],"float32"), Tensor([3, 3],"float32"), )',
+        f'paddle.nn.functional.cross_entropy({X}, Tensor([4, 1],"int64"), )',
+        'paddle.nn.functional.conv2d(Tensor([2, 4, 9, 9],"float16"), Tensor([6, 4, 3, 3],"float16"), '
+        'Tensor([6],"float16"), 1, list[list[0,0,],list[0,0,],list[1,2,],list[0,1,],], )',
+    ],
+    ids=lambda text: text.partition("(")[0],
+)
+def test_the_cpu_stands_in_where_no_definition_takes_the_arguments(lab, text):
+    assert [(x.verdict, x.details["truth"]) for x in results(lab, text)] == [("pass", "the CPU in float64")] * 2
+
+
+@pytest.mark.parametrize("api", ["matmul", "Tensor.__rmatmul__"])
+def test_a_fault_at_a_listed_size_fails_by_either_truth(lab, api):
+    faulty = sim(lab.settings, faults="matmul:scale,factor=1.001,above=500")
+    small, large = (f'paddle.{api}(Tensor([{n}, {n}],"float32"), Tensor([{n}, {n}],"float32"), )' for n in (5, 30))
+    assert results(lab, small, faulty)[0].verdict == "pass"
+    found = results(lab, large, faulty)[0]
+    assert (found.verdict, found.kernel, found.mismatches[0].sample) == ("fail", "matmul", "line 7")
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict", "why"),
+    [
+        (f"paddle.tanh({X}", "fail", "a bad line"),
+        (f"torch.tanh({X})", "fail", "a bad line"),
+        (f'paddle.save({X}, "saved", )', "unsupported", "so it is not called"),
+        ('paddle.tanh(Tensor([100000, 100000],"float32"), )', "unsupported", "its inputs have 10,000,000,000"),
+        ("paddle.zeros(list[1000000,1000000,], )", "unsupported", "its outputs have 1,000,000,000,000"),
+        (f"paddle.matmul({X}, {X}, )", "unsupported", "Paddle's CPU refuses it"),
+        (f'paddle.scatter({X}, Tensor([9],"int64"), Tensor([9, 6],"float32"), )', "unsupported", "twice"),
+    ],
+)
+def test_a_line_that_is_not_checked_says_why(lab, text, verdict, why):
+    for found in results(lab, text):
+        assert found.verdict == verdict
+        assert found.message.startswith("line 7: ") and why in found.details["left_out"]
+
+
+def test_a_long_list_makes_few_tests_and_options_select_from_it(tmp_path):
+    lines = [
+        f'paddle.{api}(Tensor([{n}],"float{bits}"), )' for n in range(300) for api, bits in [("exp", 32), ("sin", 64)]
+    ]
+    (tmp_path / "calls.txt").write_text("\n".join(lines))
+    settings = Settings(cases=tmp_path / "calls.txt")
+
+    def planned(**options):
+        return list(plan_calls(Selection(replace(settings, **options), [cpu(settings)])))
+
+    assert len(planned()) == 6
+    assert sorted(line.number for each in planned() for line in each.lines) == list(range(1, 601))
+    assert {each.api for each in planned(precisions=("float64",))} == {"sin"}
+    assert {(x.name, x.variant) for x in planned(ops=("exp_grad",))[0].checks()} == {("exp", "grad")}
