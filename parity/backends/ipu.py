@@ -6,7 +6,6 @@ import os
 
 from parity.backends.base import Backend
 from parity.settings import Settings
-from parity.vocabulary import GRAPH_MODES
 
 # IPU compilation works only on the legacy IR, and its one operator has no translation into PIR.
 _LEGACY_IR = {"FLAGS_enable_pir_api": "0", "FLAGS_enable_pir_with_pt_in_dy2st": "0"}
@@ -18,7 +17,7 @@ def ipu(settings: Settings) -> Backend:
         "ipu",
         settings.python,
         env={**_LEGACY_IR, "IPU_COMPILE_ONLY": "0"},  # with that set, a run returns without running
-        modes=GRAPH_MODES,
+        modes=("static", "to_static"),  # the first is the one that layers are checked in at the quick level
         precisions=("float32", "float16", "int32", "bool"),
         simulated=os.environ.get("POPLAR_IPUMODEL", "").lower() in ("1", "true", "on", "y"),
         gradients=False,

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+import traceback
 from typing import Any
 
 import paddle
 from paddle.base.compiler import IpuDynamicPatcher
 
-from parity.errors import Unsupported
+from parity.errors import ParityError, Unsupported
 from parity.worker import placement, programs
 from parity.worker.ipu import program as ipu
 from parity.worker.training import checkpoint, tensors
@@ -102,8 +103,11 @@ class IpuDynamic(Driver):
             self._strategy.set_optimizer(self.optimizers[0])
             try:
                 concrete, _ = static.forward.get_concrete_program(*inputs, is_train=True)
+            except ParityError:
+                raise
             except Exception as error:
-                if "In transformed code" not in str(error):  # the compiler raised it, not the tracing
+                frames = traceback.extract_tb(error.__traceback__)
+                if any(frame.name == "compile" for frame in frames):  # `IpuCompiledProgram`'s, so not tracing
                     raise
                 raise programs.untraceable(error) from error
         self._launches = ipu.launches(concrete.main_program)

@@ -65,7 +65,8 @@ class IpuStatic(Programs):
 
     def _cast(self, forward: program.Forward) -> None:
         if self.job.precision == "float16":
-            ipu.cast_to_half(forward.program)
+            with programs.tracing():
+                ipu.cast_to_half(forward.program)
 
     def _compile(self, forward: program.Forward, fetches: list, evaluates: list | None) -> None:
         self._download()
