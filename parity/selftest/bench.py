@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from parity.backends.sim.build import LIBRARY
 from parity.cases.samples import Array, Sample
 from parity.checks.ops.answers import Answer, ask
 from parity.checks.ops.check import REPEATS, OpCheck
@@ -20,7 +22,7 @@ from parity.known.excuse import excuse
 from parity.result import Mismatch, Placement, Result, Verdict
 from parity.runner.lab import Lab
 from parity.selftest.peers import PEERS, accepts
-from parity.selftest.scores import OP_RULES, OURS, Honest
+from parity.selftest.scores import OURS, Honest
 
 # Smaller than a check's own batches, so that a fault which every rule has caught costs no more.
 _BATCH_SAMPLES, _BATCH_ELEMENTS = 64, 1 << 18
@@ -66,10 +68,23 @@ class Batch:
     samples: list[Sample]
     repeats: int
 
-    def on_sim(self) -> tuple[list[Answer], Placement]:
-        """With whatever is planted now."""
+    def on_sim(self, faults: str) -> tuple[list[Answer], Placement]:
         check = self.bench.check
-        return ask(self.bench.lab.worker(check.target), check.op, self.samples, "eager", self.repeats)()
+        # A sample that crashes with nothing planted would take the fault with it.
+        alive = [i for i in range(len(self.samples)) if not (faults and self.plain[0][i].crashed)]
+        worker = self.bench.lab.worker(check.target)
+        worker.call("parity.worker.planting:plant", library=LIBRARY, faults=faults)
+        if len(alive) == len(self.samples):
+            return ask(worker, check.op, self.samples, "eager", self.repeats)()
+        answers = dict(enumerate(self.plain[0]))
+        if alive:
+            fresh, _ = ask(worker, check.op, [self.samples[i] for i in alive], "eager", self.repeats)()
+            answers.update(zip(alive, fresh, strict=True))
+        return list(answers.values()), self.plain[1]
+
+    @cached_property
+    def plain(self) -> tuple[list[Answer], Placement]:
+        return self.on_sim("")
 
     @cached_property
     def on_cpu(self) -> list[Answer]:
@@ -79,8 +94,11 @@ class Batch:
     def in_float64(self) -> list[Answer]:
         return self.bench.judge().references([_in_float64(each) for each in self.samples])
 
-    def peer_rejects(self, rule: str, index: int, answer: Answer) -> bool:
+    def fails(self, rule: str, index: int, answer: Answer) -> bool:
         """A peer is given all that the harness sees: exceptions, changed inputs and repeated calls."""
+        if rule == OURS:
+            (trial := self.bench.judge()).take([self.samples[index]], [answer])
+            return bool(trial.failures(self.bench.check))
         reference = self.on_cpu[index].values
         if answer.values is None or reference is None:
             return reference is not None and bool(answer.raised or answer.crashed)
@@ -95,54 +113,57 @@ class Batch:
 
 
 class Bench:
-    """Made while nothing is planted: `plain` holds the honest device's answers, and `baseline` its trial."""
+    """Samples are drawn, run and judged only as far as some question needs."""
 
     def __init__(self, check: OpCheck, lab: Lab, level: str) -> None:
         self.check, self.lab, self.level = check, lab, level
         groups = _batches(check.samples(replace(lab.settings, level=level)))
-        self.batches = [Batch(self, group, 0 if i else REPEATS[level]) for i, group in enumerate(groups)]
-        self.baseline, self.plain = self.judge(), []
-        for batch in self.batches:
-            answers, placement = batch.on_sim()
-            self.baseline.placement |= placement
-            self.baseline.take(batch.samples, answers)
-            self.plain.append(answers)
+        self._batches = (Batch(self, group, 0 if i else REPEATS[level]) for i, group in enumerate(groups))
+
+    def batches(self) -> Iterator[Batch]:
+        self._batches, batches = itertools.tee(self._batches)
+        return batches
 
     def judge(self) -> Replay:
         check = self.check
         return Replay(check.op, check.target, self.lab, check.kernels, check.arithmetic(self.lab.settings))
 
-    def catch(self) -> tuple[bool, list[str]]:
-        """Whether the planted fault changes any answer, and which rules fail an answer that they pass without it."""
-        changed, caught = False, set[str]()
-        unset = {each.sample for each in self.baseline.inherited if each.sample.empty}  # these may be any memory
-        rules = set(PEERS if self.baseline.failures(self.check) else OP_RULES)  # failing anyway is no catch
-        for batch, plain in zip(self.batches, self.plain, strict=True):
-            for index, (sample, answer) in enumerate(zip(batch.samples, batch.on_sim()[0], strict=True)):
-                if sample in unset or _same(answer, plain[index]):
+    @cached_property
+    def baseline(self) -> Replay:
+        """The trial of the device with nothing planted."""
+        trial = self.judge()
+        for batch in self.batches():
+            answers, placement = batch.plain
+            trial.placement |= placement
+            trial.take(batch.samples, answers)
+        return trial
+
+    def catch(self, faults: str, rules: Collection[str]) -> tuple[bool, dict[str, Sample]]:
+        """Whether the faults change any answer, and for each rule a sample that it fails only with them."""
+        changed, caught = False, dict[str, Sample]()
+        for batch in self.batches() if rules else ():
+            answers = zip(batch.samples, batch.plain[0], batch.on_sim(faults)[0], strict=True)
+            for index, (sample, plain, answer) in enumerate(answers):
+                # Some results of an empty input are uninitialised, and differ by themselves.
+                if _same(answer, plain) or (sample.empty and self.judge().rejects(sample, plain)):
                     continue
                 changed = True
-                for rule in rules - caught:
-                    if rule == OURS:
-                        (trial := self.judge()).take([sample], [answer])
-                        catches = bool(trial.failures(self.check))
-                    else:
-                        catches = batch.peer_rejects(rule, index, answer)
-                        catches = catches and not batch.peer_rejects(rule, index, plain[index])
-                    caught.update([rule] * catches)
-                if caught == rules:
-                    return True, sorted(caught)
-        return changed, sorted(caught)
+                for rule in set(rules) - set(caught):
+                    if batch.fails(rule, index, answer) and not batch.fails(rule, index, plain):
+                        caught[rule] = sample
+                if len(caught) == len(rules):
+                    return changed, caught
+        return changed, caught
 
     def score(self, row: Honest, answers_to: Callable[[Batch], Sequence[Answer]] | None = None) -> Honest:
         """Count each rule's false alarms on an honest implementation: by default, the plain device."""
-        trial = self.judge() if answers_to else self.baseline
+        trial, alarms = self.judge() if answers_to else self.baseline, Counter[str]()
         if answers_to:  # where they ran is not in question
             trial.placement = Placement.of({"device": {trial.kernels[0]: [trial.target.precision]}, "fallback": {}})
-        alarms = Counter[str]()
-        for batch, answers in zip(self.batches, self.plain, strict=True):
+        for batch in self.batches():
+            answers = answers_to(batch) if answers_to else batch.plain[0]
             if answers_to:
-                trial.take(batch.samples, answers := answers_to(batch))
+                trial.take(batch.samples, answers)
             for index, answer in enumerate(answers):
                 alarms.update(self._peer_alarms(batch, index, answer))
         row.samples, row.verdict = trial.judged, trial.outcome().verdict.value
@@ -158,7 +179,7 @@ class Bench:
             return ()
         if len(wanted) == len(answer.values) == len(cpu.values):
             answer = replace(answer, values=list(map(_where_agreed, wanted, answer.values, cpu.values)))
-        alarms = [rule for rule in PEERS if batch.peer_rejects(rule, index, answer)]
+        alarms = [rule for rule in PEERS if batch.fails(rule, index, answer)]
         return () if not alarms or judge.rejects(sample, cpu) else alarms
 
 

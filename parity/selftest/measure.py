@@ -21,7 +21,7 @@ from parity.selftest.training import TrainingMeasurement
 class Extent:
     """How much to measure. The lab's settings add the seed, and may name ops and dtypes."""
 
-    per_kind: int = 25  # faulty kernels
+    per_kind: int = 22  # faulty kernels
     runs: int = 204  # honest training runs
     kinds: tuple[str, ...] = ()  # none is all
     tuning: bool = False  # leave out all that is held out

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
 
 from parity.backends.base import Backend, Target
-from parity.backends.sim.build import LIBRARY
 from parity.backends.sim.faults import FLOATS
+from parity.cases.generators import recipes
 from parity.cases.op import Op
+from parity.checks.ops.answers import Answer
 from parity.checks.ops.check import OpCheck
 from parity.checks.ops.plan import checks
 from parity.checks.selection import Selection
 from parity.runner.lab import Lab
 from parity.runner.process import WorkerLost
-from parity.selftest.bench import Bench
+from parity.selftest.bench import Batch, Bench
+from parity.selftest.peers import PEERS
 from parity.selftest.population import Planted
 from parity.selftest.pytorch.host import PyTorch
 from parity.selftest.scores import LISTED, OP_RULES, PLAIN, PYTORCH, Faulty, Honest, Job
@@ -27,7 +28,7 @@ from parity.settings import LEVELS
 
 @dataclass
 class Station:
-    """What is to be tried on one check. Honest implementations meet `full` where its samples are drawn anyway."""
+    """What is to be tried on one check."""
 
     faulty: list[Planted] = field(default_factory=list)
     honest: list[Planted] = field(default_factory=list)
@@ -51,13 +52,8 @@ class OpMeasurement:
         return [Job(_label(check), partial(self._visit, check, station)) for check, station in stations.items()]
 
     def _visit(self, check: OpCheck, station: Station) -> Iterator[Faulty | Honest]:
-        @cache
-        def bench(check: OpCheck, level: str) -> Bench:
-            with self._lab.case():
-                return Bench(check, self._lab, level)
-
-        for level in LEVELS if station.faulty else [self._lab.settings.level]:
-            yield from self._honest(bench(check, level), station.honest)
+        bench = cache(lambda check, level: Bench(check, self._lab, level))
+        yield from self._honest(bench(check, self._lab.settings.level), station.honest)
         for planted in station.faulty:
             yield self._faulty(planted, bench)
         bench.cache_clear()
@@ -71,8 +67,8 @@ class OpMeasurement:
         with self._lab.case():
             yield bench.score(row(PLAIN))
         for planted in variants:
-            with self._planted(planted):
-                yield bench.score(row(planted.kind, planted.kind), lambda batch: batch.on_sim()[0])
+            with self._lab.case():
+                yield bench.score(row(planted.kind, planted.kind), partial(_answers, planted))
         if torch and check.name in torch.ops and check.target.precision in FLOATS:
             for name, listed in ((PYTORCH, False), (LISTED, True))[: 1 + torch.has_differences(check)]:
                 with self._lab.case():
@@ -81,31 +77,33 @@ class OpMeasurement:
     def _faulty(self, planted: Planted, bench: Callable[[OpCheck, str], Bench]) -> Faulty:
         """Scored by the first of the kernel's ops on which the fault changes anything."""
         for op in planted.ops:
-            found = {level: self._catch(planted, bench(self._check(planted, op), level)) for level in LEVELS}
-            if changed := any(changed for changed, _ in found.values()):
+            check = self._check(planted, op)
+            try:
+                with self._lab.case():
+                    changed, caught = _catch(planted, bench(check, "quick"), bench(check, "full"))
+            except WorkerLost:
+                changed, caught = True, {level: sorted(OP_RULES) for level in LEVELS}
+            if changed:
                 break
-        caught = {level: rules for level, (_, rules) in found.items()}
         return Faulty(planted.kind, planted.spec, op.name, planted.held_out, changed, caught)
-
-    def _catch(self, planted: Planted, bench: Bench) -> tuple[bool, list[str]]:
-        try:
-            with self._planted(planted):
-                return bench.catch()
-        except WorkerLost:
-            return True, list(OP_RULES)
 
     def _check(self, planted: Planted, op: Op) -> OpCheck:
         return OpCheck(name=op.name, target=Target(self._sim, "eager", planted.dtype), op=op, variant=planted.variant)
 
-    @contextlib.contextmanager
-    def _planted(self, planted: Planted) -> Iterator[None]:
-        plant = partial(self._lab.worker(self._sim).call, "parity.worker.planting:plant", library=LIBRARY)
-        with self._lab.case():
-            plant(faults=planted.spec)
-            try:
-                yield
-            finally:
-                plant(faults="")
+
+def _catch(planted: Planted, quick: Bench, full: Bench) -> tuple[bool, dict[str, list[str]]]:
+    rules = set(PEERS if quick.baseline.failures(quick.check) else OP_RULES)  # to fail anyway is to catch nothing
+    changed, early = quick.catch(planted.spec, rules)
+    # A sample's values depend on its name and sizes alone, so a catch on one that both levels have stands at both.
+    in_quick, in_full = ({(x.name, x.sizes) for x in recipes(quick.check.op, level)} for level in LEVELS)
+    common = {name for name, _ in in_quick & in_full}
+    standing = {rule for rule, sample in early.items() if sample.name in common}
+    changed_later, late = full.catch(planted.spec, rules - standing)
+    return changed or changed_later, {"quick": sorted(early), "full": sorted({*standing, *late})}
+
+
+def _answers(planted: Planted, batch: Batch) -> list[Answer]:
+    return batch.on_sim(planted.spec)[0]
 
 
 def _label(check: OpCheck) -> str:
