@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import os
 import re
 import subprocess
 from dataclasses import dataclass
@@ -19,6 +20,10 @@ _FIND = "import importlib.util as util; print(util.find_spec('paddle').origin)"
 class Installation:
     root: Path
     version: str
+
+    @property
+    def has_plugins(self) -> bool:
+        return os.path.isdir(os.environ.get("CUSTOM_DEVICE_ROOT", self.root.with_name("paddle_custom_device")))
 
 
 @functools.cache
@@ -37,3 +42,12 @@ def locate(python: str | None) -> Installation:
     except (OSError, IndexError):
         raise Unavailable(f"the Paddle in {root} does not state its version") from None
     return Installation(root, version)
+
+
+def may_have_hardware() -> bool:
+    """False only if the host's Paddle is the plain CPU wheel, with no plug-in."""
+    try:
+        paddle = locate(None)
+    except Unavailable:
+        return True
+    return paddle.has_plugins or not any(paddle.root.parent.glob("paddlepaddle-[1-9]*.dist-info"))

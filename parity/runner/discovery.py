@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -56,9 +55,8 @@ def find(lab: Lab, names: Iterable[str]) -> Found:
 def hardware(lab: Lab) -> dict[str, int]:
     """The accelerator types that the Paddle under test can drive, each with its number of cards."""
     python = lab.settings.python
-    plugins = os.environ.get("CUSTOM_DEVICE_ROOT", locate(python).root.with_name("paddle_custom_device"))
     # The CPU's worker hides all cards, but it is running anyway and knows whether there is any use in looking.
-    if not os.path.isdir(plugins) and list(lab.ask(cpu(lab.settings), "parity.worker.device:cards")) == ["cpu"]:
+    if not locate(python).has_plugins and list(lab.ask(cpu(lab.settings), "parity.worker.device:cards")) == ["cpu"]:
         return {}
     survey = Backend("survey", "cpu", python)
     try:
