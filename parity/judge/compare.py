@@ -131,7 +131,7 @@ def judge(want: Expected, got: np.ndarray, sample: str | None = None) -> tuple[f
 
 
 def copies(want: Expected, got: np.ndarray, cpu: np.ndarray) -> bool:
-    """Whether each wrong element of `got` is within budget of the CPU's."""
+    """Whether the CPU's result is wrong too, and each wrong element of `got` is within budget of it."""
     if got.shape != want.value.shape or cpu.shape != got.shape or got.dtype.name != want.dtype:
         same_dtype = got.dtype == cpu.dtype or (got.dtype.name == want.dtype and got.shape != want.value.shape)
         return got.shape == cpu.shape and same_dtype
@@ -148,4 +148,4 @@ def copies(want: Expected, got: np.ndarray, cpu: np.ndarray) -> bool:
         wrong, cpu_wrong = (excess(want, each)[1] > 1 for each in (got, cpu))
         if not wrong.any():  # it is a bias
             return np.array_equal(got.astype(cpu.dtype), cpu, equal_nan=want.dtype in FORMATS)
-        return not np.any(wrong & ~(cpu_wrong & (excess(as_cpu, got)[1] <= 1)))
+        return bool(cpu_wrong.any()) and not np.any(wrong & (excess(as_cpu, got)[1] > 1))

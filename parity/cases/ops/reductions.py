@@ -12,6 +12,7 @@ from parity.cases.declare import COMPLEX, FLOATS, between, call, detached, op, o
 ALONG = {"axis": [0, 1, -1, [0, 2]], "keepdim": [True]}
 ALONG_ONE = {"axis": [0, 1, -1]}
 QUADRATIC = {"grad/large:?": "Paddle 3.3 takes ten seconds over it on the CPU"}
+HALVED = {"huge": "halving before or after the sum decides what overflows"}
 WITH_INTEGERS = (*FLOATS, "int32", "int64")
 
 
@@ -173,6 +174,7 @@ op(
     attrs={"axis": [0]},
     kernel="sum",
     composite=True,
+    without=HALVED,
 )
 op(
     "cumulative_trapezoid",
@@ -181,4 +183,5 @@ op(
     attrs={"axis": [0]},
     kernel="cumsum",
     composite=True,
+    without=HALVED,
 )

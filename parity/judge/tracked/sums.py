@@ -18,6 +18,7 @@ from parity.judge.tracked.array import (
     derive,
     incoming,
     plain,
+    roughly,
     rounding,
     rule,
     settle,
@@ -177,7 +178,10 @@ def scan(combine: Callable[[Any, Any], Any], x: Any, axis: int) -> Any:
     return np.moveaxis(x, 0, axis)
 
 
-RULES["cumprod"] = lambda x, axis=None: scan(np.multiply, x.ravel() if axis is None else x, axis or 0)
+@rule("cumprod")
+def _cumprod(x: Tracked, axis: int | None = None) -> Tracked:
+    products = scan(np.multiply, x.ravel() if axis is None else x, axis or 0)
+    return roughly(products, _MOST_REGROWTH * working().underflow(working().step))  # in sequence, it underflows sooner
 
 
 @rule("prod")
