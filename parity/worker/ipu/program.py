@@ -106,7 +106,7 @@ def run_forward(function: Callable, arrays: Sequence[np.ndarray]) -> list[np.nda
     """`function` of `arrays`, as an inference program. It takes static variables, and returns one or a list."""
     if any(array.size == 0 for array in arrays):
         raise Unsupported("the IPU has no empty tensors")
-    startup = paddle.static.Program()
+    startup, seed = paddle.static.Program(), paddle.randint(2**31 - 1).item()  # so that `paddle.seed` governs it
     with programs.static_mode(), paddle.static.scope_guard(core.Scope()):
         with programs.building(startup), programs.tracing():
             feeds = [paddle.static.data(f"input_{n}", array.shape, array.dtype.name) for n, array in enumerate(arrays)]
@@ -117,5 +117,5 @@ def run_forward(function: Callable, arrays: Sequence[np.ndarray]) -> list[np.nda
             raise Unsupported(f"in the legacy IR of Paddle {paddle.__version__}, this returns nothing")
         paddle.static.Executor(paddle.CPUPlace()).run(startup)
         half = any(array.dtype == np.float16 for array in arrays)
-        compiled = Compiled(main, feeds, outputs, strategy(training=False, half=half))
+        compiled = Compiled(main, feeds, outputs, strategy(training=False, half=half, seed=seed))
         return [as_declared(value, output) for value, output in zip(compiled.run(arrays), outputs)]

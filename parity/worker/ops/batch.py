@@ -20,7 +20,7 @@ _LACKING = re.compile(
     r"kernel[^\n]*(is not registered|not found|fail to fallback|should not be empty)|does not have kernel|"
     r"no kernels which are registered|data type of [^\n]* must be|unexpected keyword argument|"
     r"(not |un)support(ed|s)? (the )?(data ?type|dtype)|(data ?type|dtype)[^\n]* (not |un)support|"
-    r"only support[^\n]* CUDA device",
+    r"Check data type error|kernel output args \(0\) defs|only support[^\n]* CUDA device",
     re.IGNORECASE,
 )
 

@@ -53,6 +53,7 @@ class Session:
             self._model.write(name, self._on_host(name))
         self._optimizer = _Optimizer(program, host, place) if options["is_training"] else None
         self._gradients = self._differentiate(graphs.loss_name(program)) if options["is_training"] else []
+        core.default_custom_device_generator(place).manual_seed(options["random_seed"])
         self._random = np.random.default_rng(options["random_seed"])
 
     def run(self, *inputs: np.ndarray) -> list[np.ndarray]:
