@@ -185,7 +185,7 @@ def _element(witness: Witness, index: int) -> list[str]:
     if witness.format and abs(want) > FORMATS[witness.want.dtype].max:
         want = math.copysign(math.inf, want)
     if want != want:
-        test = "not np.isnan(got)"
+        test = "np.isfinite(got)" if witness.want.overflowed else "not np.isnan(got)"
     elif witness.want.dtype in FORMATS and want == 0 == witness.wide.flat[place]:
         test = "got != 0 or np.signbit(got) != np.signbit(want)"
     else:

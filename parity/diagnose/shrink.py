@@ -23,7 +23,8 @@ _CLEAR = 2.0  # an error this many times its budget is not a matter of luck
 
 def smallest(trial: Trial, varies: bool, seconds: float = SECONDS) -> Suspect:
     """The trial's best example, shrunk for at most this long."""
-    best = min(trial.wrong, key=lambda each: (not _plainly_shown(each), -min(_margin(each), _CLEAR), size_of(each)))
+    ranked = sorted(trial.wrong, key=lambda each: (_is_odd(each), -min(_margin(each), _CLEAR), size_of(each)))
+    best = next((each for each in ranked if not seconds or _right_on_cpu(trial, each)), ranked[0])
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, _simpler(best.sample))
@@ -34,8 +35,10 @@ def smallest(trial: Trial, varies: bool, seconds: float = SECONDS) -> Suspect:
     return best
 
 
-def _plainly_shown(suspect: Suspect) -> bool:
-    return not (suspect.sample.aliasing or suspect.sample.empty)
+def _is_odd(suspect: Suspect) -> bool:
+    """Whether it would distract a reader, where a plain sample shows the fault too."""
+    sample = suspect.sample
+    return bool(sample.aliasing) or sample.empty or any(each.special for each in witnesses(suspect))
 
 
 def _margin(suspect: Suspect) -> float:
@@ -56,11 +59,15 @@ def _still_wrong(trial: Trial, sample: Sample, before: Suspect, varies: bool) ->
     after = next(iter(attempt.wrong), None)
     if after is None or _sort_of(after) != _sort_of(before) or _margin(after) < min(_margin(before), _CLEAR):
         return None
+    return after if _right_on_cpu(trial, after) else None
+
+
+def _right_on_cpu(trial: Trial, suspect: Suspect) -> bool:
+    """If not, the sample may be invalid, or meet a bug of Paddle's that no fix of the device would remove."""
     if trial.target.backend.name == "cpu":
-        return after
-    (cpu,) = trial.on_cpu([after])  # it must get the sample right, or the sample may be invalid
-    right = cpu.values is not None and not examine(trial.op, sample, after.wanted, cpu, trial.arithmetic)[1]
-    return after if right else None
+        return True
+    (cpu,) = trial.on_cpu([suspect])
+    return cpu.values is not None and not examine(trial.op, suspect.sample, suspect.wanted, cpu, trial.arithmetic)[1]
 
 
 def _simpler(sample: Sample) -> Iterator[Sample]:
@@ -71,6 +78,8 @@ def _simpler(sample: Sample) -> Iterator[Sample]:
         for kept in dict.fromkeys(max(size - step, 1) for step in steps):
             yield sample.with_arrays(_cutting(size, slice(kept)))
             yield sample.with_arrays(_cutting(size, slice(-kept, None)))
+    if sample.upstream and sample.upstream.data.size > PERIOD:  # it is a pool, which is repeated as needed
+        yield replace(sample, upstream=replace(sample.upstream, data=sample.upstream.data[:PERIOD]))
     for name, value in sample.kwargs.items():
         if not isinstance(value, Array):
             yield replace(sample, kwargs={key: each for key, each in sample.kwargs.items() if key != name})
