@@ -62,7 +62,9 @@ class Bundle:
     def completing(self, given: Mapping[str, Any]) -> Settings:
         """The settings as typed, with the recorded ones for those that were not."""
         typed = Settings.parse(given)
-        recorded = {name: tuple(value) if isinstance(value, list) else value for name, value in self.settings.items()}
+        recorded: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value for name, value in self.settings.items()
+        }
         for name in _BINDING:
             if given.get(name) is not None and getattr(typed, name) != recorded[name]:
                 values = f"{name} {recorded[name]!r}, not {getattr(typed, name)!r}"

@@ -66,7 +66,7 @@ def plan_calls(selection: Selection) -> Iterator[Calls]:
     Arithmetic.declared(settings.arithmetic)
     by_api: dict[str, list[Line]] = {}
     for line in syntax.read(settings.cases) if settings.cases else ():
-        if not settings.precisions or _outline(line)[0] in settings.precisions:
+        if not settings.precisions or (line.only_dtype or _outline(line)[0]) in settings.precisions:
             by_api.setdefault(line.api, []).append(line)
     ops = selected(settings.ops)
     for backend in selection.backends:
@@ -96,6 +96,8 @@ class CallCheck(Check):
             verdict = Verdict.FAIL if isinstance(error, UsageError) else Verdict.UNSUPPORTED
             outcome = Outcome(verdict, f"{place}: {error}", details={"left_out": f"{place}: {error}"})
         else:
+            if outcome.verdict is Verdict.PASS and op.truth is None and _is_the_reference(self.target):
+                outcome.verdict, outcome.message = Verdict.INCONCLUSIVE, "the CPU was compared with itself"
             outcome.details["truth"] = "the definition" if op.truth else "the CPU in float64"
             outcome.message = outcome.message and f"{place}: {outcome.message}"
         outcome.details |= {"line": self.line.number, "call": self.line.text[:1000]}
@@ -103,6 +105,11 @@ class CallCheck(Check):
 
     def of(self, op: Op) -> OpCheck:
         return OpCheck(name=self.name, target=self.target, variant=self.variant, op=op)
+
+
+def _is_the_reference(target: Target) -> bool:
+    widened = target.precision in ("float32", "float16", "bfloat16")
+    return (target.backend.name, target.backend.python, target.mode) == ("cpu", None, "eager") and not widened
 
 
 def _name(api: str) -> str:

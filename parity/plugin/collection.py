@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
 import pytest
 
@@ -12,7 +13,10 @@ from parity.checks.selection import Selection
 from parity.errors import UsageError
 from parity.vocabulary import AMP, BACKENDS, FLOATS, MODES, OTHER_DTYPES, PRECISIONS, mode_named, precision_named
 
-Plan = Callable[[Selection], Iterable[Check]]
+if TYPE_CHECKING:
+    from parity.checks.calls import Calls
+
+Plan = Callable[[Selection], Iterable["Check | Calls"]]
 
 _USUAL = ("float32", "float16", "bfloat16", "O1", "O2")
 

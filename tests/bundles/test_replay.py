@@ -110,7 +110,7 @@ def test_a_run_takes_the_recorded_options_and_ends_at_damage(project, copy):
     ran = project.parity("run", "-m", "sim", "--parity-bundle", copy.folder, "--parity-report", "report")
     assert ran.returncode == 4, ran.stdout
     assert f"is damaged: {KEY}.safetensors does not match its checksum" in ran.stdout
-    assert "a bundle holds op checks only" in ran.stdout and "collected 8 items" in ran.stdout
+    assert "a bundle holds op checks only" in ran.stdout and f"collected {len(copy.checks)} items" in ran.stdout
 
 
 def test_a_full_disk_leaves_the_earlier_bundle(copy, monkeypatch):

@@ -35,6 +35,7 @@ def results(lab, text, backend=None):
         f'paddle.Tensor.__getitem__({X}, tuple(Ellipsis,Tensor([40],"int64"),), )',
         f'paddle.Tensor.__setitem__({X}, Tensor([4],"bool"), Tensor([3, 6],"float32"), )',
         f'paddle.reshape({X}, list[Tensor([],"int64"),3,], )',
+        f'paddle.index_put({X}, tuple(Tensor([20],"int64"),Tensor([20],"int64"),), Tensor([20],"float32"), )',
         'paddle.linalg.cholesky(Tensor([4, 4],"float32"), )',
     ],
     ids=lambda text: text.partition("(")[0],
@@ -55,6 +56,16 @@ def test_a_call_is_judged_by_its_definition_however_it_is_spelt(lab, text):
 )
 def test_the_cpu_stands_in_where_no_definition_takes_the_arguments(lab, text):
     assert [(x.verdict, x.details["truth"]) for x in results(lab, text)] == [("pass", "the CPU in float64")] * 2
+
+
+def test_no_element_is_a_rounding_of_the_number_that_it_is_compared_with(lab):
+    (found,) = results(lab, 'paddle.Tensor.__gt__(Tensor([100000],"float16"), 0.3, )')
+    assert found.verdict == "pass"
+
+
+def test_the_cpu_does_not_pass_by_agreeing_with_itself(lab):
+    text = 'paddle.Tensor.__rmatmul__(Tensor([3, 3],"float64"), Tensor([3, 3],"float64"), )'
+    assert {each.verdict for each in results(lab, text, cpu(lab.settings))} == {"inconclusive"}
 
 
 @pytest.mark.parametrize("api", ["matmul", "Tensor.__rmatmul__"])

@@ -17,6 +17,7 @@ from parity.errors import Unsupported, UsageError
 from parity.vocabulary import precision_named
 
 _API = re.compile(r"paddle\.([\w.]+)\s*\(", re.ASCII)
+_TENSOR_DTYPE = re.compile(r"""tensor\([^"']*["'](\w+)""")
 # A string, which stays as it is; or what is no Python: `Place(gpu:0)`, and `list[]`.
 _NOT_PYTHON = re.compile(r"""("[^"]*"|'[^']*')|\b(\w*Place)\([^()]*\)|\blist\s*(?=\[)""")
 _CONSTANTS = {"Ellipsis": ..., "inf": math.inf, "nan": math.nan}
@@ -32,6 +33,12 @@ class Line(NamedTuple):
     def api(self) -> str:
         """Its path under `paddle`, or nothing if the line is no such call."""
         return found[1] if (found := _API.match(self.text)) else ""
+
+    @property
+    def only_dtype(self) -> str | None:
+        """That of all its tensors, if they plainly have one. This takes a fraction of the time of parsing."""
+        found = set(_TENSOR_DTYPE.findall(self.text.lower()))
+        return found.pop() if len(found) == 1 and found <= set(EVERY_DTYPE) else None
 
 
 @dataclass(frozen=True, eq=False)

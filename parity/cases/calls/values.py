@@ -15,7 +15,7 @@ from parity.cases.domains import Domain, Random, among, between, drawn, indices,
 from parity.cases.op import call
 from parity.cases.samples import Array, Sample, leaves, replaced
 from parity.errors import Unsupported
-from parity.judge.formats import numpy_dtype
+from parity.judge.formats import FORMATS, numpy_dtype
 from parity.vocabulary import FLOATS
 
 Named = Mapping[str, Any]
@@ -34,10 +34,11 @@ def draw(name: str, made: call, usage: Usage, dtype: str, random: Random, grad: 
                 if listed in special:
                     data = special[listed].draw(random, listed.shape, listed.dtype)
                 else:
-                    data = _ordinary(listed, declared and declared.domain, random)
+                    data = _ordinary(listed, declared.domain if declared else None, random)
+                    data = _without_near_ties(data, leaves((made.args, made.kwargs), float))
                 wants = grad and listed.dtype in FLOATS and listed not in special and (not declared or declared.grad)
                 arrays[listed] = Array(data, wants, listed.layout)
-    except (LookupError, AttributeError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise Unsupported(f"no valid indices go with these arguments ({error})") from None
     args, kwargs = replaced((made.args, made.kwargs), Listed, arrays.__getitem__)
     count = max((each.size for each in arrays), default=0) + 251
@@ -52,6 +53,16 @@ def _ordinary(listed: Listed, declared: Domain | None, random: Random) -> np.nda
             if (data := declared.draw(random, listed.shape, listed.dtype)).shape == listed.shape:
                 return data
     return (among([1]) if whole else real).draw(random, listed.shape, listed.dtype)  # one is a valid size and count
+
+
+def _without_near_ties(data: np.ndarray, numbers: list[float]) -> np.ndarray:
+    """Whether the float16 nearest to 0.3 is greater than 0.3 depends on which of them a kernel converts."""
+    for number in numbers if data.dtype.name in FLOATS else ():
+        rounded = FORMATS[data.dtype.name].round(number)
+        tied = data.astype(np.float64) == rounded
+        if rounded != number and not tied.all():
+            data = np.where(tied, data.flat[tied.argmin()], data)
+    return data
 
 
 def _attributes(named: Named) -> Domains:
@@ -119,19 +130,37 @@ def _subscript(x: Listed, subscript: Any, value: Any = None) -> Domains:
     """`value` is what is written, if anything is."""
     parts = list(subscript) if isinstance(subscript, tuple) else [subscript]
     spans = [len(each.shape) if getattr(each, "dtype", "") == "bool" else each not in (None, ...) for each in parts]
-    found, axis = {}, 0
+    found: dict[Listed, Domain] = {}
+    sizes, axis = {}, 0
     for part, span in zip(parts, spans, strict=True):
         for listed in leaves(part, Listed):
             if listed.dtype != "bool":
-                found[listed] = _distinct(x.shape[axis]) if isinstance(value, Listed) else indices(x.shape[axis])
+                found[listed], sizes[listed] = indices(x.shape[axis]), x.shape[axis]
             elif isinstance(value, Listed) and len(parts) == 1 and len(value.shape) > len(x.shape) - span:
                 found[listed] = _true_at(value.shape[0])
         axis += len(x.shape) - sum(spans) if part is ... else span
-    return found
+    return found | _distinct_together(sizes) if sizes and isinstance(value, Listed) else found
+
+
+def _distinct_together(sizes: Mapping[Listed, int]) -> Domains:
+    """Indices into axes of these sizes, which between them name no place twice."""
+    if len({each.shape for each in sizes}) > 1:  # they are broadcast
+        return {each: _distinct(size) for each, size in sizes.items()}
+    flat = _distinct(math.prod(sizes.values())).draw(np.random.default_rng(0), next(iter(sizes)).shape, "int64")
+    return dict(zip(sizes, map(_just, np.unravel_index(flat, tuple(sizes.values()))), strict=True))
 
 
 def _true_at(count: int) -> Domain:
     return drawn(lambda random, shape: random.permutation(math.prod(shape)).reshape(shape) < count)
+
+
+def _label_sets(random: Random, shape: tuple[int, ...]) -> np.ndarray:
+    """Half of the classes, and then the -1 that ends a set."""
+    return np.where(np.arange(shape[-1]) < shape[-1] / 2, np.argsort(random.random(shape)), -1)
+
+
+def _shared_out(total: int) -> Domain:
+    return drawn(lambda random, shape: np.bincount(np.arange(total) % shape[0], minlength=shape[0]))
 
 
 def _ctc(named: Named) -> Domains:
@@ -146,7 +175,7 @@ def _ctc(named: Named) -> Domains:
 _RULES: dict[str, Callable[[Named], Domains]] = {
     **dict.fromkeys(["gather", "index_select", "index_add", "index_fill"], _along("index", "x", "axis")),
     **dict.fromkeys(["scatter_add", "scatter_reduce"], _along("index", "input", "dim")),
-    **dict.fromkeys(["nll_loss", "multi_margin_loss", "multi_label_margin_loss"], _along("label", "input", 1)),
+    **dict.fromkeys(["nll_loss", "multi_margin_loss"], _along("label", "input", 1)),
     "take_along_axis": _along("indices", "arr", "axis"),
     "put_along_axis": _along("indices", "arr", "axis", lambda named: named["reduce"] == "assign"),
     "scatter": _along("index", "x", 0, lambda named: named["overwrite"]),
@@ -170,5 +199,7 @@ _RULES: dict[str, Callable[[Named], Domains]] = {
     "__getitem__": lambda named: _subscript(*named.values()),
     "__setitem__": lambda named: _subscript(*named.values()),
     "ctc_loss": _ctc,
+    "multi_label_margin_loss": lambda named: {named["label"]: drawn(_label_sets)},
+    "roi_align": lambda named: {named["boxes_num"]: _shared_out(named["boxes"].shape[0])},
     "reshape": _reshaped,
 }

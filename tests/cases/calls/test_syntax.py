@@ -88,7 +88,7 @@ def test_a_file_with_no_call_is_bad_usage(tmp_path):
 
 
 def test_only_tensor_computations_have_declarations():
-    same = {"Tensor.sum": "sum", "Tensor.add_": "add", "Tensor.astype": "cast", "Tensor.__and__": "bitwise_and"}
+    same = {"Tensor.sum": "sum", "Tensor.add_": "add", "Tensor.mod": "remainder", "Tensor.__and__": "bitwise_and"}
     assert {api: declarations(api)[0].api for api in same} == same
     others = ["save", "load", "seed", "jit.save", "hub.load", "optimizer.Adam", "_C_ops.norm", "Tensor.__class__"]
     assert not any(map(declarations, [*others, "utils.os.remove", "distributed.split"]))
