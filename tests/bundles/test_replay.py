@@ -110,7 +110,9 @@ def test_a_run_takes_the_recorded_options_and_ends_at_damage(project, copy):
     ran = project.parity("run", "-m", "sim", "--parity-bundle", copy.folder, "--parity-report", "report")
     assert ran.returncode == 4, ran.stdout
     assert f"is damaged: {KEY}.safetensors does not match its checksum" in ran.stdout
-    assert "a bundle holds op checks only" in ran.stdout and f"collected {len(copy.checks)} items" in ran.stdout
+    assert "a bundle holds op checks only" in ran.stdout
+    assert {(each["kind"], each["name"]) for each in project.results()} <= {("op", "relu")}
+    assert "2 passed, 2 xfailed" in ran.stdout and "1 failed" in ran.stdout  # relu's, and then the damage
 
 
 def test_a_full_disk_leaves_the_earlier_bundle(copy, monkeypatch):

@@ -139,7 +139,7 @@ def _subscript(x: Listed, subscript: Any, value: Any = None) -> Domains:
             elif isinstance(value, Listed) and len(parts) == 1 and len(value.shape) > len(x.shape) - span:
                 found[listed] = _true_at(value.shape[0])
         axis += len(x.shape) - sum(spans) if part is ... else span
-    return found | _distinct_together(sizes) if sizes and isinstance(value, Listed) else found
+    return {**found, **_distinct_together(sizes)} if sizes and isinstance(value, Listed) else found
 
 
 def _distinct_together(sizes: Mapping[Listed, int]) -> Domains:
