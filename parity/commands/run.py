@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     # The settings are those of the user's folder; the root is ours, so that test ids are the same everywhere.
     ours = ["-c", str(_ini_file(Path.cwd())), f"--rootdir={_SUITE.parent.parent}", f"--confcutdir={_SUITE}"]
-    ours += ["-o", f"cache_dir={cache_dir() / 'pytest'}", "--import-mode=importlib"]
+    ours += ["-o", f"cache_dir={cache_dir() / 'pytest'}", "--import-mode=importlib", "--assert=plain"]
     ours += ["-o", "python_files=test_*.py", "-o", "python_functions=test_*"]
     arguments = [
         str(_SUITE.parent.parent / word) if word.startswith("parity/suite/") else word for word in args.arguments
