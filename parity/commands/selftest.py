@@ -64,8 +64,8 @@ def _measure(args: argparse.Namespace) -> Scores:
 
 
 def _work(jobs: list[Job], scores: Scores) -> None:
-    columns = *Progress.get_default_columns()[1:], MofNCompleteColumn(), "{task.description}"
-    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
+    columns = *Progress.get_default_columns()[1:], MofNCompleteColumn()
+    with Progress(*columns, "{task.description}", console=Console(stderr=True), transient=True) as progress:
         task = progress.add_task("", total=len(jobs))
         for job in jobs:
             progress.update(task, description=job.label)

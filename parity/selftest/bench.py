@@ -118,7 +118,8 @@ class Bench:
     def __init__(self, check: OpCheck, lab: Lab, level: str) -> None:
         self.check, self.lab, self.level = check, lab, level
         groups = _batches(check.samples(replace(lab.settings, level=level)))
-        self._batches = (Batch(self, group, 0 if i else REPEATS[level]) for i, group in enumerate(groups))
+        batches = (Batch(self, group, 0 if i else REPEATS[level]) for i, group in enumerate(groups))
+        self._batches: Iterator[Batch] = batches
 
     def batches(self) -> Iterator[Batch]:
         self._batches, batches = itertools.tee(self._batches)
