@@ -99,6 +99,7 @@ class Op:
     view: bool = False  # its output shares the first input's memory
     pointwise: bool = False  # each element of its output depends on that element of each input alone
     ieee: bool = False  # IEEE 754 defines it, and so the sign of a zero result
+    widens: Sequence[str] = ()  # the dtypes for which a float32 result is right too
     modes: Sequence[str] = MODES
     without: Mapping[str, str] = field(default_factory=dict)  # samples that mean nothing for it: name pattern, why
     largest: int = 1 << 17  # the most that any one size may be

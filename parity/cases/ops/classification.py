@@ -91,7 +91,8 @@ HARD: list[dict[str, Any]] = [
     {"ignore_index": 2},
     {"_weight": True, "_ignored": True},
 ]
-ENTROPY = {"kernel": "cross_entropy_with_softmax"}
+# Paddle infers a float32 loss from bfloat16 logits; a kernel may keep that dtype or allocate its own.
+ENTROPY = {"widens": ["bfloat16"], "kernel": "cross_entropy_with_softmax"}
 unreduced(
     "nll_loss", nll_loss, classified, with_each_reduction(*HARD, {"_inner": (2, 3)}, {"_inner": (3,), "_weight": True})
 )

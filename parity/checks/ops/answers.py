@@ -11,6 +11,7 @@ import numpy as np
 
 from parity.cases.op import Op
 from parity.cases.samples import Sample
+from parity.judge.formats import numpy_dtype
 from parity.result import Placement
 from parity.runner.process import WorkerCrash
 from parity.runner.worker import Worker
@@ -48,7 +49,7 @@ def ask(worker: Worker, op: Op, samples: Sequence[Sample], mode: str, repeats: i
 
     def wait() -> Answers:
         try:
-            return _unpacked(samples, pending.result())
+            return _unpacked(op, samples, pending.result())
         except WorkerCrash as crash:
             if len(samples) == 1:
                 return [Answer(crashed=str(crash))], Placement()
@@ -75,11 +76,14 @@ def packed(op: Op, sample: Sample) -> dict[str, Any]:
     }
 
 
-def _unpacked(samples: Sequence[Sample], reply: dict[str, Any]) -> Answers:
+def _unpacked(op: Op, samples: Sequence[Sample], reply: dict[str, Any]) -> Answers:
     answers = [Answer(**each) for each in reply["answers"]]
     for sample, answer in zip(samples, answers, strict=True):
         if sample.upstream is not None and answer.values is not None:
             inputs = [each.data for each in sample.arrays if each.grad]
             for values in (answer.values, *answer.again):  # no gradient is a gradient of zero
                 values[:] = [np.zeros_like(x) if g is None else g for x, g in zip(inputs, values, strict=True)]
+        elif sample.dtype in op.widens and answer.values is not None:
+            for values in (answer.values, *answer.again):
+                values[:] = [x.astype(numpy_dtype(sample.dtype)) if x.dtype == np.float32 else x for x in values]
     return answers, Placement.of(reply["placement"])

@@ -153,8 +153,8 @@ class Trial:
             (self.inherited if shared else self.wrong).append(suspect)
 
     def _left_unset(self, suspect: Suspect) -> bool:
-        """Some CPU kernels leave the result of an empty input uninitialised, so there is no value to compare with."""
-        if not suspect.sample.empty or suspect.answer.values is None:
+        """With an empty or a frozen input some CPU kernels read uninitialised memory, which cannot be compared."""
+        if not (suspect.sample.empty or "frozen:" in suspect.sample.name) or suspect.answer.values is None:
             return False
         on_cpu = Result(
             Verdict.FAIL,
