@@ -10,6 +10,7 @@ import sys
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from parity.backends.base import Backend, Target
 from parity.backends.cpu import REFERENCE
@@ -114,7 +115,7 @@ def _measure(
         with lab.case():
             job = prepare(workload, target, lab)
             history, placement, progress = History(samples_per_step(job)), Placement(), Progress(label, workload.steps)
-            span = {"start": 0, "stop": workload.steps, "warm_up": WARM_UP, **tracing}
+            span: dict[str, Any] = {"start": 0, "stop": workload.steps, "warm_up": WARM_UP, **tracing}
             with ranks.training(lab, target.backend, job, Ledger(), loop=_TIMING, **span) as records:
                 for step, record in enumerate(records):
                     placement |= Placement.of(record["placement"])

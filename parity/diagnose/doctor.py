@@ -91,6 +91,9 @@ class Doctor:
         launched = result.placement.device
         replayed = self._locator.in_model(backend, launched, trial.job, trial.suspect or (0, {}))
         catalogued = [each for each in self._locator.among(backend, launched) if each.on_ordinary_inputs]
+        if not (replayed or catalogued) and result.mode != "eager" and "eager" in backend.modes:
+            # In eager mode a reshape, say, is a view, and never reaches the kernel that a graph launches.
+            return [each for each in self._locator.among(backend, launched, "static") if each.on_ordinary_inputs]
         # The catalogue's samples say more of the cause; the model's own calls say which kernel comes first, and where.
         by_name = {each.kernel: each for each in reversed(catalogued)}
         return [replace(by_name.get(each.kernel, each), layer=each.layer) for each in replayed] + catalogued

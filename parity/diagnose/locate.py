@@ -46,24 +46,26 @@ class Culprit:
 class Locator:
     def __init__(self, lab: Lab) -> None:
         self._lab = lab
-        self._alone: dict[tuple[Backend, str, str], Culprit | None] = {}
+        self._alone: dict[tuple[Backend, str, str, str], Culprit | None] = {}
 
-    def alone(self, backend: Backend, kernel: str, dtype: str) -> Culprit | None:
+    def alone(self, backend: Backend, kernel: str, dtype: str, mode: str) -> Culprit | None:
         """The kernel under the catalogue's most direct check of it, if that finds it wrong."""
         if self._lab.settings.bundle:  # with no reference, the CPU's own faults would be blamed on the device
             return None
-        key = backend, kernel, dtype
+        key = backend, kernel, dtype, mode
         if key not in self._alone:
             self._alone[key] = None
-            op = next((op for op in by_kernel().get(kernel, ()) if dtype in op.dtypes), None)
+            op = next((op for op in by_kernel().get(kernel, ()) if dtype in op.dtypes and mode in op.modes), None)
             if op and (backend.gradients or not kernel.endswith("_grad")):
-                check = _check(op, backend, dtype, grad=kernel.endswith("_grad"))
+                check = _check(op, Target(backend, mode, dtype), grad=kernel.endswith("_grad"))
                 trial = self._run(check, list(check.samples(replace(self._lab.settings, level="quick"))))
                 self._alone[key] = Culprit(kernel, trial) if trial.wrong else None
         return self._alone[key]
 
-    def among(self, backend: Backend, launched: Launched) -> list[Culprit]:
-        found = (self.alone(backend, kernel, dtype) for kernel, dtypes in launched.items() for dtype in dtypes)
+    def among(self, backend: Backend, launched: Launched, mode: str | None = None) -> list[Culprit]:
+        """By default in eager mode, where the backend has it."""
+        mode = mode or ("eager" if "eager" in backend.modes else "static")
+        found = (self.alone(backend, kernel, dtype, mode) for kernel, dtypes in launched.items() for dtype in dtypes)
         return [each for each in found if each]
 
     def in_model(self, backend: Backend, launched: Launched, job: dict[str, Any], at: tuple[int, Any]) -> list[Culprit]:
@@ -81,7 +83,7 @@ class Locator:
         op = Op(f"_C_ops.{call['name']}", None, kernel=_OPERATORS.get(name, name), run=_REPLAY, mutates=True)
         used = launched.get(op.kernels[0]) or [dtype for dtypes in launched.values() for dtype in dtypes]
         for dtype in (dtype for dtype in FLOATS if dtype in used):
-            trial = self._run(_check(op, backend, dtype, grad), [_sample(call, dtype, grad)])
+            trial = self._run(_check(op, Target(backend, "eager", dtype), grad), [_sample(call, dtype, grad)])
             if any(each.answer.crashed or any(witnesses(each)) for each in trial.wrong):
                 yield Culprit(trial.outcome().kernel or name, trial, call["layer"])
 
@@ -92,8 +94,7 @@ class Locator:
         return trial
 
 
-def _check(op: Op, backend: Backend, dtype: str, grad: bool) -> OpCheck:
-    target = Target(backend, "eager" if "eager" in backend.modes else "static", dtype)
+def _check(op: Op, target: Target, grad: bool) -> OpCheck:
     return OpCheck(name=op.name, op=op, target=target, variant="grad" * grad)
 
 

@@ -160,9 +160,8 @@ def _verdict(suspect: Suspect) -> list[str] | None:
     if seen and seen.wrong.any():
         return _element(seen, wanted.index(seen.want))
     for index in answer.changed:
-        got = f"x{index}.numpy()"
         lines = [
-            f"got, want = {got}, {_values(sample.arrays[index].data)}",
+            f"got, want = x{index}.numpy(), {_values(sample.arrays[index].data)}",
             "print('the input is', got, 'and was', want)",
         ]
         return [*lines, "got.tobytes() != want.tobytes()"]

@@ -234,7 +234,7 @@ _TESTS = (
 
 
 def _most(witnesses: Sequence[Witness], holds: Callable[[Witness], bool]) -> bool:
-    return bool(witnesses) and np.mean([holds(each) for each in witnesses]) >= 0.75
+    return bool(witnesses) and sum(map(holds, witnesses)) >= 0.75 * len(witnesses)
 
 
 def _representable(each: Witness, format: Format) -> bool:

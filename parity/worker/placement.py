@@ -114,6 +114,6 @@ def launches_in(text: str) -> Iterator[Launch]:
 
 
 def _launch(kernel: str, dtype: str, backend: str) -> Iterator[Launch]:
-    if not _PLUMBING.match(kernel):
-        on_cpu = backend.lower() == "cpu"
+    on_cpu = backend.lower() == "cpu"
+    if not _PLUMBING.match(kernel) and not (on_cpu and (kernel, dtype) == ("assign_raw", "int64")):  # a shape's copy
         yield Launch(kernel, dtype, on_device=on_cpu == (device.current().kernel_backend == "cpu"))

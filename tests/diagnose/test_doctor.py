@@ -95,7 +95,7 @@ def test_a_training_failure_names_step_layer_and_every_faulty_kernel(lab, faults
 def test_a_fault_that_only_the_models_own_shapes_meet_is_found(lab, tmp_path):
     faults = "conv2d:scale,factor=1.01,above=2500"
     doctor, backend = Doctor(lab), sim(faults=faults)
-    doctor._locator._alone[backend, "conv2d", "float32"] = None  # as if the catalogue had no such shape
+    doctor._locator._alone[backend, "conv2d", "float32", "eager"] = None  # as if the catalogue had no such shape
     check = replace(training_check(lab, "conv_softmax"), target=Target(backend, "eager", "float32"))
     result = doctor.diagnose(check, execute(check, lab))
     assert (result.kernel, result.cause) == ("conv2d", "a constant factor")

@@ -44,7 +44,8 @@ FORMULAS = {
 }
 for name, (_, *slopes) in FUNCTIONS.items():
     function = getattr(np, name) if isinstance(getattr(np, name, None), np.ufunc) else getattr(special, name)
-    FORMULAS[name] = lambda x, y, f=function, n=len(slopes), shift=name == "arccosh": f(*(x + shift, y)[:n])
+    operands = len(slopes)
+    FORMULAS[name] = lambda x, y, f=function, n=operands, shift=name == "arccosh": f(*(x + shift, y)[:n])
 FORMULAS["gammaincc"] = lambda x, y: special.gammaincc(2.5, y)  # it has no gradient in its first operand
 
 

@@ -60,7 +60,7 @@ class SavedModel(paddle.nn.Layer):
             elif op.name() == "builtin.combine":
                 results = [operands]
             elif op.name() == "builtin.split":
-                results = operands[0]
+                results = list(operands[0] or ())
             else:
                 results = _call(op, operands, real)
             values.update((value.id, result) for value, result in zip(op.results(), results))

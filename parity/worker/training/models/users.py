@@ -55,7 +55,7 @@ def projection(output: Any) -> Any:
         if "int" not in str(each.dtype).lower() and "bool" not in str(each.dtype).lower():
             wide = each.astype("float32") if "16" in str(each.dtype) else each
             weights = np.resize(
-                np.float32([1, -0.5, 0.25, 2, -1, 0.75, -1.5]), [max(each.shape[-1], 1)] if each.shape else []
+                np.array([1, -0.5, 0.25, 2, -1, 0.75, -1.5], "float32"), [max(each.shape[-1], 1)] if each.shape else []
             )
             terms.append(((wide - paddle.assign(weights).astype(wide.dtype)) ** 2).mean())
     return functools.reduce(paddle.add, terms)
