@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,7 @@ import numpy as np
 from parity.backends.sim.build import LIBRARY
 from parity.cases.samples import Array, Sample
 from parity.checks.ops.answers import Answer, ask
-from parity.checks.ops.check import REPEATS, OpCheck
+from parity.checks.ops.check import REPEATS, OpCheck, batches
 from parity.checks.ops.trial import Suspect, Trial
 from parity.judge.compare import Expected
 from parity.known.entries import paddle_bugs
@@ -117,13 +117,13 @@ class Bench:
 
     def __init__(self, check: OpCheck, lab: Lab, level: str) -> None:
         self.check, self.lab, self.level = check, lab, level
-        groups = _batches(check.samples(replace(lab.settings, level=level)))
-        batches = (Batch(self, group, 0 if i else REPEATS[level]) for i, group in enumerate(groups))
-        self._batches: Iterator[Batch] = batches
+        groups = batches(check.samples(replace(lab.settings, level=level)), _BATCH_ELEMENTS, _BATCH_SAMPLES)
+        drawn = (Batch(self, group, 0 if i else REPEATS[level]) for i, group in enumerate(groups))
+        self._batches: Iterator[Batch] = drawn
 
     def batches(self) -> Iterator[Batch]:
-        self._batches, batches = itertools.tee(self._batches)
-        return batches
+        self._batches, from_the_start = itertools.tee(self._batches)
+        return from_the_start
 
     def judge(self) -> Replay:
         check = self.check
@@ -214,17 +214,3 @@ def _in_float64(sample: Sample) -> Sample:
         return array if array.data.dtype.kind in "biuc" else replace(array, data=array.data.astype(np.float64))
 
     return sample.with_arrays(widen, upstream=sample.upstream and widen(sample.upstream))
-
-
-def _batches(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
-    batch: list[Sample] = []
-    elements = 0
-    for sample in samples:
-        size = sum(each.data.size for each in sample.arrays)
-        if batch and (len(batch) == _BATCH_SAMPLES or elements + size > _BATCH_ELEMENTS):
-            yield batch
-            batch, elements = [], 0
-        batch.append(sample)
-        elements += size
-    if batch:
-        yield batch

@@ -99,12 +99,12 @@ def _kept_samples(*arguments: object) -> tuple[Sample, ...]:
     return tuple(samples(*arguments))  # type: ignore[arg-type]
 
 
-def batches(drawn: Iterable[Sample]) -> Iterator[list[Sample]]:
+def batches(drawn: Iterable[Sample], most_elements: int = _BATCH_ELEMENTS, most: int = 0) -> Iterator[list[Sample]]:
     batch: list[Sample] = []
     elements = 0
     for sample in drawn:
         size = sum(each.data.size for each in sample.arrays)
-        if batch and elements + size > _BATCH_ELEMENTS:
+        if batch and (elements + size > most_elements or len(batch) == most):
             yield batch
             batch, elements = [], 0
         batch.append(sample)
