@@ -59,7 +59,7 @@ def gather(trial: Trial) -> Evidence:
             else None
         )
 
-    return Evidence(list(suspects), varies, right_if_flushed, truth_on_rounded)
+    return Evidence(list(suspects), len(trial.wrong) / max(trial.judged, 1), varies, right_if_flushed, truth_on_rounded)
 
 
 def size_of(suspect: Suspect) -> int:
@@ -80,6 +80,8 @@ def error_map(seen: Sequence[Witness]) -> dict[str, Any] | None:
 
 def _terms(sample: Sample, want: Expected) -> float:
     """As for a reduction, or for a product of two operands."""
+    if all(each.data.shape == want.value.shape or each.data.size <= 1 for each in sample.arrays):
+        return 1
     sizes = sorted([1, 1, *(each.data.size for each in sample.arrays)])
     return max(sizes[-1] / want.value.size, math.sqrt(sizes[-1] * sizes[-2] / want.value.size) * (sizes[-2] > 1), 1)
 

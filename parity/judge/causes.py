@@ -75,6 +75,7 @@ class Evidence:
     """The wrong tensors of one kernel, and experiments that only the caller can make."""
 
     witnesses: Sequence[Witness]
+    breadth: float  # the share of the samples that are wrong
     varies: Callable[[], bool]  # whether a call, repeated, gives answers that differ beyond the budget
     right_if_flushed: Callable[[], float]  # the share of them that flushing subnormals to zero explains
     truth_on_rounded: Callable[[Witness, Format], Expected | None]  # for its inputs rounded to a format
@@ -129,8 +130,10 @@ def _layout(evidence: Evidence) -> Found:
         return "layout", "It is wrong only on transposed or sliced tensors."
 
     def permuted(each: Witness) -> bool:
-        gaps = np.abs(np.sort(each.wide, None) - np.sort(each.want.value, None))
-        return bool(np.all(gaps <= 2 * each.budget[each.telling].max()) and each.shares.max() > 8)
+        order = np.argsort(each.want.value, None)
+        gaps = np.abs(np.sort(each.wide, None) - each.want.value.ravel()[order])
+        room = 2 * np.maximum(each.budget.ravel()[order], np.median(each.budget))
+        return bool(np.all(gaps <= room) and each.shares.max() > 8)
 
     if _most(evidence.ordinary, permuted):
         return "layout", "The values are right, but in the wrong places."
@@ -160,9 +163,10 @@ def _constant_factor(evidence: Evidence) -> Found:
         rounding = each.format.spacing(each.wide) if each.format else 0
         near = np.abs(each.wide - factor * each.want.value) <= abs(factor) * each.budget + rounding
         wrong = each.wrong & each.telling
-        return bool(np.mean(near[each.telling]) >= _NEARLY_ALL and near[wrong].sum() >= 0.7 * wrong.sum())
+        return bool(np.mean(near[each.telling]) >= _NEARLY_ALL and near[wrong].sum() >= max(0.7 * wrong.sum(), 1))
 
-    if factor != 1 and _most(usable, fits):
+    # A slight factor shows only where budgets are tight, but a gross one shows nearly everywhere.
+    if (abs(factor - 1) < 0.05 or evidence.breadth >= 0.4) and _most(usable, fits):
         return "constant_factor", f"It is {factor:.8g} times the right answer."
     return None
 

@@ -57,6 +57,8 @@ def status_of(script, faults, lab, tmp_path):
         ("sqrt", "float32", "swallow_nan", "NaN or infinity handling"),
         ("cos", "float32", "intermittent", "varies between calls"),
         ("layer_norm", "float32", "epsilon", "unknown"),
+        ("softmax", "float16", "unstable_softmax", "unknown"),
+        ("adam", "float32", "bias_correction", "unknown"),
         ("erf", "float32", "overwritten_input", "unknown"),
     ],
 )
@@ -65,7 +67,7 @@ def test_the_cause_is_named_and_the_reproducer_tells_the_devices_apart(lab, tmp_
     assert (result.kernel, result.cause) == (name, cause), result.notes
     script = result.diagnosis["script"]
     assert not re.search(r"(import|from) parity", script)
-    assert len(script) < 3000
+    assert len(script) < (6000 if name == "adam" else 3000)  # an optimizer's has its arguments' order too
     assert [status_of(script, faults, lab, tmp_path) for faults in (f"{name}:{fault}", "")] == ["1", "0"]
 
 
