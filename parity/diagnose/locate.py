@@ -80,8 +80,10 @@ class Locator:
         if grad and not any(each["grad"] for each in call["arrays"]):
             return
         name = call["name"].strip("_").removeprefix("r" * call["name"].startswith("__"))
-        op = Op(f"_C_ops.{call['name']}", None, kernel=_OPERATORS.get(name, name), run=_REPLAY, mutates=True)
-        used = launched.get(op.kernels[0]) or [dtype for dtypes in launched.values() for dtype in dtypes]
+        kernel = _OPERATORS.get(name, name)
+        # One call may be several kernels, as `linear` is, and may write to its inputs, as a batch norm does.
+        op = Op(f"_C_ops.{call['name']}", None, kernel=kernel, run=_REPLAY, composite=True, mutates=True)
+        used = launched.get(kernel) or [dtype for dtypes in launched.values() for dtype in dtypes]
         for dtype in (dtype for dtype in FLOATS if dtype in used):
             trial = self._run(_check(op, Target(backend, "eager", dtype), grad), [_sample(call, dtype, grad)])
             if any(each.answer.crashed or any(witnesses(each)) for each in trial.wrong):

@@ -10,8 +10,10 @@ from parity.cases.ops import catalogue
 from parity.checks.base import execute
 from parity.checks.ops.check import OpCheck
 from parity.checks.selection import Selection
+from parity.checks.training.job import prepare
 from parity.checks.training.plan import plan_training
 from parity.diagnose.doctor import BEYOND_THE_KERNELS, Doctor
+from parity.diagnose.locate import Locator
 from parity.runner.process import RemoteError, WorkerCrash
 
 
@@ -109,3 +111,11 @@ def test_where_each_op_is_right_alone_it_says_so(lab):
     faulty = replace(check, target=replace(check.target, backend=sim(faults="adam:no_update")))
     result = Doctor(lab).diagnose(check, execute(faulty, lab))  # the kernels are replayed on the honest device
     assert (result.kernel, result.cause) == (None, BEYOND_THE_KERNELS)
+
+
+def test_replaying_a_model_on_an_honest_device_blames_nothing(lab):
+    check = training_check(lab, "transformer", precision="O2-bfloat16")
+    job = prepare(check.workload, check.target, lab)
+    biased = {f"param/{name}": value + 0.3 for name, value in job["weights"].items() if name.endswith("bias")}
+    with lab.case():
+        assert Locator(lab).in_model(sim(), {"any": ["float32", "bfloat16"]}, job, (0, biased)) == []
