@@ -80,7 +80,8 @@ def error_map(seen: Sequence[Witness]) -> dict[str, Any] | None:
 
 def _terms(sample: Sample, want: Expected) -> float:
     """As for a reduction, or for a product of two operands."""
-    if all(each.data.shape == want.value.shape or each.data.size <= 1 for each in sample.arrays):
+    alike = all(each.data.shape == want.value.shape or each.data.size <= 1 for each in sample.arrays)
+    if alike or len(sample.arrays) > 3:
         return 1
     sizes = sorted([1, 1, *(each.data.size for each in sample.arrays)])
     return max(sizes[-1] / want.value.size, math.sqrt(sizes[-1] * sizes[-2] / want.value.size) * (sizes[-2] > 1), 1)

@@ -166,7 +166,8 @@ def _constant_factor(evidence: Evidence) -> Found:
         return bool(np.mean(near[each.telling]) >= _NEARLY_ALL and near[wrong].sum() >= max(0.7 * wrong.sum(), 1))
 
     # A slight factor shows only where budgets are tight, but a gross one shows nearly everywhere.
-    if (abs(factor - 1) < 0.05 or evidence.breadth >= 0.4) and _most(usable, fits):
+    slight = abs(factor - 1) < 0.05 and len({each.sample for each in usable}) > 1
+    if (slight or evidence.breadth >= 0.4) and _most(usable, fits):
         return "constant_factor", f"It is {factor:.8g} times the right answer."
     return None
 
@@ -199,16 +200,16 @@ def _narrow_inside(evidence: Evidence) -> Found:
 
 
 def _half_accumulator(evidence: Evidence) -> Found:
-    summing = [each for each in evidence.ordinary if each.format]
-    for half in (FORMATS["float16"], FORMATS["bfloat16"]) if summing else ():
-        fewest = min(summing, key=lambda each: each.terms)
-        noisy = half.unit_roundoff / 8 < _spread(fewest) < 4 * half.unit_roundoff * np.sqrt(fewest.terms)
-        grows = fewest.terms >= 32 or max(map(_spread, summing)) > 4 * _spread(fewest)
-        if noisy and grows and _accumulates(summing, half) and fewest.format and fewest.format.bits >= half.bits:
-            return (
-                "half_accumulator",
-                "The error is a few half-precision roundings, and grows with the number of terms.",
-            )
+    """Of half-precision results. In float32 it shows as results that fit a half format."""
+    halves = [each for each in evidence.ordinary if each.format and each.format.bits < 24]
+    if not halves:
+        return None
+    fewest = min(halves, key=lambda each: each.terms)
+    half = FORMATS[fewest.want.dtype]
+    noisy = _spread(fewest) < 4 * half.unit_roundoff * np.sqrt(fewest.terms)
+    grows = fewest.terms >= 32 or max(map(_spread, halves)) > 4 * _spread(fewest)
+    if noisy and grows and _accumulates(halves, half):
+        return "half_accumulator", "The error is a few half-precision roundings, and grows with the number of terms."
     return None
 
 
