@@ -54,12 +54,11 @@ class Locator:
             return None
         key = backend, kernel, dtype, mode
         if key not in self._alone:
-            self._alone[key] = None
-            op = next((op for op in by_kernel().get(kernel, ()) if dtype in op.dtypes and mode in op.modes), None)
-            if op and (backend.gradients or not kernel.endswith("_grad")):
-                check = _check(op, Target(backend, mode, dtype), grad=kernel.endswith("_grad"))
-                trial = self._run(check, list(check.samples(replace(self._lab.settings, level="quick"))))
-                self._alone[key] = Culprit(kernel, trial) if trial.wrong else None
+            quick, grad = replace(self._lab.settings, level="quick"), kernel.endswith("_grad")
+            ops = _direct_ops(kernel, dtype, mode) if backend.gradients or not grad else []
+            checks = (_check(op, Target(backend, mode, dtype), grad) for op in ops)
+            trials = (self._run(check, list(check.samples(quick))) for check in checks)
+            self._alone[key] = next((Culprit(kernel, trial) for trial in trials if trial.wrong), None)
         return self._alone[key]
 
     def among(self, backend: Backend, launched: Launched, mode: str | None = None) -> list[Culprit]:
@@ -86,14 +85,31 @@ class Locator:
         used = launched.get(kernel) or [dtype for dtypes in launched.values() for dtype in dtypes]
         for dtype in (dtype for dtype in FLOATS if dtype in used):
             trial = self._run(_check(op, Target(backend, "eager", dtype), grad), [_sample(call, dtype, grad)])
+            ran = trial.placement.device
+            if any(dtype not in launched.get(each, [dtype]) for each in ran):
+                continue  # the model never ran this call in that dtype
             if any(each.answer.crashed or any(witnesses(each)) for each in trial.wrong):
-                yield Culprit(trial.outcome().kernel or name, trial, call["layer"])
+                # Of a call that is several kernels, those that are wrong alone; or else the call's own.
+                parts = self.among(backend, ran) if len(ran) > 1 else []
+                whole = Culprit(trial.outcome().kernel or name, trial)
+                guilty = [each for each in parts if each.on_ordinary_inputs] or [whole]
+                yield from (replace(each, layer=call["layer"]) for each in guilty)
 
-    def _run(self, check: OpCheck, samples: Sequence[Sample]) -> Trial:
+    def _run(self, check: OpCheck, samples: list[Sample]) -> Trial:
         trial = Trial(check.op, check.target, self._lab, check.kernels, check.arithmetic(self._lab.settings))
         if samples:
-            trial.add(samples, repeats=REPEATS["quick"])
+            # An op that writes to its inputs is not repeated, so it gets its first sample again instead.
+            again = samples[:1] * REPEATS["quick"] if check.op.mutates and check.op.truth else []
+            trial.add([*samples, *again], repeats=REPEATS["quick"])
         return trial
+
+
+def _direct_ops(kernel: str, dtype: str, mode: str) -> list[Op]:
+    """The op named as the kernel is; or else its variants, such as a cast to each dtype; or else the nearest."""
+    name = kernel.removesuffix("_grad")
+    ops = [op for op in by_kernel().get(kernel, ()) if dtype in op.dtypes and mode in op.modes]
+    variants = [op for op in ops if op.name.startswith(f"{name}.")]
+    return variants[:7] if variants and ops[0].name != name else ops[:1]
 
 
 def _check(op: Op, target: Target, grad: bool) -> OpCheck:

@@ -88,6 +88,7 @@ def test_an_op_is_not_blamed_for_the_kernel_that_feeds_it(lab):
     [
         ("conv2d:scale,factor=1.01", ["conv2d"], "features.0 (Conv2D)"),
         ("adam:bias_correction", ["adam"], None),
+        ("conv2d:channel;matmul:tf32", ["conv2d", "matmul"], "features.0 (Conv2D)"),
         ("pool2d_grad:row;relu:channel", ["relu", "pool2d_grad"], "features.1 (ReLU)"),
     ],
 )
