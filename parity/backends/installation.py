@@ -23,7 +23,7 @@ class Installation:
 
     @property
     def has_plugins(self) -> bool:
-        return os.path.isdir(os.environ.get("CUSTOM_DEVICE_ROOT", self.root.with_name("paddle_custom_device")))
+        return os.path.isdir(os.environ.get("CUSTOM_DEVICE_ROOT") or self.root.with_name("paddle_custom_device"))
 
 
 @functools.cache

@@ -17,6 +17,8 @@ import cloudpickle
 from parity.cases.training import Code
 from parity.errors import UsageError
 
+_CACHED: Any = type(functools.cache(id))
+
 
 def pack(thing: Any, role: str, same_interpreter: bool) -> Code:
     """By value where the interpreters match, so that lambdas and local classes work; else by name."""
@@ -76,6 +78,11 @@ def _by_value(thing: Any) -> bytes:
 
 
 class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, thing: Any) -> Any:
+        if isinstance(thing, _CACHED) and thing.__module__ in cloudpickle.list_registry_pickle_by_value():
+            raise TypeError(f"the cached function {thing.__qualname__} pickles only by the name of its module")
+        return super().reducer_override(thing)
+
     def persistent_id(self, thing: Any) -> tuple[Any, ...] | None:
         """Paddle pickles a parameter as a plain tensor, which no optimizer would take."""
         if type(thing).__name__ != "EagerParamBase":

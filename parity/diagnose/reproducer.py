@@ -66,7 +66,7 @@ def _preamble(backend: Backend, suspect: Suspect, packed: bool) -> Iterator[str]
     plain = backend.name == "cpu"
     settings = {name: value for name, value in backend.env.items() if name not in ONE_THREAD and value and not plain}
     if settings:
-        yield f"os.environ.update({{**{settings!r}, **os.environ}})"
+        yield f"os.environ.update({settings!r})"
     if suspect.answer.crashed:
         yield "if os.fork(): sys.exit(int(os.wait()[1] != 0))  # the child crashes, and this turns that into status 1"
     yield "import numpy as np, paddle"

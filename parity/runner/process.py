@@ -80,13 +80,15 @@ class Process:
     @classmethod
     def spawn(cls, python: str, env: Mapping[str, str], reaper: Reaper) -> Process:
         self = cls(reaper)
+        # A test module that imports a plain Paddle leaves this empty, which would hide another build's plug-ins.
+        inherited = {name: value for name, value in os.environ.items() if value or name != "CUSTOM_DEVICE_ROOT"}
         try:
             child = subprocess.Popen(
                 [python, os.fspath(_ENTRY)],
                 stdin=self._their_end.fileno(),
                 stdout=self._log,
                 stderr=self._log,
-                env={**os.environ, **env},
+                env={**inherited, **env},
                 start_new_session=True,
             )
         except OSError as error:

@@ -117,5 +117,7 @@ def test_a_bad_file_is_explained(file, text, message):
 
 def test_no_shipped_bug_excuses_a_vendors_kernel():
     for entry in paddle_bugs():
-        if not entry.patterns.get("tensor", [""])[0].startswith(("optimizer", "rate")):  # Python code, on any device
+        # These lie in code that every device shares, and that runs before or after any kernel.
+        shared = entry.patterns.get("tensor", [""])[0].startswith(("optimizer", "rate")) or "legacy_ir" in entry.source
+        if not shared:
             assert set(entry.patterns.get("backend", "*")) <= {"cpu", "onednn"}, entry.source

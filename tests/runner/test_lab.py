@@ -129,8 +129,10 @@ def test_a_killed_host_leaves_no_worker_behind(project, backend, signal):
     project.write(
         "host.py",
         """
+        import signal
         from parity.runner.lab import Lab
 
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
         with Lab() as lab:
             lab.reference().call("antics:start_child")
             pending = lab.reference().submit("antics:hang")
