@@ -102,3 +102,9 @@ def test_settings_live_in_the_ini_file(scripted, name, text):
     project.write(name, text)
     assert project.pytest().returncode == 1
     assert [(result["backend"], result["verdict"]) for result in project.results()] == [("cpu", "fail")]
+
+
+def test_amp_trains_on_the_simulated_npu(project):
+    test = "parity/suite/test_training.py::test_training[lenet-npu(simulated)-eager-O1]"
+    run = project.parity("run", "-m", "npu", "--parity-simulate", test)
+    assert (run.returncode, "npu (simulated): 1 pass" in run.stdout) == (0, True), run.stdout

@@ -34,6 +34,11 @@ Work::Work(const Call& call, uint64_t seed)
     auto& twins = inputs.emplace_back();
     for (const DenseTensor* input : list) {
       if (input && !twins_.count(input)) twins_.emplace(input, Load(*input));
+      // For a device named npu, Paddle keeps only the shape of a factor that no gradient needs. The CPU reads it.
+      if (input && kernel.op == "multiply_grad" && !HasData(input) && input->numel() > 0) {
+        DenseTensor& twin = twins_.at(input);
+        memset(Host().Alloc(&twin, twin.dtype()), 0, twin.numel() * phi::SizeOf(twin.dtype()));
+      }
       twins.push_back(input ? &twins_.at(input) : nullptr);
     }
   }
