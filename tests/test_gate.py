@@ -49,7 +49,9 @@ def test_the_page_leads_to_a_gate_that_is_green_until_something_gets_worse(proje
         "exp_grad_mydev.py",
     }
     assert shell("parity run -n 2 --parity-report parallel").returncode == 0
-    assert verdicts(project, "parallel") == verdicts(project, "merged") == serial
+    assert shell(f"parity record bundle {NARROWED.removeprefix('-m op')}").returncode == 0
+    assert shell("parity run --parity-bundle=bundle --parity-report recorded").returncode == 0
+    assert verdicts(project, "parallel") == verdicts(project, "merged") == verdicts(project, "recorded") == serial
 
     worse = shell("parity run --parity-report worse", faults=FAULTS.replace("1.01", "1.02") + ";cos:row")
     assert worse.returncode == 1
