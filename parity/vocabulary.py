@@ -11,7 +11,8 @@ BACKENDS = ("cpu", "onednn", "gpu", "xpu", "npu", "ipu", "sim")
 MODES = ("eager", "to_static", "static")
 GRAPH_MODES = ("to_static", "static")
 
-FLOATS = ("float32", "float64", "float16", "bfloat16")
+HALVES = ("float16", "bfloat16")
+FLOATS = ("float32", "float64", *HALVES)
 AMP = ("O1", "O2", "O1-bfloat16", "O2-bfloat16")
 OTHER_DTYPES = ("int8", "int16", "int32", "int64", "uint8", "bool", "complex64", "complex128")
 PRECISIONS = FLOATS + AMP + OTHER_DTYPES

@@ -6,24 +6,30 @@ Paddle spells it in NumPy; each side says which dtype it wants those arrays in.
 
 from __future__ import annotations
 
+import functools
+import io
 import json
 import struct
 from typing import Any, Callable
 
 import numpy as np
 
-_LENGTH = struct.Struct("<Q")
+_LENGTHS = struct.Struct("<QQ")  # of the JSON, and of the small blobs
+_SMALL = 1 << 14  # bytes: such blobs travel together, as a system call costs more than copying them
 _TAG = "$"
+_PLAIN = {type(None), bool, int, float, str}
 
 
 def encode(message: Any) -> list[memoryview]:
-    """The buffers to send, in order. Contiguous arrays are not copied."""
+    """The buffers to send, in order. Large contiguous arrays are not copied."""
     blobs: list[memoryview] = []
     header = json.dumps(_flatten(message, blobs)).encode()
-    return [memoryview(_LENGTH.pack(len(header)) + header), *blobs]
+    small = b"".join([blob for blob in blobs if len(blob) < _SMALL])
+    head = _LENGTHS.pack(len(header), len(small)) + header + small
+    return [memoryview(head), *(blob for blob in blobs if len(blob) >= _SMALL)]
 
 
-def decode(fill: Callable[[memoryview], None], bfloat16: Any = np.uint16) -> Any:
+def decode(fill: Callable[[memoryview], object], bfloat16: Any = np.uint16) -> Any:
     """Read one message; `fill` fills a buffer with the next bytes."""
 
     def read(size: int) -> bytearray:
@@ -31,20 +37,25 @@ def decode(fill: Callable[[memoryview], None], bfloat16: Any = np.uint16) -> Any
         fill(memoryview(buffer))
         return buffer
 
+    def fill_blob(buffer: memoryview) -> memoryview:
+        (small.readinto if len(buffer) < _SMALL else fill)(buffer)
+        return buffer
+
     def revive(node: dict[str, Any]) -> Any:
         if _TAG not in node:
             return node
         tag, *parts = node[_TAG]
         if tag == "bytes":
-            return bytes(read(parts[0]))
+            return bytes(fill_blob(memoryview(bytearray(parts[0]))))
         if tag in ("array", "scalar"):
             array = np.empty(parts[1], bfloat16 if parts[0] == "uint16" else parts[0])
-            fill(_bytes_of(array))
+            fill_blob(_bytes_of(array))
             return array if tag == "array" else array[()]
         return _BUILDERS[tag](*parts)
 
-    (size,) = _LENGTH.unpack(read(_LENGTH.size))
-    return json.loads(read(size), object_hook=revive)
+    header, blobs = map(read, _LENGTHS.unpack(read(_LENGTHS.size)))
+    small = io.BytesIO(blobs)
+    return json.loads(header, object_hook=revive)
 
 
 _BUILDERS: dict[str, Callable[..., Any]] = {
@@ -57,14 +68,14 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
 
 
 def _flatten(value: Any, blobs: list[memoryview]) -> Any:
+    if type(value) in _PLAIN:
+        return value
     if isinstance(value, (np.ndarray, np.generic)) and not isinstance(value, str):
         array = np.asarray(value)
-        name = "uint16" if array.dtype.name == "bfloat16" else array.dtype.name
-        if name != "uint16" and array.dtype.kind not in "biufc":
-            raise TypeError(f"an array of dtype {array.dtype} cannot be sent between the host and a worker")
-        blobs.append(_bytes_of(np.ascontiguousarray(array, array.dtype.newbyteorder("="))))
+        name, native = _spelling(array.dtype)
+        blobs.append(_bytes_of(np.ascontiguousarray(array, native)))
         return {_TAG: ["array" if isinstance(value, np.ndarray) else "scalar", name, array.shape]}
-    if value is None or isinstance(value, (bool, int, float, str)):
+    if isinstance(value, (int, float, str)):
         return value
     if isinstance(value, list):
         return [_flatten(item, blobs) for item in value]
@@ -84,6 +95,14 @@ def _flatten(value: Any, blobs: list[memoryview]) -> Any:
     if value is ...:
         return {_TAG: ["ellipsis"]}
     raise TypeError(f"a {type(value).__name__} cannot be sent between the host and a worker")
+
+
+@functools.lru_cache(maxsize=None)
+def _spelling(dtype: np.dtype) -> tuple[str, np.dtype]:
+    """Its name on the wire, and itself in native byte order."""
+    if dtype.name != "bfloat16" and dtype.kind not in "biufc":
+        raise TypeError(f"an array of dtype {dtype} cannot be sent between the host and a worker")
+    return "uint16" if dtype.name == "bfloat16" else dtype.name, dtype.newbyteorder("=")
 
 
 def _bytes_of(array: np.ndarray) -> memoryview:

@@ -42,11 +42,11 @@ from parity.judge.tracked import (
 from parity.judge.tracked.choices import picked
 from parity.judge.tracked.functions import polygamma, special
 from parity.judge.tracked.sums import scan, with_bias
-from parity.vocabulary import FLOATS
+from parity.vocabulary import FLOATS, HALVES
 
 __all__ = [
-    "COMPLEX", "EVERY_DTYPE", "FLOATS", "INTEGERS", "NUMBERS", "SIGNED", "Op", "among", "between", "binary", "booleans",
-    "call", "constant", "detached", "drawn", "either", "follows", "given", "indices", "mostly", "moved", "nonzero",
-    "normwise", "op", "opaque", "or_backward", "picked", "plain", "polygamma", "positive", "real", "roughly", "scan",
-    "special", "stored", "tensor", "tested_dtype", "unary", "with_bias",
+    "COMPLEX", "EVERY_DTYPE", "FLOATS", "HALVES", "INTEGERS", "NUMBERS", "SIGNED", "Op", "among", "between", "binary",
+    "booleans", "call", "constant", "detached", "drawn", "either", "follows", "given", "indices", "mostly", "moved",
+    "nonzero", "normwise", "op", "opaque", "or_backward", "picked", "plain", "polygamma", "positive", "real", "roughly",
+    "scan", "special", "stored", "tensor", "tested_dtype", "unary", "with_bias",
 ]  # fmt: skip

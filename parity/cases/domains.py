@@ -138,6 +138,7 @@ STYLES: dict[str, Callable[[Random, np.ndarray, Format], np.ndarray]] = {
     "small": lambda random, values, format: _magnitudes(random, values, 1e-6, 1e-1),
     "wide": lambda random, values, format: _magnitudes(random, values, 3, 200),
     "offset": lambda random, values, format: values + min(2.0 ** (format.bits - 5), 1e4),
+    "flat": lambda random, values, format: 12 + format.spacing(12) * np.rint(values / 3),
     "same-sign": lambda random, values, format: random.uniform(0.25, 0.95, values.size),
     "huge": lambda random, values, format: _magnitudes(random, values, (top := _narrow(format).max) ** 0.4, top / 4),
     "tiny": lambda random, values, format: _magnitudes(

@@ -17,7 +17,7 @@ from parity.cases.domains import STYLES, Shape
 from parity.cases.op import DtypeUnderTest, Op, Tensor
 from parity.cases.samples import Array, Sample, leaves, replaced
 from parity.judge.formats import FORMATS, numpy_dtype
-from parity.vocabulary import FLOATS
+from parity.vocabulary import FLOATS, HALVES
 
 TYPICAL = (2, 3, 2, 3, 5, 7)  # a shape of any rank is the end of this
 TILES = (8, 15, 16, 17, 31, 33, 64, 65, 127, 129, 255, 256, 257, 511, 513, 1023, 1024, 1025)
@@ -68,6 +68,8 @@ def _for_graphs(op: Op, level: str, mode: str) -> Iterator[Recipe]:
 def suits(recipe: Recipe, dtype: str, grad: bool) -> bool:
     if max(recipe.sizes, default=0) >= GIANT:
         return dtype == "float32" and not grad
+    if recipe.style == "flat":  # so few bits cancel only between neighbours; wider formats have `offset`
+        return dtype in HALVES and not grad
     if grad:
         return recipe.style not in EXTREME and not recipe.aliasing
     if recipe.frozen is not None or recipe.unused or recipe.upstream != 1:

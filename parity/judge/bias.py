@@ -7,12 +7,13 @@ from collections.abc import Callable
 import numpy as np
 
 from parity.judge.compare import Expected
-from parity.judge.formats import FORMATS
+from parity.judge.formats import FORMATS, Format
 from parity.result import Mismatch
 
 BIAS = 0.25  # in unit roundoffs: truncation gives 0.72, and rounding to nearest nothing
 STANDARD_ERRORS = 6
 _FEWEST, _MOST = 48, 1 << 14  # elements
+_UNCLEAR = 0.02  # of a last place, and of the elements: float32's own errors may decide these
 
 
 def bias(want: Expected, got: np.ndarray, common: Callable[[], np.ndarray], sample: str) -> Mismatch | None:
@@ -23,6 +24,9 @@ def bias(want: Expected, got: np.ndarray, common: Callable[[], np.ndarray], samp
     value, budget, got = (each.reshape(-1)[spread] for each in (want.value, want.budget, got))
     size = np.abs(value)
     telling = (budget > 0) & (budget < size / 4) & (size > format.smallest_normal) & (size < format.max / 2)
+    if count := _cut(format, value[telling], got[telling].astype(np.float64)):
+        note = f"biased: {count} elements are cut, not rounded"
+        return Mismatch(want.name, format.unit_roundoff, BIAS * format.unit_roundoff, sample=sample, note=note)
     with np.errstate(all="ignore"):
         rounded = telling & (value.astype(got.dtype) != value)  # the others show nothing of how results are rounded
     chosen = rounded if np.count_nonzero(rounded) >= _FEWEST else telling
@@ -40,3 +44,24 @@ def bias(want: Expected, got: np.ndarray, common: Callable[[], np.ndarray], samp
         return None
     note = f"biased: {weights.size} elements are too {'large' if lean > 0 else 'small'} by {abs(lean):.2g} on average"
     return Mismatch(want.name, abs(lean), float(allowed), sample=sample, note=note)
+
+
+def _cut(format: Format, value: np.ndarray, got: np.ndarray) -> int:
+    """How many results are the truth cut towards zero, if nearly all are and no honest rounding explains it.
+
+    This holds however wide the budget is: steps in half precision scatter a result, and do not land it just there.
+    """
+    if value.size < 2 * _FEWEST or np.count_nonzero(np.abs(got) > np.abs(value)) > value.size / 8:
+        return 0
+    value, first = np.unique(value, return_index=True)
+    spacing = format.spacing(value)
+    fraction = np.abs(value) / spacing % 1
+    clear = (fraction > _UNCLEAR) & (fraction < 1 - _UNCLEAR)
+    value, got, spacing, fraction = value[clear], got[first][clear], spacing[clear], fraction[clear]
+    others = np.count_nonzero(got != np.trunc(value / spacing) * spacing)
+    if value.size < 2 * _FEWEST or others > _UNCLEAR * value.size or np.mean(fraction > 0.5) < 1 / 3:
+        return 0
+    # A constant that was rounded down moves every result too, but by a share of its size and not of a last place.
+    factors = 1 - format.unit_roundoff * np.linspace(0, 1.25, 81)
+    unexplained = min(np.count_nonzero(got != format.round(value * factor)) for factor in factors)
+    return int(value.size - others) if unexplained > others + 8 + value.size / 100 else 0

@@ -11,6 +11,7 @@ import numpy as np
 
 from parity.judge.compare import Expected, excess
 from parity.judge.formats import FORMATS, TF32, Format
+from parity.vocabulary import HALVES
 
 CAUSES = {
     "varies": "varies between calls",
@@ -185,7 +186,7 @@ def _narrow_inside(evidence: Evidence) -> Found:
 
         return test
 
-    for name in ("float16", "bfloat16"):
+    for name in HALVES:
         half = FORMATS[name]
         if _most(singles, lambda each, half=half: _representable(each, half)):  # type: ignore[misc]
             long = [each for each in evidence.ordinary if _accumulates([each], half)]

@@ -12,6 +12,7 @@ from parity.judge.formats import FLOAT64, FORMATS, Format
 from parity.judge.tracked import Tracked
 from parity.judge.tracked.array import rounding, unaveraged
 from parity.result import Mismatch
+from parity.vocabulary import HALVES
 
 MARGIN = 2  # room for other stable formulas, wherever there is more than one way to compute a thing
 _BLOCK = 1 << 20  # elements judged at a time, which bounds the memory for a large tensor
@@ -80,7 +81,7 @@ def _like(value: np.ndarray, dtype: str) -> str:
     double = dtype in ("float64", "complex128")
     if np.iscomplexobj(value):
         return "complex128" if double else "complex64"
-    return dtype if dtype in ("float16", "bfloat16") else "float64" if double else "float32"
+    return dtype if dtype in HALVES else "float64" if double else "float32"
 
 
 def excess(want: Expected, got: np.ndarray, block: Any = slice(None)) -> tuple[np.ndarray, np.ndarray]:

@@ -41,3 +41,23 @@ def test_but_the_sums_of_many_rows_average_out():
     exact = shares(x.astype(float))
     assert notes(shares, x, shares(x)) == []
     assert "biased" in notes(shares, x, exact - exact % FLOAT16.spacing(exact))[0]
+
+
+def chained(x):
+    """Its many constants leave room for a lean of several roundings."""
+    return x * 1.1 * 0.7 * 1.3 * 0.9 * 1.7
+
+
+def test_truncation_is_seen_however_wide_the_budget():
+    x = values(4000)
+    exact = chained(x.astype(float))
+    assert "cut, not rounded" in notes(chained, x, exact - exact % FLOAT16.spacing(exact))[0]
+    assert notes(chained, x, chained(x)) == []
+
+
+@pytest.mark.parametrize("reach", [1.02, 1.1, 1.3, 2])
+@pytest.mark.parametrize("lean", [0.5, 0.72, 0.9, 1])
+def test_a_constant_that_was_rounded_down_is_not_taken_for_it(reach, lean):
+    random = np.random.default_rng(0)
+    x = (random.uniform(1, reach, 4000) * 2.0 ** random.integers(-8, 8, 4000) / chained(1)).astype(np.float16)
+    assert notes(chained, x, chained(x.astype(float)) * (1 - lean * FLOAT16.unit_roundoff)) == []

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from parity.backends.sim.kernels import families
+from parity.vocabulary import HALVES
 
-HALVES = ("float16", "bfloat16")
 FLOATS = ("float32", *HALVES)
 INTEGERS = ("int32", "int64")
 
@@ -62,6 +62,7 @@ _COMPUTING = _ELEMENTWISE | _PRODUCTS | _family("reduction resampling normalizat
 _WRITING = _COMPUTING | _family("indexing movement") | {"cast"}
 _ALL = _family(" ".join(_FAMILIES))
 _GRADIENTS = frozenset(kernel for kernel in _WRITING if kernel.endswith("_grad"))
+_ALWAYS_ZERO = _only("ceil_grad floor_grad rint_grad round_grad trunc_grad")  # so giving zero is no fault
 _UPDATES = frozenset(_FAMILIES["optimizer"]) - {"check_finite_and_unscale", "update_loss_scaling"}
 _SUMS = _only(
     "add_grad bmm bmm_grad conv2d depthwise_conv2d dot linear_v2 matmul matmul_grad mean mean_all mv "
@@ -123,7 +124,7 @@ _PRECISION = [
     Kind("coarse", "gets about half of the bits right", _family("function activation") | {"divide", "sqrt"}),
     Kind("bias", "is too large by 2^-16, or by two last places in half precision", _COMPUTING, cause="constant_factor"),
     Kind("saturate", "gives the largest finite number for infinity", _COMPUTING | {"cast"}, cause="nan_handling"),
-    Kind("swallow_nan", "takes NaN as zero", _COMPUTING | {"cast"}, cause="nan_handling"),
+    Kind("swallow_nan", "takes NaN as zero", _COMPUTING - _ALWAYS_ZERO | {"cast"}, cause="nan_handling"),
     Kind("clamp", "limits inputs to ±64", _family("function activation")),
     Kind("unsigned_zero", "gives +0 for -0", _only("abs_grad ceil copysign divide multiply round sqrt trunc")),
     Kind("integer_via_float", "passes integers through floating point", _family("arithmetic reduction"), INTEGERS),
@@ -132,7 +133,7 @@ _PRECISION = [
 ]
 _LOGIC = [
     Kind("scale", "doubles its result", _WRITING, cause="constant_factor"),
-    Kind("zero", "gives a gradient of zero", _GRADIENTS, cause="constant_factor"),
+    Kind("zero", "gives a gradient of zero", _GRADIENTS - _ALWAYS_ZERO, cause="constant_factor"),
     _with_options("attribute", "uses a fixed value for an attribute", _IGNORED_ATTRIBUTES),
     _with_options("ignored_input", "ignores an optional input", _IGNORED_INPUTS),
     Kind("epsilon", "uses an epsilon 100 times too large", _EPSILONS),

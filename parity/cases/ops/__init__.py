@@ -10,6 +10,7 @@ from typing import Any
 from parity.cases.op import Op
 
 _DECLARED: dict[str, Op] = {}
+_SHIPPED: set[Op] = set()
 
 
 def op(*args: Any, **kwargs: Any) -> Op:
@@ -22,9 +23,16 @@ def op(*args: Any, **kwargs: Any) -> Op:
 
 @cache
 def catalogue() -> dict[str, Op]:
+    others = set(_DECLARED.values())
     for family in pkgutil.iter_modules(__path__):
         importlib.import_module(f"{__name__}.{family.name}")
+    _SHIPPED.update(set(_DECLARED.values()) - others)
     return dict(sorted(_DECLARED.items()))
+
+
+def is_shipped(declared: Op) -> bool:
+    """Whether it is known to be declared in this folder, and not in a user's file."""
+    return declared in _SHIPPED
 
 
 @cache

@@ -21,6 +21,7 @@ from parity.cases.declare import (
     mostly,
     nonzero,
     op,
+    or_backward,
     polygamma,
     positive,
     real,
@@ -90,6 +91,14 @@ def with_attrs(domain: Any = real, **attrs: Any) -> Any:
     return lambda *shape: call(tensor(*shape, domain=domain), **attrs)
 
 
+def hypot(x: Any, y: Any) -> Any:
+    def of_y(x: Any) -> Any:
+        return or_backward(lambda y: np.sqrt(x * x + y * y), y, lambda g, length: g * y / length)
+
+    x, y = np.broadcast_arrays(x, y)
+    return or_backward(of_y, x, lambda g, length: g * x / length)
+
+
 def pointwise(*args: Any, **kwargs: Any) -> None:
     op(*args, pointwise=True, **kwargs)
 
@@ -131,7 +140,7 @@ pointwise("minimum", np.minimum, binary(), dtypes=FLOATS + WIDE_INTEGERS)
 pointwise("fmax", np.fmax, binary(), dtypes=FLOATS + WIDE_INTEGERS)
 pointwise("fmin", np.fmin, binary(), dtypes=FLOATS + WIDE_INTEGERS)
 pointwise("atan2", np.arctan2, binary(broadcast=False))
-pointwise("hypot", lambda x, y: np.sqrt(x * x + y * y), binary(), kernel="sqrt", composite=True)
+pointwise("hypot", hypot, binary(), kernel="sqrt", composite=True)
 pointwise("logaddexp", logaddexp, binary(), kernel="log1p", composite=True)
 pointwise("copysign", np.copysign, binary(), without={"nan*": "a NaN's sign is not specified"})
 pointwise("heaviside", heaviside, binary(), without={"nan*": "Paddle and PyTorch give 0, and NumPy NaN"})

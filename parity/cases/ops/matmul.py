@@ -32,7 +32,9 @@ def linear(x: Any, weight: Any, bias: Any = None) -> Any:
 
 
 def bilinear(x1: Any, x2: Any, weight: Any, bias: Any = None) -> Any:
-    product = stored(np.sum(stored(np.einsum("bi,oij->boj", x1, weight)) * x2[:, None], -1))
+    """A kernel may take one output at a time, and add each one's gradient to the inputs' in memory."""
+    x1, x2 = (np.broadcast_to(x[:, None], (len(x), len(weight), x.shape[1])) for x in (x1, x2))
+    product = stored(np.sum(stored(np.einsum("boi,oij->boj", x1, weight)) * x2, -1))
     return product if bias is None else product + bias
 
 

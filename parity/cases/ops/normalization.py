@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from parity.cases.declare import call, constant, detached, either, op, plain, positive, tensor
+from parity.cases.declare import HALVES, call, constant, detached, either, op, plain, positive, tensor
 from parity.cases.ops._images import any_layout, image, require_pixels, sized
 from parity.judge.arithmetic import working
 from parity.judge.tracked.array import Tracked, derive, rounding
 
 FULL = ("float32", "float64")
 # Beside half-precision images, the parameters of a channel are float32.
-PRECISIONS = ((FULL, None, ""), (("float16", "bfloat16"), "float32", ".half"))
+PRECISIONS = ((FULL, None, ""), (HALVES, "float32", ".half"))
 NO_MEAN = {"*inf*": "an infinity leaves no mean to subtract", "huge*": "the squares overflow"}
 
 

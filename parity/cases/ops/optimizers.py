@@ -8,10 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from parity.cases.declare import between, call, constant, drawn, given, op, plain, positive, real, roughly, tensor
+from parity.cases.declare import (
+    HALVES,
+    between,
+    call,
+    constant,
+    drawn,
+    given,
+    op,
+    plain,
+    positive,
+    real,
+    roughly,
+    tensor,
+)
 
 WORKER = "parity.worker.ops.updates"
-SINGLE_AND_DOUBLE, HALVES = ("float32", "float64"), ("float16", "bfloat16")
+SINGLE_AND_DOUBLE = ("float32", "float64")
 IN_PLACE: dict[str, Any] = {"mutates": True, "grad": False, "modes": ("eager",)}  # training checks them in graphs
 CONTIGUOUS = dict.fromkeys(["transposed", "sliced"], "an optimizer allocates its own state, without strides")
 State = dict[str, Any]

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from parity.cases.generators import samples
 from parity.cases.op import Op
+from parity.cases.ops import is_shipped
 from parity.cases.samples import Sample
 from parity.checks.base import Check
+from parity.checks.ops.expectation import Expect
+from parity.checks.ops.stored_truths import stored
 from parity.checks.ops.trial import Trial
 from parity.judge.arithmetic import Arithmetic
 from parity.result import Outcome
@@ -67,8 +71,9 @@ class OpCheck(Check):
                 probe.add(first)
             if not (found := probe.outcome()).verdict.ran:
                 return found
-        for index, batch in enumerate(batches(self.samples(settings))):
-            trial.add(batch, repeats=0 if index else self.repeats or REPEATS[settings.level])
+        with self._truths(trial) as expect:
+            for index, batch in enumerate(batches(self.samples(settings))):
+                trial.add(batch, 0 if index else self.repeats or REPEATS[settings.level], expect)
         searches = settings.level == "full" and self.given is None and not settings.bundle
         if searches and target.mode == "eager" and not trial.wrong:
             from parity.checks.ops.search import search  # Hypothesis is slow to import
@@ -80,6 +85,15 @@ class OpCheck(Check):
         if outcome.mismatches and target.backend.forkable:
             lab.worker(target).close()  # a wrong kernel may have written out of bounds, and a fork is cheap
         return outcome
+
+    def _truths(self, trial: Trial) -> AbstractContextManager[Expect]:
+        """From disk, where they follow from the package's own source and the quick level's recipes."""
+        settings = trial.lab.settings
+        quick = settings.level == "quick" or self.target.mode != "eager"
+        if quick and self.given is None and not settings.bundle and self.op.truth and is_shipped(self.op):
+            key = f"{self.op.name} {self.variant} {self.target.precision} {trial.arithmetic}"
+            return stored(trial.expect, key, settings.seed)
+        return nullcontext(trial.expect)
 
     def _registered(self, lab: Lab) -> bool:
         return self.target.precision in lab.facts(self.target.backend).kernels.get(self.kernels[0], ())

@@ -33,6 +33,10 @@ class NoAnswer(Enum):
     REDUNDANT = "the sample means nothing for this op, as an in-place call does whose result has another shape"
 
 
+Truth = list[Expected] | NoAnswer
+Expect = Callable[[Sample], Truth]
+
+
 @contextmanager
 def quietly(formats: Working) -> Iterator[None]:
     with formats.active(), np.errstate(all="ignore"), warnings.catch_warnings():
@@ -62,7 +66,7 @@ def tensor_names(sample: Sample, count: int) -> list[str]:
     return ["output"] if count == 1 else [f"output {i}" for i in range(count)]
 
 
-def expect(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Oracle | None = None) -> list[Expected] | NoAnswer:
+def expect(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Oracle | None = None) -> Truth:
     """The outputs, or the gradients if the sample has an upstream. `oracle` is only for an op with no definition."""
     arrays = sample.arrays
     if sample.upstream is not None and not np.isfinite(sample.upstream.data.flat[0]):
@@ -88,7 +92,7 @@ def expect(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Oracle | None
     return [_free(each) if op.is_free(i) else each for i, each in enumerate(found)]
 
 
-def _after_overflow(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Oracle | None) -> list[Expected] | NoAnswer:
+def _after_overflow(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Oracle | None) -> Truth:
     """Of an upstream with no finite element: whatever depends on it must not be finite either."""
     assert sample.upstream is not None
     pool = sample.upstream.data
@@ -112,7 +116,7 @@ def common_error(op: Op, sample: Sample, arithmetic: Arithmetic, output: int) ->
     return np.asarray(found[output].budget)
 
 
-def _in_blocks(op: Op, sample: Sample, arithmetic: Arithmetic) -> list[Expected] | NoAnswer:
+def _in_blocks(op: Op, sample: Sample, arithmetic: Arithmetic) -> Truth:
     """Tracking takes many times an array's own memory."""
     shape, whole = sample.arrays[0].data.shape, list[Expected]()
     for start in range(0, math.prod(shape), _BLOCK):
@@ -138,7 +142,7 @@ def _free(want: Expected) -> Expected:
     return replace(want, budget=np.full(want.value.shape, np.inf), signed_zeros=False, unbiased=False)
 
 
-def _from_definition(op: Op, sample: Sample, arithmetic: Arithmetic) -> list[Expected] | NoAnswer:
+def _from_definition(op: Op, sample: Sample, arithmetic: Arithmetic) -> Truth:
     assert op.truth is not None
     wanting: list[tuple[Tracked, str]] = []
 
@@ -184,7 +188,7 @@ def _agreed(want: Expected) -> Expected:
     return replace(want, budget=budget, signed_zeros=False)
 
 
-def _from_oracle(sample: Sample, oracle: Oracle) -> list[Expected] | NoAnswer:
+def _from_oracle(sample: Sample, oracle: Oracle) -> Truth:
     """Paddle's own float64 result, with a normwise budget and room for how far it moves when its inputs do."""
     # Steps that are not known may overflow; and a gradient may start from a result that has saturated.
     limit = working().step.max ** 0.25 if sample.upstream is None else 15

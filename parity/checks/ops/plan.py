@@ -12,7 +12,7 @@ from parity.checks.ops.check import OpCheck
 from parity.checks.selection import Selection
 from parity.errors import unknown
 from parity.judge.arithmetic import Arithmetic
-from parity.vocabulary import FLOATS
+from parity.vocabulary import FLOATS, HALVES
 
 # What an unnamed quick run tries: the dtypes that accelerators are used in, and a few ops of each sort in graphs.
 QUICK_DTYPES = ("float32", "float16", "bfloat16", "int64", "bool")
@@ -57,7 +57,7 @@ def selected(names: Sequence[str]) -> dict[Op, set[str]]:
 
 def _halves_on_cpu(op: Op, selection: Selection) -> Iterator[Target]:
     """The CPU has too few half-precision kernels to offer those dtypes, but they are audited when asked for."""
-    asked = [each for each in selection.settings.precisions if each in ("float16", "bfloat16") and each in op.dtypes]
+    asked = [each for each in selection.settings.precisions if each in HALVES and each in op.dtypes]
     offered = replace(selection, settings=replace(selection.settings, precisions=())).targets(op.modes, ["float32"])
     return (replace(target, precision=each) for target in offered if target.backend.name == "cpu" for each in asked)
 

@@ -13,7 +13,7 @@ from parity.backends.base import Target
 from parity.cases.op import Op
 from parity.cases.samples import Array, Sample
 from parity.checks.ops.answers import Answer, ask
-from parity.checks.ops.expectation import NoAnswer, expect
+from parity.checks.ops.expectation import Expect, NoAnswer, Truth, expect
 from parity.checks.ops.findings import examine, inherits
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.compare import Expected
@@ -22,9 +22,10 @@ from parity.known.entries import paddle_bugs
 from parity.known.excuse import excuse
 from parity.result import Mismatch, Outcome, Placement, Result, Verdict
 from parity.runner.lab import Lab
+from parity.vocabulary import HALVES
 
 # For as long as a sample lives, so that the next backend does not pay for its truth again.
-_EXPECTED: WeakKeyDictionary[Sample, dict[tuple[Op, Arithmetic], list[Expected] | NoAnswer]] = WeakKeyDictionary()
+_EXPECTED: WeakKeyDictionary[Sample, dict[tuple[Op, Arithmetic], Truth]] = WeakKeyDictionary()
 
 
 class Suspect(NamedTuple):
@@ -52,9 +53,9 @@ class Trial:
     def afresh(self) -> Trial:
         return Trial(self.op, self.target, self.lab, self.kernels, self.arithmetic)
 
-    def add(self, batch: Sequence[Sample], repeats: int = 0) -> None:
+    def add(self, batch: Sequence[Sample], repeats: int = 0, expect: Expect | None = None) -> None:
         wait = ask(self.lab.worker(self.target), self.op, batch, self.target.mode, repeats)
-        expectations = [self.expect(sample) for sample in batch]  # while the device works
+        expectations = list(map(expect or self.expect, batch))  # while the device works
         answers, placement = wait()
         self.placement |= placement
         examined = map(self._examine, batch, expectations, answers)
@@ -108,7 +109,7 @@ class Trial:
             return Verdict.INCONCLUSIVE, f"the budget of {', '.join(vague)} would let zeros pass"
         return Verdict.PASS, ""
 
-    def expect(self, sample: Sample) -> list[Expected] | NoAnswer:
+    def expect(self, sample: Sample) -> Truth:
         known, key = _EXPECTED.setdefault(sample, {}), (self.op, self.arithmetic)
         if key not in known:
             known[key] = expect(self.op, sample, self.arithmetic, self._oracle)
@@ -120,7 +121,7 @@ class Trial:
     def _ask_cpu(self, samples: Sequence[Sample], mode: str) -> list[Answer]:
         return ask(self.lab.reference(), self.op, samples, mode)()[0]
 
-    def _examine(self, sample: Sample, wanted: list[Expected] | NoAnswer, answer: Answer) -> Suspect | None:
+    def _examine(self, sample: Sample, wanted: Truth, answer: Answer) -> Suspect | None:
         if wanted is NoAnswer.REDUNDANT or answer.absent or (wanted is NoAnswer.UNDEFINED and not answer.crashed):
             return None
         if answer.lacking:
@@ -180,7 +181,7 @@ class Trial:
         mode, samples = self.cpu_mode, [each.sample for each in suspects]
         answers = self._ask_cpu(samples, mode)
         lacking = [i for i, answer in enumerate(answers) if answer.lacking]
-        if lacking and self.target.precision in ("float16", "bfloat16"):
+        if lacking and self.target.precision in HALVES:
             for i, answer in zip(lacking, self._ask_cpu([_in_float32(samples[i]) for i in lacking], mode), strict=True):
                 values = answer.values and _narrowed(answer.values, suspects[i].wanted, self.target.precision)
                 answers[i] = replace(answer, values=values)

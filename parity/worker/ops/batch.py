@@ -11,18 +11,11 @@ import paddle
 
 from parity.errors import Unsupported
 from parity.worker import device, placement
+from parity.worker.missing import missing_kernel
 from parity.worker.ops.calls import Call, EagerCall, IpuCall, StaticCall, ToStaticCall
 from parity.worker.training.code import load
 
 _CALLS = {"eager": EagerCall, "to_static": ToStaticCall, "static": StaticCall}
-# How Paddle says that it has no kernel for a dtype or a device, or that an older version lacks an argument.
-_LACKING = re.compile(
-    r"kernel[^\n]*(is not registered|not found|fail to fallback|should not be empty)|does not have kernel|"
-    r"no kernels which are registered|data type of [^\n]* must be|unexpected keyword argument|"
-    r"(not |un)support(ed|s)? (the )?(data ?type|dtype)|(data ?type|dtype)[^\n]* (not |un)support|"
-    r"Check data type error|kernel output args \(0\) defs|only support[^\n]* CUDA device",
-    re.IGNORECASE,
-)
 
 
 def run(function: Any, mode: str, samples: list, repeats: int = 0, seeds: Any = None, custom: Any = None) -> dict:
@@ -73,12 +66,14 @@ def _attempt(calls: list[Call], step: str, seed: Any = None) -> None:
         try:
             getattr(call, step)()
         except Exception as error:
-            text = _gist(error)
             # A helper that an input's layout needs is not under test.
-            lacking = (
-                isinstance(error, Unsupported) or _LACKING.search(str(error)) or (step == "prepare" and call.strided)
-            )
-            call.answer = {"lacking" if lacking else "raised": text}
+            lacking = _lacks(error) or (step == "prepare" and call.strided)
+            call.answer = {"lacking" if lacking else "raised": _gist(error)}
+
+
+def _lacks(error: Exception) -> bool:
+    """A kernel, or in an older version an argument."""
+    return isinstance(error, Unsupported) or bool(missing_kernel(error)) or "unexpected keyword argument" in str(error)
 
 
 def _draw(call: Call, seed: Any) -> list:

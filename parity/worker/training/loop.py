@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import time
 from typing import Any, Iterator
 
 import paddle
 
 from parity.errors import Unsupported
+from parity.worker.missing import missing_kernel
 from parity.worker.training import drivers, schedules
 from parity.worker.training.drivers.base import Driver
 from parity.worker.training.job import Job
-
-_NO_KERNEL = re.compile(r".*kernel.*(is not registered|fail to fallback|are registered in).*")
 
 
 def train(job: dict, start: int, stop: int, load: str | None = None, save: str | None = None) -> Iterator[dict]:
@@ -47,8 +45,8 @@ def _missing_kernels() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if missing := _NO_KERNEL.search(str(error)):
-            raise Unsupported(f"a kernel is missing: {missing[0].strip()}") from error
+        if missing := missing_kernel(error):
+            raise Unsupported(f"a kernel is missing: {missing}") from error
         raise
 
 
