@@ -3,14 +3,12 @@
 import argparse
 from collections import Counter
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from parity.backends.base import Target
 from parity.backends.sim.backend import sim
 from parity.backends.sim.faults import KINDS
 from parity.checks.base import execute
-from parity.checks.ops import check as op_checks
 from parity.checks.ops.check import OpCheck
 from parity.checks.selection import Selection
 from parity.checks.training.plan import plan_training
@@ -87,8 +85,6 @@ def main():
     parser.add_argument("--kind", action="append")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    # Each fault gets a doctor of its own; keeping the samples spares it the truths that the last one computed.
-    op_checks._kept_samples = cache(op_checks._kept_samples.__wrapped__)
     tally = Counter()
     with Lab(Settings()) as lab:
         for faults, result, marks in {"causes": causes, "kernels": kernels}[args.what](lab, args):

@@ -4,24 +4,29 @@ import argparse
 import contextlib
 import os
 import pickle
-import subprocess
+import shutil
 import sys
 import tempfile
 import time
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import psutil
+from measuring import peak_megabytes, seconds
 
 from parity.backends.base import Target
 from parity.backends.sim.backend import sim
+from parity.cache import cache_dir
 from parity.cases.ops import catalogue
 from parity.cases.samples import Array, Sample
 from parity.checks.base import execute
-from parity.checks.ops import answers, trial
+from parity.checks.ops.answers import packed
 from parity.checks.ops.check import OpCheck
 from parity.checks.ops.plan import plan_ops
 from parity.checks.selection import Selection
+from parity.checks.training.plan import plan_training
+from parity.report.document import Report
 from parity.runner.lab import Lab
 from parity.runner.process import WorkerCrash
 from parity.settings import Settings
@@ -31,77 +36,68 @@ PYTHON = sys.executable
 RUN = [PYTHON, "-m", "parity", "run", "-q", "--parity-device=sim"]
 
 
-def measured(command, times=1, **env):
-    """The least seconds of some runs, and the peak megabytes of the whole process tree, counting shared pages once."""
-    seconds, peak = [], 0
-    for _ in range(times):
-        began = time.perf_counter()
-        process = psutil.Popen(command, env={**os.environ, **env}, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        while process.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                process.wait(0.5)
-            with contextlib.suppress(psutil.Error):
-                peak = max(peak, sum(each.memory_full_info().pss for each in [process, *process.children(True)]))
-        assert not process.returncode, command
-        seconds.append(time.perf_counter() - began)
-    return min(seconds), peak / 2**20
-
-
 def row(work, ours, baseline, target, unit="s"):
-    print(f"| {work} | {ours:.3g} {unit} | {baseline:.3g} {unit} | {ours / baseline:.2f}× | {target} |", flush=True)
+    print(f"| {work} | {ours:.4g} {unit} | {baseline:.4g} {unit} | {ours / baseline:.2f}× | {target} |", flush=True)
+
+
+def cold(command):
+    shutil.rmtree(cache_dir() / "truths", ignore_errors=True)
+    return seconds(command)
 
 
 def one_op(_):
-    ours = measured([*RUN, "--parity-op=tanh"], 3)[0]
-    row("one op, the whole command", ours, measured([PYTHON, "-c", "import paddle"], 3)[0], "3×")
-
-
-def sweep_arguments(every):
-    """Eager checks in the three dtypes that accelerators are used in."""
-    names = [name for name in list(catalogue())[::every] if name not in ("nll_loss", "ctc_loss")]  # they can crash
-    settings = Settings(ops=tuple(names), modes=("eager",), precisions=("float32", "float16", "bfloat16"))
-    return settings, [f"--parity-op={','.join(names)}", "--parity-mode=eager", "--parity-dtype=fp32,fp16,bf16"]
-
-
-def plain_cases(settings):
-    def packed(op, sample):
-        def as_paddle(array):
-            return (
-                Array(array.data.view("uint16"), array.grad, array.layout) if array.data.dtype == "bfloat16" else array
-            )
-
-        return answers.packed(
-            op, sample.with_arrays(as_paddle, upstream=sample.upstream and as_paddle(sample.upstream))
-        )
-
-    for check in plan_ops(Selection(settings, [sim()])):
-        op, drawn = check.op, [each for each in check.samples(settings) if not each.empty]  # some of those crash
-        function = dict(zip(("module", "name"), op.run.split(":"), strict=True)) if op.run else op.api
-        yield function, [(packed(op, trial._in_float32(each)), packed(op, each)) for each in drawn]
+    ours = seconds([*RUN, "--parity-op=tanh"], 3)
+    row("one op, the whole command", ours, seconds([PYTHON, "-c", "import paddle"], 3), "3×")
 
 
 def sweep(args):
-    settings, arguments = sweep_arguments(args.every)
+    """All that `--parity-device sim -m op` runs in eager mode, or every N-th op of it."""
+    checks = [each for each in plan_ops(Selection(Settings(), [sim()])) if each.target.mode == "eager"]
+    chosen = set(list(catalogue())[:: args.every])
+    checks = [each for each in checks if each.name in chosen]
     with tempfile.TemporaryDirectory() as folder:
-        cases = list(plain_cases(settings))
-        Path(folder, "cases").write_bytes(pickle.dumps(cases))
-        plain = [
-            PYTHON,
-            "-m",
-            "pytest",
-            "-q",
-            "-c",
-            os.devnull,
-            "-p",
-            "no:cacheprovider",
-            HERE / "baselines/plain_ops.py",
-        ]
-        baseline = measured(plain, PLAIN_CASES=f"{folder}/cases", **sim().env)[0]
-        serial = measured([*RUN, *arguments])[0]
-        row(f"a sweep of {len(cases)} op checks, truths computed", serial, baseline, "3×")
-        measured([PYTHON, "-m", "parity", "record", f"{folder}/bundle", *arguments])
-        row("the same, from a bundle", measured([*RUN, f"--parity-bundle={folder}/bundle"])[0], baseline, "1×")
-    row("the same with `-n 2`, against serial", measured([*RUN, *arguments, "-n2"])[0], serial, "0.63×")
+        command = only(checks, folder)
+        first, warm = cold([*command, f"--parity-report={folder}/report"]), seconds(command)
+        write_plain_cases(checks, Report.load(Path(folder, "report")).results, folder)
+        plain = [PYTHON, "-m", "pytest", "-q", "-c", os.devnull, "-p", "no:cacheprovider", "-p", "no:parity"]
+        baseline = seconds([*plain, HERE / "baselines/plain_ops.py"], PLAIN_CASES=folder, **sim().env)
+        row(f"a sweep of {len(checks)} op checks, caches warm", warm, baseline, "1×")
+        row("the same, caches cold, with a report", first, baseline, "3×")
+        row("`-n 2` against serial, caches warm", seconds([*command, "-n2"]), warm, "0.63×")
+
+
+def only(checks, folder):
+    """The command that runs these op checks."""
+    Path(folder, "chosen").write_text("\n".join(each.id for each in checks))
+    os.environ.update(CHOSEN=f"{folder}/chosen", PYTHONPATH=os.pathsep.join([str(HERE), *sys.path[1:]]))
+    return [*RUN, "-m", "op", "-p", "chosen"]
+
+
+def write_plain_cases(checks, results, folder):
+    """Without the calls that a plain file would have to skip: on them the CPU is wrong, and may wreck its process."""
+    for number, (check, result) in enumerate(zip(checks, results, strict=True)):
+        wrong = {each.sample for each in result.mismatches}
+        drawn = [each for each in check.samples(Settings()) if not each.empty and each.name not in wrong]
+        drawn = drawn if result.verdict.ran else drawn[:1]
+        op = check.op
+        function = dict(zip(("module", "name"), op.run.split(":"), strict=True)) if op.run else op.api
+        pairs = [(packed(op, converted(each, in_float32)), packed(op, converted(each, for_paddle))) for each in drawn]
+        Path(folder, f"{number}.case").write_bytes(pickle.dumps((function, pairs)))
+
+
+def converted(sample, convert):
+    def array(each):
+        return replace(each, data=convert(each.data))
+
+    return sample.with_arrays(array, upstream=sample.upstream and array(sample.upstream))
+
+
+def in_float32(data):
+    return data.astype(np.float32) if data.dtype.name in ("float16", "bfloat16") else data
+
+
+def for_paddle(data):
+    return data.view("uint16") if data.dtype.name == "bfloat16" else data
 
 
 def crashes(_):
@@ -116,45 +112,70 @@ def crashes(_):
             assert worker.call("parity.worker.health:computes", kernel="add")
         ours = (time.perf_counter() - began) / count
     fresh = [PYTHON, "-c", "import paddle; paddle.ones([3]) + 1"]
-    row("a crash and the next case, against a new process", ours, measured(fresh, 3, **sim().env)[0], "0.05×")
+    row("a crash and the next case, against a new process", ours, seconds(fresh, 3, **sim().env), "0.05×")
 
 
 def training(_):
-    ours = measured([*RUN, "parity/suite/test_training.py::test_training[conv_softmax-sim-eager-float32]"], 2)[0]
-    baseline = measured([PYTHON, HERE / "baselines/plain_training.py"], 2, **sim().env)[0]
-    row("`conv_softmax` with resume, the whole command", ours, baseline, "2×")
+    command = [*RUN, "parity/suite/test_training.py::test_training[conv_softmax-sim-eager-float32]"]
+    first, warm = cold(command), seconds(command, 3)
+    baseline = seconds([PYTHON, HERE / "baselines/plain_training.py"], 3, **sim().env)
+    row("`conv_softmax` with resume, the whole command, caches warm", warm, baseline, "2×")
+    row("the same, caches cold", first, baseline, "")
 
 
-def scaling(args):
-    (time_1, peak_1), (time_10, peak_10) = (measured([*RUN, *sweep_arguments(args.every * k)[1]]) for k in (10, 1))
-    row("ten times the ops: time", time_10, time_1, "11×")
-    row("ten times the ops: peak memory", peak_10, peak_1, "1.5×", "MB")
+def cases(args):
+    checks = [each for each in plan_ops(Selection(Settings(), [sim()])) if each.target.mode == "eager"]
+    with tempfile.TemporaryDirectory() as folder:
+        tenfold("the op checks", lambda times: cold(only(checks[:: 30 * args.every // times], folder)), 0.5)
+
+
+def steps(_):
+    checks = plan_training(Selection(Settings(modes=("eager",), precisions=("float32",)), [sim()]))
+    for check in (each for each in checks if each.name in ("conv_softmax", "lenet") and not each.variant):
+
+        def train(times, check=check):
+            shutil.rmtree(cache_dir() / "truths", ignore_errors=True)
+            passes(replace(check, workload=replace(check.workload, steps=times * check.workload.steps)))
+
+        tenfold(f"the steps of `{check.name}`", train, 0.25)
+
+
+def tenfold(what, work, every):
+    found = []
+    for times in (1, 10):
+        began = time.perf_counter()
+        found.append((peak_megabytes(partial(work, times), every), time.perf_counter() - began))
+    (peak_1, time_1), (peak_10, time_10) = found
+    row(f"ten times {what}: time", time_10, time_1, "11×")
+    row(f"ten times {what}: peak memory", peak_10, peak_1, "1.5×", "MB")
 
 
 def large(_):
-    size = 25_000_000
-    small, whole = (measured([PYTHON, __file__, f"--judge={elements}"])[1] for elements in (10, size))
-    row("judging `tanh` of 25 million float32, against their bytes", whole - small, 4 * size / 2**20, "12×", "MB")
+    shape = (5000, 5000)
+    for name in ("tanh", "softmax", "sum"):
+        small, whole = (peak_megabytes(partial(judge, name, each)) for each in ((3, 3), shape))
+        own = 4 * np.prod(shape) / 2**20
+        row(f"judging `{name}` of 25 million float32, against their bytes", whole - small, own, "12×", "MB")
 
 
-def judge_tanh(elements):
-    data = np.random.default_rng(0).standard_normal(elements, np.float32)
-    given = (Sample("large", "float32", (Array(data),)),)
+def judge(name, shape):
+    given = (Sample("large", "float32", (Array(np.random.default_rng(0).standard_normal(shape, np.float32)),)),)
+    passes(OpCheck(name=name, op=catalogue()[name], target=Target(sim(), "eager", "float32"), given=given))
+
+
+def passes(check):
     with Lab() as lab:
-        check = OpCheck(name="tanh", op=catalogue()["tanh"], target=Target(sim(), "eager", "float32"), given=given)
-        assert execute(check, lab).verdict == "pass"
-        time.sleep(1)  # so that the small run is sampled too
+        result = execute(check, lab)
+        assert result.verdict == "pass", result.describe()
 
 
 def main():
-    parts = {part.__name__: part for part in (one_op, sweep, crashes, training, scaling, large)}
+    parts = {part.__name__: part for part in (one_op, sweep, crashes, training, cases, steps, large)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; default: all")
-    parser.add_argument("--every", type=int, default=1, help="sweep every N-th op of the catalogue")
-    parser.add_argument("--judge", type=int, help=argparse.SUPPRESS)
+    parser.add_argument("--every", type=int, default=1, help="take every N-th op of the catalogue")
     args = parser.parse_args()
-    if args.judge:
-        return judge_tanh(args.judge)
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as the parity command does, and so for the baselines too
     print("| Work | Ours | Baseline | Ratio | Target, at most |\n|---|---|---|---|---|")
     for name in args.parts or parts:
         parts[name](args)

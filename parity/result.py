@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from enum import Enum
 from typing import Any
 
+from parity.vocabulary import card_of
+
 _LONGEST_SHOWN = 3000  # characters of a reproducer that has no report to lie in
 
 
@@ -115,8 +117,7 @@ class Result(Outcome):
     @property
     def label(self) -> str:
         """The backend, and its card if one was chosen."""
-        _, colon, card = self.device.partition(":")
-        return self.backend + colon + card
+        return self.backend + card_of(self.device)
 
     @property
     def title(self) -> str:

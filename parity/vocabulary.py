@@ -39,6 +39,16 @@ def precision_named(text: str) -> str:
     return _canonical("dtype", text, PRECISIONS, _PRECISION_ALIASES)
 
 
+def type_of(device: str) -> str:
+    """Of `TYPE[:N]`."""
+    return device.partition(":")[0]
+
+
+def card_of(device: str) -> str:
+    """The `:N` of `TYPE[:N]`, or nothing."""
+    return device[len(type_of(device)) :]
+
+
 def amp_level(precision: str) -> str | None:
     """`O1` or `O2` for a mixed precision, None for a plain dtype."""
     return precision[:2] if precision in AMP else None

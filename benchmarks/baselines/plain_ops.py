@@ -6,6 +6,7 @@ It reads its inputs ready-made, proves no placement, repeats no call, and ignore
 import contextlib
 import os
 import pickle
+from pathlib import Path
 
 import numpy as np
 import paddle
@@ -14,8 +15,7 @@ import pytest
 from parity.worker.ops.batch import _in_place, resolve
 from parity.worker.ops.calls import EagerCall
 
-with open(os.environ["PLAIN_CASES"], "rb") as file:
-    CASES = pickle.load(file)  # speed.py has just written it
+CASES = sorted(Path(os.environ["PLAIN_CASES"]).glob("*.case"), key=lambda file: int(file.stem))
 
 
 def values(function, sample, device):
@@ -29,9 +29,9 @@ def values(function, sample, device):
     return call.read()
 
 
-@pytest.mark.parametrize("case", range(len(CASES)))
+@pytest.mark.parametrize("case", CASES)
 def test_op(case):
-    function, pairs = CASES[case]
+    function, pairs = pickle.loads(case.read_bytes())  # speed.py has just written it
     for on_cpu, on_device in pairs:
         with contextlib.suppress(Exception):
             want, got = values(function, on_cpu, "cpu"), values(function, on_device, os.environ["PARITY_SIM_TYPE"])

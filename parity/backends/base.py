@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from parity.vocabulary import MODES, PRECISIONS
+from parity.vocabulary import MODES, PRECISIONS, card_of
 
 # A process can be forked safely only while it has one thread; and one thread sums in one order.
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -35,8 +35,7 @@ class Backend:
     @property
     def label(self) -> str:
         """Its name, and its card where that is needed to tell it apart."""
-        _, colon, card = self.device.partition(":")
-        return self.name + (colon + card) * self.one_of_several
+        return self.name + card_of(self.device) * self.one_of_several
 
     def set_up_arguments(self) -> dict[str, Any]:
         names = ("name", "device", "simulated", "driver", "tf32")

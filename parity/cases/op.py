@@ -98,6 +98,7 @@ class Op:
     mutates: bool = False  # it writes to its inputs
     view: bool = False  # its output shares the first input's memory
     pointwise: bool = False  # each element of its output depends on that element of each input alone
+    rowwise: bool = False  # the same for each row along the last axis, unless an `axis` says otherwise
     ieee: bool = False  # IEEE 754 defines it, and so the sign of a zero result
     widens: Sequence[str] = ()  # the dtypes for which a float32 result is right too
     modes: Sequence[str] = MODES

@@ -11,6 +11,7 @@ import numpy as np
 Batch = tuple[np.ndarray, ...]
 Code = dict[str, Any]  # an object that a worker can load: see `shipped` and `parity.cases.training_code`
 
+_MODELS = "parity.worker.training.models."
 SCALER = {
     "init_loss_scaling": 1024.0,
     "incr_ratio": 2.0,
@@ -24,7 +25,13 @@ SCALER = {
 def shipped(name: str, /, **kwargs: Any) -> Code:
     """`"module:name"` under `parity.worker.training.models`, with keyword arguments bound."""
     module, _, attribute = name.partition(":")
-    return {"module": f"parity.worker.training.models.{module}", "name": attribute, "kwargs": kwargs}
+    return {"module": _MODELS + module, "name": attribute, "kwargs": kwargs}
+
+
+def is_shipped(code: Code) -> bool:
+    """Whether it follows from the package's source alone, unlike the loaders of a user's file or saved model."""
+    module = code.get("module", "")
+    return module.startswith(_MODELS) and module.removeprefix(_MODELS) not in ("users", "saved")
 
 
 def batched(size: int, *arrays: np.ndarray) -> list[Batch]:

@@ -25,6 +25,7 @@ from parity.report.document import Report
 from parity.result import Result
 from parity.runner.lab import Lab
 from parity.settings import Settings
+from parity.vocabulary import type_of
 
 
 class _Run(NamedTuple):
@@ -80,8 +81,6 @@ def _read(source: Path, settings: Settings) -> Iterator[_Run]:
         if not results:
             raise unknown("device in this report", name, labels)
         described = report.environment.get("backends", {})
-        own: Any = next(
-            (each for label, each in described.items() if label.partition(":")[0] == results[0].backend), {}
-        )
+        own: Any = next((each for label, each in described.items() if type_of(label) == results[0].backend), {})
         registered = {kernel: dtypes.split() for kernel, dtypes in own.get("registered", {}).items()}
         yield _Run(name, any(result.simulated for result in results), results, registered)

@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 
 import pytest
 
+from parity.backends.cpu import REFERENCE
 from parity.errors import Unavailable
 from parity.plugin import markers
 from parity.runner import discovery
 from parity.runner.discovery import Found
 from parity.runner.lab import Lab
-from parity.vocabulary import BACKENDS
+from parity.vocabulary import BACKENDS, type_of
 
 
 def choose(config: pytest.Config, lab: Lab) -> tuple[list[str], Found]:
     """The names of those on which something must run, and what was found."""
     expression = config.option.markexpr
     devices = [discovery.canonical(name) for name in lab.settings.devices]
-    types = list(dict.fromkeys(map(_type, devices)))
+    types = list(dict.fromkeys(map(type_of, devices)))
     marked = [name for name in markers.named(expression) if name in BACKENDS and name not in types]
+    if not (lab.settings.ops or lab.settings.bundle):  # it will be needed, and can load while the devices do
+        with contextlib.suppress(Unavailable):
+            lab.warm(REFERENCE)
     if devices and hasattr(config, "workerinput"):
         found = discovery.find(lab, _own_cards(devices, config.workerinput["workerid"]))
-        return [*types, *marked], Found(found.backends, {_type(name): why for name, why in found.absent.items()})
+        return [*types, *marked], Found(found.backends, {type_of(name): why for name, why in found.absent.items()})
     if devices:
         return [*devices, *marked], discovery.find(lab, devices)
 
@@ -44,9 +49,5 @@ def choose(config: pytest.Config, lab: Lab) -> tuple[list[str], Found]:
 def _own_cards(devices: Sequence[str], worker_id: str) -> list[str]:
     """Each of xdist's workers takes one of the named cards of each type, in turn."""
     turn = int("".join(filter(str.isdecimal, worker_id)) or 0)
-    by_type = {_type(name): [other for other in devices if _type(other) == _type(name)] for name in devices}
+    by_type = {type_of(name): [other for other in devices if type_of(other) == type_of(name)] for name in devices}
     return [cards[turn % len(cards)] for cards in by_type.values()]
-
-
-def _type(device: str) -> str:
-    return device.partition(":")[0]

@@ -13,6 +13,7 @@ from parity.plugin.briefing import BRIEFING, EARLIER, Briefing
 from parity.report import document
 from parity.report.document import Report
 from parity.result import Result
+from parity.vocabulary import type_of
 
 
 class Tally:
@@ -125,7 +126,7 @@ class Tally:
     def _settle(self, session: pytest.Session, briefing: Briefing) -> None:
         """Status 5 if a backend was named and never put to the test; an empty shard is no error."""
         for name in Report(briefing.environment, self.results).idle():
-            if name.partition(":")[0] not in briefing.elsewhere:
+            if type_of(name) not in briefing.elsewhere:
                 results = [result for result in self.results if name in (result.backend, result.label)]
                 why = f"all {len(results)} checks fell back to the CPU or are unsupported"
                 why = briefing.absent.get(name) or (why if results else "no selected check applies to it")

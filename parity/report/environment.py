@@ -10,6 +10,7 @@ from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Any
 
 import parity
+from parity.vocabulary import type_of
 
 if TYPE_CHECKING:
     from parity.runner.discovery import Found
@@ -52,5 +53,5 @@ def _identity(environment: Mapping[str, Any], across_shards: bool) -> dict[str, 
         identity |= {"shard": None, "the number of shards": settings["shard"][1]}
         identity["the checksum of the selected tests"] = environment.get("selection")
     for label, backend in environment.get("backends", {}).items():
-        identity[label.partition(":")[0]] = f"Paddle {backend['paddle_version']}" + ", simulated" * backend["simulated"]
+        identity[type_of(label)] = f"Paddle {backend['paddle_version']}" + ", simulated" * backend["simulated"]
     return {"paddle-parity": environment.get("parity"), **identity}

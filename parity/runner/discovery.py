@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
+import importlib
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from parity.backends.base import Backend
 from parity.backends.cpu import cpu
-from parity.backends.gpu import gpu
 from parity.backends.installation import locate
-from parity.backends.ipu import ipu
-from parity.backends.npu import npu
-from parity.backends.onednn import onednn
 from parity.backends.plugin import plugin
 from parity.backends.sim.backend import sim, stand_in
-from parity.backends.xpu import xpu
 from parity.errors import Unavailable, UsageError, unknown
 from parity.runner.lab import Lab
 from parity.settings import Settings
-from parity.vocabulary import compute_dtype
+from parity.vocabulary import BACKENDS, card_of, compute_dtype, type_of
 
-_MAKERS: dict[str, Callable[[Settings], Backend]] = {make.__name__: make for make in (cpu, onednn, gpu, xpu, npu, ipu)}
-_MAKERS["sim"] = sim
 _SOFTWARE = ("cpu", "onednn", "sim")
 # Plug-ins that vendors publish. Naming one that is absent is no typing mistake.
 _PUBLISHED = ("mlu", "gcu", "sdaa", "intel_hpu", "intel_gpu", "mps", "supa", "custom_cpu", "iluvatar_gpu", "metax_gpu")
@@ -75,9 +70,15 @@ def canonical(name: str) -> str:
 
 
 def _described(name: str, settings: Settings) -> Backend:
-    device_type, colon, card = name.partition(":")
-    backend = _MAKERS[device_type](settings) if device_type in _MAKERS else plugin(device_type, settings)
-    return replace(backend, device=backend.device + colon + card)
+    backend = _maker(type_of(name))(settings)
+    return replace(backend, device=backend.device + card_of(name))
+
+
+def _maker(name: str) -> Callable[[Settings], Backend]:
+    """A backend of our own is the function of its name, in the file of its name."""
+    if name not in BACKENDS:
+        return partial(plugin, name)
+    return sim if name == "sim" else getattr(importlib.import_module(f"parity.backends.{name}"), name)
 
 
 def _present(lab: Lab, backend: Backend) -> Backend:
@@ -86,8 +87,8 @@ def _present(lab: Lab, backend: Backend) -> Backend:
     except Unavailable as error:
         if backend.name in _SOFTWARE:
             raise
-        if backend.name not in (*_MAKERS, *_PUBLISHED) and backend.name not in (installed := hardware(lab)):
-            raise unknown("device", backend.name, [*_MAKERS, *installed, *_PUBLISHED]) from None
+        if backend.name not in (*BACKENDS, *_PUBLISHED) and backend.name not in (installed := hardware(lab)):
+            raise unknown("device", backend.name, [*BACKENDS, *installed, *_PUBLISHED]) from None
         if not lab.settings.simulate:
             raise Unavailable(f"{error}. To try: {backend.advice}; or add --parity-simulate to stand sim in") from None
     return _as_registered(lab, stand_in(backend, lab.settings))

@@ -13,6 +13,7 @@ import paddle
 from paddle.base import core
 
 from parity.errors import Unavailable
+from parity.vocabulary import card_of, type_of
 from parity.worker import ipu
 
 
@@ -25,7 +26,7 @@ class Device:
 
     @property
     def type(self) -> str:
-        return self.device.partition(":")[0]
+        return type_of(self.device)
 
     @property
     def kernel_backend(self) -> str:
@@ -63,7 +64,7 @@ def cards() -> dict[str, int]:
     if core.is_compiled_with_ipu():
         found["ipu"] = max(_count("get_ipu_device_count"), int("POPLAR_IPUMODEL" in os.environ))
     for plugin in core.get_all_custom_device_type() or ():
-        found[plugin] = sum(card.partition(":")[0] == plugin for card in core.get_available_custom_device() or ())
+        found[plugin] = sum(type_of(card) == plugin for card in core.get_available_custom_device() or ())
     return found
 
 
@@ -87,7 +88,7 @@ def _count(function: str) -> int:
 
 
 def _spelt_as_found(device: str) -> str:
-    wanted, colon, card = device.partition(":")
+    wanted, card = type_of(device), card_of(device)
     found = cards()
     name = next((name for name in found if name.lower() == wanted.lower()), None)
     if name is None:
@@ -95,9 +96,9 @@ def _spelt_as_found(device: str) -> str:
             f"is not built for the {wanted.upper()}" if wanted in ("gpu", "xpu", "ipu") else f"has no {wanted} plug-in"
         )
         raise Unavailable(f"this Paddle ({paddle.__version__}) {lack}")
-    if int(card or 0) >= found[name]:
-        raise Unavailable(f"Paddle sees {found[name]} {name} card(s), so there is no {name}:{card or 0}")
-    return name + colon + card
+    if int(card[1:] or 0) >= found[name]:
+        raise Unavailable(f"Paddle sees {found[name]} {name} card(s), so there is no {name}{card or ':0'}")
+    return name + card
 
 
 def _kernels() -> dict[str, list[str]]:

@@ -117,8 +117,7 @@ def test_a_bad_file_is_explained(file, text, message):
 
 def test_no_shipped_bug_excuses_a_vendors_kernel():
     for entry in paddle_bugs():
-        # These lie in code that every device shares, outside any kernel.
-        resuming = entry.patterns.get("tensor", [""])[0].startswith(("optimizer", "rate", "random state", "grad/"))
-        in_python = "Paddle's Python" in entry.reason and "sample" in entry.patterns
-        if not (resuming or in_python or "legacy_ir" in entry.source):
+        if "any_device.toml" in entry.source or "resume.toml" in entry.source:
+            assert "sample" in entry.patterns or "tensor" in entry.patterns, entry.source
+        else:
             assert set(entry.patterns.get("backend", "*")) <= {"cpu", "onednn", "sim"}, entry.source

@@ -9,7 +9,7 @@ from parity.backends.base import CAN_FORK, ONE_THREAD, Backend
 from parity.backends.installation import locate
 from parity.backends.sim import build
 from parity.settings import Settings
-from parity.vocabulary import PRECISIONS
+from parity.vocabulary import PRECISIONS, card_of, type_of
 
 _FLOATS = ("float32", "float16", "bfloat16")
 _BUILT_IN = ("gpu", "xpu", "ipu")  # names that Paddle keeps from plug-ins
@@ -36,16 +36,16 @@ def sim(settings: Settings | None = None, faults: str | None = None, **switches:
 
 def stand_in(hardware: Backend, settings: Settings | None = None, faults: str | None = None) -> Backend:
     """`hardware` with its own settings, precisions and limits, computing on `sim`."""
-    device_type, colon, card = hardware.device.partition(":")
+    device_type, card = type_of(hardware.device), card_of(hardware.device)
     switches = {"dtypes": ",".join(dtype for dtype in _FLOATS if dtype in hardware.precisions)}
     if device_type not in _BUILT_IN:
         switches["type"] = device_type
     if card:
-        switches["devices"] = str(int(card) + 1)
+        switches["devices"] = str(int(card[1:]) + 1)
     software = sim(settings, faults, **switches)
     return replace(
         hardware,
-        device=software.device + colon + card,
+        device=software.device + card,
         env={**hardware.env, **software.env},
         late_env=software.late_env,
         precisions=tuple(name for name in hardware.precisions if name in software.precisions),

@@ -99,6 +99,11 @@ def hypot(x: Any, y: Any) -> Any:
     return or_backward(of_y, x, lambda g, length: g * x / length)
 
 
+def rsqrt(x: Any) -> Any:
+    y = or_backward(lambda x: x**-0.5, x, lambda g, y: -0.5 * g * y * y * y)
+    return either(y, 1 / stored(np.sqrt(x)))
+
+
 def pointwise(*args: Any, **kwargs: Any) -> None:
     op(*args, pointwise=True, **kwargs)
 
@@ -201,7 +206,7 @@ pointwise("sign", np.sign, dtypes=FLOATS + SIGNED, without={"nan": "Paddle and P
 pointwise("square", lambda x: unless_it_overflows(np.multiply)(x, x), dtypes=FLOATS + WIDE_INTEGERS + COMPLEX)
 pointwise("reciprocal", lambda x: 1 / x, unary(mostly(nonzero)))
 pointwise("sqrt", np.sqrt, above_zero, ieee=True)
-pointwise("rsqrt", lambda x: 1 / stored(np.sqrt(x)), above_zero)
+pointwise("rsqrt", rsqrt, above_zero)
 pointwise("floor", np.floor, ieee=True)
 pointwise("ceil", np.ceil, ieee=True)
 pointwise("trunc", np.trunc, ieee=True)

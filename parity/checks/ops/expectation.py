@@ -25,7 +25,7 @@ Oracle = Callable[[Sequence[Sample]], list[list[np.ndarray] | None]]
 
 ORACLE_ROUNDINGS = 32  # of a typical element, for an op whose steps are not known
 _NUDGE = 2.0**-30
-_BLOCK = 1 << 19  # elements of a pointwise op that are tracked at a time
+_BLOCK = 1 << 19  # elements of a pointwise or rowwise op that are tracked at a time
 
 
 class NoAnswer(Enum):
@@ -77,8 +77,8 @@ def expect(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Oracle | None
         if op.truth is None:
             assert oracle is not None
             found = _from_oracle(sample, oracle)
-        elif op.pointwise and len({each.data.shape for each in arrays}) == 1 and arrays[0].data.size > _BLOCK:
-            found = _in_blocks(op, sample, arithmetic)
+        elif row := _separable_row(op, sample):
+            found = _in_blocks(op, sample, arithmetic, row)
         else:
             found = _from_definition(op, sample, arithmetic)
     if isinstance(found, NoAnswer) or sample.upstream is not None:
@@ -116,25 +116,36 @@ def common_error(op: Op, sample: Sample, arithmetic: Arithmetic, output: int) ->
     return np.asarray(found[output].budget)
 
 
-def _in_blocks(op: Op, sample: Sample, arithmetic: Arithmetic) -> Truth:
+def _separable_row(op: Op, sample: Sample) -> int | None:
+    """For a large sample, the length of the rows that the op treats apart."""
+    shapes = {each.data.shape for each in sample.arrays}
+    if len(shapes) != 1 or math.prod(shape := shapes.pop()) <= _BLOCK:
+        return None
+    if op.rowwise and len(sample.args) == 1 and sample.kwargs.get("axis", -1) == -1:
+        return shape[-1]
+    return 1 if op.pointwise else None
+
+
+def _in_blocks(op: Op, sample: Sample, arithmetic: Arithmetic, row: int) -> Truth:
     """Tracking takes many times an array's own memory."""
     shape, whole = sample.arrays[0].data.shape, list[Expected]()
-    for start in range(0, math.prod(shape), _BLOCK):
-        block = slice(start, start + _BLOCK)
+    size, step = math.prod(shape), max(_BLOCK // row, 1) * row
+    pool = sample.upstream and sample.upstream.data
+    for start in range(0, size, step):
+        block = slice(start, min(start + step, size))
 
         def cut(array: Array, block: slice = block) -> Array:
-            return replace(array, data=array.data.reshape(-1)[block])
+            return replace(array, data=array.data.reshape(-1)[block].reshape(-1, row))
 
-        found = _from_definition(
-            op, sample.with_arrays(cut, upstream=sample.upstream and cut(sample.upstream)), arithmetic
-        )
+        upstream = None if pool is None else Array(pool[np.arange(block.start, block.stop) % pool.size])
+        found = _from_definition(op, sample.with_arrays(cut, upstream=upstream), arithmetic)
         if isinstance(found, NoAnswer):
             return found
         whole = whole or [replace(x, value=np.empty(shape, x.value.dtype), budget=np.zeros(shape)) for x in found]
         for part, want in zip(found, whole, strict=True):
-            want.value.reshape(-1)[block] = part.value
+            want.value.reshape(-1)[block] = part.value.reshape(-1)
             if part.budget is not None and want.budget is not None:
-                want.budget.reshape(-1)[block] = part.budget
+                want.budget.reshape(-1)[block] = part.budget.reshape(-1)
     return whole
 
 

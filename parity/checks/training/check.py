@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from parity.backends.base import Backend, Target
+from parity.backends.cpu import REFERENCE
 from parity.cases.training import Workload
 from parity.checks.base import Check
 from parity.checks.training import ipu, ranks
@@ -136,7 +137,8 @@ class Trial:
     def _run_freely(self) -> dict[str, Any]:
         """Judge the whole curve, and give the result's details."""
         lockstep, history, tolerance = self._lockstep, self._history, self._check.tolerance
-        runs = FreeRuns(self._reference, self.job, skipped=lockstep.skipped, afresh_at=self._afresh_at)
+        paddle = self._lab.facts(REFERENCE)
+        runs = FreeRuns(self._reference, paddle, self.job, skipped=lockstep.skipped, afresh_at=self._afresh_at)
         shown, exact = np.array(history.losses), runs.exact()
         truth = exact["losses"]
         # After a wrong step, the curve has no more to say.

@@ -7,18 +7,26 @@ from dataclasses import asdict
 from typing import Any
 
 from parity import wire
+from parity.cases.training import is_shipped
+from parity.checks import store
 from parity.judge.training.lockstep import Reference
 from parity.judge.training.rounding import Rounding
+from parity.runner.lab import Facts
 
 _KEPT = 512
-_runs: dict[bytes, dict[str, Any]] = {}
+_runs: dict[str, dict[str, Any]] = {}
 
 
 class FreeRuns:
-    def __init__(self, reference: Reference, job: dict[str, Any], **course: Any) -> None:
-        self._reference, self._course = reference, course
-        # The reference is the same in every mode; of a precision it sees only the rounded numbers, and the noise.
-        self._job = _digest({**job, "mode": None, "options": None, "scaler": None, "precision": None})
+    """A shipped workload's are kept in the store. A user's code may change unseen, so its runs last for one process."""
+
+    def __init__(self, reference: Reference, paddle: Facts, job: dict[str, Any], **course: Any) -> None:
+        self._reference, self._course, self._seed = reference, course, job["seed"]
+        self._shipped = all(is_shipped(job[part]) for part in ("model", "loss", "optimizer", "metrics") if job[part])
+        # Of a mode and a precision the reference sees only the rounded numbers, its attributes' width, and the noise.
+        wide = job["precision"] == "float64" and job["mode"] != "static"
+        seen = {**job, "mode": wide, "options": None, "scaler": None, "precision": None}
+        self._job = _digest([seen, {**vars(paddle), "kernels": None}])
 
     def exact(self) -> dict[str, Any]:
         return self._run(None)
@@ -31,12 +39,15 @@ class FreeRuns:
         if key not in _runs:
             if len(_runs) == _KEPT:
                 del _runs[next(iter(_runs))]
-            _runs[key] = self._reference("run_freely", **self._course, noisy=noisy)
+            kept = store.read(key, self._seed) if self._shipped else None
+            _runs[key] = kept or self._reference("run_freely", **self._course, noisy=noisy)
+            if self._shipped and not kept:
+                store.write(key, self._seed, _runs[key])
         return _runs[key]
 
 
-def _digest(value: Any) -> bytes:
+def _digest(value: Any) -> str:
     digest = hashlib.sha256()
     for buffer in wire.encode(value):
         digest.update(buffer)
-    return digest.digest()
+    return digest.hexdigest()

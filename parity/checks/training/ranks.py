@@ -14,6 +14,7 @@ from parity.backends.base import Backend
 from parity.errors import Unsupported, UsageError
 from parity.judge.training.ledger import Ledger, distance
 from parity.runner.lab import Lab
+from parity.vocabulary import type_of
 
 _LOOP = "parity.worker.training.loop:train"
 Record = dict[str, Any]
@@ -35,7 +36,7 @@ def training(
         raise Unsupported("several ranks are not resumed from a checkpoint")
     if any(not array.ndim or len(array) % count for batch in job["batches"] for array in batch):
         raise UsageError(f"every array of a batch must divide evenly among {count} ranks")
-    kind = backend.device.partition(":")[0]
+    kind = type_of(backend.device)
     shared = backend.simulated or lab.ask(backend, "parity.worker.device:cards").get(kind, 1) < count
     ports = _free_ports(count)
     with contextlib.ExitStack() as workers:

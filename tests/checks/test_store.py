@@ -1,0 +1,80 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from parity.backends.base import Target
+from parity.backends.sim.backend import sim
+from parity.cases.ops import catalogue
+from parity.cases.training import is_shipped, shipped
+from parity.checks import store
+from parity.checks.base import execute
+from parity.checks.ops import trial
+from parity.checks.ops.check import OpCheck
+
+
+@pytest.fixture
+def truths(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "cache_dir", lambda: tmp_path)
+    return tmp_path / "truths"
+
+
+@pytest.fixture
+def run(lab, truths, monkeypatch):
+    """A check's result, and the samples whose truths it asked to have computed."""
+    computed, expect = [], trial.Trial.expect
+    monkeypatch.setattr(trial.Trial, "expect", lambda self, x: computed.append(x.name) or expect(self, x))
+
+    def run(op=None, faults="", dtype="float16", variant=""):
+        computed.clear()
+        target = Target(sim(faults=faults), "eager", dtype)
+        result = execute(OpCheck(name="tanh", op=op or catalogue()["tanh"], target=target, variant=variant), lab)
+        return result, set(computed)
+
+    return run
+
+
+def test_a_second_run_computes_only_the_large_truths_and_judges_alike(run):
+    (first, cold), (second, warm) = run(), run()
+    assert "typical" in cold and "large:0" in warm and all(name.startswith(("large", "long")) for name in warm)
+    assert (first.verdict, first.ratio) == ("pass", second.ratio)
+
+
+def test_the_device_is_judged_afresh_each_time(run):
+    assert [run(faults=faults)[0].verdict for faults in ("", "tanh:bias", "")] == ["pass", "fail", "pass"]
+
+
+def test_another_dtype_variant_or_declaration_has_truths_of_its_own(run):
+    run()
+    assert "typical" in run(dtype="bfloat16")[1] & run(variant="grad")[1]
+    assert run(replace(catalogue()["tanh"], truth=np.sin))[0].verdict != "pass"
+
+
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-9], lambda data: data[:-1] + b"?"])
+def test_a_damaged_file_is_computed_again(run, truths, damage):
+    run()
+    (file,) = truths.glob("*/*")
+    file.write_bytes(damage(file.read_bytes()))
+    result, computed = run()
+    assert result.verdict == "pass" and "typical" in computed
+    assert "typical" not in run()[1]
+
+
+def test_a_cache_that_cannot_be_written_changes_no_verdict(run, truths):
+    truths.write_text("a file where the folder should be")
+    assert run()[0].verdict == "pass"
+
+
+def test_seeds_and_sources_are_kept_apart_and_old_ones_dropped(truths, monkeypatch):
+    for seed in range(5):
+        store.write("key", seed, {"seed": seed})
+    assert store.read("key", 4) == {"seed": 4} and len(list(truths.iterdir())) == 3
+    monkeypatch.setattr(store, "_fingerprint", lambda: "edited")
+    store._edition.cache_clear()
+    assert store.read("key", 4) is None
+
+
+def test_a_users_model_does_not_count_as_shipped():
+    assert is_shipped(shipped("conv_softmax:ConvSoftmax"))
+    assert not is_shipped(shipped("users:part", source="model.py:build"))
+    assert not is_shipped({"module": "my_models", "name": "Net"}) and not is_shipped({"pickle": b""})
