@@ -50,7 +50,7 @@ def test_another_dtype_variant_or_declaration_has_truths_of_its_own(run):
     assert run(replace(catalogue()["tanh"], truth=np.sin))[0].verdict != "pass"
 
 
-@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-9], lambda data: data[:-1] + b"?"])
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-9], lambda data: data[:-8] + b"spoiled!"])
 def test_a_damaged_file_is_computed_again(run, truths, damage):
     run()
     (file,) = truths.glob("*/*")

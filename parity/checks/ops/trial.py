@@ -177,10 +177,14 @@ class Trial:
         return "eager" if self.target.backend.name == "cpu" else self.target.mode
 
     def on_cpu(self, suspects: list[Suspect]) -> list[Answer]:
-        """In float32 where it lacks the dtype."""
+        """In float32 where it lacks the dtype, which in a graph it may show by any exception, or by aborting."""
         mode, samples = self.cpu_mode, [each.sample for each in suspects]
         answers = self._ask_cpu(samples, mode)
-        lacking = [i for i, answer in enumerate(answers) if answer.lacking]
+        lacking = [
+            i
+            for i, (cpu, each) in enumerate(zip(answers, suspects, strict=True))
+            if cpu.lacking or (mode != "eager" and cpu.values is None and not (each.answer.raised or each.answer.crashed))
+        ]
         if lacking and self.target.precision in HALVES:
             for i, answer in zip(lacking, self._ask_cpu([_in_float32(samples[i]) for i in lacking], mode), strict=True):
                 values = answer.values and _narrowed(answer.values, suspects[i].wanted, self.target.precision)

@@ -108,6 +108,15 @@ void Work::Compute(const phi::Kernel& host) {
   for (const auto& attribute : attributes) context.EmplaceBackAttr(attribute);
   for (const auto& list : outputs) context.EmplaceBackOutputs({list.begin(), list.end()});
   host(&context);
+  if (kernel.op.find("_grad") != std::string::npos) ZeroUnwritten();
+}
+
+// Some CPU kernels skip a gradient that is asked for. On the CPU that reads as none; a device could not even copy it.
+void Work::ZeroUnwritten() {
+  for (const auto& list : outputs)
+    for (DenseTensor* twin : list)
+      if (twin && !MemoryOf(*twin) && twin->numel() > 0 && twin->dtype() == DataType::FLOAT32)
+        memset(Host().Alloc(twin, twin->dtype()), 0, twin->numel() * sizeof(float));
 }
 
 void Work::RoundOutputs() {

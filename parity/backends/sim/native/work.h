@@ -42,6 +42,7 @@ class Work {
   DataType OutputDtype(size_t argument, size_t element) const;
   const phi::Attribute* Find(const std::string& names) const;
   void UseMasterWeights();
+  void ZeroUnwritten();
   void CopyToView();
 
   uint64_t seed_;

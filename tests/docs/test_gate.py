@@ -1,45 +1,33 @@
 """docs/gate.md, followed to the letter on a plug-in with planted faults. Only the selection is narrowed."""
 
-import os
 import re
-import subprocess
-import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from parity.backends.sim.backend import sim
-
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 FAULTS = "tanh:scale,factor=1.01;exp_grad:tail"
 NARROWED = "-m op --parity-op=tanh,exp,cos,log_softmax --parity-dtype=fp32 --parity-mode=eager"
 
 
 @pytest.fixture
-def shell(project):
-    def run(command, faults=FAULTS, **env):
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
-        env = {**inherited, **sim(type="mydev").env, "PARITY_SIM_FAULTS": faults, "PYTEST_ADDOPTS": NARROWED, **env}
-        script = f'parity() {{ "$0" -m parity "$@"; }}; {command}'
-        return subprocess.run(
-            ["bash", "-c", script, sys.executable], cwd=project.path, env=env, capture_output=True, text=True
-        )
-
-    return run
+def shell(shell):
+    return partial(shell, PARITY_SIM_FAULTS=FAULTS, PYTEST_ADDOPTS=NARROWED)
 
 
 def verdicts(project, folder):
     return {result["id"]: result["verdict"] for result in project.results(folder)}
 
 
-def test_the_page_leads_to_a_gate_that_is_green_until_something_gets_worse(project, shell):
-    for language, block in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/gate.md").read_text(), re.DOTALL):
+def test_the_page_leads_to_a_gate_that_is_green_until_something_gets_worse(project, blocks, shell):
+    for language, block in blocks("docs/gate.md"):
         if language == "ini":
             with open(project.path / "pytest.ini", "a") as settings:
                 settings.write(block)
         for command in re.findall(r"^\$ (.*)", block, re.MULTILINE):
             done = shell(command)
-            assert done.returncode == command.endswith("# exits 1"), (command, done.stdout, done.stderr)
+            assert done.returncode == command.endswith("# exits 1"), (command, done.stdout)
             assert command != "parity devices" or re.search(r"^mydev +found", done.stdout, re.MULTILINE)
 
     serial = verdicts(project, "report")
@@ -53,7 +41,7 @@ def test_the_page_leads_to_a_gate_that_is_green_until_something_gets_worse(proje
     assert shell("parity run --parity-bundle=bundle --parity-report recorded").returncode == 0
     assert verdicts(project, "parallel") == verdicts(project, "merged") == verdicts(project, "recorded") == serial
 
-    worse = shell("parity run --parity-report worse", faults=FAULTS.replace("1.01", "1.02") + ";cos:row")
+    worse = shell("parity run --parity-report worse", PARITY_SIM_FAULTS=FAULTS.replace("1.01", "1.02") + ";cos:row")
     assert worse.returncode == 1
     assert {result["kernel"] for result in project.results("worse") if result["verdict"] == "fail"} == {"tanh", "cos"}
     assert shell("parity diff report worse").returncode == 1

@@ -1,0 +1,91 @@
+"""The Python and the data files that the pages show."""
+
+import numpy as np
+import pytest
+
+from parity.backends.base import Target
+from parity.backends.sim.backend import sim
+from parity.cases import declare
+from parity.cases.layers import layer
+from parity.cases.ops.activations import softmax
+from parity.checks.base import execute
+from parity.checks.layers import check_of
+from parity.checks.ops.plan import checks
+from parity.known.entries import load
+from parity.report.document import Report
+from parity.settings import Settings
+
+MODELS = """
+import numpy as np
+import paddle
+
+batches = [tuple(np.random.default_rng(0).normal(size=(2, 12, 6)).astype("float32"))]
+
+def MyBlock():
+    return paddle.nn.Sequential(paddle.nn.Linear(6, 6), paddle.nn.ReLU(), paddle.nn.Linear(6, 6))
+
+def mse(output, label):
+    return ((output - label) * (output - label)).mean()
+
+MyModel, loss = MyBlock, mse
+"""
+
+
+@pytest.fixture
+def code(blocks):
+    def find(page, start, language="python"):
+        (found,) = [block for kind, block in blocks(page) if kind == language and start in block]
+        return found
+
+    return find
+
+
+@pytest.mark.parametrize(
+    ("page", "selection"),
+    [
+        ("README.md", "-m sim --parity-mode=eager"),
+        ("docs/training.md", "-m cpu --parity-mode=to_static"),
+        ("docs/ops.md", "-m sim --parity-mode=eager"),
+        ("docs/ipu.md", "-m ipu --parity-mode=static --parity-simulate"),
+    ],
+)
+def test_a_users_test_passes(page, selection, project, code):
+    project.write("test_mine.py", MODELS + code(page, "def test_"))
+    done = project.pytest(*selection.split(), "--parity-dtype=fp32", "--parity-report=report")
+    assert {result["verdict"] for result in project.results()} == {"pass"}, done.stdout
+
+
+@pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/ops.md"])
+def test_the_declarations_of_ops_pass(page, code, lab):
+    declared = []
+    names = {**vars(declare), "np": np, "softmax": softmax}
+    exec(code(page, 'op("log'), {**names, "op": lambda *args, **kwargs: declared.append(declare.Op(*args, **kwargs))})
+    planned = [check for op in declared for check in checks(op, Target(sim(), "eager", "float32"))]
+    assert {execute(check, lab).verdict for check in planned} - {"inherited", "fallback"} == {"pass"}
+
+
+def test_the_declaration_of_a_layer_passes(code, lab):
+    declared = eval(code("docs/layers.md", "layer("), {"layer": layer})
+    assert execute(check_of(declared, "train", Target(sim(), "eager", "float32")), lab).verdict == "pass"
+
+
+def test_the_new_backend_is_one(code):
+    exec(code("CONTRIBUTING.md", "def mlu"), names := {})
+    assert (names["mlu"](Settings()).name, *names["mlu"](Settings()).env) == ("mlu", "SOME_DETERMINISM_SWITCH")
+
+
+def test_a_program_can_go_through_the_faulty_kernels(code, lab):
+    exec(code("docs/selftest.md", "faulty_kernels"), names := {"lab": lab, "sim": sim})
+    assert names["each"].kernel in names["each"].spec
+
+
+def test_the_data_files_open(code, project):
+    project.write("known.toml", code("docs/known-failures.md", "[[known]]", "toml"))
+    assert load(project.path / "known.toml")[0].names("softmax")
+    project.write("report.json", code("docs/reports.md", "format", "json"))
+    assert Report.load(project.path).finished
+    project.write("pytest.ini", code("docs/budgets.md", "parity_arithmetic", "ini"))
+    project.write("calls.txt", code("docs/call-lists.md", "paddle.concat", "text"))
+    done = project.parity("run", "-m", "sim", "--parity-cases=calls.txt", "--parity-report=report")
+    assert {result["verdict"] for result in project.results()} == {"pass"}, done.stdout
+    assert {result["details"]["arithmetic"] for result in project.results()} == {"flush_to_zero"}
