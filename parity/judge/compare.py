@@ -142,11 +142,16 @@ def copies(want: Expected, got: np.ndarray, cpu: np.ndarray) -> bool:
             cpu = cpu.astype(want.value.dtype)
             # The budget was made for the right value; a wrong one of another size rounds differently.
             roundings = 4 * FORMATS[want.dtype].spacing(np.nan_to_num(np.abs(cpu), posinf=0.0))
-            sizes = [np.sum(np.abs(each), where=np.isfinite(each)) for each in (cpu, want.value)]
-            growth = np.clip(np.nan_to_num(sizes[0] / sizes[1]), 1, 16)
-            budget = np.asarray(roundings + (0.0 if budget is None else growth * budget))
+            budget = np.asarray(roundings + (0.0 if budget is None else _growth(want.value, cpu) * budget))
         as_cpu = Expected(want.name, want.dtype, cpu, budget, want.signed_zeros)
         wrong, cpu_wrong = (excess(want, each)[1] > 1 for each in (got, cpu))
         if not wrong.any():  # it is a bias
             return np.array_equal(got.astype(cpu.dtype), cpu, equal_nan=want.dtype in FORMATS)
         return bool(cpu_wrong.any()) and not np.any(wrong & (excess(as_cpu, got)[1] > 1))
+
+
+def _growth(right: np.ndarray, wrong: np.ndarray) -> float:
+    """How many times larger the wrong values are. A few wild ones among them count only so far."""
+    before, after = (np.nan_to_num(np.abs(each), posinf=0.0) for each in (right, wrong))
+    typical = np.median(after) / np.median(before) if before.size else 1
+    return float(max(1, min(np.nan_to_num(after.sum() / before.sum()), 16), np.nan_to_num(typical, posinf=1)))

@@ -57,6 +57,13 @@ def gelu(x: Any, approximate: bool = False) -> Any:
     return 0.5 * x * either(1 + special.erf(x * np.sqrt(0.5)), 2 - special.erfc(x * np.sqrt(0.5)))
 
 
+def hardsigmoid(x: Any, slope: float = 0.1666667, offset: float = 0.5) -> Any:
+    def backward(g: Any, y: Any) -> Any:
+        return np.where(y < 1, g * slope, 0)
+
+    return or_backward(lambda x: np.clip(stored(x * slope) + offset, 0, 1), x, backward)
+
+
 def softmax(x: Any, axis: int = -1) -> Any:
     def forward(x: Any) -> Any:
         # Kernels may stop the exponent at -64, where a weight is far below float64's last place in the sum.
@@ -127,7 +134,7 @@ activation("softsign", lambda x: x / stored(1 + abs(x)), without=NO_LIMIT)
 activation("hardtanh", lambda x, min=-1.0, max=1.0: np.clip(x, min, max), attrs={"min": [-0.5], "max": [2.0]})
 activation(
     "hardsigmoid",
-    lambda x, slope=0.1666667, offset=0.5: np.clip(stored(x * slope) + offset, 0, 1),
+    hardsigmoid,
     attrs={"slope": [0.25], "offset": [0.125]},
 )
 activation("hardswish", hardswish, composite=True, without=NO_LIMIT)

@@ -100,8 +100,10 @@ def hypot(x: Any, y: Any) -> Any:
 
 
 def rsqrt(x: Any) -> Any:
-    y = or_backward(lambda x: x**-0.5, x, lambda g, y: -0.5 * g * y * y * y)
-    return either(y, 1 / stored(np.sqrt(x)))
+    """The power has the short gradient that kernels use, and the quotient the right value at -0 and -inf."""
+    quotient = 1 / stored(np.sqrt(x))
+    power = or_backward(lambda x: x**-0.5, x, lambda g, y: -0.5 * g * y * y * y)
+    return np.where(x > 0, either(power, quotient), quotient)
 
 
 def pointwise(*args: Any, **kwargs: Any) -> None:

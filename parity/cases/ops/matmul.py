@@ -48,6 +48,13 @@ def multi_dot(x: Any) -> Any:
     return (stored(stored(a @ b) @ c) + stored(a @ stored(b @ c))) / 2
 
 
+def einsum(equation: str, *x: Any) -> Any:
+    """Of three operands, a kernel may start from either end, as in `multi_dot`."""
+    sources, target = equation.split("->")
+    backwards = f"{','.join(reversed(sources.split(',')))}->{target}"
+    return np.einsum(equation, *x) if len(x) < 3 else (np.einsum(equation, *x) + np.einsum(backwards, *x[::-1])) / 2
+
+
 def kron(x: Any, y: Any) -> Any:
     return (x[:, None, :, None] * y[None, :, None, :]).reshape(x.shape[0] * y.shape[0], x.shape[1] * y.shape[1])
 
@@ -143,7 +150,7 @@ op(
     kernel="matmul",
     largest=65,
 )
-op("einsum", np.einsum, operands, attrs={"_equation": EQUATIONS[1:]}, composite=True, largest=4099)
+op("einsum", einsum, operands, attrs={"_equation": EQUATIONS[1:]}, composite=True, largest=4099)
 op(
     "linalg.multi_dot",
     multi_dot,

@@ -91,10 +91,10 @@ def running(extreme: np.ufunc) -> Callable[..., Any]:
 
 
 def trapezoids(y: Any, x: Any = None, dx: float = 1.0, axis: int = -1) -> Any:
-    """The areas, along the last axis."""
+    """Twice the areas, along the last axis: halving may come last, and their sum overflow before it."""
     y = np.moveaxis(y, axis, -1)
     widths = dx if x is None else difference(np.moveaxis(x, axis, -1))
-    return (y[..., 1:] + y[..., :-1]) * widths / 2
+    return (y[..., 1:] + y[..., :-1]) * widths
 
 
 def difference(x: Any, n: int = 1, axis: int = -1) -> Any:
@@ -169,7 +169,7 @@ op(
 )
 op(
     "trapezoid",
-    lambda *args, **kwargs: trapezoids(*args, **kwargs).sum(-1),
+    lambda *args, **kwargs: trapezoids(*args, **kwargs).sum(-1) / 2,
     curves,
     attrs={"axis": [0]},
     kernel="sum",
@@ -178,7 +178,7 @@ op(
 )
 op(
     "cumulative_trapezoid",
-    lambda y, x=None, axis=-1: np.moveaxis(np.cumsum(trapezoids(y, x, axis=axis), -1), -1, axis),
+    lambda y, x=None, axis=-1: np.moveaxis(np.cumsum(trapezoids(y, x, axis=axis), -1) / 2, -1, axis),
     curves,
     attrs={"axis": [0]},
     kernel="cumsum",

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from parity.cases.domains import STYLES
 from parity.cases.generators import samples
 from parity.cases.op import Op
 from parity.cases.ops import is_shipped
@@ -17,7 +18,7 @@ from parity.checks.ops.expectation import Expect
 from parity.checks.ops.stored_truths import stored
 from parity.checks.ops.trial import Trial
 from parity.judge.arithmetic import Arithmetic
-from parity.result import Outcome
+from parity.result import Mismatch, Outcome
 from parity.runner.lab import Lab
 from parity.settings import Settings
 
@@ -82,8 +83,8 @@ class OpCheck(Check):
         outcome = trial.outcome()
         if self.grad and trial.wrong:
             outcome = self._traced_to_forward(trial, outcome)
-        if outcome.mismatches and target.backend.forkable:
-            lab.worker(target).close()  # a wrong kernel may have written out of bounds, and a fork is cheap
+        if target.backend.forkable and any(_style(each) not in STYLES for each in outcome.mismatches):
+            lab.worker(target).close()  # wrong on more than odd values, it may have written out of bounds
         return outcome
 
     def _truths(self, trial: Trial) -> AbstractContextManager[Expect]:
@@ -106,6 +107,10 @@ class OpCheck(Check):
             return outcome
         note = "the forward result is wrong on these samples too, and the gradient may only have inherited that"
         return replace(outcome, kernel=forward.outcome().kernel, notes=[*outcome.notes, note])
+
+
+def _style(mismatch: Mismatch) -> str:
+    return (mismatch.sample or "").partition(":")[0]
 
 
 @lru_cache(maxsize=16)

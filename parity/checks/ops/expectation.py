@@ -16,7 +16,7 @@ from parity.cases.op import Op
 from parity.cases.samples import Array, Sample
 from parity.judge.arithmetic import Arithmetic, Working, working
 from parity.judge.compare import Expected, expected
-from parity.judge.formats import FORMATS
+from parity.judge.formats import FORMATS, Format
 from parity.judge.tracked import Tracked, gradients, stored
 from parity.judge.tracked.array import Node
 
@@ -182,7 +182,7 @@ def _from_definition(op: Op, sample: Sample, arithmetic: Arithmetic) -> Truth:
     if sample.unused and not any(output.node for _, output in used):
         return NoAnswer.REDUNDANT
     pool = sample.upstream.data
-    upstreams = [Tracked(FORMATS[y.cast or sample.dtype].round(np.resize(pool[i:], y.shape))) for i, y in used]
+    upstreams = [_upstream(pool[i:], y, FORMATS[y.cast or sample.dtype]) for i, y in used]
     # Gradient kernels commonly work in the tensors' own dtype, even in half precision.
     with arithmetic.working(sample.dtype, stepwise=True, averaged=working().averaged).active():
         found = gradients([y for _, y in used], upstreams, [x for x, _ in wanting])
@@ -190,6 +190,14 @@ def _from_definition(op: Op, sample: Sample, arithmetic: Arithmetic) -> Truth:
         found = [g if dtype == sample.dtype else stored(g) for g, (_, dtype) in zip(found, wanting, strict=True)]
         results = zip(tensor_names(sample, 0), found, wanting, strict=True)
         return [_agreed(expected(name, gradient.astype(dtype), sample.dtype)) for name, gradient, (_, dtype) in results]
+
+
+def _upstream(pool: np.ndarray, output: Tracked, format: Format) -> Tracked:
+    """A gradient kernel may start from the saved output, so nothing is asked of what follows from one that overflowed."""
+    size = np.abs(output.value)
+    overflowed = (size > format.max) & (size < np.inf)
+    error = np.where(overflowed, np.inf, 0.0) if overflowed.any() else None
+    return Tracked(format.round(np.resize(pool, output.shape)), error)
 
 
 def _agreed(want: Expected) -> Expected:

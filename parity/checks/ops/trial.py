@@ -183,7 +183,8 @@ class Trial:
         lacking = [
             i
             for i, (cpu, each) in enumerate(zip(answers, suspects, strict=True))
-            if cpu.lacking or (mode != "eager" and cpu.values is None and not (each.answer.raised or each.answer.crashed))
+            if cpu.lacking
+            or (mode != "eager" and cpu.values is None and not (each.answer.raised or each.answer.crashed))
         ]
         if lacking and self.target.precision in HALVES:
             for i, answer in zip(lacking, self._ask_cpu([_in_float32(samples[i]) for i in lacking], mode), strict=True):

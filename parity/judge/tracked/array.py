@@ -255,7 +255,7 @@ def gradients(outputs: Sequence[Tracked], upstreams: Sequence[Tracked], inputs: 
     found: dict[Node, Tracked] = {}
 
     def add(node: Node, gradient: Tracked) -> None:
-        found[node] = found[node] + gradient if node in found else gradient
+        found[node] = _in_any_order(found[node], gradient) if node in found else gradient
 
     token = _RECORDING.set(False)
     try:
@@ -270,6 +270,14 @@ def gradients(outputs: Sequence[Tracked], upstreams: Sequence[Tracked], inputs: 
     finally:
         _RECORDING.reset(token)
     return [found[x.node] if x.node in found else Tracked(np.zeros(x.shape)) for x in inputs]
+
+
+def _in_any_order(a: Tracked, b: Tracked) -> Tracked:
+    """Two parts of a gradient. A kernel may add others between them, so even exact ones that cancel leave an error."""
+    total = a + b
+    smaller = np.minimum(np.abs(a.value), np.abs(b.value))
+    total.error = total.error + np.where(smaller < np.inf, 2 * working().partial.unit_roundoff * smaller, 0.0)
+    return total
 
 
 def _reachable(roots: Iterable[Node]) -> set[Node]:

@@ -112,6 +112,9 @@ def _function(
             moved = np.where(x.error == 0, 0.0, carried(x, steepness))
             error += _BEYOND_FIRST_ORDER.get(function, lambda moved, error: moved)(moved, carried(x))
 
+    if function is np.power and inputs[0].error is not None:  # a base that may have become zero is at a pole
+        error = np.where((values[1] < 0) & (inputs[0].error > np.abs(values[0])), np.inf, error)
+
     def pull(slope: Any, g: Tracked) -> Tracked:
         return g * slope(*inputs, stored(saved))
 
