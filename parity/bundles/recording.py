@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from parity.backends.base import Backend, Target
 from parity.backends.cpu import cpu
 from parity.backends.ipu import ipu
 from parity.bundles.folder import key_of
-from parity.bundles.records import Record
+from parity.bundles.records import IN_FLOAT32, Record
 from parity.cases.samples import Sample
 from parity.checks.ops.answers import Answer
 from parity.checks.ops.check import OpCheck, batches
-from parity.checks.ops.findings import examine
 from parity.checks.ops.plan import plan_ops
-from parity.checks.ops.trial import Suspect, Trial
+from parity.checks.ops.trial import Suspect
 from parity.checks.selection import Selection
 from parity.errors import Unsupported
 from parity.runner.lab import Lab
 from parity.runner.process import WorkerLost
 from parity.settings import Settings
+from parity.vocabulary import HALVES
 
 _ANY_DEVICE = Backend("device", "device")
 
@@ -46,27 +46,23 @@ def _records(check: OpCheck, lab: Lab, batch: Sequence[Sample]) -> Iterator[Reco
     ]
     # A device is compared with the CPU in its own mode, and the cpu backend's graphs with its eager mode.
     modes = dict.fromkeys([check.target.mode, "eager"])
-    answers = {
-        mode: _on_cpu(replace(trial, target=Target(_ANY_DEVICE, mode, batch[0].dtype)), suspects) for mode in modes
-    }
+    askers = {mode: replace(trial, target=Target(_ANY_DEVICE, mode, batch[0].dtype)) for mode in modes}
+    answers = {mode: _asked(lab, asker.on_cpu, suspects) for mode, asker in askers.items()}
     for i, (suspect, wanted) in enumerate(zip(suspects, expectations, strict=True)):
-        wrong = {mode: each[i] for mode, each in answers.items() if not _right(trial, suspect, each[i])}
-        if any(answer.values is not None for answer in wrong.values()):
+        wrong = {mode: each[i] for mode, each in answers.items() if not trial.is_right(suspect, each[i])}
+        with_values = [mode for mode, answer in wrong.items() if answer.values is not None]
+        for mode in with_values if suspect.sample.dtype in HALVES else ():
+            (wrong[mode + IN_FLOAT32],) = _asked(lab, askers[mode].on_cpu_in_float32, [suspect])
+        if with_values:
             lab.reference().close()  # a wrong kernel may have written out of bounds
         yield Record(suspect.sample, wanted, wrong)
 
 
-def _on_cpu(trial: Trial, suspects: list[Suspect]) -> list[Answer]:
+def _asked(lab: Lab, ask: Callable[[list[Suspect]], list[Answer]], suspects: list[Suspect]) -> list[Answer]:
     try:
-        with trial.lab.case():
-            return trial.on_cpu(suspects)
+        with lab.case():
+            return ask(suspects)
     except (WorkerLost, Unsupported) as error:
         if len(suspects) == 1:
             return [Answer(lacking=str(error))]
-        return [answer for each in suspects for answer in _on_cpu(trial, [each])]
-
-
-def _right(trial: Trial, suspect: Suspect, answer: Answer) -> bool:
-    return (
-        answer.values is not None and not examine(trial.op, suspect.sample, suspect.wanted, answer, trial.arithmetic)[1]
-    )
+        return [answer for each in suspects for answer in _asked(lab, ask, [each])]

@@ -15,6 +15,8 @@ from parity.checks.ops.answers import Answer
 from parity.checks.ops.expectation import NoAnswer
 from parity.judge.compare import Expected
 
+IN_FLOAT32 = " in float32"  # after a mode: the CPU's float32 answer to a half-precision sample
+
 
 @dataclass(frozen=True)
 class Record:

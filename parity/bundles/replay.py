@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from parity.bundles.folder import Bundle, key_of
-from parity.bundles.records import Record
+from parity.bundles.records import IN_FLOAT32, Record
 from parity.cases.samples import Sample
 from parity.checks.ops.answers import Answer
 from parity.checks.ops.check import OpCheck
@@ -73,5 +73,11 @@ class RecordedTrial(Trial):
         return super().expect(sample) if self.op.truth else NoAnswer.UNDEFINED
 
     def on_cpu(self, suspects: list[Suspect]) -> list[Answer]:
+        return self._recorded(suspects, self.cpu_mode)
+
+    def on_cpu_in_float32(self, suspects: list[Suspect]) -> list[Answer]:
+        return self._recorded(suspects, self.cpu_mode + IN_FLOAT32)
+
+    def _recorded(self, suspects: list[Suspect], key: str) -> list[Answer]:
         records = (self.records.get(each.sample) for each in suspects)
-        return [record.cpu.get(self.cpu_mode, _RIGHT) if record else _RIGHT for record in records]
+        return [record.cpu.get(key, _RIGHT) if record else _RIGHT for record in records]

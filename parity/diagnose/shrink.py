@@ -11,7 +11,6 @@ from dataclasses import replace
 import numpy as np
 
 from parity.cases.samples import Array, Sample
-from parity.checks.ops.findings import examine
 from parity.checks.ops.trial import Suspect, Trial
 from parity.diagnose.evidence import REPEATS, size_of, witnesses
 from parity.judge.formats import FORMATS
@@ -66,8 +65,7 @@ def _right_on_cpu(trial: Trial, suspect: Suspect) -> bool:
     """If not, the sample may be invalid, or meet a bug of Paddle's that no fix of the device would remove."""
     if trial.target.backend.name == "cpu":
         return True
-    (cpu,) = trial.on_cpu([suspect])
-    return cpu.values is not None and not examine(trial.op, suspect.sample, suspect.wanted, cpu, trial.arithmetic)[1]
+    return trial.is_right(suspect, trial.on_cpu([suspect])[0])
 
 
 def _simpler(sample: Sample) -> Iterator[Sample]:

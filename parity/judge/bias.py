@@ -13,6 +13,7 @@ from parity.result import Mismatch
 BIAS = 0.25  # in unit roundoffs: truncation gives 0.72, and rounding to nearest nothing
 STANDARD_ERRORS = 6
 _FEWEST, _MOST = 48, 1 << 14  # elements
+_USUALLY_TELLING = 8  # one element in this many, or more
 _UNCLEAR = 0.02  # of a last place, and of the elements: float32's own errors may decide these
 
 
@@ -39,7 +40,9 @@ def bias(want: Expected, got: np.ndarray, common: Callable[[], np.ndarray], samp
     noise = np.linalg.norm(weights * (relative - lean))
     allowed = BIAS * format.unit_roundoff + STANDARD_ERRORS * noise + weights @ relative**2  # the last is second order
     if abs(lean) > allowed:
-        allowed += weights @ (common().reshape(-1)[spread][chosen] / size[chosen])
+        # If few of the elements tell, they may be one row, and share what would have averaged out over all rows.
+        few = max(1, np.sqrt(value.size * (weights @ weights) / _USUALLY_TELLING))
+        allowed += weights @ (np.minimum(few * common().reshape(-1)[spread], budget)[chosen] / size[chosen])
     if abs(lean) <= allowed:
         return None
     note = f"biased: {weights.size} elements are too {'large' if lean > 0 else 'small'} by {abs(lean):.2g} on average"

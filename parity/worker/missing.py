@@ -6,7 +6,7 @@ import re
 
 _NO_KERNEL = re.compile(
     r"kernel.*(is not registered|not found|fail to fallback|should not be empty|are registered in)|"
-    r"does not have kernel|no kernels which are registered|kernel output args \(0\) defs|only support.* CUDA device|"
+    r"does not have kernel|no kernels which are registered|kernel output args \(0\) defs|only support.* (CUDA|GPU)|"
     r"data type of .* must be|Check data type error|"
     r"(not |un)support(ed|s)? (the )?(data ?type|dtype)|(data ?type|dtype).* (not |un)support",
     re.IGNORECASE,

@@ -93,9 +93,11 @@ HARD: list[dict[str, Any]] = [
 ]
 # Paddle infers a float32 loss from bfloat16 logits; a kernel may keep that dtype or allocate its own.
 ENTROPY = {"widens": ["bfloat16"], "kernel": "cross_entropy_with_softmax"}
-unreduced(
-    "nll_loss", nll_loss, classified, with_each_reduction(*HARD, {"_inner": (2, 3)}, {"_inner": (3,), "_weight": True})
-)
+NLL = with_each_reduction(*HARD, {"_inner": (2, 3)}, {"_inner": (3,), "_weight": True})
+# Paddle's CPU writes out of bounds on these. In a check of their own, they cannot spoil the answers to the rest.
+SKIPPING = [each for each in NLL if "reduction" in each and {"_ignored", "ignore_index"} & set(each)]
+unreduced("nll_loss", nll_loss, classified, [each for each in NLL if each not in SKIPPING])
+unreduced("nll_loss", nll_loss, classified, SKIPPING, name="nll_loss.ignored")
 unreduced(
     "cross_entropy",
     cross_entropy,

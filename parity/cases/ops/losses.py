@@ -65,6 +65,11 @@ def softplus(x: Any) -> Any:
     return top + np.log(np.exp(x - top) + np.exp(-top))
 
 
+def soft_margin(x: Any, label: Any) -> Any:
+    """Its gradient may divide before it multiplies, and pass through subnormal numbers."""
+    return or_backward(softplus, z := -label * x, lambda g, y: g / (1 + np.exp(z)) * np.exp(z))
+
+
 def with_logits(x: Any, label: Any, weight: Any = None, pos_weight: Any = None) -> Any:
     if pos_weight is not None:
         factor = stored(stored(label * stored(pos_weight - 1)) + 1)
@@ -151,7 +156,7 @@ loss(
     ranks=(1, 5),
     without=FINITE,
 )
-loss("soft_margin_loss", lambda x, label: softplus(-label * x), pair(real, signs), composite=True, without=FINITE)
+loss("soft_margin_loss", soft_margin, pair(real, signs), composite=True, without=FINITE)
 loss(
     "multi_label_soft_margin_loss",
     lambda x, label, weight=1: (weight * (label * softplus(-x) + (1 - label) * softplus(x))).mean(-1),

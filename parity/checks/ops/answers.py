@@ -33,6 +33,10 @@ class Answer:
     absent: bool = False  # there is no in-place variant
 
 
+def fail_alike(a: Answer, b: Answer) -> bool:
+    return bool((a.raised and b.raised) or (a.crashed and b.crashed))
+
+
 Answers = tuple[list[Answer], Placement]
 
 

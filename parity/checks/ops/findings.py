@@ -11,7 +11,7 @@ import numpy as np
 
 from parity.cases.op import Op
 from parity.cases.samples import Sample
-from parity.checks.ops.answers import Answer
+from parity.checks.ops.answers import Answer, fail_alike
 from parity.checks.ops.expectation import common_error, quietly, tracked
 from parity.judge.arithmetic import Arithmetic, working
 from parity.judge.bias import bias
@@ -101,7 +101,7 @@ def inherits(
 ) -> bool:
     """Whether the CPU goes wrong on this sample in just the way that the device does."""
     if answer.values is None or cpu.values is None:
-        return bool((answer.raised and cpu.raised) or (answer.crashed and cpu.crashed))
+        return fail_alike(answer, cpu)
     if not cpu.values or len(answer.values) != len(cpu.values) or any(each.sample == "repeated" for each in found):
         return False
     compared = {each[0].name: each for each in zip(wanted, answer.values, cpu.values, strict=False)}

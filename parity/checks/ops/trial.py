@@ -12,7 +12,7 @@ import numpy as np
 from parity.backends.base import Target
 from parity.cases.op import Op
 from parity.cases.samples import Array, Sample
-from parity.checks.ops.answers import Answer, ask
+from parity.checks.ops.answers import Answer, ask, fail_alike
 from parity.checks.ops.expectation import Expect, NoAnswer, Truth, expect
 from parity.checks.ops.findings import examine, inherits
 from parity.judge.arithmetic import Arithmetic
@@ -145,13 +145,22 @@ class Trial:
         is_the_cpu = self.target.backend.name == "cpu" and self.target.mode == "eager"
         on_cpu = [each.answer for each in suspects] if is_the_cpu else self.on_cpu(suspects)
         for suspect, cpu in zip(suspects, on_cpu, strict=True):
-            sample, wanted, answer, found = suspect
-            if answer.raised and sample.empty and cpu.values is None:
+            if suspect.answer.raised and suspect.sample.empty and cpu.values is None:
                 continue  # an API may refuse an empty tensor, if it says so
-            shared = not is_the_cpu and (
-                inherits(self.op, sample, wanted, answer, found, cpu, self.arithmetic) or self._left_unset(suspect)
-            )
-            (self.inherited if shared else self.wrong).append(suspect)
+            (self.inherited if not is_the_cpu and self._shared(suspect, cpu) else self.wrong).append(suspect)
+
+    def _shared(self, suspect: Suspect, cpu: Answer) -> bool:
+        if inherits(self.op, *suspect, cpu, self.arithmetic) or self._left_unset(suspect):
+            return True
+        # The CPU's half-precision kernel may make the same mistake, but round it in its own way.
+        if self.target.precision in HALVES and cpu.values and not self.is_right(suspect, cpu):
+            return inherits(self.op, *suspect, self.on_cpu_in_float32([suspect])[0], self.arithmetic)
+        return False
+
+    def is_right(self, suspect: Suspect, answer: Answer) -> bool:
+        """Of another answer to the suspect's sample."""
+        sample, wanted = suspect.sample, suspect.wanted
+        return answer.values is not None and not examine(self.op, sample, wanted, answer, self.arithmetic)[1]
 
     def _left_unset(self, suspect: Suspect) -> bool:
         """With an empty or a frozen input some CPU kernels read uninitialised memory, which cannot be compared."""
@@ -178,19 +187,23 @@ class Trial:
 
     def on_cpu(self, suspects: list[Suspect]) -> list[Answer]:
         """In float32 where it lacks the dtype, which in a graph it may show by any exception, or by aborting."""
-        mode, samples = self.cpu_mode, [each.sample for each in suspects]
-        answers = self._ask_cpu(samples, mode)
-        lacking = [
-            i
-            for i, (cpu, each) in enumerate(zip(answers, suspects, strict=True))
-            if cpu.lacking
-            or (mode != "eager" and cpu.values is None and not (each.answer.raised or each.answer.crashed))
-        ]
+        answers = self._ask_cpu([each.sample for each in suspects], self.cpu_mode)
+
+        def lacks(cpu: Answer, device: Answer) -> bool:
+            return bool(cpu.lacking) or (self.cpu_mode != "eager" and not (cpu.values or fail_alike(cpu, device)))
+
+        lacking = [i for i, each in enumerate(suspects) if lacks(answers[i], each.answer)]
         if lacking and self.target.precision in HALVES:
-            for i, answer in zip(lacking, self._ask_cpu([_in_float32(samples[i]) for i in lacking], mode), strict=True):
-                values = answer.values and _narrowed(answer.values, suspects[i].wanted, self.target.precision)
-                answers[i] = replace(answer, values=values)
+            for i, answer in zip(lacking, self.on_cpu_in_float32([suspects[i] for i in lacking]), strict=True):
+                answers[i] = answer
         return answers
+
+    def on_cpu_in_float32(self, suspects: list[Suspect]) -> list[Answer]:
+        answers = self._ask_cpu([_in_float32(each.sample) for each in suspects], self.cpu_mode)
+        return [
+            replace(answer, values=answer.values and _narrowed(answer.values, each.wanted, self.target.precision))
+            for each, answer in zip(suspects, answers, strict=True)
+        ]
 
 
 def _in_float32(sample: Sample) -> Sample:

@@ -183,10 +183,11 @@ def rounding(value: np.ndarray, format: Format) -> np.ndarray:
 
 
 def unaveraged(size: np.ndarray) -> Any:
-    """The share of each element's rounding that may be left in a mean over all. Equal numbers round alike."""
+    """The share of each element's rounding that may be left in a mean over all. Near numbers round alike."""
     if not working().averaged or not size.size:
         return 1.0
-    _, kinds, counts = np.unique(size, return_inverse=True, return_counts=True)
+    eighth = working().storage.spacing(size) / 8
+    _, kinds, counts = np.unique(np.rint(size / eighth) * eighth, return_inverse=True, return_counts=True)
     return np.sqrt(counts / size.size)[kinds].reshape(size.shape)
 
 

@@ -102,7 +102,9 @@ def _divide(a: Any, b: Any) -> Tracked:
     if working().averaged:  # one divisor may serve many elements
         error += np.abs(value) * working().step.unit_roundoff * unaveraged(np.abs(b.value)) * _inexact_reciprocal(b)
     if a.error is not None or b.error is not None:
-        error += (carried(a) + carried(b, value)) / np.maximum(np.abs(b.value) - b.bound(), 0)
+        least = np.abs(b.value) - b.bound()
+        may_be_zero = (least <= 0) & (b.value != 0)
+        error += np.where(may_be_zero, np.inf, (carried(a) + carried(b, value)) / np.maximum(least, 0))
     return computed(value, error, inputs, [lambda g: g / _saved(b), lambda g: -g * (a / b) / _saved(b)], 2)
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import math
+import sys
 from typing import Any, Callable, Iterator
 
 import numpy as np
@@ -116,7 +118,10 @@ class EagerCall(Call):
 class ToStaticCall(EagerCall):
     def prepare(self) -> None:
         super().prepare()
-
+        # Paddle drops a result of shape [1] that equals this marker, as an infinity does in float16.
+        for name in ("partial_program", "pir_partial_program"):
+            if module := sys.modules.get(f"paddle.jit.dy2static.{name}"):
+                vars(module)["RETURN_NO_VALUE_MAGIC_NUM"] = math.nan
         apply = paddle.jit.not_to_static(lambda tensors: self.apply(*tensors))  # the harness is traced, not rewritten
 
         def graph(tensors: list) -> list:
