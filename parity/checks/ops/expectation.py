@@ -193,7 +193,7 @@ def _from_definition(op: Op, sample: Sample, arithmetic: Arithmetic) -> Truth:
 
 
 def _upstream(pool: np.ndarray, output: Tracked, format: Format) -> Tracked:
-    """A gradient kernel may start from the saved output, so nothing is asked of what follows from one that overflowed."""
+    """A gradient kernel may start from the saved output, so what follows from one that overflowed is not judged."""
     size = np.abs(output.value)
     overflowed = (size > format.max) & (size < np.inf)
     error = np.where(overflowed, np.inf, 0.0) if overflowed.any() else None
