@@ -33,7 +33,8 @@ class Recogniser(nn.Layer):
         cosines = paddle.matmul(_unit(features, axis=1), _unit(self.directions, axis=0))
         logits = _SCALE * (cosines - _MARGIN * members)
         if self.multi_label:
-            margin = F.binary_cross_entropy_with_logits(logits, members)
+            # Half precision now and then cancels to exactly zero, where Paddle 3's gradient is wrong.
+            margin = F.binary_cross_entropy_with_logits(logits + 2.0**-14, members)
         else:
             margin = F.cross_entropy(logits, label)
         return {"margin": margin, "centre": 0.1 * paddle.square(features - paddle.matmul(members, self.centres))}
