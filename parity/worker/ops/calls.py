@@ -122,15 +122,25 @@ class ToStaticCall(EagerCall):
         for name in ("partial_program", "pir_partial_program"):
             if module := sys.modules.get(f"paddle.jit.dy2static.{name}"):
                 vars(module)["RETURN_NO_VALUE_MAGIC_NUM"] = math.nan
-        apply = paddle.jit.not_to_static(lambda tensors: self.apply(*tensors))  # the harness is traced, not rewritten
-
-        def graph(tensors: list) -> list:
-            return apply(tensors)
-
-        self.graph = paddle.jit.to_static(graph, full_graph=True)
+        self.graph = paddle.jit.to_static(_graph, full_graph=True)
 
     def forward(self) -> None:
+        global _traced
+        _traced = self
         self.values = self.outputs = flattened(self.graph(self.tensors))
+
+
+_traced: Call  # not in a closure, which Paddle 2.6 loses when it rewrites a function
+
+
+def _graph(tensors: list) -> list:
+    return _apply(tensors)
+
+
+@paddle.jit.not_to_static
+def _apply(tensors: list) -> list:
+    """The harness is traced, and not rewritten."""
+    return _traced.apply(*tensors)
 
 
 class StaticCall(Call):

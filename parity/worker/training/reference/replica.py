@@ -63,7 +63,7 @@ class Replica:
         """The losses, gradients and buffers after a step's forward and backward passes."""
         self._set_weights(state, noise)
         self.model.train()
-        self.model.clear_gradients(False)
+        self._drop_gradients()
         found: dict = {}
         batches = self.job.batches_of(step)
         with _active(noise), replaying(draws or [], noise.rng if noise else None):
@@ -96,7 +96,7 @@ class Replica:
         ]
         for holder, key, value in self._hyperparameters:
             holder[key] = float(noise.rounded(np.array(value), noise.rounding["wide"])) if noise else value
-        self.model.clear_gradients(False)
+        self._drop_gradients()
         with patched(changes):
             for optimizer, owned in zip(self.optimizers, self.owned):
                 for name in owned.keys() & gradients.keys():
@@ -119,6 +119,11 @@ class Replica:
         self._set_weights(state, None)
         self.optimizers[0].step(closure)
         return seen[0], _values(self._weights)
+
+    def _drop_gradients(self) -> None:
+        """Paddle 2.6's `clear_gradients` can only set them to zero."""
+        for parameter in tensors.trainable(self.model).values():
+            parameter.clear_gradient(False)
 
     def _set_weights(self, state: dict, noise: Noise | None) -> None:
         for key, tensor in self._weights.items():
