@@ -45,7 +45,8 @@ class Domain:
         return np.array(values, order="C").astype(numpy_dtype(dtype), copy=False)
 
     def _integers(self, random: Random, shape: Shape, limits: np.iinfo, style: str) -> np.ndarray:
-        reach = limits.max // 4 if style == "huge" else 2 if style == "zeros" else 20
+        # The product of two wide ones still fits, and has more bits than a float of their size.
+        reach = {"huge": limits.max // 4, "wide": math.isqrt(limits.max), "zeros": 2}.get(style, 20)
         low = int(self.low) if np.isfinite(self.low) else max(-reach, limits.min)
         high = int(self.high) if np.isfinite(self.high) else low + reach if low > 0 else reach
         values = random.integers(max(low, limits.min), min(high, limits.max), shape, endpoint=True)

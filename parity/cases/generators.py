@@ -25,7 +25,7 @@ PAST_HALF = 4099  # terms: a float16 accumulator stalls at 2048, and a bfloat16 
 PAST_LAUNCH = 65539  # more than a grid dimension or a 16-bit index holds
 GIANT = 20_000_003  # terms: a float32 accumulator stalls at 2**24
 EXTREME = ("huge", "tiny", "nan", "inf", "-inf", "infinities")  # no gradient is agreed on at these
-INTEGER_STYLES = ("typical", "zeros", "huge", "same-sign")
+INTEGER_STYLES = ("typical", "zeros", "wide", "huge", "same-sign")
 
 
 @dataclass(frozen=True)

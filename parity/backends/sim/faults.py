@@ -62,7 +62,9 @@ _COMPUTING = _ELEMENTWISE | _PRODUCTS | _family("reduction resampling normalizat
 _WRITING = _COMPUTING | _family("indexing movement") | {"cast"}
 _ALL = _family(" ".join(_FAMILIES))
 _GRADIENTS = frozenset(kernel for kernel in _WRITING if kernel.endswith("_grad"))
-_ALWAYS_ZERO = _only("ceil_grad floor_grad rint_grad round_grad trunc_grad")  # so giving zero is no fault
+_ALWAYS_ZERO = _only(
+    "ceil_grad floor_grad rint_grad round_grad trunc_grad"
+)  # so zeroing or moving their results is no fault
 _UPDATES = frozenset(_FAMILIES["optimizer"]) - {"check_finite_and_unscale", "update_loss_scaling"}
 _SUMS = _only(
     "add_grad bmm bmm_grad conv2d depthwise_conv2d dot linear_v2 matmul matmul_grad mean mean_all mv "
@@ -153,7 +155,7 @@ _MEMORY = [
     Kind("past_size", "wraps its index at 1024 elements", _WRITING, cause="tail"),
     Kind("row", "is a quarter too large in the last slice of axis 0", _WRITING, cause="row_or_channel"),
     Kind("channel", "is a quarter too large in the last slice of axis 1", _WRITING, cause="row_or_channel"),
-    Kind("layout", "writes channels last; a matrix, transposed", _WRITING, cause="layout"),
+    Kind("layout", "writes channels last; a matrix, transposed", _WRITING - _ALWAYS_ZERO, cause="layout"),
     Kind("ignored_stride", "reads a view in storage order", _WRITING | {"contiguous"}, cause="layout"),
     Kind("uninitialised", "never writes its last element", _WRITING, cause="varies"),
     Kind("not_cleared", "leaves old memory where the result is zero", _GRADIENTS, cause="varies"),

@@ -73,7 +73,12 @@ def soft_margin(x: Any, label: Any) -> Any:
 def with_logits(x: Any, label: Any, weight: Any = None, pos_weight: Any = None) -> Any:
     if pos_weight is not None:
         factor = stored(stored(label * stored(pos_weight - 1)) + 1)
-        return weighed((1 - label) * x + factor * softplus(-x), weight)
+        y = or_backward(
+            lambda x: (1 - label) * x + factor * softplus(-x),
+            x,
+            lambda g, y: g * (factor * special.expit(x) - pos_weight * label),
+        )
+        return weighed(y, weight)
 
     def forward(x: Any) -> Any:
         return either(softplus(x) - x * label, (1 - label) * x + softplus(-x))

@@ -84,6 +84,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
 }
 # These have roots away from zero, near which only an absolute error can be asked for.
 _ABSOLUTE = ("gammaln", "psi")
+_LIKE_IDENTITY = ("sin", "tan", "tanh", "sinh", "arcsin", "arctan", "arcsinh", "arctanh", "expm1", "log1p")  # near zero
 # From slope × error and the operand's error, where the slope alone can be far off.
 _BEYOND_FIRST_ORDER: dict[Any, Callable[[Any, Any], Any]] = {
     np.sqrt: lambda moved, error: np.fmin(moved * (1 + 4 * moved * moved / error), np.sqrt(error)),
@@ -102,8 +103,7 @@ def _function(
     value = function(*values)
     unit = formats.wide.unit_roundoff
     allowed = 2 * max(ulps * unit, formats.declared.ulps * formats.storage.unit_roundoff)
-    # Vectorised libraries commonly flush a subnormal result.
-    error = step(value) + allowed * np.abs(value) + (allowed * least + formats.wide.smallest_normal)
+    error = step(value) + allowed * np.abs(value) + (allowed * least + _underflow(function, ulps))
     for x, slope in zip(inputs, slopes, strict=True):
         steepness = np.abs(slope(*values, value))
         conditioning = steepness * np.abs(x.value) * unit
@@ -121,6 +121,14 @@ def _function(
     result = computed(value, error, inputs, [partial(pull, slope) for slope in slopes], 2)
     saved = Tracked(result.value, result.error, result.depth)
     return result
+
+
+def _underflow(function: Callable[..., Any], ulps: float) -> float:
+    """Vectorised libraries commonly flush a result that has shrunk to subnormal, but hand a tiny argument through."""
+    formats = working()
+    if getattr(function, "__name__", "") in _LIKE_IDENTITY and not formats.declared:
+        return 2 * ulps * formats.wide.smallest_subnormal
+    return formats.wide.smallest_normal
 
 
 def _named(name: str, *args: Any) -> Tracked:
