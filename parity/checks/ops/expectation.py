@@ -130,7 +130,7 @@ def _in_blocks(op: Op, sample: Sample, arithmetic: Arithmetic, row: int) -> Trut
     """Tracking takes many times an array's own memory."""
     shape, whole = sample.arrays[0].data.shape, list[Expected]()
     size, step = math.prod(shape), max(_BLOCK // row, 1) * row
-    pool = sample.upstream and sample.upstream.data
+    pool = None if sample.upstream is None else sample.upstream.data
     for start in range(0, size, step):
         block = slice(start, min(start + step, size))
 
