@@ -75,8 +75,9 @@ def load(file: Path) -> list[Entry]:
         document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot read the known failures in {file}: {error}") from None
-    if document.pop("format", FORMAT) != FORMAT:
-        raise UsageError(f"{file} is not in format {FORMAT} of known failures; a newer paddle-parity may read it")
+    if (stated := document.pop("format", FORMAT)) != FORMAT:
+        advice = "a newer paddle-parity may read it" if isinstance(stated, int) else f"write `format = {FORMAT}`"
+        raise UsageError(f"{file} is in format {stated!r} of known failures, not in format {FORMAT}; {advice}")
     tables = document.pop("known", [])
     if document or not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise UsageError(f"{file} may hold only `format` and [[known]] tables")

@@ -106,6 +106,7 @@ def test_comments_and_the_style_of_the_file_survive(file, failing, make_result, 
         ("[[known]]\nname='a'\nreason='r'\npaddle='three'", "Invalid specifier"),
         ("[[knwon]]\nname='a'", "only `format` and"),
         ("format = 2", "newer paddle-parity"),
+        ('format = "1"', "write `format = 1`"),
         ("name = ", "cannot read"),
     ],
 )
