@@ -11,8 +11,8 @@ from parity.backends.ipu import ipu
 from parity.bundles.folder import key_of
 from parity.bundles.records import IN_FLOAT32, Record
 from parity.cases.samples import Sample
-from parity.checks.ops.answers import Answer, batches
-from parity.checks.ops.check import OpCheck
+from parity.checks.ops.answers import Answer
+from parity.checks.ops.check import OpCheck, batches
 from parity.checks.ops.plan import plan_ops
 from parity.checks.ops.trial import Suspect
 from parity.checks.selection import Selection

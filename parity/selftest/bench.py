@@ -13,8 +13,8 @@ import numpy as np
 
 from parity.backends.sim.build import LIBRARY
 from parity.cases.samples import Array, Sample
-from parity.checks.ops.answers import Answer, ask, batches
-from parity.checks.ops.check import REPEATS, OpCheck
+from parity.checks.ops.answers import Answer, ask
+from parity.checks.ops.check import REPEATS, OpCheck, batches
 from parity.checks.ops.trial import Suspect, Trial
 from parity.judge.compare import Expected
 from parity.known.entries import paddle_bugs
@@ -23,6 +23,9 @@ from parity.result import Mismatch, Placement, Result, Verdict
 from parity.runner.lab import Lab
 from parity.selftest.peers import PEERS, accepts
 from parity.selftest.scores import OURS, Honest
+
+# Smaller than a check's own batches, so that a fault which every rule has caught costs no more.
+_BATCH_SAMPLES, _BATCH_ELEMENTS = 64, 1 << 18
 
 
 def failure(check: OpCheck, backend: str) -> Result:
@@ -34,8 +37,10 @@ def failure(check: OpCheck, backend: str) -> Result:
 class Replay(Trial):
     """The product's own judge, given answers that were fetched already."""
 
-    def replay(self, samples: Sequence[Sample], answers: Sequence[Answer]) -> None:
-        self.take(zip(samples, map(self.expect, samples), answers, strict=True))
+    def take(self, samples: Sequence[Sample], answers: Sequence[Answer]) -> None:
+        examined = map(self._examine, samples, map(self.expect, samples), answers)
+        if suspects := [each for each in examined if each]:
+            self._blame(suspects)
 
     def failures(self, check: OpCheck) -> list[Suspect]:
         """What is wrong, and not among the bugs of Paddle's own that the suite lists."""
@@ -92,7 +97,7 @@ class Batch:
     def fails(self, rule: str, index: int, answer: Answer) -> bool:
         """A peer is given all that the harness sees: exceptions, changed inputs and repeated calls."""
         if rule == OURS:
-            (trial := self.bench.judge()).replay([self.samples[index]], [answer])
+            (trial := self.bench.judge()).take([self.samples[index]], [answer])
             return bool(trial.failures(self.bench.check))
         reference = self.on_cpu[index].values
         if answer.values is None or reference is None:
@@ -112,7 +117,7 @@ class Bench:
 
     def __init__(self, check: OpCheck, lab: Lab, level: str) -> None:
         self.check, self.lab, self.level = check, lab, level
-        groups = batches(check.samples(replace(lab.settings, level=level)))
+        groups = batches(check.samples(replace(lab.settings, level=level)), _BATCH_ELEMENTS, _BATCH_SAMPLES)
         drawn = (Batch(self, group, 0 if i else REPEATS[level]) for i, group in enumerate(groups))
         self._batches: Iterator[Batch] = drawn
 
@@ -131,7 +136,7 @@ class Bench:
         for batch in self.batches():
             answers, placement = batch.plain
             trial.placement |= placement
-            trial.replay(batch.samples, answers)
+            trial.take(batch.samples, answers)
         return trial
 
     def catch(self, faults: str, rules: Collection[str]) -> tuple[bool, dict[str, Sample]]:
@@ -159,7 +164,7 @@ class Bench:
         for batch in self.batches():
             answers = answers_to(batch) if answers_to else batch.plain[0]
             if answers_to:
-                trial.replay(batch.samples, answers)
+                trial.take(batch.samples, answers)
             for index, answer in enumerate(answers):
                 alarms.update(self._peer_alarms(batch, index, answer))
         row.samples, row.verdict = trial.judged, trial.outcome().verdict.value

@@ -117,7 +117,10 @@ def test_a_bias_shows_over_many_elements_though_each_is_within_budget():
     wanted = want(lambda x, y, z: x * y * z, x, y, z, stepwise=True)
     cut = truncated(wanted.value, "float16").astype(np.float16)
     assert passes(wanted, cut)
-    assert "too small" in bias(wanted, cut, lambda: np.zeros(2000), "").note
+    assert "cut, not rounded" in bias(wanted, cut, lambda: np.zeros(2000), "").note
+    low = (wanted.value * (1 - 2**-11)).astype(np.float16)
+    assert passes(wanted, low)
+    assert "too small" in bias(wanted, low, lambda: np.zeros(2000), "").note
     assert bias(wanted, x * y * z, lambda: np.zeros(2000), "") is None
 
 

@@ -32,9 +32,7 @@ def test_the_faults_of_one_op_are_caught_and_no_honest_kernel(measure):
     scores = measure(Extent(per_kind=2), ops=("tanh",), precisions=("bfloat16",))
     changing = [row for row in scores.faulty if row.changed]
     assert len({row.kind for row in changing}) >= 16
-    assert [row.spec for row in changing if OURS not in row.caught["full"]] == [
-        "tanh@bfloat16:flush_subnormals"  # a maths function may flush what is subnormal in float32
-    ]
+    assert [row.spec for row in changing if OURS not in row.caught["full"]] == []
     caught = {row.spec: row.caught["quick"] for row in scores.faulty}
     assert OURS in caught["tanh_grad@bfloat16:truncate"]
     assert "1e-2" not in caught["tanh_grad@bfloat16:truncate"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +17,6 @@ from parity.runner.process import WorkerCrash
 from parity.runner.worker import Worker
 
 _RUN = "parity.worker.ops.batch:run"
-_BATCH_SAMPLES, _BATCH_ELEMENTS = 12, 1 << 18  # several batches to a check, so that host and device work side by side
 
 
 @dataclass
@@ -39,20 +38,6 @@ def fail_alike(a: Answer, b: Answer) -> bool:
 
 
 Answers = tuple[list[Answer], Placement]
-
-
-def batches(drawn: Iterable[Sample]) -> Iterator[list[Sample]]:
-    batch: list[Sample] = []
-    elements = 0
-    for sample in drawn:
-        size = sum(each.data.size for each in sample.arrays)
-        if batch and (elements + size > _BATCH_ELEMENTS or len(batch) == _BATCH_SAMPLES):
-            yield batch
-            batch, elements = [], 0
-        batch.append(sample)
-        elements += size
-    if batch:
-        yield batch
 
 
 def ask(worker: Worker, op: Op, samples: Sequence[Sample], mode: str, repeats: int = 0) -> Callable[[], Answers]:

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import lru_cache
 
 from parity.cases.domains import STYLES
 from parity.cases.generators import samples
@@ -23,7 +23,7 @@ from parity.runner.lab import Lab
 from parity.settings import Settings
 
 REPEATS = {"quick": 40, "full": 150}  # a fault of one call in twenty survives 150 once in 2000
-_KEPT: dict[tuple[Any, ...], list[Sample]] = {}
+_BATCH_ELEMENTS = 1 << 21
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,11 +68,13 @@ class OpCheck(Check):
         if self.given is None and not self._registered(lab):
             # One sample shows whether there is anything here to test, and saves drawing the rest.
             probe = trial.afresh()
-            probe.add(self.typical(settings))
+            if first := self.typical(settings):
+                probe.add(first)
             if not (found := probe.outcome()).verdict.ran:
                 return found
         with self._truths(trial) as expect:
-            trial.add(self.samples(settings), self.repeats or REPEATS[settings.level], expect)
+            for index, batch in enumerate(batches(self.samples(settings))):
+                trial.add(batch, 0 if index else self.repeats or REPEATS[settings.level], expect)
         searches = settings.level == "full" and self.given is None and not settings.bundle
         if searches and target.mode == "eager" and not trial.wrong:
             from parity.checks.ops.search import search  # Hypothesis is slow to import
@@ -111,12 +113,20 @@ def _style(mismatch: Mismatch) -> str:
     return (mismatch.sample or "").partition(":")[0]
 
 
-def _kept_samples(*arguments: Any) -> Iterator[Sample]:
-    """`samples`, which the next backend gets as the same objects, and so with their truths."""
-    drawn = []
-    for sample in _KEPT.get(arguments) or samples(*arguments):
-        drawn.append(sample)
-        yield sample
-    _KEPT[arguments] = drawn
-    if len(_KEPT) > 16:
-        del _KEPT[next(iter(_KEPT))]
+@lru_cache(maxsize=16)
+def _kept_samples(*arguments: object) -> tuple[Sample, ...]:
+    return tuple(samples(*arguments))  # type: ignore[arg-type]
+
+
+def batches(drawn: Iterable[Sample], most_elements: int = _BATCH_ELEMENTS, most: int = 0) -> Iterator[list[Sample]]:
+    batch: list[Sample] = []
+    elements = 0
+    for sample in drawn:
+        size = sum(each.data.size for each in sample.arrays)
+        if batch and (elements + size > most_elements or len(batch) == most):
+            yield batch
+            batch, elements = [], 0
+        batch.append(sample)
+        elements += size
+    if batch:
+        yield batch

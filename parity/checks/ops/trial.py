@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -13,7 +12,7 @@ import numpy as np
 from parity.backends.base import Target
 from parity.cases.op import Op
 from parity.cases.samples import Array, Sample
-from parity.checks.ops.answers import Answer, ask, batches, fail_alike
+from parity.checks.ops.answers import Answer, ask, fail_alike
 from parity.checks.ops.expectation import Expect, NoAnswer, Truth, expect
 from parity.checks.ops.findings import examine, inherits
 from parity.judge.arithmetic import Arithmetic
@@ -54,30 +53,14 @@ class Trial:
     def afresh(self) -> Trial:
         return Trial(self.op, self.target, self.lab, self.kernels, self.arithmetic)
 
-    def add(self, samples: Iterable[Sample], repeats: int = 0, expect: Expect | None = None) -> None:
-        """Run and judge them. The first is run `repeats` times more."""
-        self.take(self._answered(samples, repeats, expect or self.expect))
-
-    def take(self, answered: Iterable[tuple[Sample, Truth, Answer]]) -> None:
-        if suspects := list(filter(None, itertools.starmap(self._examine, answered))):
+    def add(self, batch: Sequence[Sample], repeats: int = 0, expect: Expect | None = None) -> None:
+        wait = ask(self.lab.worker(self.target), self.op, batch, self.target.mode, repeats)
+        expectations = list(map(expect or self.expect, batch))  # while the device works
+        answers, placement = wait()
+        self.placement |= placement
+        examined = map(self._examine, batch, expectations, answers)
+        if suspects := [each for each in examined if each]:
             self._blame(suspects)
-
-    def _answered(
-        self, samples: Iterable[Sample], repeats: int, expect: Expect
-    ) -> Iterator[tuple[Sample, Truth, Answer]]:
-        """While the device runs one batch, the one before it is judged and the one after it is drawn."""
-        worker, drawn = self.lab.worker(self.target), batches(samples)
-        batch = next(drawn, None)
-        done: Iterable[tuple[Sample, Truth, Answer]] = ()
-        while batch:
-            wait = ask(worker, self.op, batch, self.target.mode, repeats)
-            yield from done
-            truths, following = list(map(expect, batch)), next(drawn, None)
-            answers, placement = wait()
-            self.placement |= placement
-            done = zip(batch, truths, answers, strict=True)
-            batch, repeats = following, 0
-        yield from done
 
     @property
     def tested(self) -> list[str]:

@@ -6,7 +6,6 @@ import pytest
 from parity.backends.sim.backend import sim
 from parity.cases.declare import Op, call, follows, roughly, tensor
 from parity.cases.ops import catalogue
-from parity.runner.lab import Lab
 from parity.settings import Settings
 
 
@@ -139,10 +138,3 @@ def test_the_search_shrinks_a_find_and_replays_it(check, lab, monkeypatch, tmp_p
     monkeypatch.setattr("parity.checks.ops.search.EXAMPLES", 1)
     assert samples_of(check(op, "exp:scale,above=40")) == {"typical/search:41"}
     assert check(op, "").verdict == "pass"
-
-
-def test_a_check_that_ended_early_leaves_the_next_backend_all_its_samples(check):
-    op = replace(catalogue()["exp"], name="exp.again")
-    with Lab(Settings(timeout=1)) as hung:
-        assert check(op, "exp:hang", lab=hung).verdict == "timeout"
-    assert check(op, "").details["samples"] == check("exp", "").details["samples"]
