@@ -85,6 +85,14 @@ def test_text_stays_text(show, make_result):
     assert all(HOSTILE in page.inner_text(part) for part in ("#findings", "#grid", "#cell", "#environment"))
 
 
+def test_a_long_list_of_kernels_is_folded(show, make_result):
+    page = show([make_result()], npu={"paddle": "3.3.1", "kernels": {f"kernel{n}": ["float32"] for n in range(500)}})
+    assert "3.3.1" in page.inner_text("#environment")
+    assert "kernel499" not in page.inner_text("#environment")
+    page.click("#environment summary")
+    assert "kernel499" in page.inner_text("#environment")
+
+
 def test_a_run_that_proved_nothing_does_not_look_green(show, make_result):
     assert show([make_result("fallback")], named=["npu"]).inner_text("h1") == "Nothing ran on npu"
     assert show([make_result()], finished=False).inner_text("h1") == "The run was cut short"
