@@ -127,10 +127,13 @@ def _flushed(evidence: Evidence) -> Found:
 
 
 def _layout(evidence: Evidence) -> Found:
-    if all(each.strided for each in evidence.witnesses):
+    # A lone wrong element says nothing of layout: the strided sample may only have drawn an unlucky value.
+    if all(each.strided for each in evidence.witnesses) and sum(each.wrong.sum() for each in evidence.witnesses) > 1:
         return "layout", "It is wrong only on transposed or sliced tensors."
 
     def permuted(each: Witness) -> bool:
+        if each.wrong.sum() < 2:
+            return False
         order = np.argsort(each.want.value, None)
         gaps = np.abs(np.sort(each.wide, None) - each.want.value.ravel()[order])
         room = 2 * np.maximum(each.budget.ravel()[order], np.median(each.budget))

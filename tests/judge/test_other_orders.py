@@ -1,8 +1,12 @@
 """Kernels that take their steps in another order than the definition does are honest, and must pass."""
 
+import itertools
+
 import numpy as np
 import pytest
 
+from parity.cases.generators import samples
+from parity.cases.op import Op
 from parity.cases.ops import catalogue
 from parity.cases.samples import Array, Sample
 from parity.checks.ops.answers import Answer
@@ -32,6 +36,43 @@ def test_a_trapezoid_may_be_halved_last_and_overflow_before():
     assert np.isinf(halved_last(y)[0])
     assert not wrong("trapezoid", [y], [halved_last(y)])
     assert wrong("trapezoid", [y], [halved_last(y) * np.float16(1.02)])
+
+
+def adam_as_with_avx512(sample, spoil=1):
+    """Paddle's generated kernel squares the gradient before it scales it, and folds the corrections into the rate."""
+    _, given = sample.arguments(lambda each: each.data)
+    x = {name: np.float32(value) for name, value in given.items()}
+    first = x["beta1"] * x["first"] + (1 - x["beta1"]) * x["grad"]
+    second = x["beta2"] * x["second"] + (1 - x["beta2"]) * (x["grad"] * x["grad"]) * np.float32(spoil)
+    root, param = np.sqrt(1 - x["beta2_pow"]), x["param"] - x["rate"] * x.get("decay", 0) * x["param"]
+    param = param - x["rate"] * root / (1 - x["beta1_pow"]) * (first / (np.sqrt(second) + x["epsilon"] * root))
+    return [param, first, second, x["beta1_pow"] * x["beta1"], x["beta2_pow"] * x["beta2"]]
+
+
+@pytest.mark.parametrize("name", ["adam", "adamw"])
+@pytest.mark.parametrize("seed", range(3))
+def test_adam_may_square_the_gradient_first(name, seed):
+    op = catalogue()[name]
+    drawn = {each.name: each for each in samples(op, "float32", seed=seed)}
+    drawn["huge"].kwargs["grad"].data[0, 0] = 1.637494e20
+
+    def mismatches(sample, **how):
+        answer = Answer(adam_as_with_avx512(sample, **how))
+        return examine(op, sample, expect(op, sample, Arithmetic()), answer, Arithmetic())[1]
+
+    assert np.isinf(adam_as_with_avx512(drawn["huge"])[2][0, 0])
+    assert [each for style in ("typical", "wide", "huge", "tiny", "zeros") for each in mismatches(drawn[style])] == []
+    assert mismatches(drawn["huge"], spoil=1.001)
+
+
+@pytest.mark.parametrize("factors", [(1e-3, 2e20, 2e20), (1e30, 1e-25, 1e-25), (0.5, 3.0, 7.0)])
+def test_a_product_may_take_its_factors_in_any_order(factors):
+    op, x = Op("product", lambda a, b, c: a * b * c), [np.float32([each]) for each in factors]
+    sample = Sample("s", "float32", tuple(map(Array, x)))
+    wanted = expect(op, sample, Arithmetic())
+    for a, b, c in itertools.permutations(x):
+        assert not examine(op, sample, wanted, Answer([a * b * c]), Arithmetic())[1]
+    assert (wanted[0].budget < 1e-5 * wanted[0].value) == (factors[0] == 0.5)
 
 
 def test_the_gradient_of_hypot_may_multiply_before_it_divides():

@@ -41,10 +41,11 @@ class Tracked(NDArrayOperatorsMixin):
     """A float64 `value`, and a bound on how far from it an honest computation in the working formats may land.
 
     `error` is None where all is exact, and infinite for an element that can be anything. `depth` counts the
-    roundings on the longest path here. `cast` names the dtype when it is not that of the inputs.
+    roundings on the longest path here. `cast` names the dtype when it is not that of the inputs. A product keeps
+    its `factors`, since a kernel may multiply them in any order.
     """
 
-    __slots__ = ("cast", "depth", "error", "node", "value")
+    __slots__ = ("cast", "depth", "error", "factors", "node", "value")
 
     def __init__(self, value: Any, error: Any = None, depth: int = 0, node: Node | None = None) -> None:
         value = np.asarray(value)
@@ -54,6 +55,7 @@ class Tracked(NDArrayOperatorsMixin):
         self.error: Any = error
         self.depth, self.node = depth, node
         self.cast: str | None = None
+        self.factors: tuple[np.ndarray, ...] = ()
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         kwargs.pop("out", None)  # `x += y` rebinds x
@@ -106,7 +108,9 @@ class Tracked(NDArrayOperatorsMixin):
         return self.reshape(-1)
 
     def copy(self) -> Tracked:
-        return Tracked(self.value, self.error, self.depth, self.node)
+        twin = Tracked(self.value)
+        twin.become(self)
+        return twin
 
     def astype(self, dtype: Any) -> Any:
         name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
@@ -118,6 +122,7 @@ class Tracked(NDArrayOperatorsMixin):
 
     def become(self, other: Tracked) -> None:
         self.value, self.error, self.depth, self.node = other.value, other.error, other.depth, other.node
+        self.factors = other.factors
 
     def bound(self) -> Any:
         """The error, as a number or an array."""

@@ -24,6 +24,8 @@ from parity.judge.tracked.array import (
     unaveraged,
 )
 
+_MOST_FACTORS = 5  # a longer product is a loop, whose order the definition states
+
 
 def unbroadcast(gradient: Tracked, shape: tuple[int, ...]) -> Tracked:
     if gradient.shape == shape:
@@ -90,7 +92,22 @@ def _multiply(a: Any, b: Any) -> Tracked:
     error = step(value) + carried(a, b.value) + carried(b, a.value)
     if a.error is not None and b.error is not None:
         error += a.error * b.error
-    return computed(value, error, inputs, [lambda g: g * _saved(b), lambda g: g * _saved(a)], 1)
+    product = computed(value, error, inputs, [lambda g: g * _saved(b), lambda g: g * _saved(a)], 1)
+    factors = (*(a.factors or [a.value]), *(b.factors or [b.value]))
+    if len(factors) > 2:
+        product.error = product.error + _of_another_order(factors)
+    product.factors = factors if len(factors) < _MOST_FACTORS else ()
+    return product
+
+
+def _of_another_order(factors: Sequence[np.ndarray]) -> Any:
+    """The error of multiplying the large factors first, which may overflow, or the small ones, which may underflow."""
+    format = working().step
+    sizes = [np.abs(each) for each in factors]
+    large = reduce(np.multiply, (np.maximum(each, 1) for each in sizes))
+    small = reduce(np.multiply, (np.minimum(each, 1) for each in sizes))
+    overflows, underflows = (large > format.max) & (large < np.inf), (small < format.smallest_normal) & (large < np.inf)
+    return np.where(overflows, np.inf, np.where(underflows, np.minimum(small, working().underflow(format)) * large, 0))
 
 
 @rule("divide", "true_divide")

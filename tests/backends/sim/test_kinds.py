@@ -129,19 +129,23 @@ SUMS = [
 ]
 
 
-@pytest.mark.parametrize("order", ["pairwise", "blocked", "split", "sequential", "fma"])
-def test_another_order_changes_only_the_rounding(paddle, plant, changed, order):
+def test_each_order_changes_only_the_rounding_and_in_its_own_way(paddle, plant):
+    """The orders are held against each other, since any one of them may be the one that this processor takes."""
     random = np.random.default_rng(0)
-    differing = set()
+    orders = ("pairwise", "blocked", "split", "sequential", "fma")
+    seen = {order: {} for order in orders}
     for kernel, function, shapes in SUMS:
         inputs = [random.random(shape) for shape in shapes]
         plant("")
         want = function(paddle, *tensors(paddle, inputs)).numpy()
-        plant(f"{kernel}:{order}")
-        assert_allclose(function(paddle, *tensors(paddle, inputs)).numpy(), want, 40 * EPS, err_msg=kernel)
-        if changed():
-            differing.add(kernel)
-    assert differing >= {"sum", "matmul", "matmul_grad", "conv2d"}
+        for order in orders:
+            plant(f"{kernel}:{order}")
+            got = function(paddle, *tensors(paddle, inputs)).numpy()
+            assert_allclose(got, want, 40 * EPS, err_msg=f"{kernel}:{order}")
+            seen[order][kernel] = seen[order].get(kernel, b"") + got.tobytes()
+    for kernel in ("matmul", "matmul_grad", "conv2d"):
+        assert len({seen[order][kernel] for order in orders}) == len(orders), kernel
+    assert len({seen[order]["sum"] for order in orders}) > 1
 
 
 @pytest.mark.parametrize(("name", "ulps"), [("exp", 2), ("log", 1), ("tan", 4)])
