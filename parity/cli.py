@@ -14,7 +14,7 @@ import parity
 from parity import commands
 from parity.errors import ParityError, Unavailable, UsageError, unknown
 
-_STATUS = {UsageError: 4, Unavailable: 5}  # as pytest's
+_STATUS = {UsageError: 4, Unavailable: 5}  # for a command that ends before it has results
 
 
 class _Parser(argparse.ArgumentParser):

@@ -22,6 +22,14 @@ class Unavailable(ParityError):
     """A backend cannot run on this machine; the message says why."""
 
 
+class BadCheckpoint(ParityError):
+    """What a training run saved cannot be loaded again."""
+
+
+class Blind(ParityError):
+    """The suite cannot see where kernels run, so no result could be believed, and the run ends."""
+
+
 class Unsupported(ParityError):
     """A device or a Paddle version lacks what a case needs; the message names it."""
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
+from parity.protocol import Placement
 from parity.vocabulary import card_of
 
 _LONGEST_SHOWN = 3000  # characters of a reproducer that has no report to lie in
@@ -18,6 +19,7 @@ class Verdict(str, Enum):
     FAIL = "fail"
     CRASH = "crash"
     TIMEOUT = "timeout"
+    ERROR = "error"
     INHERITED = "inherited"
     KNOWN = "known"
     FALLBACK = "fallback"
@@ -29,37 +31,71 @@ class Verdict(str, Enum):
 
     @property
     def failed(self) -> bool:
-        return self in (Verdict.FAIL, Verdict.CRASH, Verdict.TIMEOUT)
+        return self in (Verdict.FAIL, Verdict.CRASH, Verdict.TIMEOUT, Verdict.ERROR)
 
     @property
     def excused(self) -> bool:
-        """Wrong, but not news."""
+        """Whether it is wrong in a way that does not fail the run."""
         return self in (Verdict.INHERITED, Verdict.KNOWN)
 
     @property
     def ran(self) -> bool:
         """Whether the device was really put to the test."""
-        return self not in (Verdict.FALLBACK, Verdict.UNSUPPORTED)
+        return self not in (Verdict.FALLBACK, Verdict.UNSUPPORTED, Verdict.INCONCLUSIVE, Verdict.ERROR)
 
 
-@dataclass(frozen=True)
-class Placement:
-    """The kernels that ran on the device and those that fell back to the CPU, each with its dtypes."""
+class Failure(str, Enum):
+    """The way in which a sample or a step went wrong."""
 
-    device: dict[str, list[str]] = field(default_factory=dict)
-    fallback: dict[str, list[str]] = field(default_factory=dict)
+    VALUE = "value"
+    SHAPE = "shape"
+    DTYPE = "dtype"
+    EXCEPTION = "exception"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    ERROR = "error"  # of the reference, or of the suite itself
+    BAD_LINE = "bad_line"  # of a list of calls, which cannot be parsed
+    # These are gaps in a test, and failures only under --parity-strict.
+    FALLBACK = "fallback"
+    UNSUPPORTED = "unsupported"
+    INCONCLUSIVE = "inconclusive"
 
-    @classmethod
-    def of(cls, summary: Mapping[str, Mapping[str, Sequence[str]]]) -> Placement:
-        return cls(_union(summary.get("device", {})), _union(summary.get("fallback", {})))
+    def __str__(self) -> str:
+        return self.value
 
-    def __or__(self, other: Placement) -> Placement:
-        return Placement(_union(self.device, other.device), _union(self.fallback, other.fallback))
+    @property
+    def has_result(self) -> bool:
+        """Whether the call returned, so that there was something to compare."""
+        return self in (Failure.VALUE, Failure.SHAPE, Failure.DTYPE)
+
+    @property
+    def lost_worker(self) -> bool:
+        return self in (Failure.CRASH, Failure.TIMEOUT)
+
+    @property
+    def of_device(self) -> bool:
+        """Whether a kernel of the device did something wrong."""
+        return self.has_result or self.lost_worker or self is Failure.EXCEPTION
+
+
+class Subject(NamedTuple):
+    """What was checked, and where: all that a known failure can say of a check."""
+
+    name: str
+    kind: str
+    variant: str
+    backend: str
+    mode: str
+    precision: str
+    paddle: str
 
 
 @dataclass(frozen=True)
 class Mismatch:
-    """The worst element of one wrong tensor. `error` is absolute; it is infinite where no distance can be given."""
+    """One thing that went wrong; for a wrong tensor, its worst element.
+
+    `error` is absolute, and infinite where no distance can be given.
+    """
 
     tensor: str
     error: float = math.inf
@@ -67,16 +103,19 @@ class Mismatch:
     step: int | None = None
     sample: str | None = None
     note: str = ""
+    failure: Failure = Failure.VALUE
+    kernel: str | None = None  # the one that raised, crashed, hung or fell back
+    known: bool = False  # whether a known failure covers it
 
     def __str__(self) -> str:
-        place = [f"step {self.step}" if self.step is not None else None, self.sample, self.tensor]
+        place = ", ".join(filter(None, [f"step {self.step}" * (self.step is not None), self.sample, self.tensor]))
         size = f"error {self.error:.3g}, budget {self.budget:.3g}" if math.isfinite(self.error) else ""
-        return f"{', '.join(filter(None, place))}: {'; '.join(filter(None, [size, self.note])) or 'wrong'}"
+        return ": ".join(filter(None, [place, "; ".join(filter(None, [size, self.note])) or "wrong"]))
 
 
 @dataclass
 class Outcome:
-    """What one check found. `ratio` is the worst error as a share of its budget."""
+    """The verdict on one check, and why. `ratio` is the worst error as a share of its budget."""
 
     verdict: Verdict
     message: str = ""
@@ -87,6 +126,7 @@ class Outcome:
     cause: str | None = None
     repro: str | None = None
     notes: list[str] = field(default_factory=list)
+    left_out: str = ""  # why something that the user listed was not checked
     details: dict[str, Any] = field(default_factory=dict)
     trial: Any = field(default=None, repr=False, compare=False)  # a failing check's own state, for the diagnosis
 
@@ -96,6 +136,11 @@ class Outcome:
         if self.mismatches and self.verdict is Verdict.FAIL:
             return str(self.mismatches[0]).partition("\n")[0]
         return self.message.strip().partition("\n")[0]
+
+    @property
+    def faults(self) -> list[Mismatch]:
+        """What the device did wrong, and no known failure covers."""
+        return [each for each in self.mismatches if self.verdict.failed and each.failure.of_device and not each.known]
 
 
 @dataclass(kw_only=True)
@@ -123,6 +168,10 @@ class Result(Outcome):
     def title(self) -> str:
         where = [self.label + " (simulated)" * (self.simulated and self.backend != "sim"), self.mode, self.precision]
         return " ".join(filter(None, [self.name, self.variant, "on", *where]))
+
+    @property
+    def subject(self) -> Subject:
+        return Subject(*(getattr(self, name) for name in Subject._fields))
 
     @property
     def diagnosis(self) -> dict[str, Any]:
@@ -158,19 +207,17 @@ class Result(Outcome):
         names = {member.name for member in fields(cls)}
         values = {name: value for name, value in entry.items() if name in names}
         values["verdict"] = Verdict(entry["verdict"])
-        values["placement"] = Placement.of(entry.get("placement", {}))
+        values["placement"] = Placement(**entry.get("placement", {}))
         values["mismatches"] = [
-            Mismatch(**{**found, "error": float(found["error"]), "budget": float(found["budget"])})
-            for found in entry.get("mismatches", [])
+            Mismatch(**each | {name: read(each[name]) for name, read in _READERS.items()})
+            for each in entry.get("mismatches", [])
         ]
         if entry.get("ratio") is not None:
             values["ratio"] = float(entry["ratio"])
         return cls(**values)
 
 
-def _union(*maps: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
-    kernels = sorted(set().union(*maps))
-    return {kernel: sorted({dtype for each in maps for dtype in each.get(kernel, ())}) for kernel in kernels}
+_READERS: dict[str, Any] = {"error": float, "budget": float, "failure": Failure}
 
 
 def _plain(value: Any) -> Any:

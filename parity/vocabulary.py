@@ -8,6 +8,7 @@ from parity.errors import unknown
 
 KINDS = ("op", "layer", "train", "resume")
 BACKENDS = ("cpu", "onednn", "gpu", "xpu", "npu", "ipu", "sim")
+BUILT_IN = ("gpu", "xpu", "ipu")  # the device types that Paddle keeps from plug-ins
 MODES = ("eager", "to_static", "static")
 GRAPH_MODES = ("to_static", "static")
 

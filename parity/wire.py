@@ -6,11 +6,12 @@ Paddle spells it in NumPy; each side says which dtype it wants those arrays in.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import io
 import json
 import struct
-from typing import Any, Callable
+from typing import Any, Callable, TypeVar
 
 import numpy as np
 
@@ -18,12 +19,20 @@ _LENGTHS = struct.Struct("<QQ")  # of the JSON, and of the small blobs
 _SMALL = 1 << 14  # bytes: such blobs travel together, as a system call costs more than copying them
 _TAG = "$"
 _PLAIN = {type(None), bool, int, float, str}
+_MESSAGES: dict[str, type] = {}
+Class = TypeVar("Class", bound=type)
 
 
-def encode(message: Any) -> list[memoryview]:
+def message(cls: Class) -> Class:
+    """Let a dataclass travel. An instance of a subclass arrives as one of this class."""
+    _MESSAGES[cls.__name__] = cls
+    return cls
+
+
+def encode(value: Any) -> list[memoryview]:
     """The buffers to send, in order. Large contiguous arrays are not copied."""
     blobs: list[memoryview] = []
-    header = json.dumps(_flatten(message, blobs)).encode()
+    header = json.dumps(_flatten(value, blobs)).encode()
     small = b"".join([blob for blob in blobs if len(blob) < _SMALL])
     head = _LENGTHS.pack(len(header), len(small)) + header + small
     return [memoryview(head), *(blob for blob in blobs if len(blob) >= _SMALL)]
@@ -64,12 +73,15 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "slice": slice,
     "complex": complex,
     "ellipsis": lambda: ...,
+    "message": lambda name, *values: _MESSAGES[name](*values),
 }
 
 
 def _flatten(value: Any, blobs: list[memoryview]) -> Any:
     if type(value) in _PLAIN:
         return value
+    if layout := _layout(type(value)):  # type: ignore[arg-type]
+        return {_TAG: ["message", layout[0], *[_flatten(getattr(value, name), blobs) for name in layout[1]]]}
     if isinstance(value, (np.ndarray, np.generic)) and not isinstance(value, str):
         array = np.asarray(value)
         name, native = _spelling(array.dtype)
@@ -95,6 +107,13 @@ def _flatten(value: Any, blobs: list[memoryview]) -> Any:
     if value is ...:
         return {_TAG: ["ellipsis"]}
     raise TypeError(f"a {type(value).__name__} cannot be sent between the host and a worker")
+
+
+@functools.lru_cache(maxsize=None)
+def _layout(cls: type) -> tuple[str, list[str]] | None:
+    """The name of the message that this class is or extends, and its fields."""
+    base = next((each for each in cls.__mro__ if _MESSAGES.get(each.__name__) is each), None)
+    return None if base is None else (base.__name__, [each.name for each in dataclasses.fields(base)])
 
 
 @functools.lru_cache(maxsize=None)

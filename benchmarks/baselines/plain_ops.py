@@ -20,10 +20,10 @@ CASES = sorted(Path(os.environ["PLAIN_CASES"]).glob("*.case"), key=lambda file: 
 
 def values(function, sample, device):
     paddle.set_device(device)
-    call = EagerCall(_in_place(function) if sample["aliasing"] in ("in-place", "self") else resolve(function), sample)
+    call = EagerCall(_in_place(function) if sample.aliasing in ("in-place", "self") else resolve(function), sample)
     call.prepare()
     call.forward()
-    if sample["upstream"] is not None:
+    if sample.upstream is not None:
         call.prepare_backward()
         call.backward()
     return call.read()

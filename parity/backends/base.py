@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
+from parity.protocol import DeviceSetUp
 from parity.vocabulary import MODES, PRECISIONS, card_of
 
 # A process can be forked safely only while it has one thread; and one thread sums in one order.
@@ -21,6 +21,7 @@ class Backend:
     python: str | None = None  # None is the host's interpreter
     env: Mapping[str, str] = field(default_factory=dict, hash=False)  # set before Paddle is imported
     late_env: Mapping[str, str] = field(default_factory=dict, hash=False)  # set after it, so after a fork
+    shell_flags: bool = True  # whether the `FLAGS_…` of the user's shell reach it
     modes: tuple[str, ...] = MODES
     precisions: tuple[str, ...] = field(default=PRECISIONS, compare=False)  # narrowed once its worker is up
     simulated: bool = False
@@ -37,9 +38,9 @@ class Backend:
         """Its name, and its card where that is needed to tell it apart."""
         return self.name + card_of(self.device) * self.one_of_several
 
-    def set_up_arguments(self) -> dict[str, Any]:
-        names = ("name", "device", "simulated", "driver", "tf32")
-        return {"env": dict(self.late_env), **{name: getattr(self, name) for name in names}}
+    @property
+    def set_up(self) -> DeviceSetUp:
+        return DeviceSetUp(self.name, self.device, self.simulated, self.driver, self.tf32, dict(self.late_env))
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Target:
     backend: Backend
     mode: str
     precision: str
+    lacks: str = field(default="", compare=False)  # the mode or precision, if it was asked of a backend without it
 
     @property
     def id(self) -> str:

@@ -54,9 +54,6 @@ class Bundle:
             intact = False
         if not intact:
             raise _damaged(folder, f"{MANIFEST} does not match its checksum")
-        if manifest["parity"] != parity.__version__:
-            versions = f"paddle-parity {manifest['parity']}, and this is {parity.__version__}"
-            raise UsageError(f"the bundle {folder} was recorded by {versions}; record it again")
         return cls(folder, manifest["settings"], manifest["checks"])
 
     def completing(self, given: Mapping[str, Any]) -> Settings:

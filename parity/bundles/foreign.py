@@ -15,14 +15,15 @@ from parity.cases.generators import samples
 from parity.cases.op import COMPLEX, Op, call
 from parity.cases.ops import catalogue
 from parity.cases.samples import Array, Sample, leaves
-from parity.checks.ops.answers import Answer
 from parity.checks.ops.expectation import expect
 from parity.checks.ops.findings import examine
 from parity.errors import UsageError, unknown
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.compare import Expected
 from parity.judge.formats import numpy_dtype
-from parity.result import Mismatch, Verdict
+from parity.protocol import Answer
+from parity.result import Mismatch
+from parity.verdict.evidence import Evidence
 from parity.vocabulary import FLOATS
 
 Arrays = Mapping[str, np.ndarray]
@@ -39,12 +40,14 @@ class Score:
     tensors: set[str]
 
 
-def verdict(scores: Sequence[Score]) -> Verdict:
-    if any(each.mismatches for each in scores):
-        return Verdict.FAIL
-    tensors = {name for each in scores for name in each.tensors}
-    return (
-        Verdict.PASS if tensors and tensors == {x for each in scores for x in each.conclusive} else Verdict.INCONCLUSIVE
+def evidence(scores: Sequence[Score]) -> Evidence:
+    vague = {name for each in scores for name in each.tensors} - {name for each in scores for name in each.conclusive}
+    undecided = [f"the budget of {', '.join(sorted(vague))} would let zeros pass"] if vague else []
+    return Evidence(
+        right=sum(not each.mismatches for each in scores),
+        wrong=[mismatch for each in scores for mismatch in each.mismatches],
+        undecided=undecided if any(each.tensors for each in scores) else ["there is no number to judge"],
+        ratio=max((each.ratio for each in scores), default=0.0),
     )
 
 

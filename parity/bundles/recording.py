@@ -11,12 +11,12 @@ from parity.backends.ipu import ipu
 from parity.bundles.folder import key_of
 from parity.bundles.records import IN_FLOAT32, Record
 from parity.cases.samples import Sample
-from parity.checks.ops.answers import Answer
 from parity.checks.ops.check import OpCheck, batches
 from parity.checks.ops.plan import plan_ops
 from parity.checks.ops.trial import Suspect
 from parity.checks.selection import Selection
 from parity.errors import Unsupported
+from parity.protocol import Answer
 from parity.runner.lab import Lab
 from parity.runner.process import WorkerLost
 from parity.settings import Settings
@@ -30,7 +30,8 @@ def planned(settings: Settings) -> list[OpCheck]:
     sorts = {"cpu": [cpu(settings)], "ipu": [ipu(settings)]}
     others = [_ANY_DEVICE, replace(_ANY_DEVICE, tf32=settings.tf32)]
     backends = [backend for name in settings.devices or [""] for backend in sorts.get(name.lower(), others)]
-    return list({key_of(check, settings): check for check in plan_ops(Selection(settings, backends))}.values())
+    checks = (check for check in plan_ops(Selection(settings, backends)) if not check.target.lacks)
+    return list({key_of(check, settings): check for check in checks}.values())
 
 
 def record(check: OpCheck, lab: Lab) -> list[Record]:

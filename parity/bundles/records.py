@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from parity.cases.samples import Array, Sample
-from parity.checks.ops.answers import Answer
 from parity.checks.ops.expectation import NoAnswer
 from parity.judge.compare import Expected
+from parity.protocol import Answer
 
 IN_FLOAT32 = " in float32"  # after a mode: the CPU's float32 answer to a half-precision sample
 

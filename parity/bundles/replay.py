@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from parity.bundles.folder import Bundle, key_of
 from parity.bundles.records import IN_FLOAT32, Record
 from parity.cases.samples import Sample
-from parity.checks.ops.answers import Answer
 from parity.checks.ops.check import OpCheck
 from parity.checks.ops.expectation import NoAnswer
 from parity.checks.ops.plan import plan_ops
@@ -16,9 +15,10 @@ from parity.checks.ops.trial import Suspect, Trial
 from parity.checks.selection import Selection
 from parity.errors import UsageError
 from parity.judge.compare import Expected
-from parity.result import Outcome, Verdict
+from parity.protocol import Answer
 from parity.runner.lab import Lab
 from parity.settings import Settings
+from parity.verdict.evidence import Evidence
 
 _RIGHT = Answer(values=[])  # no fault can be inherited from it
 
@@ -41,11 +41,11 @@ class RecordedCheck(OpCheck):
     bundle: Bundle = field(repr=False)
     records: Sequence[Record] = ()  # only while it runs
 
-    def run(self, lab: Lab) -> Outcome:
+    def run(self, lab: Lab) -> Evidence:
         key = key_of(self, lab.settings)
         if key not in self.bundle.checks:
             why = f"the bundle does not hold {key}"
-            return Outcome(Verdict.UNSUPPORTED, why, details={"left_out": why})
+            return Evidence(not_run=[why], left_out=why, details={"left_out": why})
         return OpCheck.run(replace(self, records=self.bundle.read(key)), lab)
 
     def samples(self, settings: Settings) -> Iterable[Sample]:

@@ -51,7 +51,7 @@ def samples(
     """The first is the typical one. A sample's values depend on its name, and not on the samples around it."""
     for recipe in recipes(op, level) if mode == "eager" else _for_graphs(op, level, mode):
         fits = suits(recipe, dtype, grad) and (not grad or wanted(op, recipe.name, grad))
-        if fits and (sample := realize(op, recipe, dtype, seed, grad)):
+        if fits and (sample := realize(op, recipe, dtype, seed, grad, mode)):
             yield sample
 
 
@@ -77,7 +77,7 @@ def suits(recipe: Recipe, dtype: str, grad: bool) -> bool:
     return recipe.style in INTEGER_STYLES or dtype in FLOATS
 
 
-def realize(op: Op, recipe: Recipe, dtype: str, seed: int, grad: bool) -> Sample | None:
+def realize(op: Op, recipe: Recipe, dtype: str, seed: int, grad: bool, mode: str = "eager") -> Sample | None:
     """None where the op's inputs cannot have these sizes."""
     made = op.call_for(recipe.form, recipe.sizes, recipe.attrs)
     if made is None:
@@ -110,7 +110,8 @@ def realize(op: Op, recipe: Recipe, dtype: str, seed: int, grad: bool) -> Sample
         count = max(each.data.size for each in arrays) + 251
         weights = random.uniform(0.25, 1.75, count) * (recipe.style == "same-sign" or random.choice([-1, 1], count))
         upstream = Array((weights * recipe.upstream).astype(numpy_dtype(dtype)), layout=recipe.layout)
-    return Sample(recipe.name, dtype, args, kwargs, upstream, recipe.unused, recipe.aliasing)
+    not_on_cpu = _reason(op.not_on_cpu, recipe.name, dtype, mode, *(["grad"] if grad else []))
+    return Sample(recipe.name, dtype, args, kwargs, upstream, recipe.unused, recipe.aliasing, recipe.style, not_on_cpu)
 
 
 @lru_cache(maxsize=8)
@@ -127,12 +128,13 @@ def recipes(op: Op, level: str) -> list[Recipe]:
 
 
 def wanted(op: Op, name: str, grad: bool = False) -> bool:
-    """A pattern of `without` is matched against the whole name, and against each of its parts.
+    return not _reason(op.without, name, *(["grad"] if grad else []))
 
-    For a gradient, the name is also tried with `grad/` before it.
-    """
-    parts = [name, *name.split("/"), *[f"grad/{name}"] * grad]
-    return not any(fnmatchcase(part, pattern) for pattern in op.without for part in parts)
+
+def _reason(reasons: Mapping[str, str], name: str, *prefixes: str) -> str:
+    """That of the first pattern which matches a sample's name, one of its parts, or the name after a prefix."""
+    texts = [name, *name.split("/"), *(f"{prefix}/{name}" for prefix in prefixes)]
+    return next((why or pattern for pattern, why in reasons.items() if any(fnmatchcase(x, pattern) for x in texts)), "")
 
 
 def takes_any_rank(op: Op, form: str) -> bool:

@@ -103,6 +103,7 @@ class Op:
     widens: Sequence[str] = ()  # the dtypes for which a float32 result is right too
     modes: Sequence[str] = MODES
     without: Mapping[str, str] = field(default_factory=dict)  # samples that mean nothing for it: name pattern, why
+    not_on_cpu: Mapping[str, str] = field(default_factory=dict)  # the same for those that only a device can take
     largest: int = 1 << 17  # the most that any one size may be
     giant: bool = False  # whether the full level tries tens of millions of elements
 

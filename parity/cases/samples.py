@@ -7,18 +7,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
-import numpy as np
+from parity.protocol import Array
 
 Leaf = TypeVar("Leaf")
-
-
-@dataclass(frozen=True, eq=False)
-class Array:
-    """A tensor argument. `layout` is how it lies in memory: contiguous, transposed or sliced."""
-
-    data: np.ndarray
-    grad: bool = False
-    layout: str = "contiguous"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +28,8 @@ class Sample:
     upstream: Array | None = None
     unused: tuple[int, ...] = ()
     aliasing: str = ""
+    style: str = "typical"  # of its values
+    not_on_cpu: str = ""  # why it is never put to Paddle's CPU, if so
 
     @cached_property
     def arrays(self) -> list[Array]:

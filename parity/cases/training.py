@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from parity.errors import UsageError
+
 Batch = tuple[np.ndarray, ...]
 Code = dict[str, Any]  # an object that a worker can load: see `shipped` and `parity.cases.training_code`
 
@@ -44,6 +46,23 @@ def batched(size: int, *arrays: np.ndarray) -> list[Batch]:
 class Data:
     batches: Sequence[Batch]
     held_out: Sequence[Batch] = ()  # evaluated after each epoch, and at the end
+    keys: Sequence[str] = ()  # of each batch's arrays, if batches were given as dicts
+
+    @classmethod
+    def of(cls, batches: Sequence[Any], held_out: Sequence[Any] = ()) -> Data:
+        """From batches that are each a tuple or a dict of arrays. Dicts may list their keys in any order."""
+        keys = list(batches[0]) if batches and isinstance(batches[0], Mapping) else []
+
+        def in_order(batch: Any) -> Batch:
+            if not isinstance(batch, Mapping):
+                return batch
+            if keys and set(batch) != set(keys):
+                raise UsageError(
+                    f"one batch has the keys {', '.join(map(str, keys))}, and another {', '.join(map(str, batch))}"
+                )
+            return tuple(batch[key] for key in keys or batch)
+
+        return cls(list(map(in_order, batches)), list(map(in_order, held_out)), list(map(str, keys)))
 
 
 @dataclass(frozen=True)

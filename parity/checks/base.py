@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from parity.backends.base import Target
 from parity.errors import Unavailable, Unsupported
-from parity.known.entries import Entry, paddle_bugs
-from parity.known.excuse import excuse
-from parity.result import Outcome, Result, Verdict
+from parity.known.entries import Known, paddle_bugs
+from parity.protocol import gist
+from parity.result import Failure, Mismatch, Result, Subject
 from parity.runner.lab import Lab
-from parity.runner.process import RemoteError, WorkerLost, WorkerTimeout
+from parity.runner.process import RemoteError, WorkerError, WorkerTimeout
+from parity.verdict.decide import decide
+from parity.verdict.evidence import Evidence
+
+INTERRUPTIONS = (WorkerError, Unavailable, Unsupported)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,51 +32,49 @@ class Check(ABC):
         return "-".join(filter(None, [self.name, self.variant, self.target.id]))
 
     @abstractmethod
-    def run(self, lab: Lab) -> Outcome: ...
+    def run(self, lab: Lab) -> Evidence:
+        """Gather evidence. A check that has some already hands one of the `INTERRUPTIONS` to `interrupted`."""
 
 
-def execute(check: Check, lab: Lab, known: Sequence[Entry] = ()) -> Result:
-    """Run a check, then hold what it found against the known failures and `--parity-strict`."""
-    backend = check.target.backend
+def execute(check: Check, lab: Lab, known: Known | None = None) -> Result:
+    """Run a check, and have its evidence decided."""
+    target, backend = check.target, check.target.backend
     began = time.monotonic()
     paddle = ""
     with lab.case():
         try:
             paddle = lab.facts(backend).paddle_version
-            outcome = check.run(lab)
-        except WorkerLost as error:
-            verdict = Verdict.TIMEOUT if isinstance(error, WorkerTimeout) else Verdict.CRASH
-            outcome = Outcome(verdict, str(error), kernel=error.kernel)
-        except Unavailable as error:
-            outcome = Outcome(Verdict.CRASH, str(error))
-        except RemoteError as error:
-            outcome = Outcome(Verdict.FAIL, str(error), details={"traceback": error.traceback})
-        except Unsupported as error:
-            outcome = Outcome(Verdict.UNSUPPORTED, str(error))
-    result = Result(
-        **vars(outcome),
+            evidence = Evidence(not_run=[f"{backend.label} has no {target.lacks}"]) if target.lacks else check.run(lab)
+        except INTERRUPTIONS as error:
+            evidence = interrupted(Evidence(), error)
+    subject = Subject(check.name, check.kind, check.variant, backend.name, target.mode, target.precision, paddle)
+    entries = [*(known.about(subject) if known else ()), *paddle_bugs().about(subject)]
+    return Result(
+        **vars(decide(subject, evidence, entries, lab.settings.strict)),
+        **subject._asdict(),
         id=f"{check.kind}:{check.id}",
-        kind=check.kind,
-        name=check.name,
-        variant=check.variant,
-        backend=backend.name,
         device=backend.device,
-        mode=check.target.mode,
-        precision=check.target.precision,
         simulated=backend.simulated,
-        paddle=paddle,
         seconds=round(time.monotonic() - began, 4),
     )
-    if lab.settings.strict:
-        result = _strictly(result)
-    return excuse(result, [*known, *paddle_bugs()]) if result.verdict.failed else result
 
 
-def _strictly(result: Result) -> Result:
-    # An op's helper kernels are not under test; every kernel of a layer or a training run is.
-    in_part = result.verdict is Verdict.PASS and result.kind != "op" and result.placement.fallback
-    if result.verdict.ran and not in_part:
-        return result
-    why = f"{', '.join(result.placement.fallback)} fell back to the CPU" if in_part else result.message
-    details = {**result.details, "lenient_verdict": result.verdict.value}
-    return replace(result, verdict=Verdict.FAIL, message=f"under --parity-strict: {why}", details=details)
+def interrupted(evidence: Evidence, error: Exception, step: int | None = None) -> Evidence:
+    """The evidence so far, and what kept the check from gathering more."""
+    if isinstance(error, Unsupported):
+        return replace(evidence, not_run=[*evidence.not_run, str(error)])
+    if not isinstance(error, WorkerError):  # its worker would not start again
+        return replace(
+            evidence, wrong=[*evidence.wrong, Mismatch("", step=step, note=str(error), failure=Failure.CRASH)]
+        )
+    failure, note, details = Failure.TIMEOUT if isinstance(error, WorkerTimeout) else Failure.CRASH, str(error), {}
+    if isinstance(error, RemoteError):
+        failure, note = Failure.EXCEPTION, f"raised {gist(error.raised.type, error.raised.message)}"
+        details = {"traceback": error.raised.traceback}
+    mismatch = Mismatch("", step=step, note=note, failure=failure, kernel=error.kernel)
+    if error.in_reference or (isinstance(error, RemoteError) and error.raised.in_suite):
+        where = "the reference" if error.in_reference else "paddle-parity"
+        mismatch = Mismatch(
+            "", step=step, note=f"an error in {where}, not in the device: {note}", failure=Failure.ERROR
+        )
+    return replace(evidence, wrong=[*evidence.wrong, mismatch], details={**evidence.details, **details})

@@ -18,7 +18,7 @@ from parity.cases.calls.syntax import Line, Listed
 from parity.cases.op import COMPLEX, EVERY_DTYPE, Op, call
 from parity.cases.samples import Sample, leaves
 from parity.checks.base import Check
-from parity.checks.ops.answers import Answer, packed
+from parity.checks.ops.answers import packed
 from parity.checks.ops.check import OpCheck
 from parity.checks.ops.plan import selected
 from parity.checks.ops.trial import Suspect, Trial
@@ -27,13 +27,17 @@ from parity.errors import ParityError, Unsupported, UsageError
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.compare import Expected
 from parity.judge.formats import numpy_dtype
-from parity.result import Outcome, Verdict
+from parity.protocol import Answer
+from parity.result import Failure, Mismatch
 from parity.runner.lab import Lab
 from parity.runner.process import WorkerCrash
+from parity.verdict.evidence import Evidence
 from parity.vocabulary import FLOATS
 
 LINES_IN_A_TEST = 100  # pytest would take minutes and gigabytes to collect a test for each of 100,000
 _REPEATS = 3  # real calls are large and many; the catalogue looks for rare faults
+# In these, a 0-D operand takes the other's dtype, as a Python number does.
+_NOT_PROMOTED_BY_0D = ("add", "copysign", "divide", "hypot", "multiply", "pow", "remainder", "subtract")
 _WORKER = "parity.worker.ops.listed"
 
 
@@ -87,24 +91,33 @@ class CallCheck(Check):
     line: Line
     kind: str = "op"
 
-    def run(self, lab: Lab) -> Outcome:
+    def run(self, lab: Lab) -> Evidence:
         place = f"line {self.line.number}"
+        details = {"line": self.line.number, "call": self.line.text[:1000]}
         try:
             op, sample = _prepared(self, lab)
-            outcome = replace(self.of(op), given=(sample,), repeats=_REPEATS).run(lab)
-        except (UsageError, Unsupported) as error:
-            verdict = Verdict.FAIL if isinstance(error, UsageError) else Verdict.UNSUPPORTED
-            outcome = Outcome(verdict, f"{place}: {error}", details={"left_out": f"{place}: {error}"})
-        else:
-            if outcome.verdict is Verdict.PASS and op.truth is None and _is_the_reference(self.target):
-                outcome.verdict, outcome.message = Verdict.INCONCLUSIVE, "the CPU was compared with itself"
-            outcome.details["truth"] = "the definition" if op.truth else "the CPU in float64"
-            outcome.message = outcome.message and f"{place}: {outcome.message}"
-        outcome.details |= {"line": self.line.number, "call": self.line.text[:1000]}
-        return outcome
+            evidence = replace(self.of(op), given=(sample,), repeats=_REPEATS).run(lab)
+        except UsageError as error:
+            bad = Mismatch("", note=f"{place}: {error}", failure=Failure.BAD_LINE)
+            return Evidence(wrong=[bad], left_out=bad.note, details=details | {"left_out": bad.note})
+        except Unsupported as error:
+            why = f"{place}: {error}"
+            return Evidence(not_run=[why], left_out=why, details=details | {"left_out": why})
+        with_itself = (
+            ["the CPU was compared with itself"] if op.truth is None and _is_the_reference(self.target) else []
+        )
+        details["truth"] = "the definition" if op.truth else "the CPU in float64"
+        return replace(
+            evidence,
+            not_run=[f"{place}: {why}" for why in evidence.not_run],
+            undecided=[f"{place}: {why}" for why in (*evidence.undecided, *with_itself)],
+            calls={name: f"{place}: {call}" for name, call in evidence.calls.items()},
+            details=evidence.details | details,
+        )
 
     def of(self, op: Op) -> OpCheck:
-        return OpCheck(name=self.name, target=self.target, variant=self.variant, op=op)
+        """The check is of the call, whichever kernels its arguments lead to."""
+        return OpCheck(name=self.name, target=self.target, variant=self.variant, op=op, must_launch=False)
 
 
 def _is_the_reference(target: Target) -> bool:
@@ -122,10 +135,12 @@ def _outline(line: Line) -> tuple[str, bool]:
         made, op = _parsed(line), declarations(line.api)[-1]
     except ParityError:
         return "float32", False
-    dtypes = [each.dtype for each in _tensors(made)]
-    floats = [each for each in dtypes if each in (*FLOATS, *COMPLEX)]
+    tensors = _tensors(made)
+    dtypes = [each.dtype for each in tensors]
     if op.pointwise:  # the result is as wide as the widest operand
-        floats.sort(key=lambda each: -numpy_dtype(each).itemsize)
+        yields = op.api in _NOT_PROMOTED_BY_0D
+        tensors.sort(key=lambda each: (yields and not each.shape, -numpy_dtype(each.dtype).itemsize))
+    floats = [each.dtype for each in tensors if each.dtype in (*FLOATS, *COMPLEX)]
     named = [each for each in leaves((made.args, made.kwargs), str) if each in EVERY_DTYPE]
     dtype = [*floats, *dtypes, *named, "float32"][0]
     differentiable = any(op.grad and not op.random for op in declarations(line.api)) and not in_place(line.api)

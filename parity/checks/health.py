@@ -6,7 +6,7 @@ from collections import Counter
 
 from parity.backends.base import Backend
 from parity.errors import ParityError
-from parity.result import Result, Verdict
+from parity.result import Result
 from parity.runner.lab import Lab
 from parity.runner.process import RemoteError, WorkerLost
 
@@ -22,12 +22,16 @@ class Health:
 
     def after(self, result: Result, backend: Backend) -> str | None:
         """Why the run should end, if this result casts doubt on the device and a fresh worker confirms it."""
-        verdict = Verdict(result.details.get("listed_verdict", result.verdict))  # a dead device is never known
-        self._failures[backend] = self._failures[backend] + 1 if verdict.failed else 0
-        if verdict is Verdict.FAIL and self._failures[backend] % _FAILURES_IN_A_ROW == 0:
-            self._lab.worker(backend).close()
-        elif verdict not in (Verdict.CRASH, Verdict.TIMEOUT):
+        faults = [
+            each for each in result.mismatches if each.failure.of_device and (each.known or result.verdict.failed)
+        ]
+        self._failures[backend] = self._failures[backend] + 1 if faults else 0
+        if not faults:
             return None
+        if not all(each.failure.lost_worker for each in faults):  # known or not, a lost worker may be a dead device
+            if self._failures[backend] % _FAILURES_IN_A_ROW:
+                return None
+            self._lab.worker(backend).close()
         trouble = None
         for kernel in _KERNELS:
             if (trouble := self._trouble(backend, kernel)) is None:

@@ -10,12 +10,13 @@ from parity.backends.base import Target
 from parity.cases.layers import LAYERS, Layer
 from parity.checks.selection import Selection
 from parity.checks.training.check import TrainingCheck
-from parity.judge.training import proof
-from parity.result import Mismatch, Outcome, Placement, Verdict
+from parity.result import Mismatch
 from parity.runner.lab import Lab
+from parity.verdict.evidence import Evidence, OfModel
 from parity.vocabulary import AMP, FLOATS
 
-_AROUND = re.compile(r"(add|add_n|multiply|sum|mean)(_grad)?")  # the kernels that the model adds to the layer's
+_OUTPUT = re.compile(r"grad/output_\d+")
+_AROUND = ("add", "add_n", "multiply", "sum", "mean")  # the kernels that the model adds to the layer's
 _NAMES = {"grad/output_": "output ", "grad/input_": "grad/input ", "/layer.": "/"}
 
 
@@ -26,21 +27,19 @@ class LayerCheck(TrainingCheck):
     kind: str = "layer"
     brief: bool = True
 
-    def run(self, lab: Lab) -> Outcome:
-        outcome = super().run(lab)
-        if outcome.mismatches:
-            mismatches = sorted(
-                map(_renamed, outcome.mismatches), key=lambda each: not each.tensor.startswith("output")
-            )
-            return replace(outcome, mismatches=mismatches, message=str(mismatches[0]))
-        own = Placement(*(_own(kernels) for kernels in (outcome.placement.device, outcome.placement.fallback)))
-        if outcome.verdict is Verdict.PASS and (shortfall := proof.shortfall(own, self.target.precision)):
-            return replace(outcome, verdict=shortfall[0], message=shortfall[1])
-        return outcome
+    def run(self, lab: Lab) -> Evidence:
+        evidence = super().run(lab)
+        return replace(
+            evidence,
+            wrong=_as_of_layer(evidence.wrong),
+            inherited=_as_of_layer(evidence.inherited),
+            under_test=OfModel(harness=[kernel + end for kernel in _AROUND for end in ("", "_grad")]),
+        )
 
 
-def _own(kernels: dict[str, list[str]]) -> dict[str, list[str]]:
-    return {kernel: dtypes for kernel, dtypes in kernels.items() if not _AROUND.fullmatch(kernel)}
+def _as_of_layer(mismatches: list[Mismatch]) -> list[Mismatch]:
+    """With the layer's own names for its tensors, and its outputs first."""
+    return [_renamed(each) for each in sorted(mismatches, key=lambda each: not _OUTPUT.fullmatch(each.tensor))]
 
 
 def _renamed(mismatch: Mismatch) -> Mismatch:

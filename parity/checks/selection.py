@@ -16,12 +16,9 @@ class Selection:
     backends: Sequence[Backend]
 
     def targets(self, modes: Sequence[str] = MODES, precisions: Sequence[str] = PRECISIONS) -> Iterator[Target]:
-        """Those of these modes and precisions that the options select, on each backend that supports them."""
+        """Those of these modes and precisions that each backend has; or that the options name, had or not."""
         for backend in self.backends:
-            for mode in _common(modes, backend.modes, self.settings.modes):
-                for precision in _common(precisions, backend.precisions, self.settings.precisions):
-                    yield Target(backend, mode, precision)
-
-
-def _common(offered: Sequence[str], supported: Sequence[str], chosen: Sequence[str]) -> list[str]:
-    return [name for name in offered if name in supported and (not chosen or name in chosen)]
+            for mode in (each for each in modes if each in (self.settings.modes or backend.modes)):
+                for precision in (x for x in precisions if x in (self.settings.precisions or backend.precisions)):
+                    lacks = mode if mode not in backend.modes else precision * (precision not in backend.precisions)
+                    yield Target(backend, mode, precision, lacks)

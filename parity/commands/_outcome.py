@@ -2,24 +2,39 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 
-from parity.errors import ParityError
-from parity.report import page
+from parity.errors import UsageError
 from parity.report.document import Report
-from parity.report.terminal import summary
+from parity.report.folder import Folder
+from parity.report.terminal import errors, summary
+from parity.verdict.exit import exit_status
 
 
-def conclude(report: Report, folder: Path | None) -> int:
-    if folder:
+@contextlib.contextmanager
+def reporting(path: Path | None) -> Iterator[Folder | None]:
+    """Hold the report's folder from before the first check. Bad usage leaves it as it was."""
+    if path is None:
+        yield None
+        return
+    with contextlib.closing(Folder(path)) as folder:
+        folder.clear()
         try:
-            report.save(folder)
-            page.draw(report, folder)
-        except OSError as error:
-            raise ParityError(f"cannot write the report in {folder}: {error}") from None
-    print("\n".join(summary(report.results, report.environment.get("absent", {}), folder)))
-    if any(result.verdict.failed for result in report.results):
-        return 1
-    for name in report.idle():
-        print(f"ERROR: nothing ran on {name}")
-    return 5 if report.idle() or not report.results else 0
+            yield folder
+        except UsageError:
+            folder.restore()
+            raise
+
+
+def conclude(report: Report, folder: Folder | None) -> int:
+    if folder:
+        folder.finish(report)
+    status, reasons = exit_status(report.run)
+    print(
+        *summary(report.results, report.environment.get("absent", {}), folder.path if folder else None),
+        *errors(reasons),
+        sep="\n",
+    )
+    return status

@@ -21,12 +21,14 @@ from parity.checks.training.history import WARM_UP, History
 from parity.checks.training.job import prepare, samples_per_step
 from parity.commands._options import add_settings, named_backends, settings_from
 from parity.errors import ParityError, UsageError, unknown
-from parity.judge.training import proof
 from parity.judge.training.ledger import Ledger
-from parity.result import Placement
+from parity.protocol import Placement
+from parity.result import Failure
 from parity.runner.lab import Lab
 from parity.runner.process import RemoteError, WorkerLost
 from parity.settings import Settings
+from parity.verdict import proof
+from parity.verdict.evidence import OfModel
 
 _TIMING = "parity.worker.training.timing:train"
 _TRACES = {"paddle": "trace.json", "cprofile": "trace.prof"}
@@ -118,16 +120,16 @@ def _measure(
             span: dict[str, Any] = {"start": 0, "stop": workload.steps, "warm_up": WARM_UP, **tracing}
             with ranks.training(lab, target.backend, job, Ledger(), loop=_TIMING, **span) as records:
                 for step, record in enumerate(records):
-                    placement |= Placement.of(record["placement"])
-                    history.add({"state": {}, "rates": {}, **record}, timed=step >= WARM_UP)
+                    placement |= record.placement
+                    history.add(record, timed=step >= WARM_UP)
                     progress.reach(step + 1)
     except (RemoteError, WorkerLost) as error:
         raise ParityError(f"{label} did not train: {error}") from None
-    shortfall = proof.shortfall(placement, target.precision)
+    gaps = list(proof.gaps(OfModel(), placement, target.precision, strict=False))
     remarks = [
         "simulated, so not a device's speed" if target.backend.simulated else "",
-        shortfall[1] if shortfall else "",
-        f"on the CPU: {', '.join(placement.fallback)}" if placement.fallback and not shortfall else "",
+        *(gap.note for gap in gaps if gap.failure is not Failure.FALLBACK),
+        f"on the CPU: {', '.join(placement.fallback)}" if placement.fallback else "",
     ]
     return Row(label, history.timing(), "; ".join(filter(None, remarks)))
 

@@ -33,8 +33,13 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("--steps must be at least 1")
     with Lab(settings_from(args)) as lab:
         try:
-            batches = workload_of(lab, args.model, args.input, args.steps).data(np.random.default_rng(0)).batches
-            request = {"source": str(path(args.model)), "batches": batches, "train": not args.eval}
+            data = workload_of(lab, args.model, args.input, args.steps).data(np.random.default_rng(0))
+            request = {
+                "source": str(path(args.model)),
+                "batches": data.batches,
+                "keys": data.keys,
+                "train": not args.eval,
+            }
             found = lab.reference().call("parity.worker.ops.capture:calls", apis=callable_apis(), **request)
         except (RemoteError, WorkerLost) as error:
             raise UsageError(f"{args.model} did not run on the CPU: {error}") from None

@@ -14,7 +14,7 @@ from parity.checks.selection import Selection
 from parity.checks.training.check import TrainingCheck
 from parity.checks.training.named_model import workload_of
 from parity.commands._options import add_settings, named_backends, settings_from
-from parity.commands._outcome import conclude
+from parity.commands._outcome import conclude, reporting
 from parity.diagnose.doctor import Doctor
 from parity.errors import UsageError
 from parity.report.document import Report
@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
     settings = settings_from(args)
     if args.steps < 1:
         raise UsageError("--steps must be at least 1")
-    with Lab(settings) as lab:
+    with reporting(settings.report) as folder, Lab(settings) as lab:
         backends = named_backends(lab)
         workload, doctor = workload_of(lab, args.model, args.input, args.steps), Doctor(lab)
         named = [backend.label for backend in backends]
@@ -59,4 +59,4 @@ def run(args: argparse.Namespace) -> int:
                 result = doctor.diagnose(check, execute(check, lab))
                 print(f"{result.title}\n{result.describe()}\n", flush=True)
                 report.results.append(replace(result, id=check.id))
-    return conclude(report, settings.report)
+        return conclude(report, folder)

@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _measure(settings: Settings) -> Iterator[_Run]:
-    known = entries.load(settings.known) if settings.known else []
+    known = entries.load(settings.known) if settings.known else None
     console = Console(stderr=True)
     with Lab(settings) as lab:
         for backend in named_backends(lab):

@@ -15,8 +15,10 @@ from parity.bundles import arrays, foreign
 from parity.bundles.folder import Bundle
 from parity.commands._options import add_settings, settings_from
 from parity.errors import UsageError
-from parity.result import Verdict
+from parity.result import Result, Subject
 from parity.settings import path
+from parity.verdict.decide import decide
+from parity.verdict.exit import Asked, Run, exit_status
 from parity.vocabulary import precision_named
 
 _MOST_SHOWN = 8
@@ -41,11 +43,11 @@ def run(args: argparse.Namespace) -> int:
     others = ("input", "upstream", "dtype", "parity_arithmetic") if args.bundle else ("check", "sample")
     for name in (name for name in others if getattr(args, name)):
         raise UsageError(f"--{name.removeprefix('parity_')} does not go with {'--bundle' if args.bundle else '--op'}")
-    verdicts = list(_against_bundle(args)) if args.bundle else [_against_definition(args)]
-    return 1 if Verdict.FAIL in verdicts else 5 if Verdict.INCONCLUSIVE in verdicts else 0
+    results = list(_against_bundle(args)) if args.bundle else [_against_definition(args)]
+    return exit_status(Run(results, Asked(checks=[each.id for each in results]))).status
 
 
-def _against_bundle(args: argparse.Namespace) -> Iterator[Verdict]:
+def _against_bundle(args: argparse.Namespace) -> Iterator[Result]:
     bundle, by_check = Bundle.open(args.bundle), dict[str, list[Path]]()
     for named in args.results:
         files = (
@@ -62,7 +64,7 @@ def _against_bundle(args: argparse.Namespace) -> Iterator[Verdict]:
             print(f"  no results for {', '.join(missing[:_MOST_SHOWN])}{', …' * (len(missing) > _MOST_SHOWN)}")
 
 
-def _against_definition(args: argparse.Namespace) -> Verdict:
+def _against_definition(args: argparse.Namespace) -> Result:
     inputs, results = _read(args.input, args.dtype), _read(args.results, args.dtype)
     upstream = list(_read([args.upstream], args.dtype).values()) if args.upstream else []
     if args.upstream and len(upstream) != 1:
@@ -83,12 +85,13 @@ def _read(files: Sequence[Path], dtype: str | None = None) -> dict[str, np.ndarr
     return found
 
 
-def _show(title: str, scores: Sequence[foreign.Score], extent: str = "") -> Verdict:
-    verdict, ratio = foreign.verdict(scores), max((each.ratio for each in scores), default=0.0)
-    print(f"{verdict}: {title}{extent}; the worst error is {ratio:.3g} of its budget")
-    mismatches = [mismatch for each in scores for mismatch in each.mismatches]
+def _show(title: str, scores: Sequence[foreign.Score], extent: str = "") -> Result:
+    subject = Subject(title, "op", variant="", backend="", mode="", precision="", paddle="")
+    result = Result(**vars(decide(subject, foreign.evidence(scores))), **subject._asdict(), id=title)
+    print(f"{result.verdict}: {title}{extent}; the worst error is {result.ratio:.3g} of its budget")
+    mismatches = result.mismatches
     for mismatch in mismatches[:_MOST_SHOWN]:
         print(f"  {mismatch}")
     if len(mismatches) > _MOST_SHOWN:
         print(f"  and {len(mismatches) - _MOST_SHOWN} more")
-    return verdict
+    return result

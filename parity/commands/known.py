@@ -19,6 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--accept", action="store_true", help="add new and grown failures to a file that has entries")
     parser.add_argument("--reason", help="for the added entries; default: what each failure says")
     parser.add_argument("--prune", action="store_true", help="remove the entries that now pass")
+    parser.add_argument("--narrow", action="store_true", help="cut entries with no `failure` down to what they covered")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -26,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     used = report.environment.get("settings", {}).get("known")
     file = args.file or Path(used if used and Path(used).is_file() else _DEFAULT)
     try:
-        changes = update(file, report.results, args.accept, args.prune, args.reason)
+        changes = update(file, report.results, args.accept, args.prune, args.reason, args.narrow)
     except OSError as error:
         raise ParityError(f"cannot write {file}: {error}") from None
     for result in changes.new:
@@ -35,6 +36,8 @@ def run(args: argparse.Namespace) -> int:
         print(f"{'removed' if args.prune else 'now passes (--prune removes it)'}: {entry.source}")
     for entry in changes.unmatched:
         print(f"matches nothing in this report, kept: {entry.source}")
+    for entry in changes.wide:
+        print(f"{'narrowed' if args.narrow else 'covers any kind of failure (--narrow narrows it)'}: {entry.source}")
     if changes.new and not changes.accepted:
         print(f"{len(changes.new)} failure(s) are new or have grown. Fix them, or run again with --accept.")
         return 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from parity.commands._outcome import conclude
+from parity.commands._outcome import conclude, reporting
 from parity.report.merge import merge
 
 
@@ -15,4 +15,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    return conclude(merge(args.reports), args.output)
+    report = merge(args.reports)
+    with reporting(args.output) as folder:
+        return conclude(report, folder)

@@ -38,7 +38,7 @@ class Doctor:
 
     def diagnose(self, check: Check, result: Result) -> Result:
         bare = replace(result, trial=None)
-        if not result.verdict.failed or result.verdict is Verdict.TIMEOUT or "lenient_verdict" in result.details:
+        if not result.faults or result.verdict is Verdict.TIMEOUT:
             return bare
         try:
             with self._lab.case():
@@ -48,21 +48,23 @@ class Doctor:
             return replace(bare, notes=[*result.notes, f"the diagnosis did not finish: {why}"])
 
     def _diagnose(self, backend: Backend, result: Result, trial: object) -> Result:
-        if isinstance(trial, OpTrial):
-            culprits = self._behind_op(backend, result, trial)
-        elif isinstance(trial, TrainingTrial):
+        gave_numbers = result.faults[0].failure.has_result
+        if isinstance(trial, OpTrial) and (faulty := _with_faults_alone(trial, result)).wrong:
+            culprits = self._behind_op(backend, result, faulty)
+        elif isinstance(trial, TrainingTrial) and gave_numbers:
             culprits = self._behind_training(backend, result, trial)
         else:  # it crashed or raised, and the worker's log may have named the kernel
             culprits = self._locator.among(
                 backend, {result.kernel: [compute_dtype(result.precision)]} if result.kernel else {}
             )
         if not culprits:
-            return _acquitted(result, backend) if isinstance(trial, TrainingTrial) else result
-        culprits = _without_echoes(culprits)
+            return _acquitted(result, backend) if isinstance(trial, TrainingTrial) and gave_numbers else result
+        listed = {each.kernel for each in result.mismatches if each.known}  # these are not what there is to mend
+        culprits = sorted(_without_echoes(culprits), key=lambda each: each.kernel in listed)
         kernels = list(dict.fromkeys(each.kernel for each in culprits))
         found = [self._examine(backend, next(each for each in culprits if each.kernel == name)) for name in kernels[:5]]
         layer = next((each.layer for each in culprits if each.kernel == kernels[0] and each.layer), None)
-        step = next((each.step for each in result.mismatches if each.step is not None), None)
+        step = next((each.step for each in result.faults if each.step is not None), None)
         notes = [f"first wrong in the layer {layer}"] * bool(layer)
         notes += [f"also wrong on its own: {name} ({each.cause})" for name, each in zip(kernels, found, strict=False)][
             1:
@@ -89,7 +91,8 @@ class Doctor:
 
     def _behind_training(self, backend: Backend, result: Result, trial: TrainingTrial) -> list[Culprit]:
         launched = result.placement.device
-        replayed = self._locator.in_model(backend, launched, trial.job, trial.suspect or (0, {}))
+        at = min(trial.suspects.items(), key=lambda each: each[0] != result.faults[0].step, default=(0, {}))
+        replayed = self._locator.in_model(backend, launched, trial.job, at)
         catalogued = [each for each in self._locator.among(backend, launched) if each.on_ordinary_inputs]
         if not (replayed or catalogued) and result.mode != "eager" and "eager" in backend.modes:
             # In eager mode a reshape, say, is a view, and never reaches the kernel that a graph launches.
@@ -112,6 +115,12 @@ class Doctor:
             script = reproducer.script(trial, example, title, varies)
             self._examined[key] = Examination(cause, why, call, script, evidence.error_map(gathered.witnesses))
         return self._examined[key]
+
+
+def _with_faults_alone(trial: OpTrial, result: Result) -> OpTrial:
+    """Without the samples on which all that is wrong is known."""
+    samples = {each.sample for each in result.faults}
+    return replace(trial, wrong=[each for each in trial.wrong if any(x.sample in samples for x in each.found)])
 
 
 def _without_echoes(culprits: list[Culprit]) -> list[Culprit]:

@@ -92,7 +92,7 @@ def _varies(trial: Trial, suspect: Suspect) -> bool:
         return False
     # Separate calls rather than repetitions, which an op that writes to its inputs does not get.
     count = REPEATS if size_of(suspect) < 20_000 and trial.target.mode == "eager" else 3
-    answers, _ = ask(trial.lab.worker(trial.target), trial.op, [suspect.sample] * count, trial.target.mode)()
+    answers = ask(trial.lab.worker(trial.target), trial.op, [suspect.sample] * count, trial.target.mode)().answers
     calls = [answer.values for answer in (suspect.answer, *answers) if answer.values is not None]
     for want, *seen in zip(suspect.wanted, *calls, strict=False):
         if want.dtype in FORMATS and all(got.shape == want.value.shape for got in seen):

@@ -15,11 +15,12 @@ from parity.backends.base import Backend, Target
 from parity.cases.generators import EXTREME
 from parity.cases.op import Op
 from parity.cases.ops import by_kernel
-from parity.cases.samples import Array, Sample
+from parity.cases.samples import Array, Sample, replaced
 from parity.checks.ops.check import REPEATS, OpCheck
 from parity.checks.ops.trial import Trial
 from parity.diagnose.evidence import witnesses
 from parity.judge.formats import numpy_dtype
+from parity.protocol import Job, RecordedCall, Slot
 from parity.runner.lab import Lab
 from parity.vocabulary import FLOATS
 
@@ -39,8 +40,7 @@ class Culprit:
     @property
     def on_ordinary_inputs(self) -> bool:
         """Whether it is wrong on inputs such as a healthy model gives it."""
-        unusual = (*EXTREME, "empty")
-        return any(not any(word in each.sample.name for word in unusual) for each in self.trial.wrong)
+        return any(each.sample.style not in EXTREME and not each.sample.empty for each in self.trial.wrong)
 
 
 class Locator:
@@ -67,7 +67,7 @@ class Locator:
         found = (self.alone(backend, kernel, dtype, mode) for kernel, dtypes in launched.items() for dtype in dtypes)
         return [each for each in found if each]
 
-    def in_model(self, backend: Backend, launched: Launched, job: dict[str, Any], at: tuple[int, Any]) -> list[Culprit]:
+    def in_model(self, backend: Backend, launched: Launched, job: Job, at: tuple[int, Any]) -> list[Culprit]:
         """Those that are wrong on the model's own calls at a step, in the order in which training meets them."""
         if "eager" not in backend.modes:
             return []
@@ -75,13 +75,13 @@ class Locator:
         passes = [*((call, False) for call in calls), *((call, True) for call in reversed(calls))]
         return [culprit for call, grad in passes for culprit in self._replay(backend, launched, call, grad)]
 
-    def _replay(self, backend: Backend, launched: Launched, call: dict[str, Any], grad: bool) -> Iterator[Culprit]:
-        if grad and not any(each["grad"] for each in call["arrays"]):
+    def _replay(self, backend: Backend, launched: Launched, call: RecordedCall, grad: bool) -> Iterator[Culprit]:
+        if grad and not any(each.grad for each in call.arrays):
             return
-        name = call["name"].strip("_").removeprefix("r" * call["name"].startswith("__"))
+        name = call.name.strip("_").removeprefix("r" * call.name.startswith("__"))
         kernel = _OPERATORS.get(name, name)
         # One call may be several kernels, as `linear` is, and may write to its inputs, as a batch norm does.
-        op = Op(f"_C_ops.{call['name']}", None, kernel=kernel, run=_REPLAY, composite=True, mutates=True)
+        op = Op(f"_C_ops.{call.name}", None, kernel=kernel, run=_REPLAY, composite=True, mutates=True)
         used = launched.get(kernel) or [dtype for dtypes in launched.values() for dtype in dtypes]
         for dtype in (dtype for dtype in FLOATS if dtype in used):
             trial = self._run(_check(op, Target(backend, "eager", dtype), grad), [_sample(call, dtype, grad)])
@@ -91,9 +91,9 @@ class Locator:
             if any(each.answer.crashed or any(witnesses(each)) for each in trial.wrong):
                 # Of a call that is several kernels, those that are wrong alone; or else the call's own.
                 parts = self.among(backend, ran) if len(ran) > 1 else []
-                whole = Culprit(trial.outcome().kernel or name, trial)
+                whole = Culprit(trial.kernel, trial)
                 guilty = [each for each in parts if each.on_ordinary_inputs] or [whole]
-                yield from (replace(each, layer=call["layer"]) for each in guilty)
+                yield from (replace(each, layer=call.layer) for each in guilty)
 
     def _run(self, check: OpCheck, samples: list[Sample]) -> Trial:
         trial = Trial(check.op, check.target, self._lab, check.kernels, check.arithmetic(self._lab.settings))
@@ -101,7 +101,7 @@ class Locator:
             # An op that writes to its inputs is not repeated, so it gets its first sample again instead.
             again = samples[:1] * REPEATS["quick"] if check.op.mutates and check.op.truth else []
             trial.add([*samples, *again], repeats=REPEATS["quick"])
-        return trial
+        return replace(trial, wrong=trial.faults())
 
 
 def _direct_ops(kernel: str, dtype: str, mode: str) -> list[Op]:
@@ -116,15 +116,13 @@ def _check(op: Op, target: Target, grad: bool) -> OpCheck:
     return OpCheck(name=op.name, op=op, target=target, variant="grad" * grad)
 
 
-def _sample(call: dict[str, Any], dtype: str, grad: bool) -> Sample:
-    def revive(node: Any) -> Any:
-        if isinstance(node, dict) and list(node) == ["tensor"]:
-            data, wants = call["arrays"][node["tensor"]].values()
-            return Array(data.astype(numpy_dtype(dtype)), grad and wants) if data.dtype.kind == "f" else Array(data)
-        if isinstance(node, dict):
-            return {key: revive(each) for key, each in node.items()}
-        return type(node)(map(revive, node)) if isinstance(node, list | tuple) else node
+def _sample(call: RecordedCall, dtype: str, grad: bool) -> Sample:
+    def revive(slot: Slot) -> Array:
+        array = call.arrays[slot.index]
+        if array.data.dtype.kind != "f":
+            return Array(array.data)
+        return Array(array.data.astype(numpy_dtype(dtype)), grad and array.grad)
 
-    args, kwargs = revive(call["arguments"])
+    args, kwargs = replaced(call.arguments, Slot, revive)
     upstream = Array(np.random.default_rng(0).uniform(-1, 1, 61).astype(numpy_dtype(dtype))) if grad else None
-    return Sample(call["layer"] or "the model's call", dtype, (call["name"], *args), kwargs, upstream)
+    return Sample(call.layer or "the model's call", dtype, (call.name, *args), kwargs, upstream)

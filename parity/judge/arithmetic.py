@@ -38,7 +38,7 @@ class Arithmetic:
         names = {each.name: each.type for each in fields(cls)}
         allowed: dict[str, Any] = {}
         for declaration in declarations:
-            pattern, _, setting = declaration.lower().replace(" ", "").rpartition(":")
+            pattern, setting = _split(declaration)
             name, equals, number = setting.replace("-", "_").partition("=")
             if name not in names:
                 raise unknown("kind of arithmetic", name, names)
@@ -48,6 +48,12 @@ class Arithmetic:
             if not pattern or any(fnmatchcase(kernel, pattern) for kernel in kernels):
                 allowed[name] = float(number) if equals else True
         return cls(**allowed)
+
+    @classmethod
+    def by_kernel(cls, declarations: Sequence[str]) -> dict[str, Arithmetic]:
+        """What is declared for some kernels alone, by the pattern of their names."""
+        pairs = [pair for pair in map(_split, declarations) if pair[0]]
+        return {pattern: cls.declared([setting for each, setting in pairs if each == pattern]) for pattern, _ in pairs}
 
     def working(self, dtype: str, stepwise: bool = False, averaged: bool = False) -> Working:
         """`stepwise` says that intermediate results may be stored, as between the kernels of a composite op."""
@@ -62,6 +68,11 @@ class Arithmetic:
             declared=self,
             averaged=averaged,
         )
+
+
+def _split(declaration: str) -> tuple[str, str]:
+    pattern, _, setting = declaration.lower().replace(" ", "").rpartition(":")
+    return pattern, setting
 
 
 @dataclass(frozen=True)

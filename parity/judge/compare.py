@@ -11,10 +11,11 @@ from parity.judge.arithmetic import working
 from parity.judge.formats import FLOAT64, FORMATS, Format
 from parity.judge.tracked import Tracked
 from parity.judge.tracked.array import rounding, unaveraged
-from parity.result import Mismatch
+from parity.result import Failure, Mismatch
 from parity.vocabulary import HALVES
 
 MARGIN = 2  # room for other stable formulas, wherever there is more than one way to compute a thing
+_OWN_ROUNDINGS = 32  # by which two runs of one wrong algorithm may differ
 _BLOCK = 1 << 20  # elements judged at a time, which bounds the memory for a large tensor
 
 
@@ -111,9 +112,11 @@ def excess(want: Expected, got: np.ndarray, block: Any = slice(None)) -> tuple[n
 def judge(want: Expected, got: np.ndarray, sample: str | None = None) -> tuple[float, Mismatch | None]:
     """The worst error as a share of its budget, and what is wrong, if anything."""
     if got.shape != want.value.shape:
-        return np.inf, Mismatch(want.name, sample=sample, note=f"shape {list(got.shape)}, not {list(want.value.shape)}")
+        note = f"shape {list(got.shape)}, not {list(want.value.shape)}"
+        return np.inf, Mismatch(want.name, sample=sample, note=note, failure=Failure.SHAPE)
     if got.dtype.name != want.dtype:
-        return np.inf, Mismatch(want.name, sample=sample, note=f"dtype {got.dtype.name}, not {want.dtype}")
+        note = f"dtype {got.dtype.name}, not {want.dtype}"
+        return np.inf, Mismatch(want.name, sample=sample, note=note, failure=Failure.DTYPE)
     worst, where, distance, wrong = 0.0, 0, 0.0, 0
     with np.errstate(all="ignore"):
         for start in range(0, got.size, _BLOCK):
@@ -135,7 +138,7 @@ def copies(want: Expected, got: np.ndarray, cpu: np.ndarray) -> bool:
     """Whether the CPU's result is wrong too, and each wrong element of `got` is within budget of it."""
     if got.shape != want.value.shape or cpu.shape != got.shape or got.dtype.name != want.dtype:
         same_dtype = got.dtype == cpu.dtype or (got.dtype.name == want.dtype and got.shape != want.value.shape)
-        return got.shape == cpu.shape and same_dtype
+        return same_dtype and alike(want, got, cpu)
     with np.errstate(all="ignore"):
         budget = want.budget
         if want.dtype in FORMATS:
@@ -148,6 +151,30 @@ def copies(want: Expected, got: np.ndarray, cpu: np.ndarray) -> bool:
         if not wrong.any():  # it is a bias
             return np.array_equal(got.astype(cpu.dtype), cpu, equal_nan=want.dtype in FORMATS)
         return bool(cpu_wrong.any()) and not np.any(wrong & (excess(as_cpu, got)[1] > 1))
+
+
+def alike(want: Expected, got: np.ndarray, cpu: np.ndarray) -> bool:
+    """Whether two results agree, where the truth has another shape or dtype, or leaves their values free.
+
+    No element has a budget of its own then, so each may differ by the truth's largest, in proportion.
+    """
+    if got.shape != cpu.shape:
+        return False
+    if got.dtype.name not in FORMATS or not got.size:
+        return np.array_equal(got, cpu)
+    with np.errstate(all="ignore"):
+        format = min(FORMATS[got.dtype.name], FORMATS.get(want.dtype, FLOAT64), key=lambda each: each.bits)
+        share = _OWN_ROUNDINGS * format.unit_roundoff
+        if want.budget is not None and _largest(want.value):
+            share += _largest(want.budget) / _largest(want.value)
+        cpu = Tracked(cpu).value
+        as_cpu = Expected(want.name, got.dtype.name, cpu, np.full(cpu.shape, share * _largest(cpu)))
+        return not np.any(excess(as_cpu, got)[1] > 1)
+
+
+def _largest(values: np.ndarray) -> float:
+    sizes = np.abs(Tracked(values).value)
+    return float(sizes[np.isfinite(sizes)].max(initial=0.0))
 
 
 def _growth(right: np.ndarray, wrong: np.ndarray) -> float:

@@ -1,11 +1,13 @@
-"""Reading a file of known failures, and which results an entry covers."""
+"""Reading a file of known failures, and what one entry covers."""
 
 from __future__ import annotations
 
 import functools
 import math
+import re
 import sys
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -14,7 +16,7 @@ from typing import Any
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from parity.errors import UsageError, unknown
-from parity.result import Mismatch, Result
+from parity.result import Failure, Mismatch, Subject
 from parity.vocabulary import mode_named, precision_named
 
 if sys.version_info >= (3, 11):
@@ -23,10 +25,15 @@ else:
     import tomli as tomllib
 
 FORMAT = 1
-_OF_RESULT = ("name", "kind", "variant", "backend", "mode", "precision", "verdict")
-_OF_MISMATCH = ("sample", "tensor")
-_KEYS = (*_OF_RESULT, *_OF_MISMATCH, "paddle", "error", "errors", "reason")
-_SPELLING: dict[str, Callable[[str], str]] = {"mode": mode_named, "precision": precision_named, "backend": str.lower}
+OF_CHECK = ("name", "kind", "variant", "backend", "mode", "precision")
+_OF_MISMATCH = ("failure", "verdict", "sample", "tensor", "kernel", "message")
+_STEPS = ("step", "from_step")
+_SWITCHES = {"repeatable": True, "any_device": False}
+_KEYS = (*OF_CHECK, *_OF_MISMATCH, *_STEPS, *_SWITCHES, "paddle", "error", "errors", "reason")
+# What differs between two occurrences of one exception: source lines, places, dtypes, addresses and other numbers.
+_INCIDENTAL = re.compile(
+    r"\s*\(at \S+\)|Place\([^)]*\)|\b(?:b?float|complex|u?int)\d*\b|\bdouble\b|0x[0-9a-f]+|-?\d+(?:\.\d+)?"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,43 +44,90 @@ class Entry:
     reason: str
     patterns: Mapping[str, tuple[str, ...]]
     paddle: SpecifierSet
-    error: float | None
-    errors: Mapping[str, float]  # by `key_of` a mismatch; if there are any, nothing else is covered
+    error: float | None = None
+    errors: Mapping[str, float] | None = None  # by `key_of` a mismatch; if there are any, nothing else is covered
+    step: int | None = None
+    from_step: int | None = None
+    repeatable: bool = True  # False for a CPU kernel that gives whatever lay in memory
+    any_device: bool = False  # the bug lies in code that all devices share
 
-    def names(self, name: str) -> bool:
-        return any(_fits(name, pattern) for pattern in self.patterns["name"])
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it says in which way the check goes wrong."""
+        return "failure" in self.patterns
 
-    def concerns(self, result: Result) -> bool:
+    @property
+    def kernel(self) -> str | None:
+        return next(iter(self.patterns.get("kernel", ())), None) or None
+
+    def concerns(self, subject: Subject) -> bool:
         """Whether it speaks of this check, whatever the check found."""
-        # Builds from Paddle's develop branch call themselves 0.0.0, and are newer than any release.
-        version = "9999" if result.paddle in ("", "0.0.0") else result.paddle
+        return self._matches(subject._asdict()) and _includes(self.paddle, subject.paddle)
+
+    def covers(self, mismatch: Mismatch, verdict: str) -> bool:
+        """Whether it lists this mismatch, at any size of error, of a check that has this verdict if unexcused."""
+        texts = {key: str(getattr(mismatch, key) or "") for key in ("failure", "sample", "tensor")}
+        if mismatch.kernel or not mismatch.failure.has_result:  # wrong numbers do not say which kernel made them
+            texts["kernel"] = mismatch.kernel or ""
         return (
-            self.names(result.name)
-            and self._matches(result, _OF_RESULT[1:-1])
-            and self.paddle.contains(version, prereleases=True)
+            (not self.errors or key_of(mismatch) in self.errors)
+            and self.step in (None, mismatch.step)
+            and (self.from_step is None or self.from_step <= (mismatch.step or 0))
+            and self._matches(texts | {"verdict": verdict, "message": mismatch.note})
         )
 
-    def covers(self, result: Result, mismatch: Mismatch) -> bool:
-        """Whether it lists this wrong tensor, at any size of error."""
-        listed = not self.errors or key_of(mismatch) in self.errors
-        return listed and self._matches(result, ("verdict",)) and self._matches(mismatch, _OF_MISMATCH)
-
     def limit(self, mismatch: Mismatch) -> float:
-        return self.errors.get(key_of(mismatch), math.inf if self.error is None else self.error)
+        return (self.errors or {}).get(key_of(mismatch), math.inf if self.error is None else self.error)
 
-    def _matches(self, subject: Result | Mismatch, keys: tuple[str, ...]) -> bool:
-        texts = {key: str(getattr(subject, key) or "") for key in keys if key in self.patterns}
-        return all(any(_fits(text, pattern) for pattern in self.patterns[key]) for key, text in texts.items())
+    def _matches(self, texts: Mapping[str, str]) -> bool:
+        shared = (key for key in self.patterns if key in texts)
+        return all(any(_fits(texts[key], pattern) for pattern in self.patterns[key]) for key in shared)
+
+
+class Known(tuple[Entry, ...]):
+    """Entries, with an index: a vendor's file may have one for each of 50,000 checks."""
+
+    def about(self, subject: Subject) -> list[Entry]:
+        """Those that may speak of this check, or of the same one on the CPU."""
+        exact = tuple(getattr(subject, key) for key in OF_CHECK)
+        return [entry for key in (exact, subject.name, None) for entry in self._index.get(key, ())]
+
+    @functools.cached_property
+    def _index(self) -> dict[Any, list[Entry]]:
+        index: dict[Any, list[Entry]] = defaultdict(list)
+        for entry in self:
+            patterns = [entry.patterns.get(key, ("*",)) for key in OF_CHECK]
+            if entry.repeatable and all(len(each) == 1 and _is_literal(each) for each in patterns):
+                index[tuple(each[0] for each in patterns)].append(entry)
+            else:
+                for name in set(patterns[0]) if _is_literal(patterns[0]) else [None]:
+                    index[name].append(entry)
+        return index
 
 
 def key_of(mismatch: Mismatch) -> str:
     return " / ".join(filter(None, [mismatch.sample, mismatch.tensor]))
 
 
-def load(file: Path) -> list[Entry]:
+def signature(message: str) -> str:
+    """An exception's type and message, with a wildcard for all that may differ when it happens again."""
+    return re.sub(r"\*+", "*", _INCIDENTAL.sub("*", message.partition("\n")[0]))
+
+
+def text_of(file: Path) -> str:
     try:
-        document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
+        return file.read_bytes().decode("utf-8")
+    except OSError as error:
+        raise UsageError(f"cannot read the known failures in {file}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{file} is not UTF-8 text (see line {line}); save it again as UTF-8") from None
+
+
+def load(file: Path) -> Known:
+    try:
+        document = tomllib.loads(text_of(file).removeprefix("\ufeff"))
+    except ValueError as error:
         raise UsageError(f"cannot read the known failures in {file}: {error}") from None
     if (stated := document.pop("format", FORMAT)) != FORMAT:
         advice = "a newer paddle-parity may read it" if isinstance(stated, int) else f"write `format = {FORMAT}`"
@@ -81,40 +135,63 @@ def load(file: Path) -> list[Entry]:
     tables = document.pop("known", [])
     if document or not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise UsageError(f"{file} may hold only `format` and [[known]] tables")
-    return [_entry(table, f"{file}, entry {number}") for number, table in enumerate(tables, 1)]
+    return Known(entry_of(table, f"{file}, entry {number}") for number, table in enumerate(tables, 1))
 
 
 @functools.cache
-def paddle_bugs() -> list[Entry]:
+def paddle_bugs() -> Known:
     """The confirmed bugs of Paddle's own CPU kernels."""
-    return [entry for file in sorted(Path(__file__).with_name("paddle").glob("*.toml")) for entry in load(file)]
+    return Known(entry for file in sorted(Path(__file__).with_name("paddle").glob("*.toml")) for entry in load(file))
 
 
-def _fits(text: str, pattern: str) -> bool:
-    return fnmatchcase(text, pattern.replace("[", "[[]"))  # names hold shapes, so only * and ? are wildcards
-
-
-def _entry(table: dict[str, Any], source: str) -> Entry:
+def entry_of(table: Mapping[str, Any], source: str) -> Entry:
     try:
-        for key in table:
-            if key not in _KEYS:
-                raise unknown("key", key, _KEYS)
-        for key in ("name", "reason"):
-            if not table.get(key):
-                raise UsageError(f"it needs a `{key}`")
-        error, errors = table.get("error"), table.get("errors", {})
-        if not isinstance(errors, dict) or not all(map(_is_size, [0 if error is None else error, *errors.values()])):
-            raise UsageError("`error` must be a number, at least 0, and `errors` a table of such numbers")
-        given = {"verdict": "fail", **table}
-        patterns = {key: _patterns(key, given[key]) for key in _OF_RESULT + _OF_MISMATCH if key in given}
-        versions = SpecifierSet(str(table.get("paddle", "")))
-        return Entry(source, str(table["reason"]), patterns, versions, error, errors)
+        _validate(table)
+        given = table if "failure" in table else {**table, "verdict": table.get("verdict", "fail")}
+        patterns = {key: _patterns(key, given[key]) for key in OF_CHECK + _OF_MISMATCH if key in given}
+        others = {key: table[key] for key in ("error", "errors", *_STEPS, *_SWITCHES) if key in table}
+        return Entry(source, str(table["reason"]), patterns, _versions(str(table.get("paddle", ""))), **others)
     except (UsageError, InvalidSpecifier) as problem:
         raise UsageError(f"{source}: {problem}") from None
 
 
+def _validate(table: Mapping[str, Any]) -> None:
+    for key in table:
+        if key not in _KEYS:
+            raise unknown("key", key, _KEYS)
+    for key in ("name", "reason"):
+        if not table.get(key):
+            raise UsageError(f"it needs a `{key}`")
+    errors = table.get("errors", {})
+    if not isinstance(errors, dict) or not all(map(_is_size, [table.get("error", 0), *errors.values()])):
+        raise UsageError("`error` must be a number, at least 0, and `errors` a table of such numbers")
+    for key in _STEPS:
+        if type(table.get(key, 0)) is not int or table.get(key, 0) < 0:
+            raise UsageError(f"`{key}` must be a whole number, at least 0")
+    for key, default in _SWITCHES.items():
+        if not isinstance(table.get(key, default), bool):
+            raise UsageError(f"`{key}` must be true or false")
+    if table.get("any_device") and "backend" in table:
+        raise UsageError("`any_device` does not go with `backend`")
+
+
 def _is_size(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and value >= 0
+
+
+def _failure_named(text: str) -> str:
+    if text.lower() not in list(Failure):
+        raise unknown("failure", text, [each.value for each in Failure])
+    return text.lower()
+
+
+_SPELLING: dict[str, Callable[[str], str]] = {
+    "mode": functools.cache(mode_named),
+    "precision": functools.cache(precision_named),
+    "backend": str.lower,
+    "failure": _failure_named,
+}
+_versions = functools.cache(SpecifierSet)
 
 
 def _patterns(key: str, value: Any) -> tuple[str, ...]:
@@ -123,3 +200,19 @@ def _patterns(key: str, value: Any) -> tuple[str, ...]:
         raise UsageError(f"`{key}` must be a string or a list of strings")
     spell = _SPELLING.get(key, str)
     return tuple(text if "*" in text else spell(text) for text in texts)
+
+
+def _is_literal(patterns: Iterable[str]) -> bool:
+    return not any("*" in pattern or "?" in pattern for pattern in patterns)
+
+
+def _fits(text: str, pattern: str) -> bool:
+    if text == pattern or _is_literal([pattern]):
+        return text == pattern
+    return fnmatchcase(text, pattern.replace("[", "[[]"))  # names hold shapes, so only * and ? are wildcards
+
+
+@functools.cache
+def _includes(versions: SpecifierSet, version: str) -> bool:
+    # Builds from Paddle's develop branch call themselves 0.0.0, and are newer than any release.
+    return versions.contains("9999" if version in ("", "0.0.0") else version, prereleases=True)

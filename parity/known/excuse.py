@@ -1,37 +1,72 @@
-"""Turning a failure into `known`, where all of it is listed."""
+"""Which of a check's mismatches the known failures cover."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from parity.known.entries import Entry
-from parity.result import Mismatch, Result, Verdict
+from parity.result import Failure, Mismatch, Subject
+
+# An entry with no `failure` that lists a training run's errors has those of the first wrong step alone.
+_AT_LATER_STEPS = 4
 
 
-def excuse(result: Result, entries: Sequence[Entry]) -> Result:
-    """`known` if every wrong tensor is listed and none is worse than listed; else what is new is put first."""
-    entries = [entry for entry in entries if entry.concerns(result)]
-    if not entries:
-        return result
-    reasons, new, notes = [], [], []
-    for mismatch in result.mismatches or [Mismatch("")]:  # a crash or an exception names no tensor
-        listing = [entry for entry in entries if entry.covers(result, mismatch)]
-        allowing = next((entry for entry in listing if _size(mismatch) <= entry.limit(mismatch)), None)
-        if allowing:
-            reasons.append(allowing.reason)
-            continue
-        new.append(mismatch)
-        notes += [f"worse than the error of {entry.limit(mismatch):.3g} known from {entry.source}" for entry in listing]
-    if not new:
-        details = {**result.details, "listed_verdict": result.verdict.value}
-        return replace(result, verdict=Verdict.KNOWN, message="; ".join(dict.fromkeys(reasons)), details=details)
-    ordered = sorted(result.mismatches, key=lambda mismatch: mismatch not in new)
-    if reasons:
-        notes.append(f"only the first {len(new)} of these are new; the rest are known")
-    return replace(result, mismatches=ordered, notes=[*result.notes, *dict.fromkeys(notes)])
+@dataclass
+class Held:
+    """A check's mismatches, held against the known failures."""
+
+    new: list[Mismatch] = field(default_factory=list)
+    excused: list[Mismatch] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)  # the one that covers each of `excused`
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def reasons(self) -> list[str]:
+        return list(dict.fromkeys(entry.reason for entry in self.entries))
 
 
-def _size(mismatch: Mismatch) -> float:
-    return math.inf if math.isnan(mismatch.error) else mismatch.error
+class Excuses:
+    """The known failures that speak of one check."""
+
+    def __init__(self, subject: Subject, known: Sequence[Entry]) -> None:
+        self._own = [entry for entry in known if entry.concerns(subject)]
+        on_cpu = subject._replace(backend="cpu", mode="eager")
+        unrepeatable = (entry for entry in known if not entry.repeatable and subject != on_cpu)
+        self._unrepeatable = [entry for entry in unrepeatable if entry.concerns(on_cpu)]
+
+    def cannot_compare(self, mismatch: Mismatch) -> bool:
+        """Whether the CPU is listed as giving whatever lay in memory here, which no device could be compared with."""
+        return mismatch.failure.has_result and any(entry.covers(mismatch, "fail") for entry in self._unrepeatable)
+
+    def hold(self, mismatches: Sequence[Mismatch]) -> Held:
+        held, verdict = Held(), _stated_verdict(mismatches)
+        firsts = {each.tensor: each for each in reversed(mismatches) if each.step is not None}
+        for mismatch in mismatches:
+            listing = [entry for entry in self._own if entry.covers(mismatch, verdict)]
+            limits = {entry: _limit(entry, mismatch, firsts.get(mismatch.tensor, mismatch)) for entry in listing}
+            size = math.inf if math.isnan(mismatch.error) else mismatch.error
+            if allowing := next((entry for entry in listing if size <= limits[entry]), None):
+                held.excused.append(replace(mismatch, known=True, kernel=mismatch.kernel or allowing.kernel))
+                held.entries.append(allowing)
+            else:
+                held.new.append(replace(mismatch, known=False))
+                held.notes += [f"worse than the error of {limits[x]:.3g} known from {x.source}" for x in listing]
+        if held.new and held.excused:
+            held.notes.append(f"only the first {len(held.new)} of these are new; the rest are known")
+        held.notes = list(dict.fromkeys(held.notes))
+        return held
+
+
+def _stated_verdict(mismatches: Sequence[Mismatch]) -> str:
+    """What an entry's key `verdict` is matched with: `crash` or `timeout` if nothing else went wrong."""
+    lost = [each.failure for each in mismatches if each.failure.lost_worker]
+    others = [each for each in mismatches if each.failure.of_device and not each.failure.lost_worker]
+    return (Failure.TIMEOUT if Failure.TIMEOUT in lost else Failure.CRASH).value if lost and not others else "fail"
+
+
+def _limit(entry: Entry, mismatch: Mismatch, first: Mismatch) -> float:
+    if entry.errors and not entry.is_narrow and mismatch.step != first.step and first.budget:
+        return entry.limit(mismatch) * _AT_LATER_STEPS * max(mismatch.budget / first.budget, 1)
+    return entry.limit(mismatch)

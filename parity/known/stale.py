@@ -5,31 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from parity.known.entries import Entry, load
+from parity.known.entries import Entry, Known, load
 from parity.result import Result, Verdict
 
 _MOST = 10
 
 
-def sort_out(entries: Sequence[Entry], results: Sequence[Result]) -> tuple[list[Entry], list[Entry]]:
+def sort_out(known: Known, results: Sequence[Result]) -> tuple[list[Entry], list[Entry]]:
     """The entries whose checks now all pass, and those that match no check."""
-    by_name: dict[str, list[Result]] = {}
+    verdicts: dict[Entry, set[Verdict]] = {entry: set() for entry in known}
     for result in results:
-        by_name.setdefault(result.name, []).append(result)
-    passing, unmatched = [], []
-    for entry in entries:
-        verdicts = {
-            result.verdict
-            for name in by_name
-            if entry.names(name)
-            for result in by_name[name]
-            if entry.concerns(result)
-        }
-        if not verdicts:
-            unmatched.append(entry)
-        elif verdicts == {Verdict.PASS}:
-            passing.append(entry)
-    return passing, unmatched
+        subject = result.subject
+        for entry in known.about(subject):
+            if entry.concerns(subject):
+                verdicts[entry].add(result.verdict)
+    return [entry for entry in known if verdicts[entry] == {Verdict.PASS}], [x for x in known if not verdicts[x]]
 
 
 def lines(file: Path, results: Sequence[Result]) -> Iterator[str]:

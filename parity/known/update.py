@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import tomlkit
 
 from parity.errors import UsageError
 from parity.known import stale
-from parity.known.entries import FORMAT, Entry, key_of, load
-from parity.known.excuse import excuse
-from parity.result import Result, Verdict
+from parity.known.entries import FORMAT, OF_CHECK, Entry, Known, key_of, load, paddle_bugs, signature, text_of
+from parity.known.excuse import Excuses
+from parity.result import Failure, Mismatch, Result
 
 _HEADROOM = 1.1  # a device need not repeat its error to the last bit
 _START_OF_ENTRY = re.compile(r"^(?=[ \t]*\[\[[ \t]*known[ \t]*\]\])", re.MULTILINE)
 _BOM = "\ufeff"
+Table = dict[str, Any]
 
 
 @dataclass
@@ -27,56 +30,108 @@ class Changes:
     accepted: bool = False
     passing: list[Entry] = field(default_factory=list)
     unmatched: list[Entry] = field(default_factory=list)
+    wide: list[Entry] = field(default_factory=list)  # in use, and not saying in which way their checks go wrong
 
 
-def update(file: Path, results: Sequence[Result], accept: bool, prune: bool, reason: str | None) -> Changes:
+def update(
+    file: Path, results: Sequence[Result], accept: bool, prune: bool, reason: str | None, narrow: bool = False
+) -> Changes:
     """A file with no entry yet takes every failure; after that, a new or grown one is added only with `accept`."""
-    entries = load(file) if file.exists() else []
-    text = file.read_bytes().decode() if file.exists() else f"format = {FORMAT}\n"
-    head, *tables = _START_OF_ENTRY.split(text.removeprefix(_BOM).replace("\r\n", "\n").rstrip("\n") + "\n")
-    if len(tables) != len(entries):
+    known = load(file) if file.exists() else Known()
+    text = text_of(file) if file.exists() else f"format = {FORMAT}\n"
+    head, *texts = _START_OF_ENTRY.split(text.removeprefix(_BOM).replace("\r\n", "\n").rstrip("\n") + "\n")
+    if len(texts) != len(known):
         raise UsageError(f"{file} can be updated only if each entry begins with a line of its own, [[known]]")
-    blocks = dict(zip(entries, tables, strict=True))
-    failures = [result for result in results if result.verdict.failed and excuse(result, entries).verdict.failed]
-    changes = Changes(failures, accept or not entries, *stale.sort_out(entries, results))
-    added = []
-    for result in failures if changes.accepted else ():
-        own = next((entry for entry in entries if entry.errors and entry.concerns(result)), None)
-        if own and result.verdict is Verdict.FAIL and result.mismatches:
-            blocks[own] = _with_errors(blocks[own], result)
-        else:
-            added.append("\n" + _new_entry(result, reason))
+    blocks = dict(zip(known, texts, strict=True))
+    changes = Changes([], accept or not known, *stale.sort_out(known, results))
+    added, narrower = list[Table](), defaultdict[Entry, list[Table]](list)
+    for result in (each for each in results if each.mismatches and (each.verdict.failed or each.mismatches[-1].known)):
+        own = [entry for entry in known.about(result.subject) if entry.concerns(result.subject)]
+        in_order = sorted(result.mismatches, key=lambda each: each.step or 0)
+        held = Excuses(result.subject, [*own, *paddle_bugs().about(result.subject)]).hold(in_order)
+        for entry in (entry for entry in own if not entry.is_narrow and entry in held.entries):
+            covered = [each for each, by in zip(held.excused, held.entries, strict=True) if by is entry]
+            narrower[entry] += _tables(result, covered, entry.reason)
+        if result.verdict.failed and held.new:
+            changes.new.append(result)
+            for table in _tables(result, held.new, reason) if changes.accepted else ():
+                if grown := next((entry for entry in own if _is_alike(entry, table)), None):
+                    blocks[grown] = _with_errors(blocks[grown], table["errors"])
+                else:
+                    added.append(table)
+    changes.wide = list(narrower)
     for entry in changes.passing if prune else ():
-        blocks[entry] = "".join(line for line in blocks[entry].splitlines(True) if line.lstrip().startswith("#"))
-    updated = _BOM * text.startswith(_BOM) + "".join([head, *blocks.values(), *added])
+        blocks[entry] = _comments(blocks[entry])
+    for entry, tables in narrower.items() if narrow else ():
+        blocks[entry] = "\n".join(map(_written, tables)) + _comments(blocks[entry]) + "\n"
+    updated = _BOM * text.startswith(_BOM) + "".join([head, *blocks.values(), *("\n" + _written(x) for x in added)])
     draft = file.with_name(f"{file.name}.part")
     draft.write_bytes(updated.replace("\n", "\r\n" if "\r\n" in text else "\n").encode())
     draft.replace(file)
     return changes
 
 
-def _new_entry(result: Result, reason: str | None) -> str:
-    table = {name: getattr(result, name) for name in ("name", "kind", "variant", "backend", "mode", "precision")}
-    if result.verdict is not Verdict.FAIL:
-        table["verdict"] = result.verdict.value
-    table["reason"] = reason or result.cause or result.headline or result.verdict.value
-    if result.mismatches:
-        table["errors"] = _errors(result)
-    else:
-        table["tensor"] = ""  # so that it excuses no wrong numbers later
-    return tomlkit.dumps({"known": [table]})
+def _tables(result: Result, mismatches: Sequence[Mismatch], reason: str | None) -> Iterator[Table]:
+    """An entry for each way in which a check went wrong, which covers that and no more."""
+    groups: dict[tuple[tuple[str, Any], ...], list[Mismatch]] = defaultdict(list)
+    for mismatch in mismatches:
+        groups[tuple(_identity(mismatch, result).items())].append(mismatch)
+    for identity, group in groups.items():
+        table: Table = {key: getattr(result, key) for key in OF_CHECK} | dict(identity)
+        if group[0].failure.has_result and group[0].step is not None:
+            table["from_step"] = min(each.step or 0 for each in group)
+        cause = result.cause if group[0].failure.has_result else None
+        table["reason"] = reason or cause or str(group[0]).partition("\n")[0]
+        yield table | ({"errors": _errors(group)} if group[0].tensor else {"tensor": ""})
 
 
-def _with_errors(block: str, result: Result) -> str:
-    document = tomlkit.parse(block)
-    listed = document["known"][0]["errors"]
-    listed.update({key: error for key, error in _errors(result).items() if error > listed.get(key, -1)})
-    return tomlkit.dumps(document)
+def _identity(mismatch: Mismatch, result: Result) -> Table:
+    identity: Table = {"failure": mismatch.failure.value}
+    if mismatch.failure.has_result:
+        blamed = mismatch.kernel or (None if mismatch.known else result.kernel)
+        return identity | ({"kernel": blamed} if blamed else {})
+    identity["kernel"] = mismatch.kernel or ""
+    if mismatch.step is not None:
+        identity["step"] = mismatch.step
+    if mismatch.failure is Failure.EXCEPTION or not (mismatch.kernel or mismatch.failure.lost_worker):
+        identity["message"] = signature(mismatch.note).removesuffix("*") + "*"
+    return identity
 
 
-def _errors(result: Result) -> dict[str, float]:
+def _is_alike(entry: Entry, table: Table) -> bool:
+    """Whether the entry is one that an update wrote for the same failure, so that only its errors need to grow."""
+    keys = (*OF_CHECK, "failure", "kernel", "message")
+    same = all(entry.patterns.get(key) == ((table[key],) if key in table else None) for key in keys)
+    in_time = entry.step == table.get("step") and (entry.from_step or 0) <= table.get("from_step", 0)
+    return same and in_time and bool(entry.errors) and "errors" in table
+
+
+def _errors(mismatches: Sequence[Mismatch]) -> dict[str, float]:
     errors: dict[str, float] = {}
-    for mismatch in result.mismatches:
+    for mismatch in mismatches:
         size = float(f"{mismatch.error * _HEADROOM:.3g}") if math.isfinite(mismatch.error) else math.inf
         errors[key_of(mismatch)] = max(size, errors.get(key_of(mismatch), 0))
     return errors
+
+
+def _with_errors(block: str, errors: dict[str, float]) -> str:
+    document: Any = tomlkit.parse(block)
+    listed = document["known"][0]["errors"]
+    listed.update({key: error for key, error in errors.items() if error > listed.get(key, -1)})
+    return tomlkit.dumps(document)
+
+
+def _written(table: Table) -> str:
+    """Line by line, since tomlkit takes a millisecond over a whole table."""
+    lines = ["[[known]]", *(f"{key} = {tomlkit.item(x).as_string()}" for key, x in table.items() if key != "errors")]
+    if errors := table.get("errors"):
+        lines += ["\n[known.errors]", *(f"{tomlkit.item(key).as_string()} = {x!r}" for key, x in errors.items())]
+    return "\n".join(lines) + "\n"
+
+
+def _comments(block: str) -> str:
+    """Those on lines of their own, and those at the end of a line."""
+    table: Any = tomlkit.parse(block)["known"][0]
+    trailing = [item.trivia.comment + "\n" for _, item in table.value.body if getattr(item, "_trivia", None)]
+    alone = [line for line in block.splitlines(True) if line.lstrip().startswith("#")]
+    return "".join(dict.fromkeys([*(each for each in trailing if each.strip()), *alone]))

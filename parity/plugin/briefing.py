@@ -16,8 +16,13 @@ class Briefing:
     absent: dict[str, str] = field(default_factory=dict)
     elsewhere: list[str] = field(default_factory=list)  # the backends whose tests all lie in other shards
     environment: dict[str, Any] = field(default_factory=dict)
+    remarks: list[str] = field(default_factory=list)  # for the terminal
     usage_error: str = ""
     fatal: str = ""  # why the run was ended early
+
+    @property
+    def ends_run(self) -> str:
+        return self.usage_error or self.fatal
 
 
 BRIEFING = pytest.StashKey[Briefing]()

@@ -15,6 +15,8 @@ from parity.runner.discovery import Found
 from parity.runner.lab import Lab
 from parity.vocabulary import BACKENDS, type_of
 
+_HARDWARE = "the hardware"  # its name where a plug-in will not load, and so cannot give one
+
 
 def choose(config: pytest.Config, lab: Lab) -> tuple[list[str], Found]:
     """The names of those on which something must run, and what was found."""
@@ -40,10 +42,11 @@ def choose(config: pytest.Config, lab: Lab) -> tuple[list[str], Found]:
     try:
         cards = discovery.hardware(lab)
     except Unavailable as error:
-        return marked, Found(found.backends, {**found.absent, "all hardware": str(error)})
+        return [*marked, _HARDWARE], Found(found.backends, {**found.absent, _HARDWARE: str(error)})
+    empty = {name: "Paddle can drive it, but sees no card" for name, count in cards.items() if not count}
     more = discovery.find(lab, [name for name, count in cards.items() if count and name not in marked and wanted(name)])
     # A card that is there and will not start must not leave the run green.
-    return [*marked, *more.absent], Found(found.backends + more.backends, found.absent | more.absent)
+    return [*marked, *more.absent], Found(found.backends + more.backends, empty | found.absent | more.absent)
 
 
 def _own_cards(devices: Sequence[str], worker_id: str) -> list[str]:

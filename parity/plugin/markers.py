@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
+from difflib import get_close_matches
 from itertools import combinations
+
+from parity.errors import UsageError, unknown
 
 _WORD = re.compile(r"[()]|[^\s()]+")
 _OPERATORS = ("and", "or", "not", "(", ")")
@@ -25,6 +28,17 @@ def named(expression: str) -> list[str]:
             names.append(word)
         pending = False
     return list(dict.fromkeys(names))
+
+
+def require_known(expression: str, known: Collection[str], ours: Sequence[str], only_ours: bool) -> None:
+    """pytest takes any word for a marker. In a project with tests of its own, only a near miss of ours is refused."""
+    for word in named(expression):
+        if (
+            word.isidentifier()
+            and word not in known
+            and (only_ours or get_close_matches(word.lower(), ours, cutoff=0.65))
+        ):
+            raise UsageError(f"-m: {unknown('marker', word, ours)} A plug-in device is named with --parity-device.")
 
 
 def may_select(expression: str, backend: str, backends: Iterable[str]) -> bool:

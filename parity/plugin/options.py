@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import difflib
 from typing import Any, Literal
 
 import pytest
 
-from parity.errors import UsageError
+from parity.errors import UsageError, unknown
 from parity.settings import Option, Settings, path
 
 _SETTINGS = pytest.StashKey[Settings]()
@@ -28,11 +29,20 @@ def add(parser: pytest.Parser) -> None:
 def settings(config: pytest.Config) -> Settings:
     if _SETTINGS not in config.stash:
         try:
+            _require_known_keys(config)
             given = {name: _given(config, option) for name, option in Settings.options().items()}
             config.stash[_SETTINGS] = _parsed(given)
         except UsageError as error:
             raise pytest.UsageError(str(error)) from None
     return config.stash[_SETTINGS]
+
+
+def _require_known_keys(config: pytest.Config) -> None:
+    """pytest only warns of a key that it does not know, and the run would go on without the device."""
+    keys = [option.key for option in Settings.options().values()]
+    for key in sorted(config._get_unknown_ini_keys()):  # there is no public way to list them
+        if key.lower().startswith(("parity_", "parity-")) or difflib.get_close_matches(key.lower(), keys, cutoff=0.85):
+            raise UsageError(f"{config.inipath}: {unknown('setting', key, keys)}")
 
 
 def _parsed(given: dict[str, Any]) -> Settings:

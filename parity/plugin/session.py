@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import re
 import zlib
 from collections import defaultdict
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -15,14 +17,15 @@ import pytest
 from parity.checks.base import Check, execute
 from parity.checks.health import Health
 from parity.checks.selection import Selection
-from parity.errors import Damaged, UsageError
+from parity.errors import Blind, Damaged, UsageError
 from parity.known import entries
-from parity.plugin import collection, options
+from parity.plugin import collection, markers, options
 from parity.plugin.briefing import BRIEFING, EARLIER, Briefing
 from parity.plugin.choice import choose
-from parity.report.environment import describe, differences
+from parity.report.environment import checksum_of, describe, differences
 from parity.result import Result, Verdict
 from parity.runner.lab import Lab
+from parity.vocabulary import BACKENDS, KINDS
 
 if TYPE_CHECKING:
     from parity.diagnose.doctor import Doctor
@@ -38,18 +41,17 @@ class Session:
         config.add_cleanup(self.lab.close)
         self.briefing = config.stash[BRIEFING] = Briefing()
         self._health = Health(self.lab)
-        self._known: list[entries.Entry] = []
+        self._known = entries.Known()
         self._earlier: dict[str, dict[str, Any]] = {}
         self._results: dict[pytest.Item, list[Result]] = defaultdict(list)
         self._briefed = False
 
     @cached_property
     def selection(self) -> Selection:
-        self._known = entries.load(self.settings.known) if self.settings.known else []
+        self._known = entries.load(self.settings.known) if self.settings.known else self._known
         self.briefing.named, found = choose(self.config, self.lab)
         self.briefing.absent = found.absent
         self.briefing.environment = describe(self.lab, found) | {"named": self.briefing.named}
-        self._recall_earlier()
         return Selection(self.settings, found.backends)
 
     @cached_property
@@ -59,18 +61,30 @@ class Session:
         return Doctor(self.lab)
 
     def parametrize(self, metafunc: pytest.Metafunc) -> None:
-        try:
-            if not self.briefing.usage_error:
+        with self._ending_the_run():
+            if not self.briefing.ends_run:
                 collection.parametrize(metafunc, self.selection)
-        except UsageError as error:  # raised here, it would be a collection error with a traceback
-            self.briefing.usage_error = str(error)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
+        with self._ending_the_run():
+            self._require_known_markers(items)
         # For a test with nowhere to run pytest makes one skipped item, and the run would look green.
-        items[:] = [item for item in items if not self.briefing.usage_error and _backend(item) != ""]
+        nowhere = [item.nodeid.partition("[")[0] for item in items if _backend(item) == "" and not _is_shipped(item)]
+        items[:] = [item for item in items if not self.briefing.ends_run and _backend(item) != ""]
+        self.briefing.remarks += [
+            f"{name} has no backend, mode and precision to run on" for name in dict.fromkeys(nowhere)
+        ]
         yield
-        if self.settings.shard:
+        ours = [item for item in items if _backend(item)]
+        # By this, `parity merge` and `--parity-continue` tell that two runs are of the same tests.
+        names, files = sorted(map(_name, ours)), sorted({item.path for item in ours if not _is_shipped(item)})
+        self.briefing.environment["selection"] = zlib.crc32("\n".join(names).encode(), checksum_of(files))
+        with self._ending_the_run():
+            self._recall_earlier()
+        if self.briefing.ends_run:
+            items.clear()
+        elif self.settings.shard:
             self._keep_shard(items, *self.settings.shard)
 
     def run(self, check: Check, item: pytest.Item) -> Result:
@@ -78,25 +92,46 @@ class Session:
         __tracebackhide__ = True
         results = self._results[item]
         name = check.result_id or _name(item) + (f"#{len(results) + 1}" if results else "")
-        if name in self._earlier:
-            result = Result.from_json(self._earlier[name])
-        else:
-            result = replace(self._execute(check, item), id=name)
-            if trouble := self._health.after(result, check.target.backend):
-                self.briefing.fatal = item.session.shouldfail = trouble
-                pytest.fail(f"{result.describe()}\n{trouble}", pytrace=False)  # unrecorded, so tried again
-            result = self._doctor.diagnose(check, result) if result.verdict.failed else replace(result, trial=None)
+        result = Result.from_json(self._earlier[name]) if name in self._earlier else self._execute(check, name)
+        if result is None:  # it is not recorded, and so is tried again
+            item.session.shouldfail = self.briefing.ends_run
+            pytest.fail(self.briefing.ends_run, pytrace=False)
         results.append(result)
         if result.verdict.failed:
             pytest.fail(result.describe(), pytrace=False)
+        if check.target.lacks:  # the rest of the test expects a check that ran
+            self.conclude(item)
         return result
 
-    def _execute(self, check: Check, item: pytest.Item) -> Result:
+    def _execute(self, check: Check, name: str) -> Result | None:
+        """None if the run cannot go on."""
         try:
-            return execute(check, self.lab, self._known)
+            result = replace(execute(check, self.lab, self._known), id=name)
         except Damaged as error:
-            self.briefing.usage_error = item.session.shouldfail = str(error)
-        pytest.fail(self.briefing.usage_error, pytrace=False)
+            self.briefing.usage_error = str(error)
+        except Blind as error:
+            self.briefing.fatal = str(error)
+        else:
+            if not (trouble := self._health.after(result, check.target.backend)):
+                return self._doctor.diagnose(check, result) if result.verdict.failed else result
+            self.briefing.fatal = f"{trouble}\n{result.title}: {result.describe()}"
+        return None
+
+    @contextlib.contextmanager
+    def _ending_the_run(self) -> Iterator[None]:
+        """Raised during collection, these would be shown with a traceback, and with the wrong status."""
+        try:
+            yield
+        except UsageError as error:
+            self.briefing.usage_error = self.briefing.usage_error or str(error)
+        except Blind as error:
+            self.briefing.fatal = str(error)
+
+    def _require_known_markers(self, items: list[pytest.Item]) -> None:
+        if expression := self.config.option.markexpr:
+            declared = {re.split(r"[:(]", line)[0].strip() for line in self.config.getini("markers")}
+            used = {marker.name for item in items for marker in item.iter_markers()}
+            markers.require_known(expression, declared | used, (*BACKENDS, *KINDS), all(map(_is_shipped, items)))
 
     def conclude(self, item: pytest.Item) -> None:
         __tracebackhide__ = True
@@ -120,16 +155,16 @@ class Session:
 
     def _recall_earlier(self) -> None:
         text = getattr(self.config, "workerinput", {}).get("parity_earlier") or self.config.stash.get(EARLIER, "")
-        if text:
+        if text and not self.briefing.ends_run:
             environment, results = json.loads(text)
             if changed := differences(environment, self.briefing.environment):
-                raise UsageError(f"--parity-continue: the report is of another run: {changed}")
+                raise UsageError(
+                    f"--parity-continue: the report is of another run: {changed}. Run without it to start afresh"
+                )
             self._earlier = {result["id"]: result for result in results}
 
     def _keep_shard(self, items: list[pytest.Item], index: int, count: int) -> None:
         ours = [item for item in items if _backend(item)]
-        # With this, `parity merge` can tell that all shards were cut from one selection.
-        self.briefing.environment["selection"] = zlib.crc32("\n".join(sorted(map(_name, ours))).encode())
         others = {item for item in ours if zlib.crc32(_name(item).encode()) % count != index - 1}
         items[:] = [item for item in items if item not in others]
         self.briefing.elsewhere = list({str(_backend(item)) for item in others} - set(map(_backend, items)))
@@ -138,7 +173,11 @@ class Session:
 
 def _name(item: pytest.Item) -> str:
     """Its node id; a shipped test's is the same wherever the package lies."""
-    return _SUITE + item.nodeid.rpartition(_SUITE)[2] if _SUITE in item.nodeid else item.nodeid
+    return _SUITE + item.nodeid.rpartition(_SUITE)[2] if _is_shipped(item) else item.nodeid
+
+
+def _is_shipped(item: pytest.Item) -> bool:
+    return _SUITE in item.nodeid
 
 
 def _backend(item: pytest.Item) -> str | None:

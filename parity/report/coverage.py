@@ -36,7 +36,9 @@ def _shown_by(result: Result) -> Iterator[tuple[str, str, str]]:
     for state, kernels in (("checked" if passed else "launched", device), ("fallback", fallback)):
         yield from ((kernel, dtype, state) for kernel, dtypes in kernels.items() for dtype in dtypes)
     # Under --parity-strict a kernel fails for not being there, which is not being wrong.
-    wrong = (result.verdict.failed or result.verdict.excused) and "lenient_verdict" not in result.details
+    wrong = (result.verdict.failed or result.verdict.excused) and all(
+        x.failure.of_device for x in result.mismatches[:1]
+    )
     if wrong and result.kernel and (result.kernel in device or result.kernel not in fallback):
         own = compute_dtype(result.precision)
         dtypes = device.get(result.kernel, [own])  # a crash leaves no placement

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from parity.errors import UsageError
+from parity.report.upgrade import upgraded
 from parity.result import Result
+from parity.verdict.exit import Asked, Run
 
 FORMAT = 1
 NAME = "report.json"
+PAGE = "report.html"
 
 
 @dataclass
@@ -20,6 +23,7 @@ class Report:
     environment: dict[str, Any]
     results: list[Result]
     finished: bool = True  # False while the run goes on, or if it was cut short
+    errors: list[str] = field(default_factory=list)  # what went wrong outside any check
 
     @classmethod
     def load(cls, where: Path) -> Report:
@@ -29,28 +33,34 @@ class Report:
             document = _parse(file.read_text(encoding="utf-8-sig"))
             if document["format"] != FORMAT:
                 raise UsageError(f"{file} is in format {document['format']!r}; this paddle-parity reads {FORMAT}")
-            results = [Result.from_json(entry) for entry in document["results"]]
-            return cls(dict(document["environment"]), results, document.get("finished", True))
+            results = [Result.from_json(upgraded(entry)) for entry in document["results"]]
+            return cls(
+                dict(document["environment"]), results, document.get("finished", True), document.get("errors", [])
+            )
         except OSError as error:
             raise UsageError(f"cannot read {file}: {error.strerror}") from None
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UsageError(f"{file} is damaged, or is not a report ({type(error).__name__}: {error})") from None
 
-    def idle(self) -> list[str]:
-        """The backends that were named, and never put to the test."""
-        ran = {name for result in self.results if result.verdict.ran for name in (result.backend, result.label)}
-        return [name for name in self.environment.get("named", []) if name not in ran]
+    @property
+    def run(self) -> Run:
+        """What its exit status follows from."""
+        settings, absent = self.environment.get("settings", {}), self.environment.get("absent", {})
+        precisions, modes = settings.get("precisions", ()), settings.get("modes", ())
+        asked = Asked(self.environment.get("named", ()), absent, precisions, modes, shard=bool(settings.get("shard")))
+        return Run(self.results, asked, self.errors)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        head = f'{{"format": {FORMAT}, "environment": {json.dumps(self.environment)}, "results": ['
+        environment, errors = json.dumps(self.environment), json.dumps(self.errors)
+        head = f'{{"format": {FORMAT}, "environment": {environment}, "errors": {errors}, "results": ['
         draft = folder / f"{NAME}.part"  # a full disk must not cost the report that is already there
         try:
             draft.write_bytes(head.encode() + b",".join(map(_line, self.results)) + _tail(self.finished))
             draft.replace(folder / NAME)
         finally:
             draft.unlink(missing_ok=True)
-        (folder / "report.html").unlink(missing_ok=True)  # it shows another run
+        (folder / PAGE).unlink(missing_ok=True)  # it shows another run
         for result in self.results:
             _write_reproducer(result, folder)
 

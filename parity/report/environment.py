@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import platform
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timezone
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import parity
@@ -15,12 +18,17 @@ from parity.vocabulary import type_of
 if TYPE_CHECKING:
     from parity.runner.discovery import Found
     from parity.runner.lab import Lab
+    from parity.settings import Settings
+
+_STEERING = ("FLAGS_", "CUSTOM_DEVICE_", "PARITY_SIM_")  # the variables that change what a device computes
+_SHELL = "shell's device variables"
+_DECIDING = ("seed", "level", "strict", "tf32", "shard", "cases_limit")
 
 
 def describe(lab: Lab, found: Found) -> dict[str, Any]:
     backends = {}
     for backend in found.backends:
-        facts = vars(lab.facts(backend))
+        facts = {name: value for name, value in vars(lab.facts(backend)).items() if name != "known_kernels"}
         known = {"device": backend.device, "simulated": backend.simulated, **facts, "kernels": len(facts["kernels"])}
         registered = {kernel: " ".join(dtypes) for kernel, dtypes in facts["kernels"].items()}
         backends[backend.label] = known | {"registered": registered}
@@ -32,7 +40,27 @@ def describe(lab: Lab, found: Found) -> dict[str, Any]:
         "settings": {name: _plain(value) for name, value in vars(lab.settings).items()},
         "backends": backends,
         "absent": found.absent,
+        "checksums": _checksums(lab.settings),
     }
+
+
+def _checksums(settings: Settings) -> dict[str, int]:
+    """Of what the options only point to."""
+    files = {"known failures": settings.known, "list of calls": settings.cases}
+    files["bundle"] = settings.bundle and settings.bundle / "bundle.json"
+    steering = sorted(each for each in os.environ.items() if each[0].startswith(_STEERING))
+    return {name: checksum_of([file]) for name, file in files.items() if file} | {
+        _SHELL: zlib.crc32(repr(steering).encode())
+    }
+
+
+def checksum_of(files: Iterable[Path]) -> int:
+    """One that cannot be read counts as empty; whoever needs it will say so."""
+    checksum = 0
+    for file in files:
+        with contextlib.suppress(OSError):
+            checksum = zlib.crc32(file.read_bytes(), checksum)
+    return checksum
 
 
 def _plain(value: Any) -> Any:
@@ -47,11 +75,20 @@ def differences(one: Mapping[str, Any], other: Mapping[str, Any], across_shards:
 
 
 def _identity(environment: Mapping[str, Any], across_shards: bool) -> dict[str, Any]:
+    """Shards may run on other machines and cards, with a plug-in that each has built for itself."""
     settings = environment.get("settings", {})
-    identity = {name: settings.get(name) for name in ("seed", "level", "strict", "tf32", "shard")}
+    identity = {name: settings.get(name) for name in _DECIDING}
+    identity |= {"arithmetic": sorted(settings.get("arithmetic", ())), "mnist": bool(settings.get("mnist"))}
+    identity["the checksum of the selected tests"] = environment.get("selection")
+    checksums = dict(environment.get("checksums", {}))
+    for label, backend in environment.get("backends", {}).items():
+        name = type_of(label)
+        identity[name] = f"Paddle {backend['paddle_version']}" + ", simulated" * backend["simulated"]
+        identity[f"the commit of Paddle on {name}"] = backend.get("paddle_commit")
+        checksums[f"kernels of {name}"] = zlib.crc32(json.dumps(backend.get("registered"), sort_keys=True).encode())
+        checksums |= {} if across_shards else {f"plug-in {file}": x for file, x in backend.get("plugins", {}).items()}
     if across_shards:
         identity |= {"shard": None, "the number of shards": settings["shard"][1]}
-        identity["the checksum of the selected tests"] = environment.get("selection")
-    for label, backend in environment.get("backends", {}).items():
-        identity[type_of(label)] = f"Paddle {backend['paddle_version']}" + ", simulated" * backend["simulated"]
+        checksums.pop(_SHELL, None)
+    identity |= {f"the checksum of the {name}": value for name, value in checksums.items()}
     return {"paddle-parity": environment.get("parity"), **identity}

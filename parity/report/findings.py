@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from parity.result import Result
+from parity.result import Result, Verdict
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class Finding:
     @property
     def title(self) -> str:
         example = self.example
+        if example.verdict is Verdict.ERROR:
+            return f"{example.name} could not be judged"
         subject = f"kernel {example.kernel}" if example.kernel else example.name
         return f"{subject} on {example.label}{' (simulated)' * example.simulated}"
 

@@ -16,10 +16,11 @@ def merge(places: Sequence[Path]) -> Report:
     shards = [(place, Report.load(place)) for place in places]
     first_place, first = shards[0]
     for place, report in shards:
+        if not report.finished:
+            why = f" ({report.errors[0]})" if report.errors else ""
+            raise UsageError(f"{place} is of a run that was cut short{why}; finish it with --parity-continue")
         if not report.environment.get("settings", {}).get("shard"):
             raise UsageError(f"{place} is not the report of a shard: it was made without --parity-shard")
-        if not report.finished:
-            raise UsageError(f"{place} is of a run that was cut short; finish it with --parity-continue")
         if changed := differences(first.environment, report.environment, across_shards=True):
             raise UsageError(f"{first_place} and {place} are not shards of one run: {changed}")
     count = first.environment["settings"]["shard"][1]
@@ -32,4 +33,5 @@ def merge(places: Sequence[Path]) -> Report:
             raise UsageError(f"shard {', '.join(f'{index}/{count}' for index in indices)} is {problem}")
     results = [result for _, report in shards for result in report.results]
     environment = {**first.environment, "settings": {**first.environment["settings"], "shard": None}}
-    return Report(environment, sorted(results, key=lambda result: result.id))
+    errors = dict.fromkeys(error for _, report in shards for error in report.errors)
+    return Report(environment, sorted(results, key=lambda result: result.id), errors=list(errors))

@@ -12,6 +12,7 @@ from parity.result import Result, Verdict
 _MOST_FINDINGS = 10
 _MOST_KERNELS = 8
 _MOST_LEFT_OUT = 40
+_LONGEST_REASON = 200
 
 
 def summary(results: Sequence[Result], absent: Mapping[str, str], folder: Path | None) -> Iterator[str]:
@@ -19,7 +20,7 @@ def summary(results: Sequence[Result], absent: Mapping[str, str], folder: Path |
         yield from _backend(label, [result for result in results if result.label == label])
     for name, why in absent.items():
         yield f"{name} was left out: {why}"
-    left_out = list(dict.fromkeys(result.details["left_out"] for result in results if "left_out" in result.details))
+    left_out = list(dict.fromkeys(result.left_out for result in results if result.left_out))
     yield from (f"not checked: {why}" for why in left_out[:_MOST_LEFT_OUT])
     if len(left_out) > _MOST_LEFT_OUT:
         yield f"and {len(left_out) - _MOST_LEFT_OUT} more were not checked; the report has them all"
@@ -38,10 +39,20 @@ def summary(results: Sequence[Result], absent: Mapping[str, str], folder: Path |
         yield f"report: {folder / 'report.html'}"
 
 
+def errors(reasons: Sequence[str]) -> Iterator[str]:
+    yield from (f"ERROR: {why}" for why in reasons[:_MOST_FINDINGS])
+    if len(reasons) > _MOST_FINDINGS:
+        yield f"and {len(reasons) - _MOST_FINDINGS} more errors"
+
+
 def _backend(label: str, results: Sequence[Result]) -> Iterator[str]:
     counts = Counter(result.verdict for result in results)
     simulated = " (simulated)" if any(result.simulated for result in results) else ""
     yield f"{label}{simulated}: {', '.join(f'{counts[verdict]} {verdict}' for verdict in Verdict if counts[verdict])}"
+    for verdict in (Verdict.UNSUPPORTED, Verdict.INCONCLUSIVE):
+        if untested := [result for result in results if result.verdict is verdict and not result.left_out]:
+            more = f" (and {len(untested) - 1} more)" if len(untested) > 1 else ""
+            yield f"  {verdict}: {untested[0].title}: {untested[0].headline[:_LONGEST_REASON]}{more}"
     if kernels := sorted({kernel for result in results for kernel in result.placement.fallback}):
         more = f" and {len(kernels) - _MOST_KERNELS} more" if len(kernels) > _MOST_KERNELS else ""
         yield f"  fell back to the CPU: {', '.join(kernels[:_MOST_KERNELS])}{more}"

@@ -16,7 +16,7 @@ from parity.backends.sim.backend import sim, stand_in
 from parity.errors import Unavailable, UsageError, unknown
 from parity.runner.lab import Lab
 from parity.settings import Settings
-from parity.vocabulary import BACKENDS, card_of, compute_dtype, type_of
+from parity.vocabulary import BACKENDS, BUILT_IN, card_of, compute_dtype, type_of
 
 _SOFTWARE = ("cpu", "onednn", "sim")
 # Plug-ins that vendors publish. Naming one that is absent is no typing mistake.
@@ -56,8 +56,11 @@ def hardware(lab: Lab) -> dict[str, int]:
     survey = Backend("survey", "cpu", python)
     try:
         cards = lab.ask(survey, "parity.worker.device:cards")
+        libraries = lab.ask(survey, "parity.worker.device:plugin_libraries")
     finally:
         lab.worker(survey).close()
+    if libraries and set(cards) <= {"cpu", *BUILT_IN}:  # Paddle passes over such a library with a warning
+        raise Unavailable(f"Paddle loaded no device from the plug-in {', '.join(libraries)}")
     return {name.lower(): count for name, count in cards.items() if name != "cpu"}
 
 

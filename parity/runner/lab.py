@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from parity.backends.base import Backend, Target
 from parity.backends.cpu import REFERENCE
 from parity.backends.installation import NOT_INSTALLED
-from parity.errors import Unavailable, Unsupported
+from parity.errors import Blind, Unavailable, Unsupported
+from parity.protocol import Facts
 from parity.runner.process import Countdown, Process, RemoteError, WorkerLost
 from parity.runner.reaper import Reaper
 from parity.runner.worker import Worker
@@ -22,20 +24,8 @@ from parity.settings import Settings
 _START_SECONDS = 600  # a vendor's runtime can take minutes to load
 # Paddle says which kernel it chose only in its verbose log, and only if told to before it is imported.
 _TRACE = "api=6,backward_api=6,backward_api_base=6,dygraph_api=6,fused_api=6,fused_backward_api*=6,api_custom_impl=6"
-_WORKER_ENV = {"GLOG_vmodule": f"{_TRACE},kernel_factory=3,interpreter_util=4", "GLOG_logtostderr": "1"}
-_WORKER_ENV |= {"GLOG_minloglevel": "0", "PYTHONUNBUFFERED": "1"}
-
-
-@dataclass(frozen=True)
-class Facts:
-    """What a backend's worker says of itself. `kernels` gives the dtypes in which the device registers each."""
-
-    paddle_version: str
-    paddle_commit: str
-    python_version: str
-    numpy_version: str
-    flags: dict[str, str]
-    kernels: dict[str, list[str]]
+_TRACE += ",phi_kernel_instruction=6,kernel_factory=3,interpreter_util=4"
+_WORKER_ENV = {"GLOG_vmodule": _TRACE, "GLOG_logtostderr": "1", "PYTHONUNBUFFERED": "1"}
 
 
 class Lab:
@@ -58,7 +48,7 @@ class Lab:
     def worker(self, where: Target | Backend) -> Worker:
         backend = where.backend if isinstance(where, Target) else where
         if backend not in self._workers:
-            self._workers[backend] = Worker(lambda: self._start(backend), self._clock)
+            self._workers[backend] = Worker(lambda: self._start(backend), self._clock, backend == REFERENCE)
         return self._workers[backend]
 
     def reference(self) -> Worker:
@@ -74,9 +64,11 @@ class Lab:
             yield worker
 
     def facts(self, backend: Backend) -> Facts:
-        """Raises `Unavailable` if the backend's device is not there."""
+        """Raises `Unavailable` if the backend's device is not there, and `Blind` if its placement cannot be seen."""
         if backend not in self._facts:
-            self._facts[backend] = Facts(**self.ask(backend, "parity.worker.device:facts"))
+            if backend != REFERENCE:
+                self._prove_sight(backend)
+            self._facts[backend] = self.ask(backend, "parity.worker.device:facts")
         return self._facts[backend]
 
     def ask(self, backend: Backend, function: str) -> Any:
@@ -87,9 +79,9 @@ class Lab:
         """Begin importing Paddle for a backend, without waiting for it."""
         if self.settings.bundle and backend == REFERENCE:
             raise Unsupported("it needs the reference, which a run from a bundle does not start")
-        key = _environment_of(backend)
+        key = _parent_key(backend)
         if key not in self._loading and not (key in self._parents and self._parents[key].alive):
-            process = Process.spawn(backend.python or sys.executable, {**_WORKER_ENV, **backend.env}, self._reaper)
+            process = Process.spawn(backend.python or sys.executable, _environment(backend), self._reaper)
             self._loading[key] = process
             with _starting():
                 process.send("parity.worker.serve:preload", {}, Countdown(_START_SECONDS))
@@ -113,10 +105,16 @@ class Lab:
             process.close()
         self._reaper.close()
 
+    def _prove_sight(self, backend: Backend) -> None:
+        try:
+            self.ask(backend, "parity.worker.canary:prove_sight")
+        except (Blind, RemoteError, WorkerLost) as error:
+            raise Blind(f"placement cannot be seen on {backend.label}, so the run ends here: {error}") from None
+
     def _start(self, backend: Backend) -> Process:
         clock = Countdown(_START_SECONDS)
         self.warm(backend)
-        key = _environment_of(backend)
+        key = _parent_key(backend)
         with _starting(), contextlib.ExitStack() as on_failure:
             if process := self._loading.pop(key, None):
                 on_failure.callback(process.close)
@@ -127,14 +125,24 @@ class Lab:
             if process is None or backend.forkable:
                 process = self._parents[key].fork(clock)
                 on_failure.callback(process.close)
-            process.call("parity.worker.device:set_up", backend.set_up_arguments(), clock)
+            process.call("parity.worker.device:set_up", {"wanted": backend.set_up}, clock)
             on_failure.pop_all()
             return process
 
 
-def _environment_of(backend: Backend) -> object:
+def _environment(backend: Backend) -> dict[str, str]:
+    """The shell's, but for what would change the log that proves placement, or the reference's results."""
+    dropped = ("GLOG_", "GOOGLE_LOG", *(() if backend.shell_flags else ("FLAGS_",)))
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
+    # A test module that imports a plain Paddle leaves this empty, which would hide another build's plug-ins.
+    if not inherited.get("CUSTOM_DEVICE_ROOT"):
+        inherited.pop("CUSTOM_DEVICE_ROOT", None)
+    return {**inherited, **_WORKER_ENV, **backend.env}
+
+
+def _parent_key(backend: Backend) -> object:
     """Backends that agree in this are forked from one process."""
-    return backend.python or sys.executable, frozenset(backend.env.items()), backend.forkable
+    return backend.python or sys.executable, frozenset(backend.env.items()), backend.shell_flags, backend.forkable
 
 
 @contextlib.contextmanager

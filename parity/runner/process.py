@@ -17,6 +17,7 @@ from typing import Any
 import ml_dtypes
 
 from parity import errors, wire
+from parity.protocol import Raised, Reply, Request, last_kernel
 from parity.runner.reaper import Reaper, kill_group
 
 _ENTRY = Path(__file__).parent.with_name("worker") / "__main__.py"
@@ -28,15 +29,20 @@ _CHATTER = re.compile(
     r'|\tbackend: |"(output|attribute)":\[|\t"[\w<>: ]+",?$|\][,}]$'  # a kernel's description
     r"| +\((%\d+.*)?\) = |IR (After|before|after) |\w*Program\b.*:\s*$|\s*[{}]$| +[%^]kw"  # a program's
 )
-_LAUNCH = re.compile(r"\] (\w+) kernel: \{")
 
 
-class WorkerLost(Exception):
-    """The worker is gone. `output` is the last that it printed; `kernel`, the last eager one it was seen to launch."""
+class WorkerError(Exception):
+    """A request that came to no answer. `kernel` is the one that was running, as far as the log tells."""
+
+    kernel: str | None = None
+    in_reference = False
+
+
+class WorkerLost(WorkerError):
+    """The worker is gone. `output` is the last that it printed."""
 
     def __init__(self, what: str, log: str) -> None:
-        self.output = _readable(log)
-        self.kernel = next(reversed(_LAUNCH.findall(log)), None)
+        self.output, self.kernel = _readable(log), last_kernel(log)
         what += f", after launching {self.kernel}" if self.kernel else ""
         super().__init__(f"{what}\nIts last output:\n{self.output}" if self.output else what)
 
@@ -49,12 +55,12 @@ class WorkerTimeout(WorkerLost):
     pass
 
 
-class RemoteError(Exception):
+class RemoteError(WorkerError):
     """An exception raised in a worker."""
 
-    def __init__(self, type: str, message: str, traceback: str) -> None:
-        super().__init__(f"{type}: {message.strip()}")
-        self.type, self.message, self.traceback = type, message, traceback
+    def __init__(self, raised: Raised, log: str) -> None:
+        super().__init__(f"{raised.type}: {raised.message.strip()}")
+        self.raised, self.kernel = raised, last_kernel(log) if raised.native else None
 
 
 class Countdown:
@@ -80,15 +86,13 @@ class Process:
     @classmethod
     def spawn(cls, python: str, env: Mapping[str, str], reaper: Reaper) -> Process:
         self = cls(reaper)
-        # A test module that imports a plain Paddle leaves this empty, which would hide another build's plug-ins.
-        inherited = {name: value for name, value in os.environ.items() if value or name != "CUSTOM_DEVICE_ROOT"}
         try:
             child = subprocess.Popen(
                 [python, os.fspath(_ENTRY)],
                 stdin=self._their_end.fileno(),
                 stdout=self._log,
                 stderr=self._log,
-                env={**inherited, **env},
+                env=env,
                 start_new_session=True,
             )
         except OSError as error:
@@ -102,26 +106,26 @@ class Process:
         self.send("parity.worker.serve:fork", {}, clock)
         self.receive(clock)
         socket.send_fds(self._channel, [b"."], [child._their_end.fileno(), child._log.fileno()])
-        pid = self.receive(clock)["item"]
+        pid = self.receive(clock).value
         self.receive(clock)
         return child._started(pid, lambda: self._status_of(pid))
 
     def call(self, function: str, arguments: Mapping[str, Any], clock: Countdown) -> Any:
         self.send(function, arguments, clock)
-        return self.receive(clock)["value"]
+        return self.receive(clock).value
 
     def send(self, function: str, arguments: Mapping[str, Any], clock: Countdown) -> None:
-        for buffer in wire.encode({"function": function, "arguments": dict(arguments)}):
+        for buffer in wire.encode(Request(function, dict(arguments))):
             self._transfer(self._channel.send, buffer, clock)
 
-    def receive(self, clock: Countdown) -> dict[str, Any]:
-        """The next `{"item": …}` or `{"value": …}`; an error in its place is raised."""
+    def receive(self, clock: Countdown) -> Reply:
+        """The next reply. An exception in its place is raised."""
         reply = wire.decode(lambda buffer: self._transfer(self._channel.recv_into, buffer, clock), ml_dtypes.bfloat16)
-        if error := reply.get("error"):
-            if error.pop("ours"):
-                raise getattr(errors, error["type"], errors.ParityError)(error["message"])
-            raise RemoteError(**error)
-        return reply
+        if not isinstance(reply, Raised):
+            return reply
+        if reply.deliberate:
+            raise getattr(errors, reply.type, errors.ParityError)(reply.message)
+        raise RemoteError(reply, self._end_of_log())
 
     def clear_log(self) -> None:
         self._log.truncate(0)

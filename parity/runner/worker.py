@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from parity.errors import ParityError
-from parity.runner.process import Countdown, Process, RemoteError
+from parity.protocol import Reply
+from parity.runner.process import Countdown, Process, WorkerError
 
 # Paddle's names for an error of the device's runtime, after which its context may be unusable.
 _DEVICE_ERROR = re.compile(r"\((External|Fatal|ResourceExhausted)\)|(External|Fatal|ResourceExhausted|Memory)Error")
@@ -24,8 +25,9 @@ class Pending:
 class Worker:
     """Functions are named `module:function`. A new request abandons one that is still unanswered."""
 
-    def __init__(self, start: Callable[[], Process], clock: Countdown) -> None:
+    def __init__(self, start: Callable[[], Process], clock: Countdown, is_reference: bool = False) -> None:
         self._start = start
+        self._is_reference = is_reference
         self._clock = clock
         self._process: Process | None = None
         self._request: object | None = None
@@ -35,15 +37,15 @@ class Worker:
 
     def submit(self, function: str, /, **arguments: Any) -> Pending:
         request = self._send(function, arguments)
-        return Pending(lambda: self._receive(request)["value"])
+        return Pending(lambda: self._receive(request).value)
 
     def stream(self, function: str, /, **arguments: Any) -> Iterator[Any]:
         """The items of a generator function. It starts at once, and runs ahead only as far as the channel holds."""
         request = self._send(function, arguments)
 
         def items() -> Iterator[Any]:
-            while "item" in (reply := self._receive(request)):
-                yield reply["item"]
+            while not (reply := self._receive(request)).last:
+                yield reply.value
 
         return items()
 
@@ -71,16 +73,18 @@ class Worker:
         self._request = object()
         return self._request
 
-    def _receive(self, request: object) -> dict[str, Any]:
+    def _receive(self, request: object) -> Reply:
         if request is not self._request or self._process is None:
             raise RuntimeError("this request was answered already, or abandoned for a later one")
         try:
             reply = self._process.receive(self._clock)
-        except (RemoteError, ParityError) as error:
+        except (WorkerError, ParityError) as error:
             self._request = None
+            if isinstance(error, WorkerError):
+                error.in_reference = self._is_reference
             if _DEVICE_ERROR.search(str(error)):
                 self.close()
             raise
-        if "value" in reply:
+        if reply.last:
             self._request = None
         return reply

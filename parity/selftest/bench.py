@@ -7,31 +7,28 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from parity.backends.sim.build import LIBRARY
 from parity.cases.samples import Array, Sample
-from parity.checks.ops.answers import Answer, ask
+from parity.checks.ops.answers import ask
 from parity.checks.ops.check import REPEATS, OpCheck, batches
 from parity.checks.ops.trial import Suspect, Trial
 from parity.judge.compare import Expected
-from parity.known.entries import paddle_bugs
-from parity.known.excuse import excuse
-from parity.result import Mismatch, Placement, Result, Verdict
+from parity.protocol import Answer, Answers, Placement
+from parity.result import Mismatch, Subject
 from parity.runner.lab import Lab
 from parity.selftest.peers import PEERS, accepts
 from parity.selftest.scores import OURS, Honest
+from parity.verdict.decide import decide
 
 # Smaller than a check's own batches, so that a fault which every rule has caught costs no more.
 _BATCH_SAMPLES, _BATCH_ELEMENTS = 64, 1 << 18
 
 
-def failure(check: OpCheck, backend: str) -> Result:
-    """To hold against a list of known failures."""
-    where: dict[str, Any] = {"name": check.name, "variant": check.variant, "precision": check.target.precision}
-    return Result(Verdict.FAIL, id="", kind="op", backend=backend, mode="eager", **where)
+def subject_of(check: OpCheck, backend: str) -> Subject:
+    return Subject(check.name, "op", check.variant, backend, "eager", check.target.precision, paddle="")
 
 
 class Replay(Trial):
@@ -41,14 +38,6 @@ class Replay(Trial):
         examined = map(self._examine, samples, map(self.expect, samples), answers)
         if suspects := [each for each in examined if each]:
             self._blame(suspects)
-
-    def failures(self, check: OpCheck) -> list[Suspect]:
-        """What is wrong, and not among the bugs of Paddle's own that the suite lists."""
-        paddle = self.lab.facts(check.target.backend).paddle_version
-        results = (replace(failure(check, "sim"), paddle=paddle, mismatches=each.found) for each in self.wrong)
-        return [
-            x for x, result in zip(self.wrong, results, strict=True) if excuse(result, paddle_bugs()).verdict.failed
-        ]
 
     def wanted(self, sample: Sample) -> list[Expected] | None:
         wanted = self.expect(sample)
@@ -68,22 +57,22 @@ class Batch:
     samples: list[Sample]
     repeats: int
 
-    def on_sim(self, faults: str) -> tuple[list[Answer], Placement]:
+    def on_sim(self, faults: str) -> Answers:
         check = self.bench.check
         # A sample that crashes with nothing planted would take the fault with it.
-        alive = [i for i in range(len(self.samples)) if not (faults and self.plain[0][i].crashed)]
+        alive = [i for i in range(len(self.samples)) if not (faults and self.plain.answers[i].crashed)]
         worker = self.bench.lab.worker(check.target)
         worker.call("parity.worker.planting:plant", library=LIBRARY, faults=faults)
         if len(alive) == len(self.samples):
             return ask(worker, check.op, self.samples, "eager", self.repeats)()
-        answers = dict(enumerate(self.plain[0]))
+        answers = dict(enumerate(self.plain.answers))
         if alive:
-            fresh, _ = ask(worker, check.op, [self.samples[i] for i in alive], "eager", self.repeats)()
+            fresh = ask(worker, check.op, [self.samples[i] for i in alive], "eager", self.repeats)().answers
             answers.update(zip(alive, fresh, strict=True))
-        return list(answers.values()), self.plain[1]
+        return Answers(list(answers.values()), self.plain.placement)
 
     @cached_property
-    def plain(self) -> tuple[list[Answer], Placement]:
+    def plain(self) -> Answers:
         return self.on_sim("")
 
     @cached_property
@@ -98,7 +87,7 @@ class Batch:
         """A peer is given all that the harness sees: exceptions, changed inputs and repeated calls."""
         if rule == OURS:
             (trial := self.bench.judge()).take([self.samples[index]], [answer])
-            return bool(trial.failures(self.bench.check))
+            return bool(trial.faults())
         reference = self.on_cpu[index].values
         if answer.values is None or reference is None:
             return reference is not None and bool(answer.raised or answer.crashed)
@@ -117,7 +106,8 @@ class Bench:
 
     def __init__(self, check: OpCheck, lab: Lab, level: str) -> None:
         self.check, self.lab, self.level = check, lab, level
-        groups = batches(check.samples(replace(lab.settings, level=level)), _BATCH_ELEMENTS, _BATCH_SAMPLES)
+        shared = (each for each in check.samples(replace(lab.settings, level=level)) if not each.not_on_cpu)
+        groups = batches(shared, _BATCH_ELEMENTS, _BATCH_SAMPLES)  # every peer needs the CPU's answer
         drawn = (Batch(self, group, 0 if i else REPEATS[level]) for i, group in enumerate(groups))
         self._batches: Iterator[Batch] = drawn
 
@@ -134,16 +124,15 @@ class Bench:
         """The trial of the device with nothing planted."""
         trial = self.judge()
         for batch in self.batches():
-            answers, placement = batch.plain
-            trial.placement |= placement
-            trial.take(batch.samples, answers)
+            trial.placement |= batch.plain.placement
+            trial.take(batch.samples, batch.plain.answers)
         return trial
 
     def catch(self, faults: str, rules: Collection[str]) -> tuple[bool, dict[str, Sample]]:
         """Whether the faults change any answer, and for each rule a sample that it fails only with them."""
         changed, caught = False, dict[str, Sample]()
         for batch in self.batches() if rules else ():
-            answers = zip(batch.samples, batch.plain[0], batch.on_sim(faults)[0], strict=True)
+            answers = zip(batch.samples, batch.plain.answers, batch.on_sim(faults).answers, strict=True)
             for index, (sample, plain, answer) in enumerate(answers):
                 # Some results of an empty input are uninitialised, and differ by themselves.
                 if _same(answer, plain) or (sample.empty and self.judge().rejects(sample, plain)):
@@ -160,15 +149,15 @@ class Bench:
         """Count each rule's false alarms on an honest implementation: by default, the plain device."""
         trial, alarms = self.judge() if answers_to else self.baseline, Counter[str]()
         if answers_to:  # where they ran is not in question
-            trial.placement = Placement.of({"device": {trial.kernels[0]: [trial.target.precision]}, "fallback": {}})
+            trial.placement = Placement({trial.kernels[0]: [trial.target.precision]})
         for batch in self.batches():
-            answers = answers_to(batch) if answers_to else batch.plain[0]
+            answers = answers_to(batch) if answers_to else batch.plain.answers
             if answers_to:
                 trial.take(batch.samples, answers)
             for index, answer in enumerate(answers):
                 alarms.update(self._peer_alarms(batch, index, answer))
-        row.samples, row.verdict = trial.judged, trial.outcome().verdict.value
-        row.messages = [_spelt(each.found) for each in trial.failures(self.check)]
+        row.samples, row.verdict = trial.judged, decide(subject_of(self.check, "sim"), trial.evidence()).verdict.value
+        row.messages = [_spelt(each.found) for each in trial.faults()]
         row.alarms = {OURS: len(row.messages), **alarms}
         return row
 

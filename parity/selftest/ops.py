@@ -11,10 +11,10 @@ from parity.backends.base import Backend, Target
 from parity.backends.sim.faults import FLOATS
 from parity.cases.generators import recipes
 from parity.cases.op import Op
-from parity.checks.ops.answers import Answer
 from parity.checks.ops.check import OpCheck
 from parity.checks.ops.plan import checks
 from parity.checks.selection import Selection
+from parity.protocol import Answer
 from parity.runner.lab import Lab
 from parity.runner.process import WorkerLost
 from parity.selftest.bench import Batch, Bench
@@ -92,7 +92,7 @@ class OpMeasurement:
 
 
 def _catch(planted: Planted, quick: Bench, full: Bench) -> tuple[bool, dict[str, list[str]]]:
-    rules = set(PEERS if quick.baseline.failures(quick.check) else OP_RULES)  # to fail anyway is to catch nothing
+    rules = set(PEERS if quick.baseline.faults() else OP_RULES)  # to fail anyway is to catch nothing
     changed, early = quick.catch(planted.spec, rules)
     # A sample's values depend on its name and sizes alone, so a catch on one that both levels have stands at both.
     in_quick, in_full = ({(x.name, x.sizes) for x in recipes(quick.check.op, level)} for level in LEVELS)
@@ -103,7 +103,7 @@ def _catch(planted: Planted, quick: Bench, full: Bench) -> tuple[bool, dict[str,
 
 
 def _answers(planted: Planted, batch: Batch) -> list[Answer]:
-    return batch.on_sim(planted.spec)[0]
+    return batch.on_sim(planted.spec).answers
 
 
 def _label(check: OpCheck) -> str:

@@ -17,7 +17,7 @@ from parity.checks.base import execute
 from parity.checks.selection import Selection
 from parity.checks.training.check import TrainingCheck
 from parity.checks.training.plan import plan_resume, plan_training
-from parity.result import Result
+from parity.result import Result, Verdict
 from parity.runner.lab import Lab
 from parity.selftest.population import Planted, plantable
 from parity.selftest.scores import LOSS_CURVE, OURS, PLAIN, TRAINING, Faulty, Honest, Job
@@ -87,6 +87,9 @@ def _alike(a: Result, b: Result) -> bool:
 
 def _honest(implementation: str, result: Result) -> Honest:
     row = Honest(implementation, result.id, TRAINING, held_out(kind=implementation), result.verdict.value)
-    row.samples, row.alarms = int(result.verdict.ran), dict.fromkeys(_failing(result), 1)
+    row.samples, row.alarms = (
+        int(result.verdict.ran or result.verdict is Verdict.INCONCLUSIVE),
+        dict.fromkeys(_failing(result), 1),
+    )
     row.messages = [result.message] * result.verdict.failed
     return row

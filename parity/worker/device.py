@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import functools
+import glob
 import os
 import platform
 import re
+import zlib
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import paddle
 from paddle.base import core
 
 from parity.errors import Unavailable
-from parity.vocabulary import card_of, type_of
+from parity.protocol import DeviceSetUp, Facts
+from parity.vocabulary import BUILT_IN, card_of, type_of
 from parity.worker import ipu
 
 
@@ -41,14 +44,15 @@ def current() -> Device:
     return _current
 
 
-def set_up(name: str, device: str, simulated: bool, driver: str, env: dict[str, str], tf32: bool) -> None:
+def set_up(wanted: DeviceSetUp) -> None:
     global _current
-    os.environ.update(env)
-    _current = Device(name, _spelt_as_found(device), simulated, driver)
+    os.environ.update(wanted.env)
+    _current = Device(wanted.name, _spelt_as_found(wanted.device), wanted.simulated, wanted.driver)
+    kernels.cache_clear()
     if _current.type == "gpu":
         for switch in ("set_cublas_switch", "set_cudnn_switch"):  # Paddle 2.6 has no flags for these
-            getattr(core, switch, lambda _: None)(tf32)
-    if driver == "ipu":
+            getattr(core, switch, lambda _: None)(wanted.tf32)
+    if wanted.driver == "ipu":
         ipu.set_up(_current.device)
     else:
         paddle.set_device(_current.device)
@@ -68,16 +72,31 @@ def cards() -> dict[str, int]:
     return found
 
 
-def facts() -> dict[str, Any]:
-    flags = {name: value for name, value in os.environ.items() if name.startswith("FLAGS_")}
-    return {
-        "paddle_version": paddle.__version__,
-        "paddle_commit": paddle.version.commit,
-        "python_version": platform.python_version(),
-        "numpy_version": np.__version__,
-        "flags": flags,
-        "kernels": _kernels(),
-    }
+def facts() -> Facts:
+    return Facts(
+        paddle_version=paddle.__version__,
+        paddle_commit=paddle.version.commit,
+        python_version=platform.python_version(),
+        numpy_version=np.__version__,
+        flags={name: value for name, value in os.environ.items() if name.startswith("FLAGS_")},
+        kernels=kernels(),
+        known_kernels=sorted(core._get_registered_phi_kernels("function")),
+        plugins={os.path.basename(library): _checksum(library) for library in plugin_libraries()},
+    )
+
+
+def plugin_libraries() -> list[str]:
+    """Those that Paddle tried to load. On import it sets this variable to its own folder of plug-ins, if need be."""
+    root = os.environ.get("CUSTOM_DEVICE_ROOT")
+    return sorted(glob.glob(os.path.join(glob.escape(root), "*.so"))) if root else []
+
+
+def _checksum(file: str) -> int:
+    checksum = 0
+    with open(file, "rb") as library:
+        while block := library.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
 
 
 def _count(function: str) -> int:
@@ -92,16 +111,15 @@ def _spelt_as_found(device: str) -> str:
     found = cards()
     name = next((name for name in found if name.lower() == wanted.lower()), None)
     if name is None:
-        lack = (
-            f"is not built for the {wanted.upper()}" if wanted in ("gpu", "xpu", "ipu") else f"has no {wanted} plug-in"
-        )
+        lack = f"is not built for the {wanted.upper()}" if wanted in BUILT_IN else f"has no {wanted} plug-in"
         raise Unavailable(f"this Paddle ({paddle.__version__}) {lack}")
     if int(card[1:] or 0) >= found[name]:
         raise Unavailable(f"Paddle sees {found[name]} {name} card(s), so there is no {name}{card or ':0'}")
     return name + card
 
 
-def _kernels() -> dict[str, list[str]]:
+@functools.lru_cache(maxsize=None)
+def kernels() -> dict[str, list[str]]:
     """The dtypes in which the device registers each kernel."""
     own = {_current.kernel_backend, _current.kernel_backend + "dnn"}
     table: dict[str, list[str]] = {}

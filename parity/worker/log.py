@@ -8,6 +8,8 @@ import os
 import sys
 
 _STDERR = 2
+_TAIL_BYTES = 1 << 16
+_PADDING = b" " * 4096 + b"\n"  # a full disk still takes what fits in the file's last block
 _libc = ctypes.CDLL(None)
 
 
@@ -26,6 +28,18 @@ def mark() -> int:
 
 def since(start: int) -> str:
     return os.pread(_STDERR, max(mark() - start, 0), start).decode(errors="replace")
+
+
+def tail() -> str:
+    return since(max(mark() - _TAIL_BYTES, 0))
+
+
+def takes_more() -> bool:
+    """Whether the log can still grow. If not, lines may have been lost, since Paddle ignores a failed write."""
+    try:
+        return os.write(_STDERR, _PADDING) == len(_PADDING)
+    except OSError:
+        return False
 
 
 def cut(start: int) -> None:

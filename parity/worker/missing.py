@@ -1,18 +1,77 @@
-"""Recognising Paddle's many ways to say that it has no kernel for a dtype or a device."""
+"""Telling a kernel that is not there from one that is, and raises. The words of an exception alone cannot."""
 
 from __future__ import annotations
 
+import dis
+import os
 import re
+from types import TracebackType
+from typing import Iterator
+
+import paddle
+
+from parity.worker import device
 
 _NO_KERNEL = re.compile(
     r"kernel.*(is not registered|not found|fail to fallback|should not be empty|are registered in)|"
-    r"does not have kernel|no kernels which are registered|kernel output args \(0\) defs|only support.* (CUDA|GPU)|"
-    r"data type of .* must be|Check data type error|"
+    r"does not have kernel|no kernels which are registered|kernel output args \(0\) defs",
+    re.IGNORECASE,
+)
+_REFUSED = re.compile(
+    r"only support.* (CUDA|GPU)|data type of .* must be|Check data type error|FLAGS_use_stride_kernel is closed|"
     r"(not |un)support(ed|s)? (the )?(data ?type|dtype)|(data ?type|dtype).* (not |un)support",
     re.IGNORECASE,
 )
+_SOURCE = re.compile(r"\(at (\S+):\d+\)")
+# The parts of Paddle that choose a kernel or build a graph, and so run before any kernel does.
+_DISPATCH = re.compile(
+    r"paddle/(phi/(core/kernel_factory|api/|infermeta/)|fluid/(eager|framework|imperative|pir|pybind)/)"
+)
+_KEY = re.compile(r"\(\w+, [^,]+, (\w+)\) of (?:kernel )?`(\w+)`")
 
 
-def missing_kernel(error: Exception) -> str | None:
-    """The line of the error that says so, if one does."""
-    return next((line.strip() for line in str(error).splitlines() if _NO_KERNEL.search(line)), None)
+def missing_kernel(error: BaseException) -> str | None:
+    """The line in which Paddle's dispatcher says that it found no kernel, if the registry bears that out."""
+    line = _line(error, _NO_KERNEL)
+    key = _KEY.search(line or "")
+    return None if key and key[1] in device.kernels().get(key[2], ()) else line
+
+
+def refusal(error: BaseException) -> str | None:
+    """The line in which Paddle turns down a dtype or a device, before it has come to any kernel."""
+    return _line(error, _REFUSED)
+
+
+def is_native(error: BaseException) -> bool:
+    """Whether compiled code threw it. Python code may have wrapped it since, as `to_static` does."""
+    return any(not _raised_at(each.__traceback__) for each in _chain(error))
+
+
+def _line(error: BaseException, words: re.Pattern[str]) -> str | None:
+    text = str(error)
+    if is_native(error):
+        source = _SOURCE.search(text)
+        before_kernels = bool(source and _DISPATCH.search(source[1]) and "/kernels/" not in source[1])
+    else:
+        before_kernels = all(_in_paddle(_raised_at(each.__traceback__)) for each in _chain(error))
+    return next((line.strip() for line in text.splitlines() if before_kernels and words.search(line)), None)
+
+
+def _in_paddle(file: str) -> bool:
+    return file.startswith(os.path.dirname(paddle.__file__) + os.sep) or file == "<string>"  # to_static uses exec
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__context__
+
+
+def _raised_at(traceback: TracebackType | None) -> str:
+    """The file of the `raise` statement that began a traceback; empty if it began in a call of compiled code."""
+    while traceback and traceback.tb_next:
+        traceback = traceback.tb_next
+    if traceback is None:
+        return ""
+    code = traceback.tb_frame.f_code
+    return code.co_filename if dis.opname[code.co_code[traceback.tb_lasti]] == "RAISE_VARARGS" else ""

@@ -16,6 +16,8 @@ from typing import Iterator
 import paddle
 from paddle.base import core
 
+from parity.errors import Blind
+from parity.protocol import Placement
 from parity.worker import device, log
 
 # Paddle has read it by now. A process that inherited it, such as an extension's build, could abort as it exits.
@@ -48,11 +50,13 @@ class Seen:
     def __init__(self) -> None:
         self.launches: list[Launch] = []
 
-    def summary(self) -> dict[str, dict[str, list[str]]]:
-        table: dict[str, dict[str, list[str]]] = {"device": {}, "fallback": {}}
+    def summary(self) -> Placement:
+        placement = Placement()
         for launch in dict.fromkeys(self.launches):
-            table["device" if launch.on_device else "fallback"].setdefault(launch.kernel, []).append(launch.dtype)
-        return table
+            (placement.device if launch.on_device else placement.fallback).setdefault(launch.kernel, []).append(
+                launch.dtype
+            )
+        return placement
 
 
 _depth = 0
@@ -61,6 +65,7 @@ _reported: list[Launch] = []
 
 @contextlib.contextmanager
 def observe() -> Iterator[Seen]:
+    """After an exception the log is left as it is, so that the host can read which kernel raised."""
     global _depth
     seen, start, reported = Seen(), log.mark(), len(_reported)
     _depth += 1
@@ -73,8 +78,11 @@ def observe() -> Iterator[Seen]:
         seen.launches.extend(_reported[reported:] if on_ipu else launches_in(log.since(start)))
         if not _depth:
             trace(False)
-            log.cut(start)
             _reported.clear()
+    if not log.takes_more():
+        raise Blind("the log that proves placement cannot be written; the temporary folder may be full")
+    if not _depth:
+        log.cut(start)
 
 
 def report(launches: list[Launch]) -> None:

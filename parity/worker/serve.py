@@ -14,13 +14,17 @@ import importlib
 import inspect
 import os
 import socket
+import sys
 import traceback
-from typing import Any, Iterator, NoReturn
+from typing import Iterator, NoReturn
 
 from parity import wire
 from parity.errors import ParityError
+from parity.protocol import Raised, Reply, Request
 from parity.worker import log
 
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_MISTAKES = (AssertionError, AttributeError, ImportError, KeyError, NameError, StopIteration)  # no kernel throws these
 _channel: socket.socket
 
 
@@ -33,6 +37,7 @@ def main() -> NoReturn:
 def preload() -> None:
     """Pay for the imports once, for all the workers to be forked from this one."""
     importlib.import_module("parity.worker.placement").trace(False)
+    importlib.import_module("parity.worker.missing")
     # Paddle's own handler allocates, so after a kernel has damaged the heap it turns the crash into a hang.
     importlib.import_module("paddle").disable_signal_handler()
     faulthandler.enable()
@@ -74,7 +79,7 @@ def _serve(channel: socket.socket) -> NoReturn:
     status = 0
     try:
         while True:
-            _answer(**wire.decode(_fill))
+            _answer(wire.decode(_fill))
     except (EOFError, ConnectionError):
         pass
     except BaseException:
@@ -84,22 +89,33 @@ def _serve(channel: socket.socket) -> NoReturn:
     os._exit(status)  # a device's exit handlers can hang, and a fork must not run its parent's
 
 
-def _answer(function: str, arguments: dict[str, Any]) -> None:
+def _answer(request: Request) -> None:
     try:
-        module, _, name = function.partition(":")
-        value = getattr(importlib.import_module(module), name)(**arguments)
+        module, _, name = request.function.partition(":")
+        value = getattr(importlib.import_module(module), name)(**request.arguments)
         if inspect.isgenerator(value):
             for item in value:
-                _send({"item": item})
+                _send(Reply(item, last=False))
             value = None
-        _send({"value": value})
+        _send(Reply(value))
     except Exception as error:
-        kind = type(error).__name__
-        ours = isinstance(error, ParityError)
-        _send({"error": {"type": kind, "ours": ours, "message": str(error), "traceback": traceback.format_exc()}})
+        _send(_described(error))
 
 
-def _send(message: dict[str, Any]) -> None:
+def _described(error: Exception) -> Raised:
+    missing = sys.modules.get("parity.worker.missing")  # it needs Paddle, which may be what failed to load
+    return Raised(
+        type(error).__name__,
+        str(error),
+        traceback.format_exc(),
+        deliberate=isinstance(error, ParityError),
+        in_suite=isinstance(error, _MISTAKES)
+        and traceback.extract_tb(error.__traceback__)[-1].filename.startswith(_PACKAGE),
+        native=bool(missing and missing.is_native(error)),
+    )
+
+
+def _send(message: Reply | Raised) -> None:
     for buffer in wire.encode(message):
         _channel.sendall(buffer)
 

@@ -7,11 +7,11 @@ from parity.backends.base import Target
 from parity.backends.cpu import REFERENCE, cpu
 from parity.cases.ops import catalogue
 from parity.cases.samples import Array, Sample
-from parity.checks.ops.answers import Answer
 from parity.checks.ops.check import OpCheck
 from parity.checks.ops.expectation import expect
 from parity.checks.ops.findings import examine
 from parity.judge.arithmetic import Arithmetic
+from parity.protocol import Answer
 
 nan, inf = np.nan, np.inf
 

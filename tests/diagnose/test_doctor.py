@@ -117,6 +117,6 @@ def test_where_each_op_is_right_alone_it_says_so(lab):
 def test_replaying_a_model_on_an_honest_device_blames_nothing(lab):
     check = training_check(lab, "transformer", precision="O2-bfloat16")
     job = prepare(check.workload, check.target, lab)
-    biased = {f"param/{name}": value + 0.3 for name, value in job["weights"].items() if name.endswith("bias")}
+    biased = {f"param/{name}": value + 0.3 for name, value in job.weights.items() if name.endswith("bias")}
     with lab.case():
         assert Locator(lab).in_model(sim(), {"any": ["float32", "bfloat16"]}, job, (0, biased)) == []

@@ -81,7 +81,7 @@ def test_a_program_can_go_through_the_faulty_kernels(code, lab):
 
 def test_the_data_files_open(code, project):
     project.write("known.toml", code("docs/known-failures.md", "[[known]]", "toml"))
-    assert load(project.path / "known.toml")[0].names("softmax")
+    assert load(project.path / "known.toml")[0].patterns["name"] == ("softmax",)
     project.write("report.json", code("docs/reports.md", "format", "json"))
     assert Report.load(project.path).finished
     project.write("pytest.ini", code("docs/budgets.md", "parity_arithmetic", "ini"))

@@ -3,11 +3,11 @@ import pytest
 
 from parity.cases.op import Op
 from parity.cases.samples import Array, Sample
-from parity.checks.ops.answers import Answer
 from parity.checks.ops.expectation import expect
 from parity.checks.ops.findings import examine
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.formats import FLOAT16
+from parity.protocol import Answer
 
 
 def notes(formula, x, got):

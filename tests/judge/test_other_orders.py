@@ -9,10 +9,10 @@ from parity.cases.generators import samples
 from parity.cases.op import Op
 from parity.cases.ops import catalogue
 from parity.cases.samples import Array, Sample
-from parity.checks.ops.answers import Answer
 from parity.checks.ops.expectation import expect
 from parity.checks.ops.findings import examine
 from parity.judge.arithmetic import Arithmetic
+from parity.protocol import Answer
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -6,9 +6,12 @@ from parity.cli import main
 from parity.errors import UsageError
 from parity.known import stale
 from parity.known.entries import load, paddle_bugs
-from parity.known.excuse import excuse
 from parity.report.document import Report
-from parity.result import Mismatch
+from parity.result import Failure, Mismatch
+from parity.verdict.decide import decide
+from parity.verdict.evidence import Evidence
+
+CRASH = Mismatch("", note="the worker died", failure=Failure.CRASH, kernel="conv2d")
 
 
 @pytest.fixture
@@ -34,6 +37,10 @@ def update(file, tmp_path):
     return run
 
 
+def excuse(result, known):
+    return decide(result.subject, Evidence(wrong=result.mismatches), known.about(result.subject))
+
+
 def verdict(result, file):
     return excuse(result, load(file)).verdict
 
@@ -43,7 +50,7 @@ def test_an_entry_is_as_narrow_as_it_says(file, failing, make_result):
     assert verdict(failing(nan=0.1), file) == "known"
     assert verdict(failing(nan=0.11), file) == verdict(failing(nan=math.nan), file) == "fail"
     assert verdict(failing("relu", nan=0.1), file) == "fail"
-    assert verdict(make_result("crash"), file) == "crash"
+    assert verdict(make_result("crash", mismatches=[CRASH]), file) == "crash"
     old = failing(nan=0.1)
     old.paddle = "2.6.2"
     assert verdict(old, file) == "fail"
@@ -74,9 +81,11 @@ def test_a_large_known_error_does_not_hide_the_growth_of_a_small_one(file, faili
 
 
 def test_a_known_exception_does_not_excuse_wrong_numbers(file, failing, make_result, update):
-    raising = make_result("fail", message='ValueError: "quoted"\n[[known]]')
-    update([raising, make_result("crash", name="conv2d")])
-    assert verdict(raising, file) == verdict(make_result("crash", name="conv2d"), file) == "known"
+    raising = make_result(
+        "fail", mismatches=[Mismatch("", note='ValueError: "quoted"\n[[known]]', failure=Failure.EXCEPTION)]
+    )
+    update([raising, make_result("crash", name="conv2d", mismatches=[CRASH])])
+    assert verdict(raising, file) == verdict(make_result("crash", name="conv2d", mismatches=[CRASH]), file) == "known"
     assert verdict(failing(plain=1.0), file) == "fail"
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-# A check whose verdict the test chooses, so that what is under test is the plugin alone.
+# A check whose evidence the test chooses, so that what is under test is the plugin alone.
 SCRIPTED = """
 import os
 from dataclasses import dataclass
@@ -8,7 +8,9 @@ from dataclasses import dataclass
 import pytest
 
 from parity.checks.base import Check
-from parity.result import Mismatch, Outcome, Placement, Verdict
+from parity.protocol import Placement
+from parity.result import Mismatch
+from parity.verdict.evidence import Evidence, OfModel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,11 +25,15 @@ class Scripted(Check):
             worker.call("signal:pause")
         if self.name == os.environ.get("KILL_AT"):
             os.kill(os.getpid(), 9)
-        if self.name == "fail":
-            return Outcome(Verdict.FAIL, mismatches=[Mismatch("w <&>", 0.5, 1e-6, step=3)], kernel="matmul")
-        if self.name == "partly":
-            return Outcome(Verdict.PASS, placement=Placement({"add": ["float32"]}, {"tanh": ["float32"]}))
-        return Outcome(Verdict(self.name) if self.name in list(Verdict) else Verdict.PASS, "as scripted")
+        wrong, on = [Mismatch("w <&>", 0.5, 1e-6, step=3)], lambda *kernels: dict.fromkeys(kernels, ["float32"])
+        return {
+            "fail": Evidence(wrong=wrong, kernel="matmul"),
+            "inherited": Evidence(inherited=wrong),
+            "partly": Evidence(1, placement=Placement(on("add"), on("tanh")), under_test=OfModel()),
+            "fallback": Evidence(1, placement=Placement({}, on("add")), under_test=OfModel()),
+            "unsupported": Evidence(not_run=["as scripted"]),
+            "inconclusive": Evidence(1, undecided=["as scripted"]),
+        }.get(self.name, Evidence(1))
 
 
 @pytest.mark.parity(modes="to_static", precisions="fp32")

@@ -45,27 +45,27 @@ def run(lab, tmp_path_factory):
 
 def test_an_eager_fallback_is_seen_and_the_next_kernel_is_back_on_the_device(run):
     seen = run(sim(without="tanh"), "eager")
-    assert seen["fallback"] == {"tanh": ["float32"]}
-    assert {"matmul", "relu", "tanh_grad", "matmul_grad"} <= set(seen["device"])
+    assert seen.fallback == {"tanh": ["float32"]}
+    assert {"matmul", "relu", "tanh_grad", "matmul_grad"} <= set(seen.device)
 
 
 @pytest.mark.parametrize("mode", ["to_static", "static"])
 def test_in_a_graph_one_fallback_takes_the_rest_to_the_cpu(run, mode):
     seen = run(sim(without="tanh"), mode)
-    assert (set(seen["device"]), set(seen["fallback"])) == ({"matmul"}, {"tanh", "relu"})
+    assert (set(seen.device), set(seen.fallback)) == ({"matmul"}, {"tanh", "relu"})
 
 
 def test_the_legacy_executor_is_seen_too(run):
     seen = run(sim(without="tanh"), "static", env={"FLAGS_enable_pir_api": "0"})
-    assert (seen["device"]["matmul"], seen["fallback"]["tanh"]) == (["float32"], ["float32"])
+    assert (seen.device["matmul"], seen.fallback["tanh"]) == (["float32"], ["float32"])
 
 
 def test_the_dtype_is_the_one_that_the_kernel_ran_in(run):
-    assert run(sim(without="tanh"), "eager", dtype="float32")["device"]["matmul"] == ["float32"]
-    assert run(sim(), "to_static", dtype="float16")["device"]["matmul"] == ["float16"]
+    assert run(sim(without="tanh"), "eager", dtype="float32").device["matmul"] == ["float32"]
+    assert run(sim(), "to_static", dtype="float16").device["matmul"] == ["float16"]
 
 
 def test_onednn_counts_only_where_it_really_ran(run):
     backend = onednn(Settings())
-    assert "matmul" in run(backend, "static")["device"]
-    assert run(backend, "eager")["device"] == {}
+    assert "matmul" in run(backend, "static").device
+    assert run(backend, "eager").device == {}

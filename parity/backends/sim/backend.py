@@ -9,10 +9,9 @@ from parity.backends.base import CAN_FORK, ONE_THREAD, Backend
 from parity.backends.installation import locate
 from parity.backends.sim import build
 from parity.settings import Settings
-from parity.vocabulary import PRECISIONS, card_of, type_of
+from parity.vocabulary import BUILT_IN, PRECISIONS, card_of, type_of
 
 _FLOATS = ("float32", "float16", "bfloat16")
-_BUILT_IN = ("gpu", "xpu", "ipu")  # names that Paddle keeps from plug-ins
 
 
 def sim(settings: Settings | None = None, faults: str | None = None, **switches: str) -> Backend:
@@ -38,7 +37,7 @@ def stand_in(hardware: Backend, settings: Settings | None = None, faults: str | 
     """`hardware` with its own settings, precisions and limits, computing on `sim`."""
     device_type, card = type_of(hardware.device), card_of(hardware.device)
     switches = {"dtypes": ",".join(dtype for dtype in _FLOATS if dtype in hardware.precisions)}
-    if device_type not in _BUILT_IN:
+    if device_type not in BUILT_IN:
         switches["type"] = device_type
     if card:
         switches["devices"] = str(int(card[1:]) + 1)

@@ -101,8 +101,12 @@ def _value(node: ast.expr, names: Mapping[str, Any]) -> Any:
             return text.lower() if text.lower() in EVERY_DTYPE else text
         case ast.Constant(value) if not isinstance(value, bytes):
             return value
-        case ast.UnaryOp(ast.USub(), operand) if _is_number(value := _value(operand, names)):
+        case ast.UnaryOp(ast.USub(), operand) if type(value := _value(operand, names)) in (int, float, complex):
             return -value
+        case ast.BinOp(real, ast.Add() | ast.Sub(), ast.Constant(complex() as imaginary)) if _is_number(
+            value := _value(real, names)
+        ):
+            return complex(value, imaginary.imag if isinstance(node.op, ast.Add) else -imaginary.imag)
         case ast.List(items):
             return [_value(each, names) for each in items]
         case ast.Tuple(items):

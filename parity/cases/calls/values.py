@@ -36,6 +36,8 @@ def draw(name: str, made: call, usage: Usage, dtype: str, random: Random, grad: 
                 else:
                     data = _ordinary(listed, declared.domain if declared else None, random)
                     data = _without_near_ties(data, leaves((made.args, made.kwargs), float))
+                if not listed.shape and listed.dtype in FLOATS and dtype in FLOATS:  # Paddle may round it to that first
+                    data = np.asarray(FORMATS[dtype].round(data), data.dtype)
                 wants = grad and listed.dtype in FLOATS and listed not in special and (not declared or declared.grad)
                 arrays[listed] = Array(data, wants, listed.layout)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:

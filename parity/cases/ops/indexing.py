@@ -125,7 +125,7 @@ op(
     lambda m=3, n=4: (tensor(m, n + 3), 1, 2, n),
     kernel="as_strided",
     modes=["eager"],
-    without={"grad/*sliced*": "it writes outside its memory there, which would spoil the checks that follow"},
+    not_on_cpu={"grad/*sliced*": "the gradient is written outside its memory"},
 )
 op(
     "crop",

@@ -74,7 +74,7 @@ movement(
     name="split.sections",
 )
 op("chunk", split, even, attrs=ALONG, kernel="split_with_num")
-op("Tensor.split_with_sizes", split, lambda m=3, n=4: (tensor(m + 3, n), [2, m + 1]), kernel="split")
+op("Tensor.split_with_sizes", split, lambda m=3, n=4: (tensor(m + 3, n), [2, m + 1]), kernel=["split", "slice"])
 op(
     "tensor_split",
     lambda x, num_or_indices, axis=0: np.array_split(x, num_or_indices, axis),
@@ -82,9 +82,9 @@ op(
     attrs={"axis": [1], "num_or_indices": [[1, 3]]},
     kernel=["slice", "split"],
 )
-op("hsplit", np.hsplit, even, kernel=["slice", "split"])
-op("vsplit", np.vsplit, even, kernel=["slice", "split"])
-op("dsplit", np.dsplit, even, kernel=["slice", "split"])
+op("hsplit", np.hsplit, even, kernel=["split", "split_with_num", "slice"])
+op("vsplit", np.vsplit, even, kernel=["split", "split_with_num", "slice"])
+op("dsplit", np.dsplit, even, kernel=["split", "split_with_num", "slice"])
 movement("unbind", unstack, attrs=ALONG, ranks=(1, 5), largest=129)
 op("unstack", unstack, attrs=ALONG, ranks=(1, 5), largest=129, dtypes=(*FLOATS, "int32", "int64"))
 

@@ -86,8 +86,16 @@ op(
     without={"*vector*/*transpose*": "a vector has no transpose"},
     dtypes=(*FLOATS, "int32", "int64", *COMPLEX),
 )
-# Not for integers, for which Paddle's CPU kernel writes out of bounds here and takes the process with it.
-op("matmul", matmul, matrices((2, 1), (3,)), attrs={"transpose_x": [True]}, name="matmul.broadcast", largest=1025)
+op(
+    "matmul",
+    matmul,
+    matrices((2, 1), (3,)),
+    attrs={"transpose_x": [True]},
+    name="matmul.broadcast",
+    largest=1025,
+    dtypes=(*FLOATS, "int32", "int64"),
+    not_on_cpu={"int*/*": "the kernel writes out of bounds for integers"},
+)
 op("mm", np.matmul, matrices(), kernel="matmul")
 op("bmm", np.matmul, lambda b=3, m=5, n=6, k=19: (tensor(b, m, k), tensor(b, k, n)))
 op("mv", np.matmul, lambda m=5, k=19: (tensor(m, k), tensor(k)))

@@ -12,7 +12,7 @@ from parity.cases.ops.activations import softmax
 from parity.cases.ops.indexing import REAL
 
 
-def with_number(name: str, number: float, kernel: str, domain: Any = real, **kwargs: Any) -> None:
+def with_number(name: str, number: float, kernel: str | list[str], domain: Any = real, **kwargs: Any) -> None:
     reflected = not hasattr(operator, name)
     function = getattr(operator, name[1:] if reflected else name)
     op(
@@ -32,7 +32,7 @@ def div(x: Any, y: Any, rounding_mode: str | None = None) -> Any:
 with_number("add", 3, "scale", dtypes=REAL)
 with_number("rsub", 3, "scale", dtypes=REAL)
 with_number("mul", 3, "scale", dtypes=REAL)
-with_number("truediv", 0.3, "scale")
+with_number("truediv", 0.3, ["scale", "div_scale"])
 with_number("rtruediv", 0.3, "divide", nonzero)
 with_number("floordiv", 3, "floor_divide", dtypes=["int32", "int64"])
 with_number("mod", -3, "remainder", dtypes=["int32", "int64"])

@@ -11,7 +11,7 @@ from parity.cases.declare import COMPLEX, FLOATS, between, call, detached, op, o
 
 ALONG = {"axis": [0, 1, -1, [0, 2]], "keepdim": [True]}
 ALONG_ONE = {"axis": [0, 1, -1]}
-QUADRATIC = {"grad/large:?": "Paddle 3.3 takes ten seconds over it on the CPU"}
+QUADRATIC = {"grad/large:?": "Paddle 3.3 takes time that grows as the square of its size"}
 HALVED = {"huge": "halving before or after the sum decides what overflows"}
 WITH_INTEGERS = (*FLOATS, "int32", "int64")
 
@@ -113,10 +113,10 @@ curves = {
 op("sum", reduced(np.sum), attrs=ALONG, dtypes=(*WITH_INTEGERS, "bool", *COMPLEX), giant=True)
 op("mean", reduced(np.mean), attrs=ALONG, giant=True)
 op("prod", same_dtype(reduced(prod)), near_one, attrs=ALONG, dtypes=WITH_INTEGERS, ranks=(0, 3), composite=True)
-op("max", reduced(np.max), attrs=ALONG, without=QUADRATIC, dtypes=WITH_INTEGERS, giant=True)
-op("min", reduced(np.min), attrs=ALONG, without=QUADRATIC, dtypes=WITH_INTEGERS)
-op("amax", reduced(np.max), attrs=ALONG, without=QUADRATIC, dtypes=WITH_INTEGERS)
-op("amin", reduced(np.min), attrs=ALONG, without=QUADRATIC, dtypes=WITH_INTEGERS)
+op("max", reduced(np.max), attrs=ALONG, not_on_cpu=QUADRATIC, dtypes=WITH_INTEGERS, giant=True)
+op("min", reduced(np.min), attrs=ALONG, not_on_cpu=QUADRATIC, dtypes=WITH_INTEGERS)
+op("amax", reduced(np.max), attrs=ALONG, not_on_cpu=QUADRATIC, dtypes=WITH_INTEGERS)
+op("amin", reduced(np.min), attrs=ALONG, not_on_cpu=QUADRATIC, dtypes=WITH_INTEGERS)
 op("all", reduced(np.all), attrs=ALONG, dtypes=["bool"])
 op("any", reduced(np.any), attrs=ALONG, dtypes=["bool"])
 op("count_nonzero", reduced(np.count_nonzero), attrs=ALONG, dtypes=WITH_INTEGERS, grad=False, kernel="sum")

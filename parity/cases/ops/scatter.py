@@ -133,8 +133,7 @@ movement(
     name="setitem.tensors",
     kernel=["index_elementwise_put_with_tensor", "index_elementwise_put", "index_put", "masked_fill"],
     largest=17,
-    modes=["eager"],  # in a graph Paddle turns this into index_put, and corrupts memory for a mask after a slice
-    without={"*sliced*": "Paddle writes outside the tensor's memory there, which would spoil the checks that follow"},
+    not_on_cpu=dict.fromkeys(["*sliced*", "*static/*inner-mask*"], "Paddle writes outside the tensor's memory"),
     **SETITEM,
 )
 op(

@@ -39,6 +39,7 @@ op(
     lambda *shape: tensor(*shape, domain=between(1, 6)),
     attrs={"maxlen": [4, 9], "dtype": ["int32", "bool"]},
     dtypes=("int32", "int64"),
+    kernel=["sequence_mask", "sequence_mask_scalar"],
     ranks=(1, 4),
 )
 op(

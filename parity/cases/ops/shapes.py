@@ -199,6 +199,7 @@ movement(
     "Tensor.contiguous",
     np.transpose,
     run="parity.worker.ops.indexing:made_contiguous",
+    kernel=["contiguous", "transpose"],  # Paddle logs no launch of the first, which cannot fall back either
     ranks=(2, 5),
     modes=EAGER,
     grad=False,

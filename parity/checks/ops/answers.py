@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -12,32 +13,19 @@ import numpy as np
 from parity.cases.op import Op
 from parity.cases.samples import Sample
 from parity.judge.formats import numpy_dtype
-from parity.result import Placement
+from parity.known.entries import signature
+from parity.protocol import Answer, Answers, OpCall, Placement, Slot
 from parity.runner.process import WorkerCrash
 from parity.runner.worker import Worker
 
 _RUN = "parity.worker.ops.batch:run"
 
 
-@dataclass
-class Answer:
-    """What came of one sample: `values`, or else why there are none."""
-
-    values: list[np.ndarray] | None = None  # outputs or gradients
-    changed: list[int] = field(default_factory=list)  # the inputs that were written to
-    again: list[list[np.ndarray]] = field(default_factory=list)  # other values that the same call gave
-    reseeded: list[list[np.ndarray]] = field(default_factory=list)  # under the same seed, then from the next call
-    raised: str = ""
-    crashed: str = ""
-    lacking: str = ""  # the kernel or argument that is not there
-    absent: bool = False  # there is no in-place variant
-
-
 def fail_alike(a: Answer, b: Answer) -> bool:
-    return bool((a.raised and b.raised) or (a.crashed and b.crashed))
-
-
-Answers = tuple[list[Answer], Placement]
+    """Whether both raised one exception, by its type and message, or both crashed in one kernel."""
+    if a.raised and b.raised:
+        return signature(a.raised) == signature(b.raised)
+    return bool(a.crashed and b.crashed) and (a.kernel == b.kernel or None in (a.kernel, b.kernel))
 
 
 def ask(worker: Worker, op: Op, samples: Sequence[Sample], mode: str, repeats: int = 0) -> Callable[[], Answers]:
@@ -53,36 +41,28 @@ def ask(worker: Worker, op: Op, samples: Sequence[Sample], mode: str, repeats: i
 
     def wait() -> Answers:
         try:
-            return _unpacked(op, samples, pending.result())
-        except WorkerCrash as crash:
-            if len(samples) == 1:
-                return [Answer(crashed=str(crash))], Placement()
-            alone = [ask(worker, op, [sample], mode)() for sample in samples]
-            if not any(answers[0].crashed for answers, _ in alone):
-                raise  # only the sequence does it
-            placement = Placement()
-            for _, each in alone:
-                placement |= each
-            return [answers[0] for answers, _ in alone], placement
+            return _normalised(op, samples, pending.result())
+        except WorkerCrash as error:
+            crash = Answer(crashed=str(error), kernel=error.kernel)
+        if len(samples) == 1:
+            return Answers([crash], Placement())
+        alone = [ask(worker, op, [sample], mode, 0 if i else repeats)() for i, sample in enumerate(samples)]
+        answers = [each.answers[0] for each in alone]
+        explained = any(each.crashed for each in answers)
+        return Answers(answers, reduce(or_, (each.placement for each in alone)), None if explained else crash)
 
     return wait
 
 
-def packed(op: Op, sample: Sample) -> dict[str, Any]:
+def packed(op: Op, sample: Sample) -> OpCall:
     position = itertools.count()
     free = range(64) if op.free is True else op.free or ()
-    return {
-        "arguments": sample.arguments(lambda _: {"tensor": next(position)}),
-        "arrays": [vars(each) for each in sample.arrays],
-        "upstream": sample.upstream and vars(sample.upstream),
-        "unused": [*sample.unused, *free],
-        "aliasing": sample.aliasing,
-    }
+    arguments = sample.arguments(lambda _: Slot(next(position)))
+    return OpCall(arguments, sample.arrays, sample.upstream, [*sample.unused, *free], sample.aliasing)
 
 
-def _unpacked(op: Op, samples: Sequence[Sample], reply: dict[str, Any]) -> Answers:
-    answers = [Answer(**each) for each in reply["answers"]]
-    for sample, answer in zip(samples, answers, strict=True):
+def _normalised(op: Op, samples: Sequence[Sample], reply: Answers) -> Answers:
+    for sample, answer in zip(samples, reply.answers, strict=True):
         if sample.upstream is not None and answer.values is not None:
             inputs = [each.data for each in sample.arrays if each.grad]
             for values in (answer.values, *answer.again):  # no gradient is a gradient of zero
@@ -90,4 +70,4 @@ def _unpacked(op: Op, samples: Sequence[Sample], reply: dict[str, Any]) -> Answe
         elif sample.dtype in op.widens and answer.values is not None:
             for values in (answer.values, *answer.again):
                 values[:] = [x.astype(numpy_dtype(sample.dtype)) if x.dtype == np.float32 else x for x in values]
-    return answers, Placement.of(reply["placement"])
+    return reply

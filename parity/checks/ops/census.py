@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from parity.backends.cpu import REFERENCE
-from parity.cases.generators import realize, recipes, spelt, suits
+from parity.cases.generators import Recipe, realize, recipes, suits, typical_sizes
 from parity.cases.op import Op
 from parity.cases.ops import catalogue
 from parity.cases.samples import Sample
@@ -36,11 +36,9 @@ def take_census(lab: Lab) -> Census:
     for op in catalogue().values():
         for samples in _plainest(op):
             with lab.case():
-                answers, placement = ask(
-                    lab.reference(), op, samples, "eager" if "eager" in op.modes else op.modes[0]
-                )()
-            census.launched.update(placement.device)
-            ran = [sample for sample, answer in zip(samples, answers, strict=True) if answer.values is not None]
+                reply = ask(lab.reference(), op, samples, "eager" if "eager" in op.modes else op.modes[0])()
+            census.launched.update(reply.placement.device)
+            ran = [sample for sample, answer in zip(samples, reply.answers, strict=True) if answer.values is not None]
             answered.setdefault(op.api, []).extend([op] if ran else [])
             answered_in_place.update(op.api for sample in ran if sample.aliasing)
 
@@ -62,8 +60,14 @@ def take_census(lab: Lab) -> Census:
 def _plainest(op: Op) -> Iterator[list[Sample]]:
     """A batch for the forward call and one for the gradient, in one dtype."""
     dtype = "float32" if "float32" in op.dtypes else op.dtypes[0]
-    chosen = [x for x in recipes(op, "quick") if x.name.rpartition("/")[2] in ("typical", "in-place", spelt(x.attrs))]
+    chosen = [x for x in recipes(op, "quick") if _is_plain(op, x)]
     for grad in (False, True) if op.grad and not op.random and dtype in FLOATS else (False,):
         drawn = (realize(op, recipe, dtype, 0, grad) for recipe in chosen if suits(recipe, dtype, grad))
-        if samples := [sample for sample in drawn if sample]:
+        if samples := [sample for sample in drawn if sample and not sample.not_on_cpu]:
             yield samples
+
+
+def _is_plain(op: Op, recipe: Recipe) -> bool:
+    """Whether it is its form's typical call, with any attributes, or that call in place."""
+    typical = Recipe(recipe.name, recipe.form, typical_sizes(op, recipe.form), recipe.attrs)
+    return recipe in (typical, replace(typical, aliasing="in-place"))

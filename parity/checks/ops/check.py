@@ -13,14 +13,14 @@ from parity.cases.generators import samples
 from parity.cases.op import Op
 from parity.cases.ops import is_shipped
 from parity.cases.samples import Sample
-from parity.checks.base import Check
+from parity.checks.base import INTERRUPTIONS, Check, interrupted
 from parity.checks.ops.expectation import Expect
 from parity.checks.ops.stored_truths import stored
 from parity.checks.ops.trial import Trial
 from parity.judge.arithmetic import Arithmetic
-from parity.result import Mismatch, Outcome
 from parity.runner.lab import Lab
 from parity.settings import Settings
+from parity.verdict.evidence import Evidence
 
 REPEATS = {"quick": 40, "full": 150}  # a fault of one call in twenty survives 150 once in 2000
 _BATCH_ELEMENTS = 1 << 21
@@ -34,6 +34,7 @@ class OpCheck(Check):
     kind: str = "op"
     given: tuple[Sample, ...] | None = None
     repeats: int | None = None  # of the first sample; by default, as the level says
+    must_launch: bool | None = None  # see `Trial`
 
     @property
     def grad(self) -> bool:
@@ -61,31 +62,33 @@ class OpCheck(Check):
         return list(itertools.islice(drawn, 1))
 
     def trial(self, lab: Lab) -> Trial:
-        return Trial(self.op, self.target, lab, self.kernels, self.arithmetic(lab.settings))
+        return Trial(self.op, self.target, lab, self.kernels, self.arithmetic(lab.settings), self.must_launch)
 
-    def run(self, lab: Lab) -> Outcome:
-        settings, target, trial = lab.settings, self.target, self.trial(lab)
-        if self.given is None and not self._registered(lab):
+    def run(self, lab: Lab) -> Evidence:
+        trial = self.trial(lab)
+        if self.given is None and not self._registered(lab) and (first := self.typical(lab.settings)):
             # One sample shows whether there is anything here to test, and saves drawing the rest.
-            probe = trial.afresh()
-            if first := self.typical(settings):
-                probe.add(first)
-            if not (found := probe.outcome()).verdict.ran:
-                return found
+            (probe := trial.afresh()).add(first)
+            if not probe.wrong and (probe.fell_back or probe.lacking):
+                return probe.evidence()
+        try:
+            self._try_samples(trial)
+            evidence = self._traced_to_forward(trial) if self.grad and trial.wrong else trial.evidence()
+        except INTERRUPTIONS as error:
+            return interrupted(trial.evidence(), error)
+        if self.target.backend.forkable and any(x.sample.style not in STYLES for x in (*trial.wrong, *trial.inherited)):
+            lab.worker(self.target).close()  # wrong on more than odd values, it may have written out of bounds
+        return evidence
+
+    def _try_samples(self, trial: Trial) -> None:
+        settings = trial.lab.settings
         with self._truths(trial) as expect:
             for index, batch in enumerate(batches(self.samples(settings))):
                 trial.add(batch, 0 if index else self.repeats or REPEATS[settings.level], expect)
-        searches = settings.level == "full" and self.given is None and not settings.bundle
-        if searches and target.mode == "eager" and not trial.wrong:
+        if settings.level == "full" and self.given is None and not settings.bundle and self.target.mode == "eager":
             from parity.checks.ops.search import search  # Hypothesis is slow to import
 
             search(trial, self.id, self.grad)
-        outcome = trial.outcome()
-        if self.grad and trial.wrong:
-            outcome = self._traced_to_forward(trial, outcome)
-        if target.backend.forkable and any(_style(each) not in STYLES for each in outcome.mismatches):
-            lab.worker(target).close()  # wrong on more than odd values, it may have written out of bounds
-        return outcome
 
     def _truths(self, trial: Trial) -> AbstractContextManager[Expect]:
         """From disk, where they follow from the package's own source and the quick level's recipes."""
@@ -99,18 +102,15 @@ class OpCheck(Check):
     def _registered(self, lab: Lab) -> bool:
         return self.target.precision in lab.facts(self.target.backend).kernels.get(self.kernels[0], ())
 
-    def _traced_to_forward(self, trial: Trial, outcome: Outcome) -> Outcome:
+    def _traced_to_forward(self, trial: Trial) -> Evidence:
         """A gradient kernel is not to blame for a wrong result that it was handed."""
-        forward = replace(trial.afresh(), kernels=self.op.kernels)
-        forward.add([replace(each.sample, upstream=None, unused=()) for each in trial.wrong[:4]])
-        if len(forward.wrong) < len(trial.wrong[:4]):
-            return outcome
+        forward, evidence = replace(trial.afresh(), kernels=self.op.kernels), trial.evidence()
+        if faults := trial.faults()[:4]:
+            forward.add([replace(each.sample, upstream=None, unused=()) for each in faults])
+        if not faults or len(forward.wrong) < len(faults):
+            return evidence
         note = "the forward result is wrong on these samples too, and the gradient may only have inherited that"
-        return replace(outcome, kernel=forward.outcome().kernel, notes=[*outcome.notes, note])
-
-
-def _style(mismatch: Mismatch) -> str:
-    return (mismatch.sample or "").partition(":")[0]
+        return replace(evidence, kernel=forward.kernel, notes=[*evidence.notes, note])
 
 
 @lru_cache(maxsize=16)

@@ -229,7 +229,7 @@ def _from_oracle(sample: Sample, oracle: Oracle) -> Truth:
     result, *nudged = oracle([widened(nudge) for nudge in (0, _NUDGE, _NUDGE)])
     if result is None:
         return NoAnswer.UNDEFINED
-    formats, found = working(), []
+    formats, found, random_outputs = working(), [], _random_outputs(result, nudged, lambda: oracle([widened(0)])[0])
     step = formats.storage if sample.upstream is not None else formats.step
     for i, name in enumerate(tensor_names(sample, len(result))):
         truth: Any = result[i]
@@ -242,5 +242,16 @@ def _from_oracle(sample: Sample, oracle: Oracle) -> Truth:
             truth = Tracked(truth, unit * scale + formats.wide.smallest_normal, 2).astype(
                 "float32" if truth.dtype == np.float32 else expected(name, truth, sample.dtype).dtype
             )
-        found.append(replace(expected(name, truth, sample.dtype), unbiased=False))
+        want = replace(expected(name, truth, sample.dtype), unbiased=False)
+        found.append(_free(want) if i in random_outputs else want)
     return found
+
+
+def _random_outputs(result: list[np.ndarray], nudged: Sequence[Any], repeat: Callable[[], Any]) -> list[int]:
+    """Those that the CPU does not repeat, as a randomised algorithm's. It is asked only if a nudge moved any far."""
+
+    def apart(other: Any, rtol: float) -> list[int]:
+        pairs = enumerate(zip(result, other or result, strict=False))
+        return [i for i, (a, b) in pairs if a.shape != b.shape or not np.allclose(a, b, rtol, rtol, equal_nan=True)]
+
+    return apart(repeat(), 0) if apart(nudged[0], 1e3 * _NUDGE) else []

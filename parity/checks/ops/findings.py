@@ -11,14 +11,17 @@ import numpy as np
 
 from parity.cases.op import Op
 from parity.cases.samples import Sample
-from parity.checks.ops.answers import Answer, fail_alike
+from parity.checks.ops.answers import fail_alike
 from parity.checks.ops.expectation import common_error, quietly, tracked
 from parity.judge.arithmetic import Arithmetic, working
 from parity.judge.bias import bias
-from parity.judge.compare import MARGIN, Expected, copies, judge
+from parity.judge.compare import MARGIN, Expected, alike, copies, judge
 from parity.judge.tracked import Tracked, constant
 from parity.judge.tracked.array import rounding
-from parity.result import Mismatch
+from parity.protocol import Answer
+from parity.result import Failure, Mismatch
+
+REPEATED = "repeated"  # the sample that a mismatch of a repeated call is filed under
 
 
 def examine(
@@ -27,22 +30,30 @@ def examine(
     """The worst error as a share of its budget, and each mismatch, for an answer that has values."""
     assert answer.values is not None
     if len(answer.values) != len(wanted):
-        return np.inf, [Mismatch("outputs", sample=sample.name, note=f"{len(answer.values)}, not {len(wanted)}")]
+        note = f"{len(answer.values)}, not {len(wanted)}"
+        return np.inf, [Mismatch("outputs", sample=sample.name, note=note, failure=Failure.SHAPE)]
     judged = [judge(want, got, sample.name) for want, got in zip(wanted, answer.values, strict=True)]
     if not any(mismatch for _, mismatch in judged):
         for i, (want, got) in enumerate(zip(wanted, answer.values, strict=True)):
             judged.append((0.0, bias(want, got, partial(common_error, op, sample, arithmetic, i), sample.name)))
         if op.holds is not None and sample.upstream is None:
             judged += _properties(op, sample, answer.values, arithmetic)
-        for values in answer.again:
-            for share, mismatch in (judge(want, got, "repeated") for want, got in zip(wanted, values, strict=False)):
-                judged.append((share, mismatch and replace(mismatch, note=f"varies between calls: {mismatch.note}")))
+    judged += _repetitions(wanted, answer)
     mismatches = [mismatch for _, mismatch in judged if mismatch]
     if not op.mutates:
         mismatches += [Mismatch(f"input {i}", sample=sample.name, note="the call changed it") for i in answer.changed]
     if answer.reseeded and sample.upstream is None:
         mismatches += _seeding(sample, answer)
     return max((share for share, _ in judged), default=0.0), mismatches
+
+
+def _repetitions(wanted: Sequence[Expected], answer: Answer) -> Iterator[tuple[float, Mismatch | None]]:
+    """A repeated call that is wrong as the first was has nothing to add."""
+    for values in answer.again:
+        for want, first, got in zip(wanted, answer.values or (), values, strict=False):
+            share, mismatch = judge(want, got, REPEATED)
+            if not (mismatch and copies(want, got, first)):
+                yield share, mismatch and replace(mismatch, note=f"varies between calls: {mismatch.note}")
 
 
 def _properties(
@@ -102,8 +113,15 @@ def inherits(
     """Whether the CPU goes wrong on this sample in just the way that the device does."""
     if answer.values is None or cpu.values is None:
         return fail_alike(answer, cpu)
-    if not cpu.values or len(answer.values) != len(cpu.values) or any(each.sample == "repeated" for each in found):
+    if not cpu.values or len(answer.values) != len(cpu.values) or any(each.sample == REPEATED for each in found):
         return False
     compared = {each[0].name: each for each in zip(wanted, answer.values, cpu.values, strict=False)}
     wrong_on_cpu = {each.tensor for each in examine(op, sample, wanted, cpu, arithmetic)[1]}
-    return all(copies(*compared[x.tensor]) if x.tensor in compared else x.tensor in wrong_on_cpu for x in found)
+
+    def shared(mismatch: Mismatch) -> bool:
+        if mismatch.tensor in compared:
+            return copies(*compared[mismatch.tensor])
+        # A property, a changed input or the number of outputs. Two devices' random draws have nothing in common.
+        return mismatch.tensor in wrong_on_cpu and (op.random or all(alike(*each) for each in compared.values()))
+
+    return all(map(shared, found))

@@ -24,7 +24,7 @@ def plan_ops(selection: Selection) -> Iterator[OpCheck]:
     settings = selection.settings
     Arithmetic.declared(settings.arithmetic)  # a misspelt declaration is bad usage, before anything runs
     for op, variants in selected(settings.ops).items():
-        for target in [*selection.targets(op.modes, op.dtypes), *_halves_on_cpu(op, selection)]:
+        for target in map(_with_halves_on_cpu, selection.targets(op.modes, op.dtypes)):
             if _worth_trying(op, target, selection):
                 yield from (check for check in checks(op, target) if check.variant in variants)
 
@@ -55,16 +55,14 @@ def selected(names: Sequence[str]) -> dict[Op, set[str]]:
     return found
 
 
-def _halves_on_cpu(op: Op, selection: Selection) -> Iterator[Target]:
+def _with_halves_on_cpu(target: Target) -> Target:
     """The CPU has too few half-precision kernels to offer those dtypes, but they are audited when asked for."""
-    asked = [each for each in selection.settings.precisions if each in HALVES and each in op.dtypes]
-    offered = replace(selection, settings=replace(selection.settings, precisions=())).targets(op.modes, ["float32"])
-    return (replace(target, precision=each) for target in offered if target.backend.name == "cpu" for each in asked)
+    return replace(target, lacks="") if target.backend.name == "cpu" and target.lacks in HALVES else target
 
 
 def _worth_trying(op: Op, target: Target, selection: Selection) -> bool:
     settings = selection.settings
-    if target.backend.driver == "ipu" and target.mode != "static":
+    if target.backend.driver == "ipu" and target.mode != "static" and not target.lacks:
         return False  # an IPU's op checks are static programs
     if settings.level == "full":
         return True

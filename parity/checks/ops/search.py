@@ -7,7 +7,7 @@ import hashlib
 import json
 import math
 import random
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -19,12 +19,25 @@ from hypothesis.errors import Flaky, NoSuchExample, Unsatisfiable
 
 from parity.cache import cache_dir
 from parity.cases.domains import STYLES
-from parity.cases.generators import Recipe, realize, spelt, suits, takes_any_rank, tensors_of, typical_sizes, wanted
+from parity.cases.generators import (
+    Recipe,
+    realize,
+    recipes,
+    spelt,
+    suits,
+    takes_any_rank,
+    tensors_of,
+    typical_sizes,
+    wanted,
+)
 from parity.cases.op import Op
-from parity.checks.ops.trial import Trial
+from parity.checks.ops.trial import Suspect, Trial
+from parity.result import Mismatch
 
 EXAMPLES = 40
 FORMAT = 1
+_MOST_FINDS = 4
+_WORSE = 8  # times an error that was seen already, in budgets, is another fault
 _MOST_ELEMENTS = 1 << 14
 
 
@@ -52,32 +65,71 @@ class Point(NamedTuple):
 
 
 def search(trial: Trial, key: str, grad: bool) -> None:
-    """Add the smallest wrong sample that can be found to `trial`. It is kept in the cache under `key` until fixed."""
-    op, dtype = trial.op, trial.target.precision
-    finds: list[tuple[Point, Trial]] = []
+    """Add to `trial` the smallest sample of each new way to go wrong. The first is kept in the cache until fixed.
 
-    def is_wrong(point: Point) -> bool:
+    It goes on past what is wrong already, which may be a known failure. It never asks what is known, so that the run
+    which a user accepts has found all that the next one will.
+    """
+    op, dtype = trial.op, trial.target.precision
+    by_name = {recipe.name: recipe for recipe in recipes(op, "full")}
+    seen = [(by_name[each.sample.name], each) for each in trial.wrong if each.sample.name in by_name]
+    finds: list[tuple[Point, Recipe, Trial]] = []
+
+    def is_new(point: Point) -> bool:
         recipe, attempt = point.recipe(op, grad), trial.afresh()
-        if sample := recipe and realize(op, recipe, dtype, point.seed, grad):
+        near = [suspect for other, suspect in seen if recipe and _is_like(recipe, other)]
+        if not recipe or any(each.answer.crashed for each in near):  # each crash costs a new process
+            return False
+        if sample := realize(op, recipe, dtype, point.seed, grad):
             attempt.add([sample])
-        trial.judged += attempt.judged
-        if attempt.wrong:
-            finds.append((point, attempt))
-        return bool(attempt.wrong)
+        trial.right += attempt.right
+        if new := any(not _is_shown(mismatch, near) for each in attempt.wrong for mismatch in each.found):
+            finds.append((point, recipe, attempt))
+        return new
 
     file = cache_dir() / "search" / f"{hashlib.sha256(key.encode()).hexdigest()[:20]}.json"
-    if not ((earlier := _recall(file, op)) and is_wrong(earlier)):
-        set_hypothesis_home_dir(cache_dir() / "hypothesis")
-        settings = hypothesis.settings(max_examples=EXAMPLES, deadline=None, database=None, derandomize=False)
-        points = _points(op, dtype, grad).filter(lambda point: point.recipe(op, grad) is not None)
-        with contextlib.suppress(NoSuchExample, Unsatisfiable, Flaky):  # a fault that comes and goes was still seen
-            hypothesis.find(
-                points, is_wrong, settings=settings, random=random.Random(f"{trial.lab.settings.seed} {key}")
-            )
-    _keep(file, finds[-1][0] if finds else None)
-    for _, attempt in finds[-1:]:
+    points = _points(op, dtype, grad).filter(lambda point: point.recipe(op, grad) is not None)
+    earlier, first = _recall(file, op), None
+    for turn in range(_MOST_FINDS):
+        if turn or not (earlier and is_new(earlier)):
+            _find(points, is_new, f"{trial.lab.settings.seed} {key}")
+        if not finds:
+            break
+        point, recipe, attempt = finds[-1]
+        finds.clear()
+        first = first or point
+        seen += [(recipe, each) for each in attempt.wrong]
         trial.wrong += attempt.wrong
         trial.ratio = max(trial.ratio, attempt.ratio)
+    _keep(file, first)
+
+
+def _find(points: strategies.SearchStrategy[Point], is_new: Callable[[Point], bool], seed: str) -> None:
+    set_hypothesis_home_dir(cache_dir() / "hypothesis")
+    settings = hypothesis.settings(max_examples=EXAMPLES, deadline=None, database=None, derandomize=False)
+    with contextlib.suppress(NoSuchExample, Unsatisfiable, Flaky):  # a fault that comes and goes was still seen
+        hypothesis.find(points, is_new, settings=settings, random=random.Random(seed))
+
+
+def _is_like(recipe: Recipe, other: Recipe) -> bool:
+    """Whether it has all that sets the other apart from the typical call, but for sizes."""
+    searchable = not (other.aliasing or other.unused or 0 in other.sizes) and (other.frozen, other.upstream) == (
+        None,
+        1,
+    )
+    same_attrs = all(spelt({name: recipe.attrs.get(name)}) == spelt({name: x}) for name, x in other.attrs.items())
+    same_values = other.style in ("typical", recipe.style) and other.layout in ("contiguous", recipe.layout)
+    return searchable and recipe.form == other.form and same_attrs and same_values
+
+
+def _is_shown(mismatch: Mismatch, suspects: Sequence[Suspect]) -> bool:
+    """Whether one of these has the same tensor wrong in the same way, and about as far."""
+
+    def share(each: Mismatch) -> float:
+        return each.error / each.budget if each.budget else math.inf
+
+    same = (x for each in suspects for x in each.found if (x.tensor, x.failure) == (mismatch.tensor, mismatch.failure))
+    return any(share(mismatch) <= _WORSE * share(each) for each in same)
 
 
 def _recall(file: Path, op: Op) -> Point | None:

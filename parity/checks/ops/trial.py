@@ -1,4 +1,4 @@
-"""What one check of an op has found so far, batch by batch, and the outcome that follows."""
+"""What one check of an op has seen so far, batch by batch."""
 
 from __future__ import annotations
 
@@ -12,16 +12,18 @@ import numpy as np
 from parity.backends.base import Target
 from parity.cases.op import Op
 from parity.cases.samples import Array, Sample
-from parity.checks.ops.answers import Answer, ask, fail_alike
+from parity.checks.ops.answers import ask, fail_alike
 from parity.checks.ops.expectation import Expect, NoAnswer, Truth, expect
 from parity.checks.ops.findings import examine, inherits
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.compare import Expected
 from parity.judge.formats import numpy_dtype
 from parity.known.entries import paddle_bugs
-from parity.known.excuse import excuse
-from parity.result import Mismatch, Outcome, Placement, Result, Verdict
+from parity.protocol import Answer, Placement
+from parity.result import Failure, Mismatch, Subject
 from parity.runner.lab import Lab
+from parity.verdict.decide import decide
+from parity.verdict.evidence import Evidence, OfKernels
 from parity.vocabulary import HALVES
 
 # For as long as a sample lives, so that the next backend does not pay for its truth again.
@@ -42,72 +44,109 @@ class Trial:
     lab: Lab
     kernels: Sequence[str]  # those under test
     arithmetic: Arithmetic
+    must_launch: bool | None = None  # whether one of them has to run; by default, if Paddle has the main one
     placement: Placement = field(default_factory=Placement)
-    judged: int = 0
+    right: int = 0
     ratio: float = 0.0
     wrong: list[Suspect] = field(default_factory=list)
     inherited: list[Suspect] = field(default_factory=list)
-    lacking: dict[str, str] = field(default_factory=dict)  # why, by sample
+    lacking: dict[str, Answer] = field(default_factory=dict)  # by sample
+    crashes: list[Answer] = field(default_factory=list)  # of whole batches, which no one sample explains
     conclusive: dict[str, bool] = field(default_factory=dict)  # by tensor
 
     def afresh(self) -> Trial:
-        return Trial(self.op, self.target, self.lab, self.kernels, self.arithmetic)
+        return Trial(self.op, self.target, self.lab, self.kernels, self.arithmetic, self.must_launch)
 
     def add(self, batch: Sequence[Sample], repeats: int = 0, expect: Expect | None = None) -> None:
+        if safe := [each for each in batch if not each.not_on_cpu]:
+            self._add(safe, repeats, expect)
+        for sample in (each for each in batch if each.not_on_cpu):
+            if self.target.backend.device == "cpu":
+                self.lacking[sample.name] = Answer(lacking=sample.not_on_cpu)
+                continue
+            # What makes the CPU write out of bounds may do so on a device too, and spoil the answers after it.
+            right = self.right
+            self._add([sample], 0, expect)
+            if self.target.backend.simulated or self.right == right:
+                self.lab.worker(self.target).close()
+
+    def _add(self, batch: Sequence[Sample], repeats: int, expect: Expect | None) -> None:
         wait = ask(self.lab.worker(self.target), self.op, batch, self.target.mode, repeats)
         expectations = list(map(expect or self.expect, batch))  # while the device works
-        answers, placement = wait()
-        self.placement |= placement
-        examined = map(self._examine, batch, expectations, answers)
+        reply = wait()
+        self.placement |= reply.placement
+        self.crashes += filter(None, [reply.crash])
+        examined = map(self._examine, batch, expectations, reply.answers)
         if suspects := [each for each in examined if each]:
             self._blame(suspects)
 
     @property
+    def judged(self) -> int:
+        return self.right + len(self.wrong) + len(self.inherited)
+
+    @property
     def tested(self) -> list[str]:
-        """The kernels under test that were seen; or all that were, where Paddle took another way."""
-        launched = [*self.placement.device, *self.placement.fallback]
-        return [each for each in self.kernels if each in launched] or launched
+        """The kernels under test that were seen; or all that were, where the op has no kernel of its own."""
+        return [each for each in self.kernels if each in self.placement.launched] or self.placement.launched
 
     @property
     def fell_back(self) -> list[str]:
-        return [each for each in self.tested if each not in self.placement.device]
+        return [each for each in self.tested if each in self.placement.fallback]
 
-    def outcome(self) -> Outcome:
-        verdict, message = self._verdict()
-        suspects = sorted(self.wrong, key=lambda each: bool(each.answer.crashed))
-        suspects = self.inherited if verdict is Verdict.INHERITED else suspects
-        mismatches = [mismatch for each in suspects for mismatch in each.found]
-        details = {"api": self.op.api, "samples": self.judged}
-        if suspects:
-            message += f"{self.op.api}{suspects[0].sample}: {mismatches[0]}"
-            details["calls"] = {each.sample.name: str(each.sample) for each in suspects}
-        notes = []
+    @property
+    def kernel(self) -> str:
+        return [*self.fell_back, *self.tested, *self.kernels][0]
+
+    def evidence(self) -> Evidence:
+        suspects = [*self.wrong, *self.inherited]
+        calls = {each.sample.name: str(each.sample) for each in suspects}
+        details = {"api": self.op.api, "samples": self.judged} | ({"calls": calls} if calls else {})
+        notes, not_run = [], []
         if self.arithmetic:
             details["arithmetic"] = str(self.arithmetic)
             notes.append(f"the budget allows for {self.arithmetic}")
-        if self.judged and self.lacking:
-            notes.append(f"not run: {', '.join(self.lacking)} ({next(iter(self.lacking.values()))})")
-        kernel = [*self.fell_back, *self.tested, *self.kernels][0]
-        ratio = self.ratio if self.judged else None
-        outcome = Outcome(verdict, message, mismatches, ratio, self.placement, kernel, notes=notes, details=details)
-        return replace(outcome, trial=self) if verdict.failed else outcome
+        # A call that this Paddle refuses on any device is no gap in the test of one, unless it is all there is.
+        if on_device := {name: each for name, each in self.lacking.items() if each.lacking_on_device}:
+            not_run.append(_not_run(on_device) if self.judged else next(iter(on_device.values())).lacking)
+        elif self.lacking and not self.judged:
+            not_run.append(next(iter(self.lacking.values())).lacking)
+        elif self.lacking:
+            notes.append(_not_run(self.lacking))
+        vague = ", ".join(name for name, conclusive in self.conclusive.items() if not conclusive)
+        return Evidence(
+            right=self.right,
+            wrong=[*(x for each in self.wrong for x in each.found), *(_of_call("", None, x) for x in self.crashes)],
+            inherited=[mismatch for each in self.inherited for mismatch in each.found],
+            not_run=not_run,
+            undecided=[f"the budget of {vague} would let zeros pass"] if vague else [],
+            placement=self.placement,
+            under_test=OfKernels(self._own_kernels()),
+            calls={name: f"{self.op.api}{call}" for name, call in calls.items()},
+            ratio=self.ratio if self.judged else None,
+            kernel=self.kernel,
+            notes=notes,
+            details=details,
+            trial=self,
+        )
 
-    def _verdict(self) -> tuple[Verdict, str]:
-        if self.wrong:
-            return Verdict.CRASH if all(each.answer.crashed for each in self.wrong) else Verdict.FAIL, ""
-        if not self.judged:
-            return Verdict.UNSUPPORTED, next(iter(self.lacking.values()), "no sample has a defined answer")
-        if not self.conclusive and self.inherited and all(each.answer.raised for each in self.inherited):
-            return Verdict.UNSUPPORTED, f"refused, as on the CPU: {self.inherited[0].answer.raised}"
-        if self.fell_back:
-            return Verdict.FALLBACK, f"{', '.join(self.fell_back)} ran on the CPU"
-        if self.inherited:
-            return Verdict.INHERITED, "Paddle's CPU kernel is wrong in the same way: "
-        if not self.tested:
-            return Verdict.INCONCLUSIVE, "no kernel was seen to run"
-        if vague := [name for name, conclusive in self.conclusive.items() if not conclusive]:
-            return Verdict.INCONCLUSIVE, f"the budget of {', '.join(vague)} would let zeros pass"
-        return Verdict.PASS, ""
+    def faults(self) -> list[Suspect]:
+        """What is wrong, and not among the bugs of Paddle's own that the suite lists."""
+        backend = self.target.backend
+
+        def is_fault(suspect: Suspect) -> bool:
+            variant, paddle = "grad" * bool(suspect.sample.upstream), self.lab.facts(backend).paddle_version
+            subject = Subject(
+                self.op.name, "op", variant, backend.name, self.target.mode, self.target.precision, paddle
+            )
+            return decide(subject, Evidence(wrong=suspect.found), paddle_bugs().about(subject)).verdict.failed
+
+        return list(filter(is_fault, self.wrong))
+
+    def _own_kernels(self) -> list[str]:
+        """None where the main one is no kernel's name, as for an op that Paddle composes of others."""
+        exists = self.kernels[0] in self.lab.facts(self.target.backend).known_kernels
+        required = exists if self.must_launch is None else self.must_launch
+        return [each for each in self.kernels if required or each in self.placement.launched]
 
     def expect(self, sample: Sample) -> Truth:
         known, key = _EXPECTED.setdefault(sample, {}), (self.op, self.arithmetic)
@@ -119,25 +158,26 @@ class Trial:
         return [answer.values for answer in self._ask_cpu(samples, "eager")]
 
     def _ask_cpu(self, samples: Sequence[Sample], mode: str) -> list[Answer]:
-        return ask(self.lab.reference(), self.op, samples, mode)()[0]
+        safe = [each for each in samples if not each.not_on_cpu]
+        answers = iter(ask(self.lab.reference(), self.op, safe, mode)().answers if safe else ())
+        return [Answer(lacking=each.not_on_cpu) if each.not_on_cpu else next(answers) for each in samples]
 
     def _examine(self, sample: Sample, wanted: Truth, answer: Answer) -> Suspect | None:
         if wanted is NoAnswer.REDUNDANT or answer.absent or (wanted is NoAnswer.UNDEFINED and not answer.crashed):
             return None
         if answer.lacking:
-            self.lacking[sample.name] = answer.lacking
+            self.lacking[sample.name] = answer
             return None
-        self.judged += 1
         wanted = wanted if isinstance(wanted, list) else []
         if answer.values is None:
-            note = answer.crashed or f"raised {answer.raised}"
-            return Suspect(sample, wanted, answer, [Mismatch("call", sample=sample.name, note=note)])
+            return Suspect(sample, wanted, answer, [_of_call("call", sample.name, answer)])
         ratio, found = examine(self.op, sample, wanted, answer, self.arithmetic)
         self.ratio = max(self.ratio, ratio)
         for i, want in enumerate(wanted):
             if want.value.size and not self.conclusive.get(want.name):
                 by_property = sample.upstream is None and self.op.is_free(i) and self.op.holds is not None
                 self.conclusive[want.name] = by_property or want.conclusive
+        self.right += not found
         return Suspect(sample, wanted, answer, found) if found else None
 
     def _blame(self, suspects: list[Suspect]) -> None:
@@ -150,7 +190,7 @@ class Trial:
             (self.inherited if not is_the_cpu and self._shared(suspect, cpu) else self.wrong).append(suspect)
 
     def _shared(self, suspect: Suspect, cpu: Answer) -> bool:
-        if inherits(self.op, *suspect, cpu, self.arithmetic) or self._left_unset(suspect):
+        if inherits(self.op, *suspect, cpu, self.arithmetic):
             return True
         # The CPU's half-precision kernel may make the same mistake, but round it in its own way.
         if self.target.precision in HALVES and cpu.values and not self.is_right(suspect, cpu):
@@ -158,27 +198,9 @@ class Trial:
         return False
 
     def is_right(self, suspect: Suspect, answer: Answer) -> bool:
-        """Of another answer to the suspect's sample."""
+        """Whether `answer`, which came from elsewhere, is right for the suspect's sample."""
         sample, wanted = suspect.sample, suspect.wanted
         return answer.values is not None and not examine(self.op, sample, wanted, answer, self.arithmetic)[1]
-
-    def _left_unset(self, suspect: Suspect) -> bool:
-        """With an empty or a frozen input some CPU kernels read uninitialised memory, which cannot be compared."""
-        if not (suspect.sample.empty or "frozen:" in suspect.sample.name) or suspect.answer.values is None:
-            return False
-        on_cpu = Result(
-            Verdict.FAIL,
-            mismatches=suspect.found,
-            id="",
-            kind="op",
-            name=self.op.name,
-            variant="" if suspect.sample.upstream is None else "grad",
-            backend="cpu",
-            mode="eager",
-            precision=self.target.precision,
-            paddle=self.lab.facts(self.target.backend).paddle_version,
-        )
-        return excuse(on_cpu, paddle_bugs()).verdict is Verdict.KNOWN
 
     @property
     def cpu_mode(self) -> str:
@@ -204,6 +226,17 @@ class Trial:
             replace(answer, values=answer.values and _narrowed(answer.values, each.wanted, self.target.precision))
             for each, answer in zip(suspects, answers, strict=True)
         ]
+
+
+def _of_call(tensor: str, sample: str | None, answer: Answer) -> Mismatch:
+    failure, note = (
+        (Failure.CRASH, answer.crashed) if answer.crashed else (Failure.EXCEPTION, f"raised {answer.raised}")
+    )
+    return Mismatch(tensor, sample=sample, note=note, failure=failure, kernel=answer.kernel)
+
+
+def _not_run(lacking: dict[str, Answer]) -> str:
+    return f"not run: {', '.join(lacking)} ({next(iter(lacking.values())).lacking})"
 
 
 def _in_float32(sample: Sample) -> Sample:

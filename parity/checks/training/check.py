@@ -1,7 +1,8 @@
-"""Training on a device while the reference checks each step, then the verdict on the whole run."""
+"""Training on a device while the reference checks each step, and then the whole curve."""
 
 from __future__ import annotations
 
+import math
 import tempfile
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,22 +11,25 @@ import numpy as np
 
 from parity.backends.base import Backend, Target
 from parity.backends.cpu import REFERENCE
-from parity.cases.training import Workload
-from parity.checks.base import Check
+from parity.cases.training import Workload, is_shipped
+from parity.checks.base import INTERRUPTIONS, Check, interrupted
 from parity.checks.training import ipu, ranks
 from parity.checks.training.curves import FreeRuns
 from parity.checks.training.history import WARM_UP, History
 from parity.checks.training.job import SESSION, prepare, samples_per_step
-from parity.errors import ParityError, Unavailable, Unsupported, UsageError
+from parity.errors import BadCheckpoint, Unsupported
 from parity.judge.arithmetic import Arithmetic
-from parity.judge.training import band, proof, resume
+from parity.judge.training import band, resume
 from parity.judge.training.ledger import Ledger, distance
 from parity.judge.training.lockstep import Lockstep
 from parity.judge.training.rounding import Rounding, Tolerance, format_of
-from parity.result import Outcome, Placement, Verdict
+from parity.protocol import WEIGHTS, Begun, Job, Opening, Placement, StepRecord, kind_of, master_of
+from parity.result import Failure, Mismatch
 from parity.runner.lab import Lab
 from parity.settings import Settings
+from parity.verdict.evidence import Evidence, OfModel
 
+_MOST_SUSPECTS = 8  # each holds a copy of the model's state
 PADDLE_RULE = Tolerance(rtol=1e-5, atol=0.01)  # what Paddle's own IPU test asks of a loss curve
 
 
@@ -37,8 +41,8 @@ class TrainingCheck(Check):
     loader: Backend | None = None  # and those after it
     brief: bool = False  # it has no curve to judge, and is not worth a process of its own
 
-    def run(self, lab: Lab) -> Outcome:
-        return Trial(self, lab).outcome()
+    def run(self, lab: Lab) -> Evidence:
+        return Trial(self, lab).run()
 
     def legs(self) -> list[tuple[Backend, int, int]]:
         """The backend, first step and end of each process."""
@@ -49,90 +53,90 @@ class TrainingCheck(Check):
 
 
 class Trial:
-    """One run of a check. `suspect` is the first wrong step and the device's state before it; `job` has the rest."""
+    """One run of a check. `suspects` has the device's state before each step at which a tensor first went wrong."""
 
     def __init__(self, check: TrainingCheck, lab: Lab) -> None:
-        self._check, self._lab = check, lab
-        self.job = prepare(check.workload, check.target, lab)
-        self.suspect: tuple[int, dict[str, Any]] | None = None
-        begun = lab.reference().call(f"{SESSION}:begin", job=self.job)
-        self._notes: list[str] = []
-        if begun["obstacle"]:
-            if check.target.precision == "float64":
-                raise Unsupported(f"the model cannot run in float64: {_first_line(begun['obstacle'])}")
-            self._notes.append(f"judged against float32, since float64 raised {_first_line(begun['obstacle'])}")
-        if begun["searches"]:
+        self._check, self._lab, target = check, lab, check.target
+        self.job = prepare(check.workload, target, lab)
+        self.suspects: dict[int, dict[str, Any]] = {}
+        begun: Begun = lab.reference().call(f"{SESSION}:begin", job=self.job)
+        self._notes = [] if is_shipped(self.job.model) else [f"the loss is {begun.loss}"]
+        if begun.obstacle:
+            if target.precision == "float64":
+                raise Unsupported(f"the model cannot run in float64: {_first_line(begun.obstacle)}")
+            self._notes.append(f"judged against float32, since float64 raised {_first_line(begun.obstacle)}")
+        if begun.searches:
             self._notes.append("this optimizer's updates are judged only through the loss curve")
-        self._truth = "float32" if begun["obstacle"] else "float64"
-        arithmetic = _arithmetic(self.job, check.target, lab.settings)
-        if str(arithmetic):
-            self._notes.append(f"the budgets allow for: {arithmetic}")
-        self._rounding = Rounding.of(check.target.precision, arithmetic)
+        self._details: dict[str, Any] = {"loss": begun.loss, "truth": "float32" if begun.obstacle else "float64"}
+        arithmetic, by_kernel = _arithmetic(self.job, target, lab.settings)
+        if allowed := [*filter(None, [str(arithmetic)]), *(f"{own} in {name}" for name, own in by_kernel.items())]:
+            self._notes.append(f"the budgets allow for: {'; '.join(allowed)}")
+        self._rounding = Rounding.of(target.precision, arithmetic, by_kernel)
         self._ledger = Ledger()
+        updates = [] if begun.searches else [way + name.lower() for name in begun.optimizers for way in ("", "merged_")]
+        is_the_cpu = (target.backend.name, target.mode) == ("cpu", "eager")
         self._lockstep = Lockstep(
-            self._reference, self._ledger, self._rounding, check.tolerance, self.job["scaler"], not begun["searches"]
+            self._reference, self._ledger, self._rounding, check.tolerance, self.job.scaler, updates, is_the_cpu
         )
         self._history = History(samples_per_step(self.job))
         self._placement = Placement()
+        self._step: int | None = None  # the one that the device is at
         self._afresh_at: int | None = None
-        self._unstopped: dict[str, Any] | None = None
+        self._unstopped: StepRecord | None = None
 
-    def outcome(self) -> Outcome:
-        with tempfile.TemporaryDirectory(dir=self._lab.scratch) as folder:
-            for backend, start, stop in self._check.legs():
-                try:
+    def run(self) -> Evidence:
+        try:
+            with tempfile.TemporaryDirectory(dir=self._lab.scratch) as folder:
+                for backend, start, stop in self._check.legs():
                     self._train(backend, start, stop, folder)
-                except (Unavailable, Unsupported, UsageError):
-                    raise
-                except ParityError as error:  # the device wrote a checkpoint that cannot be read
-                    return Outcome(Verdict.FAIL, str(error), placement=self._placement)
-        details = {} if self._check.brief else self._run_freely()
-        verdict, message = self._verdict()
-        if self._lockstep.inferred:
-            self._notes.append("this device shows no gradients: they are inferred from its optimizer's state")
-        ledger, notes = self._ledger, list(dict.fromkeys(self._notes))
-        mismatches = ledger.mismatches or self._lockstep.inherited
-        outcome = Outcome(verdict, message, mismatches, ledger.ratio, self._placement, notes=notes, details=details)
-        return replace(outcome, trial=self) if verdict.failed else outcome
+            self._step = None
+            if not self._check.brief:
+                self._details |= self._run_freely()
+        except INTERRUPTIONS as error:
+            return interrupted(self._evidence(), error, self._step)
+        except BadCheckpoint as error:  # it is the device that wrote it
+            self._ledger.mismatches.append(Mismatch("", step=self._step, note=str(error), failure=Failure.EXCEPTION))
+        return self._evidence()
 
     def _train(self, backend: Backend, start: int, stop: int, folder: str) -> None:
         under_test = backend == self._check.target.backend
-        files = {"load": folder if start else None, "save": folder if stop < self.job["steps"] else None}
-        reuse = self._check.brief and self.job["mode"] == "eager"
+        files = {"load": folder if start else None, "save": folder if stop < self.job.steps else None}
+        reuse = self._check.brief and self.job.mode == "eager"
         span: dict[str, Any] = {"start": start, "stop": stop, **files}
         with ranks.training(self._lab, backend, self.job, self._ledger, reuse=reuse, **span) as records:
             self._open(start, next(records))
+            self._step = start
             for step, record in zip(range(start, stop), records, strict=False):
-                if step == start and under_test:
-                    self._placement |= Placement.of(record["placement"])
+                if under_test:
+                    self._placement |= record.placement
                 if step == start and self._unstopped and not (self._check.saver or self._check.loader):
-                    resume.compare_draws(self._ledger, step, self._unstopped["draws"], record["draws"])
+                    resume.compare_draws(self._ledger, step, self._unstopped.draws, record.draws)
                 self._judge(step, record)
                 self._history.add(record, timed=under_test and step >= start + WARM_UP)
+                self._step = step + 1
             (closing,) = records
-        self._unstopped = closing["next"] if backend.driver != "ipu" else None  # an IPU's generator cannot be saved
-        self._notes += closing["notes"]
+        self._unstopped = closing.unstopped if backend.driver != "ipu" else None  # an IPU's generator cannot be saved
+        self._notes += closing.notes
 
-    def _open(self, step: int, opening: dict[str, Any]) -> None:
+    def _open(self, step: int, opening: Opening) -> None:
         saved = self._lockstep.state
-        if step and not opening["restores_optimizer"]:
+        if step and not opening.restores_optimizer:
             self._afresh_at = step
             self._notes.append("this path cannot restore the optimizer's state, so the reference restarts its own too")
-            saved = {key: value for key, value in saved.items() if key.startswith(("param/", "buffer/"))}
-        resume.compare_states(self._ledger, step, saved, opening["state"])
-        for key in opening["lost"]:
+            saved = {key: value for key, value in saved.items() if kind_of(key) in WEIGHTS}
+        resume.compare_states(self._ledger, step, saved, opening.state)
+        for key in opening.lost:
             self._ledger.wrong(step, key, "it was loaded, but state_dict() straight afterwards leaves it out")
-        self._lockstep.hold(opening["state"], afresh=self._afresh_at == step)
+        self._lockstep.hold(opening.state, afresh=self._afresh_at == step)
 
-    def _judge(self, step: int, record: dict[str, Any]) -> None:
+    def _judge(self, step: int, record: StepRecord) -> None:
         before = self._lockstep.state
         self._lockstep.step(step, record)
-        if record.get("evaluation"):
-            self._history.metrics.append(
-                {"step": step, "device": self._lockstep.evaluation(step, record["evaluation"])}
-            )
-        if self._ledger.mismatches and not self.suspect:
-            self.suspect = step, before
+        if record.evaluation:
+            self._history.metrics.append({"step": step, "device": self._lockstep.evaluation(step, record.evaluation)})
+        firsts = {each.tensor: each.step for each in reversed(self._ledger.mismatches)}
+        if step in firsts.values() and len(self.suspects) < _MOST_SUSPECTS:
+            self.suspects[step] = before
 
     def _run_freely(self) -> dict[str, Any]:
         """Judge the whole curve, and give the result's details."""
@@ -140,11 +144,11 @@ class Trial:
         paddle = self._lab.facts(REFERENCE)
         runs = FreeRuns(self._reference, paddle, self.job, skipped=lockstep.skipped, afresh_at=self._afresh_at)
         shown, exact = np.array(history.losses), runs.exact()
-        truth = exact["losses"]
+        truth = exact.losses
         # After a wrong step, the curve has no more to say.
-        judged = lockstep.judging and not (self._ledger.mismatches or lockstep.inherited)
+        judged = not (lockstep.out_of_range or self._ledger.mismatches or lockstep.inherited)
         rounding = replace(self._rounding, loss_scale=min(history.series.get("scaler/scale", [1.0])))
-        stored = {key: format_of(lockstep.state.get(_master(key), value)) for key, value in lockstep.state.items()}
+        stored = {key: format_of(lockstep.state.get(master_of(key), value)) for key, value in lockstep.state.items()}
         bits = {key: format.bits for key, format in stored.items() if format}
         if tolerance:
             reach = tolerance.budget(truth)
@@ -162,44 +166,51 @@ class Trial:
             "reload": self._check.workload.resume_at,
             "series": history.series,
             "skipped_steps": list(lockstep.skipped),
-            "metrics": [{**row, "reference": own} for row, own in zip(history.metrics, exact["metrics"], strict=False)],
+            "metrics": [{**row, "reference": own} for row, own in zip(history.metrics, exact.metrics, strict=False)],
             "timing": history.timing(),
             "paddle_rule": {**vars(PADDLE_RULE), **rule},
-            "truth": self._truth,
             "gradients": "inferred" if lockstep.inferred else "read",
         }
 
-    def _verdict(self) -> tuple[Verdict, str]:
-        if self._ledger.mismatches:
-            return Verdict.FAIL, str(self._ledger.mismatches[0])
-        if inherited := self._lockstep.inherited:
-            target = self._check.target
-            own = target.backend.name == "cpu" and target.mode == "eager"
-            return Verdict.FAIL if own else Verdict.INHERITED, f"Paddle's CPU kernels give the same: {inherited[0]}"
-        if shortfall := proof.shortfall(self._placement, self._check.target.precision):
-            return shortfall
-        if self._lockstep.out_of_range:
-            return Verdict.INCONCLUSIVE, self._lockstep.out_of_range
-        if len(self._lockstep.skipped) == self.job["steps"]:
-            return Verdict.INCONCLUSIVE, "every step overflowed and was skipped; lower the loss scale"
-        if unresolved := self._ledger.unresolved:
-            return Verdict.INCONCLUSIVE, f"the budget is so wide that zeros would pass for {', '.join(unresolved)}"
-        return Verdict.PASS, ""
+    def _evidence(self) -> Evidence:
+        lockstep, ledger = self._lockstep, self._ledger
+        inferred = ["this device shows no gradients: they are inferred from its optimizer's state"]
+        return Evidence(
+            right=max(lockstep.judged - len({each.step for each in (*ledger.mismatches, *lockstep.inherited)}), 0),
+            wrong=ledger.telling,
+            inherited=lockstep.inherited,
+            undecided=self._undecided(),
+            placement=self._placement,
+            under_test=OfModel(),
+            ratio=ledger.ratio,
+            notes=list(dict.fromkeys(self._notes + (inferred if lockstep.inferred else []))),
+            details=self._details,
+            trial=self,
+        )
+
+    def _undecided(self) -> list[str]:
+        """Why a wrong answer might have passed."""
+        lockstep, ledger = self._lockstep, self._ledger
+        if any(each.error == math.inf and each.budget for each in ledger.mismatches):
+            return []  # the device's own NaN, like a crash, accounts for all that could not be judged after it
+        if lockstep.out_of_range:
+            return [lockstep.out_of_range]
+        if len(lockstep.skipped) == self.job.steps:
+            return ["every step overflowed and was skipped; lower the loss scale"]
+        vague = ", ".join(ledger.unresolved)
+        return [f"the budget is so wide that zeros would pass for {vague}"] if vague else []
 
     def _reference(self, method: str, /, **arguments: Any) -> Any:
         return self._lab.reference().call(f"{SESSION}:call", method=method, arguments=arguments)
 
 
-def _arithmetic(job: dict[str, Any], target: Target, settings: Settings) -> Arithmetic:
-    """A model's kernels share one budget, so what is declared for any kernel is allowed to all."""
+def _arithmetic(job: Job, target: Target, settings: Settings) -> tuple[Arithmetic, dict[str, Arithmetic]]:
+    """What is declared for the whole device, and what for the kernels that match each pattern."""
     declarations = () if target.backend.name == "cpu" else settings.arithmetic
-    declared = Arithmetic.declared([each.rpartition(":")[2] for each in declarations], [])
+    declared = Arithmetic.declared(declarations)
     half_partials = declared.half_partials or ipu.has_half_partials(job, target)
-    return replace(declared, tf32=declared.tf32 or target.backend.tf32, half_partials=half_partials)
-
-
-def _master(key: str) -> str:
-    return key.replace("param/", "master/", 1)
+    general = replace(declared, tf32=declared.tf32 or target.backend.tf32, half_partials=half_partials)
+    return general, Arithmetic.by_kernel(declarations)
 
 
 def _first_line(text: str) -> str:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+
+from parity.protocol import StepRecord
 
 WARM_UP = 5  # steps of each process that timing leaves out
 
@@ -20,14 +21,15 @@ class History:
     _timed: int = 0
     _seconds: dict[str, float] = field(default_factory=lambda: {"reader": 0.0, "step": 0.0})
 
-    def add(self, record: Mapping[str, Any], timed: bool) -> None:
-        self.losses.append(record["losses"]["loss"])
-        scale = {key: np.sum(value) for key, value in record["state"].items() if key == "scaler/scale"}
-        for key, value in {**record["rates"], **scale}.items():
+    def add(self, record: StepRecord, timed: bool) -> None:
+        self.losses.append(record.losses["loss"])
+        scale = {key: np.sum(value) for key, value in record.state.items() if key == "scaler/scale"}
+        for key, value in {**record.rates, **scale}.items():
             self.series.setdefault(key, []).append(float(value))
         if timed:
             self._timed += 1
-            self._seconds = {key: total + record["seconds"][key] for key, total in self._seconds.items()}
+            self._seconds["reader"] += record.reader_seconds
+            self._seconds["step"] += record.step_seconds
 
     def timing(self) -> dict[str, float]:
         if not self._timed:

@@ -3,40 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from parity.backends.base import Target
 from parity.errors import UsageError, unknown
+from parity.protocol import Job
 
 _DEFAULTS = {"micro_batch": 0, "num_ipus": 1, "pipelining": False, "half_partials": False, "stochastic_rounding": False}
 
 
-def with_options(job: dict[str, Any]) -> dict[str, Any]:
+def with_options(job: Job) -> Job:
     """The job with every IPU option filled in, and each batch cut into micro-batches whose gradients accumulate."""
-    given = job["options"].get("ipu", {})
+    given = job.options.get("ipu", {})
     _check(given)
     options = {**_DEFAULTS, **given}
-    job = job | {"options": {**job["options"], "ipu": options}}
+    job = replace(job, options={**job.options, "ipu": options})
     if size := options["micro_batch"]:
-        rows = {len(array) if array.ndim else 1 for batch in job["batches"] for array in batch}
+        rows = {len(array) if array.ndim else 1 for batch in job.batches for array in batch}
         if len(rows) > 1 or min(rows) % size:
             raise UsageError(f"micro_batch={size} must divide the one size that all batches have, not {sorted(rows)}")
         parts = rows.pop() // size
-        pieces = [zip(*(np.split(array, parts) for array in batch), strict=True) for batch in job["batches"]]
-        job |= {"batches": [micro for batch in pieces for micro in batch], "accumulate": job["accumulate"] * parts}
+        pieces = [zip(*(np.split(array, parts) for array in batch), strict=True) for batch in job.batches]
+        job = replace(job, batches=[micro for batch in pieces for micro in batch], accumulate=job.accumulate * parts)
     stages = 2 * options["num_ipus"] - 1  # each IPU has a forward and a backward stage, but the last joins them
-    if options["pipelining"] and not 1 < stages <= job["accumulate"]:
+    if options["pipelining"] and not 1 < stages <= job.accumulate:
         raise UsageError(
             "pipelining needs num_ipus of 2 or more, and 2 * num_ipus - 1 micro-batches in an update; "
-            f"there are {options['num_ipus']} and {job['accumulate']}"
+            f"there are {options['num_ipus']} and {job.accumulate}"
         )
     return job
 
 
-def has_half_partials(job: Mapping[str, Any], target: Target) -> bool:
-    return target.backend.driver == "ipu" and job["options"]["ipu"]["half_partials"]
+def has_half_partials(job: Job, target: Target) -> bool:
+    return target.backend.driver == "ipu" and job.options["ipu"]["half_partials"]
 
 
 def _check(given: Mapping[str, Any]) -> None:

@@ -1,8 +1,8 @@
-"""From a workload to the job that workers take: `parity.worker.training.job.Job`, as a dict."""
+"""From a workload to the job that workers take."""
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,13 +10,14 @@ from parity.backends.base import Target
 from parity.cases.training import SCALER, Batch, Workload
 from parity.checks.training import ipu
 from parity.judge.formats import FORMATS, numpy_dtype
+from parity.protocol import Job
 from parity.runner.lab import Lab
 from parity.vocabulary import amp_level, compute_dtype
 
 SESSION = "parity.worker.training.reference.session"
 
 
-def prepare(workload: Workload, target: Target, lab: Lab) -> dict[str, Any]:
+def prepare(workload: Workload, target: Target, lab: Lab) -> Job:
     """Data and weights are rounded here, so that the device and the reference start from the very same numbers."""
     dtype = compute_dtype(target.precision)
     master = "float64" if dtype == "float64" else "float32"
@@ -33,21 +34,22 @@ def prepare(workload: Workload, target: Target, lab: Lab) -> dict[str, Any]:
         return tuple(rounded(array, held) for array in arrays)
 
     data = workload.data(np.random.default_rng(lab.settings.seed))
-    job = {name: getattr(workload, name) for name in ("model", "loss", "optimizer", "metrics", "steps", "accumulate")}
-    job |= {
-        "batches": [batch_of(batch) for batch in data.batches],
-        "held_out": [batch_of(batch) for batch in data.held_out],
-        "steps_per_epoch": workload.steps_per_epoch or max(len(data.batches) // workload.accumulate, 1),
-        "by_epoch": list(workload.by_epoch),
-        "scaler": {**SCALER, **workload.scaler} if target.precision in ("O1", "O2") else None,
-        "options": dict(workload.options),
-        "mode": target.mode,
-        "precision": target.precision,
-        "seed": lab.settings.seed,
-    }
+    job = Job(
+        **{name: getattr(workload, name) for name in ("model", "loss", "optimizer", "metrics", "steps", "accumulate")},
+        batches=[batch_of(batch) for batch in data.batches],
+        held_out=[batch_of(batch) for batch in data.held_out],
+        keys=list(data.keys),
+        steps_per_epoch=workload.steps_per_epoch or max(len(data.batches) // workload.accumulate, 1),
+        by_epoch=list(workload.by_epoch),
+        scaler={**SCALER, **workload.scaler} if target.precision in ("O1", "O2") else None,
+        options=dict(workload.options),
+        mode=target.mode,
+        precision=target.precision,
+        seed=lab.settings.seed,
+    )
     weights = lab.reference().call(f"{SESSION}:initial_weights", job=job, from_numpy=workload.numpy_weights)
-    return ipu.with_options(job) | {"weights": {name: rounded(value, master) for name, value in weights.items()}}
+    return replace(ipu.with_options(job), weights={name: rounded(value, master) for name, value in weights.items()})
 
 
-def samples_per_step(job: dict[str, Any]) -> int:
-    return len(np.atleast_1d(job["batches"][0][0])) * job["accumulate"]
+def samples_per_step(job: Job) -> int:
+    return len(np.atleast_1d(job.batches[0][0])) * job.accumulate

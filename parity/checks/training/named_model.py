@@ -10,6 +10,7 @@ import numpy as np
 
 from parity.cases.training import Batch, Code, Data, Workload, shipped
 from parity.errors import UsageError
+from parity.protocol import NamedModel
 from parity.runner.lab import Lab
 from parity.runner.process import RemoteError
 from parity.vocabulary import precision_named
@@ -26,18 +27,20 @@ def workload_of(lab: Lab, source: str, inputs: Sequence[str], steps: int) -> Wor
     source = str(Path(source).absolute())
     specs = [_spec(text) for text in inputs]
     try:
-        found = lab.reference().call("parity.worker.training.models.users:describe", source=source, most=steps)
+        found: NamedModel = lab.reference().call(
+            "parity.worker.training.models.users:describe", source=source, most=steps
+        )
     except RemoteError as error:
         raise UsageError(f"{source} raised {error}") from None
-    given = [] if specs else found["batches"]
-    if not (given or specs or found["specs"]):
+    given = [] if specs else found.batches
+    if not (given or specs or found.specs):
         raise UsageError(f"{source} gives no inputs; return (model, batches), or describe them: --input 8,3,32,32")
 
     def part(name: str) -> Code | None:
-        return shipped("users:part", source=source, name=name) | {"call": True} if name in found["parts"] else None
+        return shipped("users:part", source=source, name=name) | {"call": True} if name in found.parts else None
 
     def data(random: np.random.Generator) -> Data:
-        return Data(given or [_drawn(specs or found["specs"], random) for _ in range(steps)])
+        return Data.of(given or [_drawn(specs or found.specs, random) for _ in range(steps)])
 
     return Workload(
         Path(source).name,

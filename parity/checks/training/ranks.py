@@ -13,28 +13,28 @@ import numpy as np
 from parity.backends.base import Backend
 from parity.errors import Unsupported, UsageError
 from parity.judge.training.ledger import Ledger, distance
+from parity.protocol import Closing, Job, Opening, State, StepRecord, kind_of
 from parity.runner.lab import Lab
 from parity.vocabulary import type_of
 
 _LOOP = "parity.worker.training.loop:train"
-Record = dict[str, Any]
 
 
 @contextlib.contextmanager
 def training(
-    lab: Lab, backend: Backend, job: Record, ledger: Ledger, loop: str = _LOOP, reuse: bool = False, **span: Any
-) -> Iterator[Iterator[Record]]:
+    lab: Lab, backend: Backend, job: Job, ledger: Ledger, loop: str = _LOOP, reuse: bool = False, **span: Any
+) -> Iterator[Iterator[Any]]:
     """The records of `loop`, which takes `span`. Ranks whose states differ are entered in the ledger."""
-    count = job["options"].get("ranks", 1)
+    count = job.options.get("ranks", 1)
     if count == 1:
         with contextlib.nullcontext(lab.worker(backend)) if reuse else lab.fresh(backend) as worker:
             yield worker.stream(loop, job=job, **span)
         return
-    if job["mode"] != "eager":
+    if job.mode != "eager":
         raise Unsupported("several ranks train only in eager mode")
     if span.get("save"):
         raise Unsupported("several ranks are not resumed from a checkpoint")
-    if any(not array.ndim or len(array) % count for batch in job["batches"] for array in batch):
+    if any(not array.ndim or len(array) % count for batch in job.batches for array in batch):
         raise UsageError(f"every array of a batch must divide evenly among {count} ranks")
     kind = type_of(backend.device)
     shared = backend.simulated or lab.ask(backend, "parity.worker.device:cards").get(kind, 1) < count
@@ -43,26 +43,26 @@ def training(
         streams = []
         for index in range(count):
             worker = workers.enter_context(lab.fresh(backend if shared else replace(backend, device=f"{kind}:{index}")))
-            share = {
-                "batches": [tuple(np.split(array, count)[index] for array in batch) for batch in job["batches"]],
-                "options": {**job["options"], "rank": {"index": index, "ports": ports, "shares_card": shared}},
-            }
-            streams.append(worker.stream(loop, job=job | share, **span))
+            batches = [tuple(np.split(array, count)[index] for array in batch) for batch in job.batches]
+            options = {**job.options, "rank": {"index": index, "ports": ports, "shares_card": shared}}
+            streams.append(worker.stream(loop, job=replace(job, batches=batches, options=options), **span))
         together = enumerate(zip(*streams, strict=True), span["start"] - 1)
         yield (_merged(step, records, ledger) for step, records in together)
 
 
-def _merged(step: int, records: tuple[Record, ...], ledger: Ledger) -> Record:
+def _merged(step: int, records: tuple[Any, ...], ledger: Ledger) -> Opening | StepRecord | Closing:
     first, *others = records
-    for rank, record in enumerate(others if not ledger.mismatches else (), 1):
-        for key, value in record.get("state", {}).items():
-            error = float(distance(value, first["state"][key]).max(initial=0.0))
-            if error and not key.startswith("buffer/"):  # each rank keeps running statistics of its own share
-                ledger.wrong(step, key, f"rank {rank} holds another value than rank 0", error)
-    if "losses" not in first:
+    if isinstance(first, Closing):
         return first
-    losses = {name: float(np.mean([record["losses"][name] for record in records])) for name in first["losses"]}
-    return {**first, "losses": losses}
+    for rank, record in enumerate(others, 1):
+        for key, value in record.state.items():
+            error = float(distance(value, first.state[key]).max(initial=0.0))
+            if error and kind_of(key) is not State.BUFFER:  # each rank keeps running statistics of its own share
+                ledger.wrong(step, key, f"rank {rank} holds another value than rank 0", error)
+    if isinstance(first, Opening):
+        return first
+    losses = {name: float(np.mean([record.losses[name] for record in records])) for name in first.losses}
+    return replace(first, losses=losses)
 
 
 def _free_ports(count: int) -> list[int]:

@@ -63,6 +63,18 @@ class Ledger:
                 self.mismatches.append(Mismatch(key, float(error[worst]), float(budget[worst]), step, note=remark))
         return len(self.mismatches) == before
 
+    def unseen(self, errors: Mapping[str, Any]) -> dict[str, Any]:
+        """Without those of tensors that have been as wrong before. Judging them again would cost every probe."""
+        worst = {each.tensor: each.error for each in sorted(self.mismatches, key=lambda each: each.error)}
+        return {key: error for key, error in errors.items() if key not in worst or np.any(error > worst[key])}
+
+    @property
+    def telling(self) -> list[Mismatch]:
+        """Of each wrong tensor, the first step at which it was wrong, and the worst."""
+        firsts = {each.tensor: each for each in reversed(self.mismatches)}
+        worsts = {each.tensor: each for each in sorted(reversed(self.mismatches), key=lambda each: each.error)}
+        return [each for each in self.mismatches if each in (firsts[each.tensor], worsts[each.tensor])]
+
     def wrong(self, step: int, key: str, note: str, error: float = math.inf) -> None:
         """Enter something that has no budget. Only a key's first time counts."""
         if all(mismatch.tensor != key for mismatch in self.mismatches):

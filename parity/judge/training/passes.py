@@ -11,6 +11,7 @@ import numpy as np
 
 from parity.judge.training.ledger import Ledger, distance, widened
 from parity.judge.training.rounding import MARGIN, PROBES, ULPS, Rounding, Tolerance, format_of, peak
+from parity.protocol import Moved, State, kind_of
 
 _SURVEY_EVERY = 10  # steps
 _NEGLIGIBLE = 1e-5  # of the largest gradient. A bias before batch norm has no true gradient for a device to get wrong
@@ -19,11 +20,11 @@ _NEGLIGIBLE = 1e-5  # of the largest gradient. A bias before batch norm has no t
 class Probes:
     """Noisy repetitions of one pass, run when first asked for."""
 
-    def __init__(self, run: Callable[[int], dict[str, Any]]) -> None:
+    def __init__(self, run: Callable[[int], Moved]) -> None:
         self.get = functools.cache(run)
 
     def moves(self, count: int = PROBES) -> Any:
-        return (self.get(number)["moved"] for number in range(count))
+        return (self.get(number).by for number in range(count))
 
 
 class Passes:
@@ -45,7 +46,7 @@ class Passes:
         note: str = "",
     ) -> bool:
         """`slack` is how finely the device shows a tensor, where it was inferred."""
-        errors = {key: distance(value, truth[key]) for key, value in shown.items()}
+        errors = self._ledger.unseen({key: distance(value, truth[key]) for key, value in shown.items()})
         sizes = {key: peak(truth[key]) for key in shown}
         if self._tolerance:
             budgets = {key: self._tolerance.budget(truth[key]) + (slack or {}).get(key, 0.0) for key in shown}
@@ -71,9 +72,9 @@ class Passes:
         return moved * min(size / then, 1.0) if then and np.isfinite(moved) else 0.0
 
     def _resolve(self, truth: Mapping[str, Any], sizes: Mapping[str, float], budgets: Mapping[str, Any]) -> None:
-        largest = max((size for key, size in sizes.items() if key.startswith("grad/")), default=0.0)
+        largest = max((size for key, size in sizes.items() if kind_of(key) is State.GRADIENT), default=0.0)
         for key, size in sizes.items():
-            if key == "loss" or (key.startswith("grad/") and size > _NEGLIGIBLE * largest):
+            if key == "loss" or (kind_of(key) is State.GRADIENT and size > _NEGLIGIBLE * largest):
                 self._ledger.resolve(key, bool(np.any(np.abs(truth[key]) > budgets[key])))
 
 
@@ -82,7 +83,9 @@ def _of(values: Mapping[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _floor(key: str, shown: Any, size: float, rounding: Rounding) -> float:
-    if key.startswith("buffer/"):
+    if kind_of(key) is State.BUFFER:
         stored = format_of(shown)
         return ULPS * (stored.unit_roundoff * size + stored.smallest_subnormal) if stored else 0.0
-    return ULPS * (rounding.unit * size + rounding.underflow / (rounding.loss_scale if key.startswith("grad/") else 1))
+    return ULPS * (
+        rounding.unit * size + rounding.any_underflow / (rounding.loss_scale if kind_of(key) is State.GRADIENT else 1)
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.formats import FORMATS, Format
+from parity.protocol import Roundoffs
 from parity.vocabulary import compute_dtype
 
 # A probe is a reference run with GAIN times the noise of honest rounding. A tie (at a ReLU, a max) that a device may
@@ -20,21 +22,12 @@ ULPS = 4.0  # the roundings that any result may have had, whatever the probes sh
 _TRANSFORM = 16.0  # the roundings that a Winograd or FFT transform adds to a product
 
 
-@dataclass(frozen=True)
-class Rounding:
+class Rounding(Roundoffs):
     """Unit roundoffs, as the reference's probes take them."""
 
-    unit: float  # of each op's result
-    wide: float  # inside an optimizer
-    accumulator: float
-    operand: float  # of a matrix product's inputs, where they are cut short
-    underflow: float  # an absolute error
-    largest: float
-    loss_scale: float = 1.0
-    gain: float = GAIN
-
     @classmethod
-    def of(cls, precision: str, arithmetic: Arithmetic) -> Rounding:
+    def of(cls, precision: str, arithmetic: Arithmetic, by_kernel: Mapping[str, Arithmetic] | None = None) -> Rounding:
+        """`arithmetic` holds for the whole device, and each of `by_kernel` for the kernels that match its key."""
         working = arithmetic.working(compute_dtype(precision))
         cut = working.operand.unit_roundoff if working.operand else 0.0
         return cls(
@@ -44,7 +37,14 @@ class Rounding:
             operand=max(cut, _TRANSFORM * working.wide.unit_roundoff * arithmetic.normwise),
             underflow=working.underflow(working.storage),
             largest=working.storage.max,
+            gain=GAIN,
+            declared=[(pattern, cls.of(precision, own)) for pattern, own in (by_kernel or {}).items()],
         )
+
+    @property
+    def any_underflow(self) -> float:
+        """The largest of any kernel's, for a tensor of which it is not known which kernel wrote it."""
+        return max([self.underflow, *(own.underflow for _, own in self.declared)])
 
     def underflow_of(self, stored: Format) -> float:
         """The same for a tensor that may be kept in a wider format, whose subnormals nothing depends on."""

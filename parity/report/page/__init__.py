@@ -10,14 +10,25 @@ from typing import Any
 
 import jinja2
 
-from parity.report.document import Report
+from parity.report.document import PAGE, Report
 from parity.report.findings import findings
 from parity.result import Result, Verdict
+from parity.verdict.exit import exit_status
 from parity.vocabulary import PRECISIONS
 
-NAME = "report.html"
 # Worst first: a cell of the grid shows the worst verdict among its results.
-_SEVERITY = ("crash", "timeout", "fail", "known", "inherited", "fallback", "inconclusive", "unsupported", "pass")
+_SEVERITY = (
+    "crash",
+    "timeout",
+    "fail",
+    "error",
+    "known",
+    "inherited",
+    "fallback",
+    "inconclusive",
+    "unsupported",
+    "pass",
+)
 _MOST_FINDINGS = 300
 _MOST_POINTS = 500
 
@@ -40,8 +51,8 @@ def draw(report: Report, folder: Path) -> Path:
         more_findings=len(found[_MOST_FINDINGS:]),
         data={"severity": _SEVERITY, "precisions": PRECISIONS, "results": [_row(result) for result in results]},
     )
-    (folder / NAME).write_text(page, encoding="utf-8", errors="replace")
-    return folder / NAME
+    (folder / PAGE).write_text(page, encoding="utf-8", errors="replace")
+    return folder / PAGE
 
 
 def _state(report: Report) -> tuple[str, str]:
@@ -50,8 +61,10 @@ def _state(report: Report) -> tuple[str, str]:
         return f"{failures} of {len(report.results)} checks failed", "fail"
     if not report.finished:
         return "The run was cut short", "inconclusive"
-    if idle := report.idle() or ["any backend"] * (not report.results):
-        return f"Nothing ran on {', '.join(idle)}", "fail"
+    if report.errors:
+        return f"{len(report.errors)} error{'s' * (len(report.errors) > 1)} outside the checks", "fail"
+    if idle := exit_status(report.run).reasons or ([] if report.results else ["nothing ran on any backend"]):
+        return idle[0].partition(": ")[0].replace("nothing", "Nothing", 1), "fail"
     passed = sum(result.verdict is Verdict.PASS for result in report.results)
     return f"No failure: {passed} of {len(report.results)} checks passed", "pass"
 

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from parity.backends.base import ONE_THREAD
 from parity.cases.samples import Sample
-from parity.checks.ops.answers import Answer
 from parity.checks.ops.check import OpCheck
 from parity.errors import Unavailable, UsageError
 from parity.known.entries import load
+from parity.protocol import Answer
 from parity.result import Mismatch
 from parity.runner.process import Countdown, Process, RemoteError, WorkerLost
 from parity.runner.reaper import Reaper
 from parity.runner.worker import Worker
-from parity.selftest.bench import Batch, failure
+from parity.selftest.bench import Batch, subject_of
 
 _BATCH = "parity.selftest.pytorch.batch"
 _DIFFERENCES = Path(__file__).with_name("differences.toml")
@@ -29,15 +30,15 @@ class PyTorch:
         self.version, self.ops = worker.call(f"{_BATCH}:describe")
 
     def has_differences(self, check: OpCheck) -> bool:
-        return any(each.concerns(failure(check, "pytorch")) for each in self._differences)
+        return any(each.concerns(subject_of(check, "pytorch")) for each in self._differences)
 
     def answers(self, check: OpCheck, listed: bool, batch: Batch) -> list[Answer]:
         """To the samples that are listed as differences, or to the rest. One that it has no call for is `absent`."""
-        result, samples = failure(check, "pytorch"), batch.samples
-        entries = [each for each in self._differences if each.concerns(result)]
+        subject, samples = subject_of(check, "pytorch"), batch.samples
+        entries = [each for each in self._differences if each.concerns(subject)]
 
         def is_listed(sample: Sample) -> bool:
-            return any(each.covers(result, Mismatch("", sample=sample.name)) for each in entries)
+            return any(each.covers(Mismatch("", sample=sample.name), "fail") for each in entries)
 
         asked = [each for each in samples if not (each.aliasing or each.empty) and is_listed(each) == listed]
         self._clock.restart(self._clock.limit)
@@ -50,7 +51,7 @@ class PyTorch:
 def pytorch(python: str, timeout: float) -> Iterator[PyTorch]:
     clock = Countdown(timeout)
     with tempfile.TemporaryDirectory() as scratch, contextlib.closing(Reaper(scratch)) as reaper:
-        worker = Worker(lambda: Process.spawn(python, ONE_THREAD, reaper), clock)
+        worker = Worker(lambda: Process.spawn(python, {**os.environ, **ONE_THREAD}, reaper), clock)
         with contextlib.closing(worker):
             try:
                 started = PyTorch(worker, clock)

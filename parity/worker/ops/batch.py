@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import functools
-import re
 import warnings
 from typing import Any, Callable
 
 import paddle
 
 from parity.errors import Unsupported
-from parity.worker import device, placement
-from parity.worker.missing import missing_kernel
+from parity.protocol import Answer, Answers, OpCall, gist, last_kernel
+from parity.worker import device, log, placement
+from parity.worker.missing import is_native, missing_kernel, refusal
 from parity.worker.ops.calls import Call, EagerCall, IpuCall, StaticCall, ToStaticCall
 from parity.worker.training.code import load
 
 _CALLS = {"eager": EagerCall, "to_static": ToStaticCall, "static": StaticCall}
 
 
-def run(function: Any, mode: str, samples: list, repeats: int = 0, seeds: Any = None, custom: Any = None) -> dict:
+def run(
+    function: Any, mode: str, samples: list[OpCall], repeats: int = 0, seeds: Any = None, custom: Any = None
+) -> Answers:
     """`function` is an API's path under `paddle`, or code as the host packs it.
 
     Inputs are made before the observed span and results read after it, so the placement is that of the op alone:
-    of its backward, if the samples have an upstream gradient. The first sample is then run `repeats` times more,
+    of its backward, if the samples have an upstream gradient. The first that answers is then run `repeats` times more,
     and each answer that differs is returned. With `seeds`, each sample is run under each, None being no new seed.
     `custom` is the kernel and dtype to report for a user's own op, which is placed by where its results lie.
     """
@@ -30,23 +32,27 @@ def run(function: Any, mode: str, samples: list, repeats: int = 0, seeds: Any = 
     plain, in_place = resolve(function), _in_place(function)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        calls = [kind(in_place if each["aliasing"] in ("in-place", "self") else plain, each) for each in samples]
+        calls = [kind(in_place if each.aliasing in ("in-place", "self") else plain, each) for each in samples]
         seen = _run_all(calls, seeds[0] if seeds else None)
+        answered = [call for call in calls if call.answer.values is not None]
         if custom and not seen.launches:  # an extension's kernel passes through no dispatcher
-            seen.launches += [
-                placement.Launch(custom[0], custom[1], x.on_device) for x in calls if "values" in x.answer
-            ]
-        answers = [call.answer for call in calls]
-        if "values" in answers[0]:
-            answers[0]["again"] = calls[0].repeated(repeats if sum(x.size for x in calls[0].arrays) < 1 << 20 else 0)
-        for call in calls if seeds else ():
-            if "values" in call.answer:
-                call.answer["reseeded"] = [_draw(kind(call.function, call.sample), seed) for seed in seeds[1:]]
-    return {"answers": answers, "placement": seen.summary()}
+            seen.launches += [placement.Launch(custom[0], custom[1], call.on_device) for call in answered]
+        for call in answered[:1]:
+            _repeat(call, repeats if sum(x.size for x in call.arrays) < 1 << 20 else 0)
+        for call in answered if seeds else ():
+            call.answer.reseeded = [_draw(kind(call.function, call.sample), seed) for seed in seeds[1:]]
+    return Answers([call.answer for call in calls], seen.summary())
+
+
+def _repeat(call: Call, times: int) -> None:
+    try:
+        call.answer.again = call.repeated(times)
+    except Exception as error:
+        call.answer = Answer(raised=_gist(error))
 
 
 def _run_all(calls: list[Call], seed: Any) -> placement.Seen:
-    backward = calls[0].sample["upstream"] is not None
+    backward = calls[0].sample.upstream is not None
     _attempt(calls, "prepare")
     if backward:
         _attempt(calls, "forward", seed)
@@ -59,35 +65,35 @@ def _run_all(calls: list[Call], seed: Any) -> placement.Seen:
 
 def _attempt(calls: list[Call], step: str, seed: Any = None) -> None:
     for call in calls:
-        if call.answer:
+        if call.ended:
             continue
         if seed is not None:
             paddle.seed(seed)
         try:
             getattr(call, step)()
         except Exception as error:
-            # A helper that an input's layout needs is not under test.
-            lacking = _lacks(error) or (step == "prepare" and call.strided)
-            call.answer = {"lacking" if lacking else "raised": _gist(error)}
+            call.end(_answer_to(error, from_helper=step == "prepare" and call.strided))
 
 
-def _lacks(error: Exception) -> bool:
-    """A kernel, or in an older version an argument."""
-    return isinstance(error, Unsupported) or bool(missing_kernel(error)) or "unexpected keyword argument" in str(error)
+def _answer_to(error: Exception, from_helper: bool) -> Answer:
+    """A helper kernel that an input's layout needs is not under test, so without it the sample cannot run."""
+    if from_helper or missing_kernel(error):
+        return Answer(lacking=_gist(error), lacking_on_device=True)
+    older_signature = isinstance(error, TypeError) and "unexpected keyword argument" in str(error)
+    if isinstance(error, Unsupported) or refusal(error) or older_signature:
+        return Answer(lacking=_gist(error))
+    return Answer(raised=_gist(error), kernel=last_kernel(log.tail()) if is_native(error) else None)
 
 
 def _draw(call: Call, seed: Any) -> list:
     _attempt([call], "prepare")
     _attempt([call], "forward", seed)
     _attempt([call], "collect")
-    return call.answer.get("values", [])
+    return call.answer.values or []
 
 
 def _gist(error: Exception) -> str:
-    """Paddle's messages wrap their point in call stacks."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
-    point = next((line for line in lines if re.match(r"\(\w+\) |\w+Error: ", line)), lines[0])
-    return f"{type(error).__name__}: {point[:400]}"
+    return gist(type(error).__name__, str(error))
 
 
 def resolve(function: Any) -> Callable:

@@ -11,6 +11,7 @@ import numpy as np
 import paddle
 
 from parity.errors import Unsupported
+from parity.protocol import Answer, OpCall
 from parity.worker import device
 from parity.worker.ops.tensors import (
     differentiated,
@@ -24,14 +25,15 @@ from parity.worker.ops.tensors import (
 
 
 class Call:
-    """`answer` stays empty until it ends: with `values`, which are outputs or gradients, or with why there are none."""
+    """It ends with an `answer`: its outputs or gradients, or why there are none."""
 
-    def __init__(self, function: Callable | None, sample: dict) -> None:
+    def __init__(self, function: Callable | None, sample: OpCall) -> None:
         self.function, self.sample = function, sample
-        self.arrays = [each["data"] for each in sample["arrays"]]
-        self.wanting = [i for i, each in enumerate(sample["arrays"]) if each["grad"]]
-        self.strided = any(each["layout"] != "contiguous" for each in sample["arrays"])
-        self.answer: dict = {} if function else {"absent": True}
+        self.arrays = [each.data for each in sample.arrays]
+        self.wanting = [i for i, each in enumerate(sample.arrays) if each.grad]
+        self.strided = any(each.layout != "contiguous" for each in sample.arrays)
+        self.ended = function is None or (sample.aliasing == "view" and not _views_share_memory())
+        self.answer = Answer(absent=self.ended)
         self.values: list = []
         self.declared: dict = {}  # the dtype that a graph has inferred, by output
 
@@ -43,12 +45,12 @@ class Call:
 
     def apply(self, *tensors: Any) -> list:
         assert self.function is not None
-        aliasing = self.sample["aliasing"]
+        aliasing = self.sample.aliasing
         if aliasing == "self":
             tensors = tensors[:1] * len(tensors)
-        args, kwargs = filled(self.sample["arguments"], tensors.__getitem__)
+        args, kwargs = filled(self.sample.arguments, tensors.__getitem__)
         outputs = flattened(self.function(*args, **kwargs))
-        if not aliasing and self.sample["upstream"] is None:
+        if not aliasing and self.sample.upstream is None:
             self.declared = {i: dtype_of(x) for i, x in enumerate(outputs) if type(x).__name__ == "Value"}
         if aliasing == "view":
             tensors[0][:] = 0
@@ -63,14 +65,13 @@ class Call:
     def backward(self) -> None: ...
 
     def collect(self) -> None:
-        self.answer = {"values": self.values}
-        self.require_as_declared()
+        self.end(Answer(self.values))
 
-    def require_as_declared(self) -> None:
-        """The op after this one would get the kernel for the declared dtype, and raise."""
-        for i, declared in self.declared.items():
-            if (actual := self.answer["values"][i].dtype.name) != declared:
+    def end(self, answer: Answer) -> None:
+        for i, declared in self.declared.items():  # the next op would get the kernel for that dtype, and raise
+            if answer.values and (actual := answer.values[i].dtype.name) != declared:
                 raise TypeError(f"the graph declares output {i} as {declared}, but its kernel gives {actual}")
+        self.answer, self.ended = answer, True
 
     def repeated(self, times: int) -> list:
         return []
@@ -78,14 +79,15 @@ class Call:
 
 class EagerCall(Call):
     def prepare(self) -> None:
-        self.tensors = [to_tensor(**each) for each in self.sample["arrays"]]
+        self.tensors = [to_tensor(each.data, each.layout, each.grad) for each in self.sample.arrays]
 
     def forward(self) -> None:
         self.values = self.outputs = self.apply(*self.tensors)
 
     def prepare_backward(self) -> None:
-        pool, layout = self.sample["upstream"]["data"], self.sample["upstream"]["layout"]
-        self.used = differentiated(self.outputs, self.sample["unused"])
+        assert self.sample.upstream
+        pool, layout = self.sample.upstream.data, self.sample.upstream.layout
+        self.used = differentiated(self.outputs, self.sample.unused)
         shaped = [upstream_for(pool, i, self.outputs[i].shape, dtype_of(self.outputs[i])) for i in self.used]
         self.upstreams = [to_tensor(each, layout) for each in shaped]
 
@@ -94,20 +96,19 @@ class EagerCall(Call):
         self.values = paddle.grad(outputs, inputs, self.upstreams, allow_unused=True)
 
     def collect(self) -> None:
-        written = len(self.tensors) if self.sample["aliasing"] == "self" else bool(self.sample["aliasing"])
+        written = len(self.tensors) if self.sample.aliasing == "self" else bool(self.sample.aliasing)
         watched = list(enumerate(zip(self.tensors, self.arrays)))[written:]
         changed = [i for i, (tensor, array) in watched if not _same(to_numpy(tensor), array)]
-        self.answer = {"values": self.read(), "changed": changed}
-        self.require_as_declared()
+        self.end(Answer(self.read(), changed))
 
     def read(self) -> list:
         return [None if each is None else to_numpy(each) for each in self.values]
 
     def repeated(self, times: int) -> list:
-        distinct = [self.answer["values"]]
-        for _ in range(0 if self.answer["changed"] else times):
+        distinct = [self.answer.values or []]
+        for _ in range(0 if self.answer.changed else times):
             self.forward()
-            if self.sample["upstream"] is not None:
+            if self.sample.upstream is not None:
                 self.backward()
             values = self.read()
             if len(distinct) < 4 and not any(all(map(_same, values, each)) for each in distinct):
@@ -153,8 +154,9 @@ class StaticCall(Call):
         with fresh_program() as program:
             inputs = self.placeholders()
             outputs = self.apply(*inputs)
-            used = differentiated(outputs, self.sample["unused"])
-            pool = self.sample["upstream"]["data"]
+            used = differentiated(outputs, self.sample.unused)
+            assert self.sample.upstream
+            pool = self.sample.upstream.data
             feed = {f"g{i}": upstream_for(pool, i, self.values[i].shape, dtype_of(outputs[i])) for i in used}
             upstreams = [_placeholder(name, array) for name, array in feed.items()]
             wanted = [inputs[i] for i in self.wanting]
@@ -180,6 +182,11 @@ class IpuCall(Call):
         if not self.arrays:
             raise Unsupported("an IPU program needs an input")
         self.values = run_forward(self.apply, self.arrays)
+
+
+def _views_share_memory() -> bool:
+    """Some vendors' images switch strided kernels off. A view is then a copy, by its user's choice."""
+    return bool(paddle.get_flags("FLAGS_use_stride_kernel")["FLAGS_use_stride_kernel"])
 
 
 def _placeholder(name: str, array: np.ndarray, grad: bool = False) -> Any:

@@ -11,24 +11,23 @@ import numpy as np
 import paddle
 
 from parity.worker.ops.tensors import dtype_of
-from parity.worker.training.job import Objective
 from parity.worker.training.models.users import parts
+from parity.worker.training.objective import Objective
 
 
-def calls(source: str, batches: list, apis: list, train: bool) -> dict:
+def calls(source: str, batches: list, keys: list, apis: list, train: bool) -> dict:
     """`lines` has each distinct call once, in order; `unspelt`, the APIs whose arguments a list cannot hold."""
     found = parts(source)
     model = found["model"] if isinstance(found["model"], paddle.nn.Layer) else found["model"]()
     model.train() if train else model.eval()
     tensors = [[paddle.to_tensor(each) for each in batch] for batch in batches]
-    objective = Objective(model, found["loss"], len(tensors[0])) if found.get("loss") else None
+    objective = Objective(model, found.get("loss"), len(tensors[0]), keys)
     notes = _Notes()
     notes.watch(apis)
     for batch in tensors:
-        if objective:
-            objective.loss(model(*batch[: objective.inputs]), *objective.labels_of(batch))
-        else:
-            model(*batch[: Objective(model, None, len(batch)).inputs])
+        output = objective.apply(model, objective.inputs_of(batch))
+        if objective.loss is not None:
+            objective.loss_of(output, batch)
     return {"lines": list(notes.lines), "unspelt": sorted(notes.unspelt)}
 
 

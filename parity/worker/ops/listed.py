@@ -10,6 +10,7 @@ import warnings
 
 import paddle
 
+from parity.protocol import OpCall
 from parity.worker.ops.batch import resolve
 from parity.worker.ops.calls import StaticCall, fresh_program
 
@@ -27,7 +28,7 @@ def signature(api: str) -> dict:
     return {"names": [each.name for each in positional], "defaults": defaults}
 
 
-def output_elements(api: str, sample: dict) -> int:
+def output_elements(api: str, sample: OpCall) -> int:
     """As far as a graph can tell without running."""
     with fresh_program(), warnings.catch_warnings():
         warnings.simplefilter("ignore")

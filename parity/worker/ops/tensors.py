@@ -8,14 +8,17 @@ import numpy as np
 import paddle
 
 from parity.errors import Unsupported
+from parity.protocol import Slot
 
 _FLOATS = ("float16", "float32", "float64", "uint16")  # uint16 is how Paddle spells bfloat16 in NumPy
 
 
 def filled(tree: Any, fill: Callable[[int], Any]) -> Any:
-    """The arguments, with each `{"tensor": i}` replaced."""
+    """The arguments, with each slot replaced."""
+    if isinstance(tree, Slot):
+        return fill(tree.index)
     if isinstance(tree, dict):
-        return fill(tree["tensor"]) if list(tree) == ["tensor"] else {k: filled(v, fill) for k, v in tree.items()}
+        return {name: filled(each, fill) for name, each in tree.items()}
     if isinstance(tree, (list, tuple)):
         return type(tree)([filled(each, fill) for each in tree])
     return tree

@@ -8,7 +8,7 @@ from typing import Any, Sequence
 
 import paddle
 
-from parity.errors import ParityError
+from parity.errors import BadCheckpoint
 from parity.worker import device
 from parity.worker.training.tensors import flatten
 
@@ -54,7 +54,7 @@ def read(path: str) -> dict:
         return paddle.load(path)
     except Exception as error:
         problem = f"is truncated or damaged ({type(error).__name__})" if os.path.exists(path) else "is missing"
-        raise ParityError(f"the checkpoint's {os.path.basename(path)} {problem}") from error
+        raise BadCheckpoint(f"the checkpoint's {os.path.basename(path)} {problem}") from error
 
 
 def _owners(model: Any, optimizers: Sequence, scaler: Any) -> dict:
@@ -72,4 +72,4 @@ def require_match(file: str, stored: dict, wanted: dict) -> None:
         if key in stored and list(stored[key].shape) != list(tensor.shape)
     ]
     if problems:
-        raise ParityError(f"the checkpoint's {file} does not match the model: {'; '.join(problems[:_MOST])}")
+        raise BadCheckpoint(f"the checkpoint's {file} does not match the model: {'; '.join(problems[:_MOST])}")

@@ -8,36 +8,47 @@ from typing import Any, Iterator
 
 import paddle
 
+from parity import protocol
 from parity.errors import Unsupported
-from parity.worker.missing import missing_kernel
+from parity.protocol import Closing, Opening, StepRecord
+from parity.worker import placement
+from parity.worker.missing import missing_kernel, refusal
 from parity.worker.training import drivers, schedules
 from parity.worker.training.drivers.base import Driver
 from parity.worker.training.job import Job
 
 
-def train(job: dict, start: int, stop: int, load: str | None = None, save: str | None = None) -> Iterator[dict]:
+def train(
+    job: protocol.Job, start: int, stop: int, load: str | None = None, save: str | None = None
+) -> Iterator[Opening | StepRecord | Closing]:
     """Run steps `start` to `stop`, from and to a checkpoint's folder if one is given.
 
-    Yields the opening state, a record of each step, then the closing remarks. After saving it takes one step more,
-    to show what the run that never stopped would do next.
+    After saving it takes one step more, to show what the run that never stopped would do next. All of it is observed:
+    a later step may take another way than the first, and a crash is put down to the last kernel in the log.
     """
-    spec = Job(**job)
+    spec = Job.of(job)
     paddle.seed(spec.seed)
-    with _missing_kernels(), contextlib.closing(drivers.build(spec)) as driver:
-        if load:
-            driver.load(load)
-        lost = list(driver.lost) if spec.options.get("save_again") else []
-        yield {"state": driver.state(), "restores_optimizer": driver.restores_optimizer, "lost": lost}
+    with _missing_kernels(), contextlib.ExitStack() as resources:
+        with placement.observe():
+            driver = resources.enter_context(contextlib.closing(drivers.build(spec)))
+            if load:
+                driver.load(load)
+            lost = list(driver.lost) if spec.options.get("save_again") else []
+            opening = Opening(driver.state(), driver.restores_optimizer, lost)
+        yield opening
         feed = driver.read(batch for step in range(start, stop + bool(save)) for batch in spec.batches_of(step))
         for step in range(start, stop):
-            record = take_step(driver, feed, step, watched=step == start)
-            record["state"] = driver.state()
-            if spec.evaluates(step):
-                record["evaluation"] = _evaluate(driver)
+            with placement.observe() as seen:
+                record = take_step(driver, feed, step)
+                record.evaluation = _evaluate(driver) if spec.evaluates(step) else None
+            record.placement, record.state = seen.summary(), driver.state()
             yield record
+        unstopped = None
         if save:
-            driver.save(save)
-        yield {"next": take_step(driver, feed, stop, watched=False) if save else None, "notes": driver.notes}
+            with placement.observe():
+                driver.save(save)
+                unstopped = take_step(driver, feed, stop)
+        yield Closing(unstopped, driver.notes)
 
 
 @contextlib.contextmanager
@@ -45,21 +56,20 @@ def _missing_kernels() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if missing := missing_kernel(error):
+        if missing := missing_kernel(error) or refusal(error):
             raise Unsupported(f"a kernel is missing: {missing}") from error
         raise
 
 
-def take_step(driver: Driver, feed: Iterator[Any], step: int, watched: bool) -> dict:
+def take_step(driver: Driver, feed: Iterator[Any], step: int) -> StepRecord:
     rates = schedules.rates(driver.optimizers)
     began = time.perf_counter()
     batches = [next(feed) for _ in range(driver.job.accumulate)]
     read = time.perf_counter()
-    with driver.observe() if watched else contextlib.nullcontext() as seen:
-        shown = driver.step(batches)
-    seconds = {"reader": read - began, "step": time.perf_counter() - read}
-    schedules.advance(driver.job, driver.optimizers, step, shown.losses["loss"])
-    return {**vars(shown), "rates": rates, "seconds": seconds, "placement": seen.summary() if seen else {}}
+    record = driver.step(batches)
+    record.rates, record.reader_seconds, record.step_seconds = rates, read - began, time.perf_counter() - read
+    schedules.advance(driver.job, driver.optimizers, step, record.losses["loss"])
+    return record
 
 
 def _evaluate(driver: Driver) -> list | None:

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import cProfile
+from dataclasses import replace
 from typing import Iterator
 
 import paddle
 
+from parity import protocol
+from parity.protocol import StepRecord
+from parity.worker import placement
 from parity.worker.training import drivers, loop
 from parity.worker.training.job import Job
 
 
-def train(job: dict, start: int, stop: int, warm_up: int, profiler: str | None, output: str) -> Iterator[dict]:
+def train(
+    job: protocol.Job, start: int, stop: int, warm_up: int, profiler: str | None, output: str
+) -> Iterator[StepRecord]:
     """The seconds of each step. A profiler covers those after the warm-up, on the first rank."""
-    spec = Job(**{**job, "options": {**job["options"], "hide_gradients": True}})
+    spec = Job.of(replace(job, options={**job.options, "hide_gradients": True}))
     paddle.seed(spec.seed)
     with contextlib.closing(drivers.build(spec)) as driver, contextlib.ExitStack() as profiling:
         driver.state()  # drivers finish building here
@@ -22,8 +28,9 @@ def train(job: dict, start: int, stop: int, warm_up: int, profiler: str | None, 
         for step in range(start, stop):
             if profiler and step == start + warm_up and not spec.options.get("rank", {}).get("index"):
                 profiling.enter_context(_PROFILERS[profiler](output))
-            record = loop.take_step(driver, feed, step, watched=step == start)
-            yield {key: record[key] for key in ("losses", "seconds", "placement")}
+            with placement.observe() if step == start else contextlib.nullcontext(placement.Seen()) as seen:
+                record = loop.take_step(driver, feed, step)
+            yield replace(record, gradients=None, draws=None, placement=seen.summary())
 
 
 @contextlib.contextmanager

@@ -3,10 +3,9 @@ import pytest
 
 from parity.cases.training import SCALER
 from parity.judge.arithmetic import Arithmetic
-from parity.judge.training import band, proof, resume, update
+from parity.judge.training import band, resume, update
 from parity.judge.training.ledger import Ledger, distance, widened
 from parity.judge.training.rounding import Rounding
-from parity.result import Placement
 
 FLOAT32 = Rounding.of("float32", Arithmetic())
 
@@ -64,21 +63,6 @@ def test_the_loss_scalers_rule(before, overflowed, after):
     assert update.scaler_after(dict(zip(keys, before, strict=True)), overflowed, settings) == dict(
         zip(keys, after, strict=True)
     )
-
-
-@pytest.mark.parametrize(
-    ("device", "precision", "verdict"),
-    [
-        ({}, "float32", "fallback"),
-        ({"adam": ["float32"], "full": ["float32"]}, "float32", "fallback"),
-        ({"cast": ["float16"], "matmul": ["float32"]}, "O1", "unsupported"),
-        ({"relu": ["float16"], "matmul": ["float32"]}, "O2", "unsupported"),
-        ({"matmul": ["float16"]}, "O2-bfloat16", "unsupported"),
-        ({"matmul": ["float16"], "softmax": ["float32"]}, "O1", None),
-    ],
-)
-def test_a_pass_needs_the_model_on_the_device_in_its_precision(device, precision, verdict):
-    assert (proof.shortfall(Placement(device), precision) or [None])[0] == verdict
 
 
 def test_a_reload_may_change_nothing():

@@ -26,6 +26,16 @@ void DoubleByteCounts(std::vector<phi::Attribute>& attributes) {
     }
 }
 
+// For a reduction over everything, the CPU's gradient of a maximum counts the ties again for each element.
+constexpr int64_t kQuadraticFrom = 1 << 13;
+
+void ShareAmongExtremes(const DenseTensor& x, const DenseTensor& extreme, const DenseTensor& upstream, DenseTensor* out) {
+  const float *first = x.data<float>(), *last = first + x.numel(), wanted = *extreme.data<float>();
+  const float share = *upstream.data<float>() / std::count(first, last, wanted);
+  float* gradient = static_cast<float*>(Host().Alloc(out, DataType::FLOAT32));
+  std::transform(first, last, gradient, [&](float value) { return value == wanted ? share : share * 0; });
+}
+
 }  // namespace
 
 Work::Work(const Call& call, uint64_t seed)
@@ -102,6 +112,9 @@ void Work::Compute(const phi::Kernel& host) {
     *outputs[0][0] = *inputs[0][0];
     return;
   }
+  if (OneOf(kernel.op, "amax_grad amin_grad max_grad min_grad") && HasFloats(inputs[0][0]) &&
+      inputs[0][0]->numel() > kQuadraticFrom && inputs[1][0]->numel() == 1)
+    return ShareAmongExtremes(*inputs[0][0], *inputs[1][0], *inputs[2][0], outputs[0][0]);
   if (kernel.family == "random") Host().GetGenerator()->SetCurrentSeed(seed_);
   // For each ignored label, the CPU writes a zero at its position, even past the end of a reduced result.
   if (kernel.op == "nll_loss") Host().Alloc(outputs[0][0], inputs[0][0]->dtype(), 8 * (inputs[1][0]->numel() + 1));

@@ -12,20 +12,10 @@ A driver leaves out what it cannot show; the reference then carries its own valu
 from __future__ import annotations
 
 import abc
-from dataclasses import dataclass
-from typing import Any, ContextManager, Iterable, Iterator, Sequence
+from typing import Any, Iterable, Iterator, Sequence
 
-from parity.worker import placement
+from parity.protocol import StepRecord
 from parity.worker.training.job import Job
-
-
-@dataclass
-class Step:
-    """What one update showed."""
-
-    losses: dict  # as `Objective` names them; floats, averaged over the accumulated batches
-    gradients: dict | None  # by parameter name: unscaled, before clipping and decay. None on a blind device
-    draws: list | None = None  # the random numbers drawn, for the reference to replay (see `randomness`)
 
 
 class Driver(abc.ABC):
@@ -44,7 +34,7 @@ class Driver(abc.ABC):
         return iter(batches)
 
     @abc.abstractmethod
-    def step(self, batches: list) -> Step:
+    def step(self, batches: list) -> StepRecord:
         """One update from `job.accumulate` batches, each weighing 1 / accumulate."""
 
     @abc.abstractmethod
@@ -62,10 +52,6 @@ class Driver(abc.ABC):
     @abc.abstractmethod
     def load(self, folder: str) -> None:
         """Read a checkpoint. It is called straight after building, in a new process."""
-
-    def observe(self) -> ContextManager[Any]:
-        """Watch where kernels run; the value has `summary()`. The loop watches the first step of each process."""
-        return placement.observe()
 
     def close(self) -> None:  # noqa: B027
         """Undo whatever is process-wide. It is called even after an error."""

@@ -33,7 +33,7 @@ class DataParallel(Eager):
 
     def _forward(self, inputs: tuple) -> tuple[Any, list]:
         with self._recorder.recording() as drawn:
-            return self._parallel(*inputs), drawn
+            return self.objective.apply(self._parallel, inputs), drawn
 
     def _backward(self, batches: list) -> Any:
         step = super()._backward(batches)

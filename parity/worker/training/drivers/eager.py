@@ -9,10 +9,11 @@ from typing import Any, ContextManager, Iterable, Iterator
 import numpy as np
 import paddle
 
-from parity.errors import ParityError, Unsupported
+from parity.errors import BadCheckpoint, Unsupported
+from parity.protocol import StepRecord, name_of
 from parity.vocabulary import amp_level, compute_dtype
 from parity.worker.training import checkpoint, tensors
-from parity.worker.training.drivers.base import Driver, Step
+from parity.worker.training.drivers.base import Driver
 from parity.worker.training.job import Job
 from parity.worker.training.patching import patched
 from parity.worker.training.randomness import Recorder
@@ -26,7 +27,7 @@ class Eager(Driver):
         with paddle.utils.unique_name.guard():
             self.model = job.build_model()
             for key, tensor in tensors.model_tensors(self.model).items():
-                tensors.assign(tensor, job.weights[key.partition("/")[2]])
+                tensors.assign(tensor, job.weights[name_of(key)])
             self.optimizers = job.build_optimizers(self.model)
             if self.level == "O2":
                 paddle.amp.decorate(self.model, self.optimizers, level="O2", dtype=self.dtype, master_weight=True)
@@ -46,7 +47,7 @@ class Eager(Driver):
             return iter(paddle.io.DataLoader(_Stream(batches), batch_size=None))
         return ([paddle.to_tensor(array) for array in batch] for batch in batches)
 
-    def step(self, batches: list) -> Step:
+    def step(self, batches: list) -> StepRecord:
         if tensors.needs_closure(self.optimizers[0]):
             return self._search(batches)
         step = self._backward(batches)
@@ -92,14 +93,14 @@ class Eager(Driver):
     def _forward(self, inputs: tuple) -> tuple[Any, list]:
         """The model's output, and the tensors that show what it drew."""
         with self._recorder.recording() as drawn:
-            return self.model(*inputs), drawn
+            return self.objective.apply(self.model, inputs), drawn
 
     def _backward(self, batches: list) -> Any:
-        step = Step({}, {}, [])
+        step = StepRecord({}, {}, [])
 
         def forward(*inputs: Any) -> Any:
             output, drawn = self._forward(inputs)
-            step.draws += self._recorder.draws(drawn)  # type: ignore[operator]
+            step.draws += self._recorder.draws(drawn)
             return output
 
         for batch in batches:
@@ -111,14 +112,14 @@ class Eager(Driver):
                 step.losses[name] = step.losses.get(name, 0.0) + float(value) / len(batches)
         return step
 
-    def _search(self, batches: list) -> Step:
+    def _search(self, batches: list) -> StepRecord:
         """A step of an optimizer that evaluates the loss as often as it likes. The first evaluation is reported."""
         seen = []
 
         def closure() -> Any:
             self.model.clear_gradients()
             step = self._backward(batches)
-            seen.append(Step(step.losses, self._gradients(self.optimizers[0]), step.draws))
+            seen.append(StepRecord(step.losses, self._gradients(self.optimizers[0]), step.draws))
             return paddle.to_tensor(step.losses["loss"])
 
         self.optimizers[0].step(closure)
@@ -143,7 +144,7 @@ class Eager(Driver):
         try:
             tensors.create_accumulators(self.optimizers)
         except AssertionError as error:
-            raise ParityError(f"the checkpoint does not match the optimizer: {error}") from error
+            raise BadCheckpoint(f"the checkpoint does not match the optimizer: {error}") from error
         self._has_accumulators = True
 
 

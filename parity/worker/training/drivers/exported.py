@@ -7,7 +7,7 @@ from typing import Any, Iterator
 
 import paddle
 
-from parity.errors import ParityError
+from parity.errors import BadCheckpoint
 from parity.worker.training.drivers.eager import Eager
 
 
@@ -15,7 +15,7 @@ class Exported(Eager):
     restores_optimizer = False
 
     def save(self, folder: str) -> None:
-        inputs = self.job.batches[0][: self.objective.inputs]
+        inputs = self.objective.inputs_of(self.job.batches[0])
         specs = [paddle.static.InputSpec([None, *array.shape[1:]], array.dtype) for array in inputs]
         paddle.jit.save(self.model, os.path.join(folder, "model"), input_spec=specs)
 
@@ -23,7 +23,7 @@ class Exported(Eager):
         try:
             program = paddle.jit.load(os.path.join(folder, "model"))
         except Exception as error:
-            raise ParityError(f"paddle.jit.load cannot read what paddle.jit.save wrote: {error}") from error
+            raise BadCheckpoint(f"paddle.jit.load cannot read what paddle.jit.save wrote: {error}") from error
         self.model = self.objective.model = _Renamed(program, self.model)
         self.optimizers = self.job.build_optimizers(self.model)
 

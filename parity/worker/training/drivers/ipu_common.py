@@ -8,9 +8,9 @@ import numpy as np
 import paddle
 
 from parity.errors import Unsupported
+from parity.protocol import StepRecord
 from parity.worker.ipu.strategy import strategy
 from parity.worker.training import tensors
-from parity.worker.training.drivers.base import Step
 from parity.worker.training.job import Job
 
 
@@ -38,12 +38,12 @@ def joined(batches: Sequence) -> list:
     return [np.concatenate([np.atleast_1d(array) for array in arrays]) for arrays in zip(*batches)]
 
 
-def shown(job: Job, losses: dict, recorder: Any, drawn: list) -> Step:
+def shown(job: Job, losses: dict, recorder: Any, drawn: list) -> StepRecord:
     """An update's fetches, which hold a row for each micro-batch when there are several. Gradients stay on the IPU."""
     rows = range(job.accumulate)
     micro = [tensors.each_leaf(lambda value, row=row: value[row], drawn) for row in rows] if rows[1:] else [drawn]
     means = {name: float(np.mean(value, dtype=np.float64)) for name, value in losses.items()}
-    return Step(means, None, [draw for each in micro for draw in recorder.draws(each)])
+    return StepRecord(means, None, [draw for each in micro for draw in recorder.draws(each)])
 
 
 def visible(state: dict) -> dict:

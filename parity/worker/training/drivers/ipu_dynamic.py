@@ -10,13 +10,15 @@ import paddle
 from paddle.base.compiler import IpuDynamicPatcher
 
 from parity.errors import ParityError, Unsupported
+from parity.protocol import StepRecord, name_of
 from parity.worker import placement, programs
 from parity.worker.ipu import program as ipu
 from parity.worker.training import checkpoint, tensors
 from parity.worker.training.drivers import ipu_common
-from parity.worker.training.drivers.base import Driver, Step
+from parity.worker.training.drivers.base import Driver
 from parity.worker.training.drivers.static.program import recording
-from parity.worker.training.job import Job, Objective
+from parity.worker.training.job import Job
+from parity.worker.training.objective import Objective
 
 _WEIGHTS, _OPTIMIZER = "model.pdparams", "optimizer0.pdopt"
 _MOST_INPUTS = 8
@@ -32,7 +34,7 @@ class IpuDynamic(Driver):
         with paddle.utils.unique_name.guard():
             self.model = job.build_model()
             for key, tensor in tensors.model_tensors(self.model).items():
-                tensors.assign(tensor, job.weights[key.partition("/")[2]])
+                tensors.assign(tensor, job.weights[name_of(key)])
             self.optimizers = job.build_optimizers(self.model)
         ipu_common.check_limits(job, self.optimizers)
         if len(job.batches[0]) > _MOST_INPUTS:
@@ -42,7 +44,7 @@ class IpuDynamic(Driver):
         self._strategy: Any = None
         self._launches: list = []
 
-    def step(self, batches: list) -> Step:
+    def step(self, batches: list) -> StepRecord:
         self._compile()
         rate = self.optimizers[0].get_lr()
         if rate != self._strategy.get_option("lr"):  # schedulers that override `step` slip past Paddle's patch

@@ -6,11 +6,11 @@ from typing import Any
 
 import paddle
 
+from parity.protocol import StepRecord
 from parity.worker import programs
 from parity.worker.ipu import program as ipu
 from parity.worker.training import tensors
 from parity.worker.training.drivers import ipu_common
-from parity.worker.training.drivers.base import Step
 from parity.worker.training.drivers.static import program
 from parity.worker.training.drivers.static.driver import Programs
 from parity.worker.training.drivers.static.precision import Precision
@@ -36,7 +36,7 @@ class IpuStatic(Programs):
         self.executor.run(self.startup)
         self._cast(self.train)
 
-    def step(self, batches: list) -> Step:
+    def step(self, batches: list) -> StepRecord:
         if not self._session or self._evaluates is not None:
             self._compile(self.train, [*tensors.flatten(self._wanted, "").values()], None)
         assert self._session

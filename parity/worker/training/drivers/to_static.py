@@ -10,17 +10,18 @@ from paddle.jit.dy2static.utils import get_temp_dir
 
 from parity.worker.training.drivers.eager import Eager
 from parity.worker.training.job import Job
+from parity.worker.training.objective import Objective
 from parity.worker.training.randomness import Recorder
 
 
 class ToStatic(Eager):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self._graph = _Recorded(self.model, self._recorder)
+        self._graph = _Recorded(self.objective, self._recorder)
         strategy = paddle.static.BuildStrategy()
         for switch, value in job.options.get("build_strategy", {}).items():
             setattr(strategy, switch, value)
-        inputs = job.batches[0][: self.objective.inputs]
+        inputs = self.objective.inputs_of(job.batches[0])
         specs = [[paddle.static.InputSpec.from_numpy(array) for array in inputs]] if job.options.get("specs") else None
         paddle.jit.to_static(self._graph, input_spec=specs, build_strategy=strategy, full_graph=True)
 
@@ -44,11 +45,11 @@ class ToStatic(Eager):
 class _Recorded(paddle.nn.Layer):
     """A model whose graph also returns what it draws."""
 
-    def __init__(self, model: paddle.nn.Layer, recorder: Recorder) -> None:
+    def __init__(self, objective: Objective, recorder: Recorder) -> None:
         super().__init__()
-        self.model, self.recorder = model, recorder
+        self.model, self.objective, self.recorder = objective.model, objective, recorder
 
     def forward(self, inputs: list) -> Any:
         with self.recorder.recording() as drawn:
-            output = self.model(*inputs)
+            output = self.objective.apply(self.model, inputs)
         return output, drawn

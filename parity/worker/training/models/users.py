@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import itertools
 import os
-from typing import Any
+from typing import Any, Mapping
 
 import numpy as np
 import paddle
 
 from parity.errors import UsageError
+from parity.protocol import NamedModel
 from parity.worker.training.code import load
 from parity.worker.training.models.saved import SavedModel
 
@@ -30,17 +31,23 @@ def parts(source: str) -> dict:
     return found
 
 
-def describe(source: str, most: int) -> dict:
-    """The parts that it has, its first batches as arrays, and the inputs that a saved model declares."""
+def describe(source: str, most: int) -> NamedModel:
     found = parts(source)
     inputs = found.get("inputs", ())
-    one_batch = hasattr(inputs, "shape") or (isinstance(inputs, tuple) and all(hasattr(x, "shape") for x in inputs))
+    one_batch = isinstance(inputs, Mapping) or hasattr(inputs, "shape")
+    one_batch |= isinstance(inputs, tuple) and all(hasattr(x, "shape") for x in inputs)
     batches = itertools.islice([inputs] if one_batch and len(inputs) else inputs, most)
-    return {
-        "parts": [name for name in _PARTS if found.get(name) is not None],
-        "batches": [tuple(map(np.array, each if isinstance(each, (list, tuple)) else [each])) for each in batches],
-        "specs": getattr(found["model"], "specs", []) if isinstance(found["model"], SavedModel) else [],
-    }
+    return NamedModel(
+        parts=[name for name in _PARTS if found.get(name) is not None],
+        batches=[_as_arrays(batch) for batch in batches],
+        specs=found["model"].specs if isinstance(found["model"], SavedModel) else [],
+    )
+
+
+def _as_arrays(batch: Any) -> Any:
+    if isinstance(batch, Mapping):
+        return {key: np.array(part) for key, part in batch.items()}
+    return tuple(map(np.array, batch if isinstance(batch, (list, tuple)) else [batch]))
 
 
 def part(source: str, name: str) -> Any:

@@ -5,25 +5,26 @@ from __future__ import annotations
 import numpy as np
 import paddle
 
+from parity.protocol import WEIGHTS, FreeRun, Probe, State, kind_of
 from parity.worker.training import schedules, tensors
 from parity.worker.training.reference.metrics import measure
 from parity.worker.training.reference.noise import Noise
 from parity.worker.training.reference.replica import Replica
 
 
-def run(replica: Replica, skipped: dict, afresh_at: int | None, noisy: dict | None = None) -> dict:
+def run(replica: Replica, skipped: dict, afresh_at: int | None, probe: Probe | None, bits: dict) -> FreeRun:
     """The losses, and the exact run's metrics.
 
     It skips the updates that the device did (`skipped` gives the optimizers at each step), and restarts its
-    optimizers where the device must. `noisy` holds a `rounding`, a `probe`, and the `bits` of each stored tensor.
+    optimizers where the device must. With a `probe`, it keeps only so many `bits` of each stored tensor.
     """
     job, state = replica.job, dict(replica.initial)
-    noise = Noise(noisy["rounding"], noisy["probe"], job.seed) if noisy else None
-    paddle.seed(job.seed + (1 + noisy["probe"] if noisy else 0))  # each run has its own dropout masks
+    noise = Noise(probe) if probe else None
+    paddle.seed(job.seed + (1 + probe.number if probe else 0))  # each run has its own dropout masks
     losses, metrics = [], []
     for step in range(job.steps):
         if step == afresh_at:
-            state = {**replica.initial, **{key: state[key] for key in state if key.startswith(("param/", "buffer/"))}}
+            state = {**replica.initial, **{key: state[key] for key in state if kind_of(key) in WEIGHTS}}
         if tensors.needs_closure(replica.optimizers[0]):
             found, updated = replica.search(state, step, noise)
         else:
@@ -31,16 +32,16 @@ def run(replica: Replica, skipped: dict, afresh_at: int | None, noisy: dict | No
             names = [
                 name for at, owned in enumerate(replica.owned) if at not in skipped.get(step, ()) for name in owned
             ]
-            gradients = {name: found[f"grad/{name}"] for name in names if f"grad/{name}" in found}
+            gradients = {name: value for name, value in State.GRADIENT.named(found).items() if name in names}
             updated = replica.update(state, gradients, noise=noise)
         state.update({key: value for key, value in found.items() if key in state}, **updated)
-        if noisy:  # a half-precision weight really loses the updates that are too small for it
-            state.update({key: _stored(state[key], bits) for key, bits in noisy["bits"].items() if key in state})
+        if probe:  # a half-precision weight really loses the updates that are too small for it
+            state.update({key: _stored(state[key], kept) for key, kept in bits.items() if key in state})
         losses.append(float(found["loss"]))
         schedules.advance(job, replica.optimizers, step, losses[-1])
-        if job.evaluates(step) and not noisy:
+        if job.evaluates(step) and not probe:
             metrics.append(measure(replica, replica.evaluate(state)))
-    return {"losses": np.array(losses), "metrics": metrics}
+    return FreeRun(np.array(losses), metrics)
 
 
 def _stored(value: np.ndarray, bits: int) -> np.ndarray:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from parity.protocol import Inferred, master_of
 from parity.worker.training import tensors
 from parity.worker.training.reference.replica import Replica
 
@@ -13,8 +14,8 @@ _WITNESS.update(dict.fromkeys(("Adam", "AdamW", "Lamb", "NAdam", "RAdam"), "mome
 _NUDGE = 2.0**-14  # a gradient too small for clipping to touch
 
 
-def infer(replica: Replica, before: dict, after: dict, truth: dict, rates: dict) -> dict:
-    """For each parameter that has a witness: its key, its slope, and the inferred and true gradients after clipping."""
+def infer(replica: Replica, before: dict, after: dict, truth: dict, rates: dict) -> dict[str, Inferred]:
+    """The gradient after clipping of each parameter that has a witness."""
     still, nudged, true = (
         replica.update(before, gradients, rates)
         for gradients in (
@@ -27,12 +28,11 @@ def infer(replica: Replica, before: dict, after: dict, truth: dict, rates: dict)
     for optimizer, owned in zip(replica.optimizers, replica.owned):
         for name in owned.keys() & truth.keys():
             key = f"{_WITNESS.get(type(optimizer).__name__)}/{name}"
-            shown = f"master/{name}" if key.startswith("param/") and f"master/{name}" in after else key
+            shown = master_of(key) if master_of(key) in after else key
             if shown not in after:
                 continue
             slope = float(np.mean(nudged[key] - still[key])) * np.sqrt(truth[name].size) / _NUDGE
             if slope:
                 moved = tensors.widen(after[shown]).reshape(still[key].shape) - still[key]
-                gradients = {"gradient": moved / slope, "truth": (true[key] - still[key]) / slope}
-                inferred[name] = {"witness": shown, "slope": abs(slope), **gradients}
+                inferred[name] = Inferred(shown, abs(slope), moved / slope, (true[key] - still[key]) / slope)
     return inferred

@@ -16,6 +16,7 @@ import numpy as np
 import paddle
 from paddle import _C_ops
 
+from parity.protocol import Probe, Roundoffs
 from parity.worker.training.patching import patched
 
 OPERATORS = [f"__{side}{name}__" for name in ("add", "sub", "mul", "truediv", "pow", "matmul") for side in ("", "r")]
@@ -29,17 +30,25 @@ _SUMS = re.compile(r"^(sum|mean|add_n|cumsum)|pool")  # these, like products, ma
 _STATISTICS = re.compile(r"norm|softmax|entropy|logsumexp|rnn|attention|attn")
 _LOGARITHMS = re.compile(r"entropy|log_softmax|logsumexp|softplus|logsigmoid")  # of a sum near 1: an absolute error
 _SHARED = 0.25  # equal values round alike, so a part of each tensor's error is common to all its elements
+_KERNELS = {
+    "linear": "matmul add",
+    "sub": "subtract",
+    "mul": "multiply scale",
+    "truediv": "divide",
+    "pow": "elementwise_pow",
+}
+_ADD = _C_ops.add  # as it is before `Noise.active` wraps it
 _CTYPES = {paddle.float64: ctypes.c_double, paddle.float32: ctypes.c_float}
 
 
 class Noise:
     """One probe's errors. Probes 2k and 2k + 1 are opposite, so that between them they cross a tie from both sides."""
 
-    def __init__(self, rounding: dict, probe: int, seed: int) -> None:
-        self.rounding = rounding  # see parity.judge.training.rounding.Rounding
-        self.rng = np.random.default_rng([seed, probe // 2])
-        self.deviation = rounding["gain"] * (-0.5 if probe % 2 else 0.5)  # a rounding's deviation is about u / 2
-        self.peaks = {"activation": 0.0, "gradient": 0.0}  # the largest magnitudes, which tell an honest overflow
+    def __init__(self, probe: Probe) -> None:
+        self.roundoffs = probe.roundoffs
+        self.rng = np.random.default_rng([probe.seed, probe.number // 2])
+        self.deviation = self.roundoffs.gain * (-0.5 if probe.number % 2 else 0.5)  # a rounding's is about u / 2
+        self.largest_activation = self.largest_gradient = 0.0  # which tell an honest overflow
 
     def active(self) -> ContextManager[None]:
         global _active
@@ -59,28 +68,27 @@ class Noise:
         return array * (1 + unit * self.like(array)) if array.dtype.kind == "f" else array
 
     def disturb(self, name: str, inputs: list, outputs: list) -> None:
+        kernels = _kernels_of(name)
+        forward = self.roundoffs.for_kernels(kernels)
+        backward = forward.for_kernels([f"{each}_grad" for each in kernels])
         work = _work(name, inputs, outputs[0])
         product = bool(_PRODUCTS.search(name))
-        unit = max(self.rounding["unit"], self.rounding["operand"] if product else 0.0)
         smallest = min((_size(each) for each in inputs if not each.stop_gradient), default=work)
         within = _size(inputs[0]) / min(inputs[0].shape[:2] or [1]) if inputs and _STATISTICS.search(name) else 1
         if "norm" in name and inputs and not inputs[0].is_leaf:  # a hook on a parameter would stay for ever
-            inputs[0].register_hook(functools.partial(self._shift_gradient, within))
+            inputs[0].register_hook(_on_gradient(self._shift_gradient, backward, within))
         for output in outputs:
             if any(output._is_shared_buffer_with(each) for each in inputs) or not output.is_contiguous():
                 continue
             logarithm = output is outputs[-1] and bool(_LOGARITHMS.search(name))
             if product or logarithm or not _selects(inputs, _memory(output)):
-                terms = max(work / _size(output), within)
-                self._disturb_result(name, _memory(output), self._unit(unit, terms), logarithm)
+                unit = _unit(forward, product, max(work / _size(output), within))
+                self._disturb_result(name, _memory(output), forward, unit, logarithm)
             if not output.stop_gradient:
-                output.register_hook(functools.partial(self._disturb_gradient, self._unit(unit, work / smallest)))
+                unit = _unit(backward, product, work / smallest)
+                output.register_hook(_on_gradient(self._disturb_gradient, backward, unit))
 
-    def _unit(self, unit: float, terms: float) -> float:
-        """Adding terms one by one, the worst honest order, errs as the root of their number."""
-        return unit + self.rounding["accumulator"] * math.sqrt(max(terms - 1, 0)) / 2
-
-    def _disturb_result(self, name: str, values: np.ndarray, unit: float, logarithm: bool) -> None:
+    def _disturb_result(self, name: str, values: np.ndarray, own: Roundoffs, unit: float, logarithm: bool) -> None:
         product = _PRODUCTS.search(name)
         cancels = product or _SUMS.search(name)
         size = np.abs(values)
@@ -88,32 +96,52 @@ class Noise:
         if not math.isfinite(peak):
             size[~np.isfinite(size)] = 0
             peak = float(size.max())
-        self.peaks["activation"] = max(self.peaks["activation"], peak)
+        self.largest_activation = max(self.largest_activation, peak)
         error = (size + logarithm) * unit
         if cancels:  # then the error follows the terms, not their small sum; a product's operands are rounded too
-            error += (size != 0) * (size.mean() * (unit if product else unit - self.rounding["unit"]))
-        error = (error + (size != 0) * self.rounding["underflow"]) * self.like(values)
+            error += (size != 0) * (size.mean() * (unit if product else unit - self.roundoffs.unit))
+        error = (error + (size != 0) * own.underflow) * self.like(values)
         if cancels:
             values += error
         else:  # rounding never carries a value across a whole number: a probability stays within [0, 1]
             np.clip(values + error, np.floor(values), np.ceil(values), out=values)
 
-    def _disturb_gradient(self, unit: float, gradient: Any) -> Any:
+    def _disturb_gradient(self, values: np.ndarray, own: Roundoffs, unit: float) -> np.ndarray:
+        size = np.abs(values)
+        self.largest_gradient = max(self.largest_gradient, float(size.max()))
+        return (size * unit + np.minimum(size, own.underflow / own.loss_scale)) * self.like(values)
+
+    def _shift_gradient(self, values: np.ndarray, own: Roundoffs, terms: float) -> np.ndarray:
+        """A norm's backward pass subtracts a mean, whose one error is then in every element."""
+        return np.abs(values).mean() * (own.accumulator * (1 + math.sqrt(terms) / 8)) * self.like(np.empty(()))
+
+
+def _unit(own: Roundoffs, product: bool, terms: float) -> float:
+    """Adding terms one by one, the worst honest order, errs as the root of their number."""
+    return max(own.unit, own.operand if product else 0.0) + own.accumulator * math.sqrt(max(terms - 1, 0)) / 2
+
+
+def _on_gradient(error: Callable[..., np.ndarray], *arguments: Any) -> Callable:
+    """A hook that adds an error to a gradient. One that is differentiated again must stay in the graph."""
+
+    def hook(gradient: Any) -> Any:
         if gradient is None or not gradient._is_initialized():
             return None
         values = gradient.numpy()
-        size = np.abs(values)
-        self.peaks["gradient"] = max(self.peaks["gradient"], float(size.max()))
-        floor = self.rounding["underflow"] / self.rounding["loss_scale"]
-        values += (size * unit + np.minimum(size, floor)) * self.like(values)
-        return paddle.Tensor(values, paddle.CPUPlace())
+        added = np.broadcast_to(error(values, *arguments), values.shape)
+        if gradient.stop_gradient:
+            return paddle.Tensor(np.asarray(values + added, values.dtype), paddle.CPUPlace())
+        with paddle.enable_grad():
+            return _ADD(gradient, paddle.Tensor(np.array(added, values.dtype), paddle.CPUPlace()))
 
-    def _shift_gradient(self, terms: float, gradient: Any) -> Any:
-        """A norm's backward pass subtracts a mean, whose one error is then in every element."""
-        values = gradient.numpy()
-        unit = self.rounding["accumulator"] * (1 + math.sqrt(terms) / 8)
-        values += np.abs(values).mean() * unit * self.like(np.empty(()))
-        return paddle.Tensor(values, paddle.CPUPlace())
+    return hook
+
+
+@functools.lru_cache(maxsize=None)
+def _kernels_of(name: str) -> list[str]:
+    """The kernels that a call of `_C_ops`, or an operator, launches."""
+    name = re.sub(r"^__r?(\w+)__$", r"\1", name)
+    return [name, *_KERNELS.get(name, "").split()]
 
 
 _active: Noise

@@ -9,6 +9,8 @@ from typing import Any, Callable
 import paddle
 from paddle import _C_ops
 
+from parity import protocol
+from parity.protocol import Array, RecordedCall, Slot
 from parity.worker.training.job import Job
 from parity.worker.training.patching import patched
 from parity.worker.training.reference.noise import OPERATORS
@@ -20,9 +22,9 @@ _MOST_CALLS = 300
 _MOST_ELEMENTS = 1 << 26
 
 
-def record(job: dict, state: dict, step: int) -> list:
-    """Each distinct call once, in order: its `name`, its `layer`, and its `arguments`, with `arrays` for tensors."""
-    replica, recorder = Replica(Job(**job), "float32"), _Recorder()
+def record(job: protocol.Job, state: dict, step: int) -> list[RecordedCall]:
+    """Each distinct call once, in order."""
+    replica, recorder = Replica(Job.of(job), "float32"), _Recorder()
     for name, layer in replica.model.named_sublayers():
         layer.register_forward_pre_hook(functools.partial(recorder.enter, name))
         layer.register_forward_post_hook(recorder.leave)
@@ -35,7 +37,7 @@ def record(job: dict, state: dict, step: int) -> list:
 
 class _Recorder:
     def __init__(self) -> None:
-        self.calls: dict[str, dict] = {}
+        self.calls: dict[str, RecordedCall] = {}
         self.layers = [""]
         self._elements = 0
 
@@ -61,15 +63,15 @@ class _Recorder:
             return
         key = repr([name, arguments, [(each.shape, each.dtype, each.stop_gradient) for each in tensors]])
         if key not in self.calls and any(each.is_floating_point() for each in tensors):
-            arrays = [{"data": each.numpy(), "grad": not each.stop_gradient} for each in tensors]
-            self._elements += sum(each["data"].size for each in arrays)
-            self.calls[key] = {"name": name, "layer": self.layers[-1], "arguments": arguments, "arrays": arrays}
+            arrays = [Array(each.numpy(), not each.stop_gradient) for each in tensors]
+            self._elements += sum(each.data.size for each in arrays)
+            self.calls[key] = RecordedCall(name, self.layers[-1], arguments, arrays)
 
 
 def _plain(value: Any, tensors: list) -> Any:
     if isinstance(value, paddle.Tensor) and value.is_dense() and value._is_initialized():
         tensors.append(value)
-        return {"tensor": len(tensors) - 1}
+        return Slot(len(tensors) - 1)
     if isinstance(value, (list, tuple)):
         return type(value)(_plain(each, tensors) for each in value)
     if isinstance(value, dict):

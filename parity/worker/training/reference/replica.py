@@ -9,6 +9,7 @@ import numpy as np
 import paddle
 
 from parity.errors import Unsupported
+from parity.protocol import State, kind_of, master_of, name_of
 from parity.worker.training import tensors
 from parity.worker.training.job import Job
 from parity.worker.training.patching import patched
@@ -35,7 +36,7 @@ class Replica:
         with paddle.utils.unique_name.guard():
             self.model = job.build_model()
             for key, tensor in tensors.model_tensors(self.model).items():
-                tensors.assign(tensor, self._widen(job.weights.get(key.partition("/")[2], tensor.numpy())))
+                tensors.assign(tensor, self._widen(job.weights.get(name_of(key), tensor.numpy())))
             self.optimizers = job.build_optimizers(self.model)
         for layer in self.model.sublayers(include_self=True):
             if isinstance(layer, paddle.nn.Embedding):
@@ -77,7 +78,7 @@ class Replica:
                 if parameter.grad is not None:
                     found[f"grad/{name}"] = tensors.to_numpy(parameter.grad) / len(batches)
         self._weights = tensors.model_tensors(self.model)  # a model may replace a buffer rather than write to it
-        return {**found, **_values({key: each for key, each in self._weights.items() if key.startswith("buffer/")})}
+        return {**found, **_values({key: each for key, each in self._weights.items() if kind_of(key) is State.BUFFER})}
 
     def evaluate(self, state: dict, noise: Noise | None = None) -> list:
         self._set_weights(state, noise)
@@ -88,14 +89,14 @@ class Replica:
 
     def update(self, state: dict, gradients: dict, rates: dict | None = None, noise: Noise | None = None) -> dict:
         """The parameters and accumulators after an update. An optimizer with no gradients skips its step."""
-        held = {**self._slots, **{key: each for key, each in self._weights.items() if key.startswith("param/")}}
+        held = {**self._slots, **{key: each for key, each in self._weights.items() if kind_of(key) is State.PARAMETER}}
         for key, tensor in held.items():
-            tensors.assign(tensor, self._widen(state.get(key.replace("param/", "master/", 1), state[key])))
+            tensors.assign(tensor, self._widen(state.get(master_of(key), state[key])))
         changes = [
             (optimizer, "_learning_rate", rate) for optimizer, rate in zip(self.optimizers, (rates or {}).values())
         ]
         for holder, key, value in self._hyperparameters:
-            holder[key] = float(noise.rounded(np.array(value), noise.rounding["wide"])) if noise else value
+            holder[key] = float(noise.rounded(np.array(value), noise.roundoffs.wide)) if noise else value
         self._drop_gradients()
         with patched(changes):
             for optimizer, owned in zip(self.optimizers, self.owned):
@@ -129,9 +130,8 @@ class Replica:
         for key, tensor in self._weights.items():
             value = self._widen(state[key])
             if noise:  # AMP rounds a float32 weight on its way into a kernel; running statistics stay float32
-                value = self._widen(
-                    noise.rounded(value, noise.rounding["unit" if key.startswith("param/") else "wide"])
-                )
+                unit = noise.roundoffs.unit if kind_of(key) is State.PARAMETER else noise.roundoffs.wide
+                value = self._widen(noise.rounded(value, unit))
             tensors.assign(tensor, value)
 
     def _tensors(self, batch: tuple) -> list:

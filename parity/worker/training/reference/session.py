@@ -9,7 +9,9 @@ from typing import Any, Callable, Iterator
 import numpy as np
 import paddle
 
+from parity import protocol
 from parity.errors import ParityError, UsageError
+from parity.protocol import Begun, FreeRun, Inferred, Moved, Probe, State, TrueEvaluation, TrueStep, TrueUpdate, name_of
 from parity.worker.training import schedules, tensors
 from parity.worker.training.job import Job
 from parity.worker.training.patching import patched
@@ -19,29 +21,29 @@ from parity.worker.training.reference.noise import Noise
 from parity.worker.training.reference.replica import Replica, default_dtype
 
 
-def initial_weights(job: dict, from_numpy: bool) -> dict:
-    spec = Job(**job)
+def initial_weights(job: protocol.Job, from_numpy: bool) -> dict:
+    spec = Job.of(job)
     paddle.seed(spec.seed)
     np.random.seed(spec.seed)  # for models that initialise themselves with it
     rng = np.random.default_rng(spec.seed)
     weights = {}
     with paddle.utils.unique_name.guard(), _users_fault("the model cannot be built"):
         held = tensors.model_tensors(spec.build_model())
-    if not any(key.startswith("param/") for key in held):
+    if not State.PARAMETER.named(held):
         raise UsageError("the model has no trainable parameter")
     for key, tensor in held.items():
         value = tensor.numpy()
         if from_numpy and tensor.persistable and hasattr(tensor, "trainable") and value.std() > 0:
             fan_in = math.prod(value.shape[1:]) if value.ndim > 2 else value.shape[0]
             value = rng.standard_normal(value.shape) / math.sqrt(fan_in)
-        weights[key.partition("/")[2]] = value
+        weights[name_of(key)] = value
     return weights
 
 
-def begin(job: dict) -> dict:
+def begin(job: protocol.Job) -> Begun:
     """Start a session. A model that cannot run in float64 is run in float32."""
     global _session
-    spec, obstacle = Job(**job), ""
+    spec, obstacle = Job.of(job), ""
     try:
         _session = Session(spec, "float64")
     except ParityError:
@@ -51,7 +53,8 @@ def begin(job: dict) -> dict:
         with _users_fault("the model cannot train even on the CPU"):
             _session = Session(spec, "float32")
     replica = _session.replica
-    return {"obstacle": obstacle, "searches": tensors.needs_closure(replica.optimizers[0])}
+    optimizers = [type(each).__name__ for each in replica.optimizers]
+    return Begun(obstacle, tensors.needs_closure(replica.optimizers[0]), optimizers, replica.objective.description)
 
 
 def call(method: str, arguments: dict) -> Any:
@@ -74,39 +77,36 @@ class Session:
         """Take the device's state. `afresh` first forgets the optimizers' history."""
         self.state = {**(self.replica.initial if afresh else self.state), **state}
 
-    def backward(self, step: int, draws: list | None, loss: float) -> dict:
+    def backward(self, step: int, draws: list | None, loss: float) -> TrueStep:
         """A step's true losses, gradients and buffers, and the rates of schedulers that never stopped."""
         rates = schedules.rates(self.replica.optimizers)
         schedules.advance(self.job, self.replica.optimizers, step, loss)
         self._repeat = lambda noise, replica=self.replica: replica.backward(self.state, step, noise, draws)
         self._truth = self.replica.backward(self.state, step, None, draws)
-        return {"truth": self._truth, "rates": rates}
+        return TrueStep(self._truth, rates)
 
-    def evaluate(self, shown: list) -> dict:
+    def evaluate(self, shown: list) -> TrueEvaluation:
         """The device's held-out results beside the true ones, and the metrics of the device's."""
         self._repeat = lambda noise, replica=self.replica: stacked(replica.evaluate(self.state, noise))
         self._truth = stacked(self.replica.evaluate(self.state))
-        return {"truth": self._truth, "shown": stacked(shown), "metrics": measure(self.replica, shown)}
+        return TrueEvaluation(self._truth, stacked(shown), measure(self.replica, shown))
 
-    def probe(self, rounding: dict, probe: int, seed: int) -> dict:
+    def probe(self, probe: Probe) -> Moved:
         """How far one noisy repetition of the latest `backward` or `evaluate` moves each tensor."""
-        noise = Noise(rounding, probe, seed)
+        noise = Noise(probe)
         found = self._repeat(noise)
-        return {
-            "moved": {key: _distance(found.get(key, 0.0), truth) for key, truth in self._truth.items()},
-            **noise.peaks,
-        }
+        moved = {key: _distance(found.get(key, 0.0), truth) for key, truth in self._truth.items()}
+        return Moved(moved, noise.largest_activation, noise.largest_gradient)
 
     def in_float32(self) -> dict:
         """What Paddle's own float32 kernels make of the latest `backward` or `evaluate`."""
         with default_dtype("float32"):
             return self._repeat(None, Replica(self.job, "float32"))
 
-    def infer(self, after: dict, rates: dict) -> dict:
-        gradients = {key[5:]: value for key, value in self._truth.items() if key.startswith("grad/")}
-        return inference.infer(self.replica, self.state, after, gradients, rates)
+    def infer(self, after: dict, rates: dict) -> dict[str, Inferred]:
+        return inference.infer(self.replica, self.state, after, State.GRADIENT.named(self._truth), rates)
 
-    def update(self, gradients: dict, rates: dict) -> dict:
+    def update(self, gradients: dict, rates: dict) -> TrueUpdate:
         """The true update from the device's own gradients. Under a loss scaler, one that overflowed is skipped."""
         gradients = {name: tensors.widen(value) for name, value in gradients.items()}
         skipped = [
@@ -119,11 +119,11 @@ class Session:
         self.state = {**self.state, **self._truth}
         norm = math.sqrt(sum(np.square(value).sum() for value in self._update[1].values()))
         limit = min(getattr(each._grad_clip, "clip_norm", math.inf) for each in self.replica.optimizers)
-        return {"truth": self._truth, "skipped": skipped, "clipped_by": max(norm / limit, 1.0)}
+        return TrueUpdate(self._truth, skipped, max(norm / limit, 1.0))
 
-    def probe_update(self, rounding: dict, probe: int, seed: int, doubt: dict, units: dict) -> dict:
+    def probe_update(self, probe: Probe, doubt: dict, units: dict) -> dict:
         """How far each element of the latest update moves, with gradients off by `doubt` and state by its `units`."""
-        noise = Noise(rounding, probe, seed)
+        noise = Noise(probe)
         state, gradients, rates = self._update
         slots = {key: noise.rounded(tensors.widen(state[key]), unit) for key, unit in units.items() if key in state}
         gradients = {name: value + doubt[name] * noise.like(value) for name, value in gradients.items()}
@@ -133,7 +133,7 @@ class Session:
             found = self.replica.update({**state, **slots}, gradients, rates, noise)
         return {key: np.abs(found[key] - truth) for key, truth in self._truth.items()}
 
-    def run_freely(self, **arguments: Any) -> dict:
+    def run_freely(self, **arguments: Any) -> FreeRun:
         return free_run.run(Replica(self.job, self.replica.dtype), **arguments)
 
 

@@ -11,10 +11,11 @@ import numpy as np
 import paddle
 from paddle.base.data_feeder import convert_dtype
 
-from parity.errors import ParityError, Unsupported
+from parity.errors import BadCheckpoint, Unsupported
+from parity.protocol import WEIGHTS, State, StepRecord, kind_of, name_of
 from parity.worker import device, legacy_ir, programs
 from parity.worker.training import checkpoint, schedules, tensors
-from parity.worker.training.drivers.base import Driver, Step
+from parity.worker.training.drivers.base import Driver
 from parity.worker.training.drivers.static import fusion, program
 from parity.worker.training.drivers.static.precision import Precision, precision_of
 from parity.worker.training.job import Job
@@ -43,14 +44,13 @@ class Programs(Driver):
             self.build()
             held = tensors.model_tensors(self.train.model)
             # In a program, a recurrent layer has a buffer of scratch that it lacks in eager mode.
-            held = {key: each for key, each in held.items() if key.partition("/")[2] in job.weights}
+            held = {key: each for key, each in held.items() if name_of(key) in job.weights}
             held.update(tensors.optimizer_tensors(self.train.model, self.optimizers))
             with programs.tracing():  # a few optimizers keep their state in values that have no name
                 self.names = {**{key: variable.name for key, variable in held.items()}, **self.precision.scaler()}
             for key, name in self.names.items():
-                kind, _, weight = key.partition("/")
-                if kind in ("param", "buffer", "master"):
-                    self.write(name, job.weights[weight])
+                if kind_of(key) in (*WEIGHTS, State.MASTER):
+                    self.write(name, job.weights[name_of(key)])
             self._modes = modes.pop_all()
 
     def build(self) -> None:
@@ -73,7 +73,7 @@ class Programs(Driver):
 
     def state(self) -> dict:
         values = {key: self.value(name) for key, name in self.names.items()}
-        return {key: value.reshape(()) if key.startswith("scaler/") else value for key, value in values.items()}
+        return {key: value.reshape(()) if kind_of(key) is State.SCALER else value for key, value in values.items()}
 
     def save(self, folder: str) -> None:
         """`static.save` knows nothing of schedulers, nor in the legacy IR of the loss scale."""
@@ -88,7 +88,7 @@ class Programs(Driver):
         try:
             paddle.static.load(self.train.program, os.path.join(folder, _PROGRAM))
         except Exception as error:
-            raise ParityError(f"the checkpoint is damaged or does not match the program: {error}") from error
+            raise BadCheckpoint(f"the checkpoint is damaged or does not match the program: {error}") from error
         for key, name in self.precision.scaler().items():
             self.write(name, extras.get(key, self.value(name)))
         for key, schedule in self._schedules().items():
@@ -128,7 +128,7 @@ class Static(Programs):
         if self._switches:
             self._runnable = fusion.compile_with(self.train.program, self._switches, self.place, self.notes)
 
-    def step(self, batches: list) -> Step:
+    def step(self, batches: list) -> StepRecord:
         for optimizer, rate in zip(self.optimizers[:-1], schedules.rates(self.optimizers).values()):
             self.write(optimizer._global_learning_rate(self.train.program).name, rate)  # a program has one scheduler
         scaler = self.precision.scaler()
@@ -141,7 +141,9 @@ class Static(Programs):
         if scale:
             gradients = {name: (value / np.float32(scale)).astype(value.dtype) for name, value in gradients.items()}
         draws = [draw for (recorder, _), shown in zip(self.train.recorders, drawn) for draw in recorder.draws(shown)]
-        return Step({name: float(tensors.widen(loss).reshape(())) for name, loss in losses.items()}, gradients, draws)
+        return StepRecord(
+            {name: float(tensors.widen(loss).reshape(())) for name, loss in losses.items()}, gradients, draws
+        )
 
     def evaluate(self, batch: Any) -> tuple[float, Any]:
         assert self._test

@@ -1,0 +1,388 @@
+"""What the host and a worker say to each other. Both sides import this, so it needs only NumPy and Python 3.8."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from fnmatch import fnmatchcase
+from typing import Any, Mapping, Sequence, TypeVar
+
+import numpy as np
+
+from parity.wire import message
+
+Self = TypeVar("Self", bound="Roundoffs")
+
+# Calling a function
+
+
+@message
+@dataclass(frozen=True)
+class Request:
+    function: str  # `module:function`
+    arguments: dict[str, Any]
+
+
+@message
+@dataclass(frozen=True)
+class Reply:
+    """A function's value. A generator sends one for each item, and then an empty one that is `last`."""
+
+    value: Any = None
+    last: bool = True
+
+
+@message
+@dataclass(frozen=True)
+class Raised:
+    """An exception, in place of a reply."""
+
+    type: str
+    message: str
+    traceback: str
+    deliberate: bool  # it is one of `parity.errors`, and is raised again on the host
+    in_suite: bool  # it is a mistake in our own code, in which no device had a part
+    native: bool  # compiled code threw it, as a kernel does
+
+
+def gist(type: str, text: str) -> str:
+    """An exception in one line. Paddle's messages wrap their point in call stacks."""
+    lines = [line.strip() for line in text.splitlines() if line.strip()] or [""]
+    point = next((line for line in lines if re.match(r"\(\w+\) |\w+Error: ", line)), lines[0])
+    return f"{type}: {point[:400]}"
+
+
+# Devices and placement
+
+
+@message
+@dataclass(frozen=True)
+class DeviceSetUp:
+    name: str
+    device: str
+    simulated: bool
+    driver: str
+    tf32: bool = False
+    env: dict[str, str] = field(default_factory=dict)
+
+
+@message
+@dataclass(frozen=True)
+class Facts:
+    """What a backend's worker says of itself."""
+
+    paddle_version: str
+    paddle_commit: str
+    python_version: str
+    numpy_version: str
+    flags: dict[str, str]
+    kernels: dict[str, list[str]]  # the dtypes in which the device registers each
+    known_kernels: list[str]  # those that this Paddle has on any device
+    plugins: dict[str, int]  # the checksum of each plug-in library
+
+
+@message
+@dataclass(frozen=True)
+class Placement:
+    """The kernels that ran on the device and those that fell back to the CPU, each with its dtypes."""
+
+    device: dict[str, list[str]] = field(default_factory=dict)
+    fallback: dict[str, list[str]] = field(default_factory=dict)
+
+    def __or__(self, other: Placement) -> Placement:
+        return Placement(_union(self.device, other.device), _union(self.fallback, other.fallback))
+
+    @property
+    def launched(self) -> list[str]:
+        return list({**self.device, **self.fallback})
+
+
+def _union(*maps: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+    kernels = sorted(set().union(*maps))
+    return {kernel: sorted({dtype for each in maps for dtype in each.get(kernel, ())}) for kernel in kernels}
+
+
+_LAUNCH = re.compile(r"\] (\w+) (?:API )?kernel: \{|\] (Begin|End) run op \w+\.(\w+?)_? kernel")
+
+
+def last_kernel(log: str) -> str | None:
+    """The kernel that was running at the end of a worker's log, as far as the log tells."""
+    running: list[str] = []
+    for eager, stage, instruction in _LAUNCH.findall(log):
+        if eager:
+            running = [eager]
+        elif stage == "Begin":
+            running.append(instruction)
+        elif instruction in running:  # a graph's executor has several threads
+            running.remove(instruction)
+    return running[-1] if running else None
+
+
+# Ops
+
+
+@message
+@dataclass(frozen=True, eq=False)
+class Array:
+    """A tensor argument. `layout` is how it lies in memory: contiguous, transposed or sliced."""
+
+    data: np.ndarray
+    grad: bool = False
+    layout: str = "contiguous"
+
+
+@message
+@dataclass(frozen=True)
+class Slot:
+    """Where a call's arguments hold the array at this index."""
+
+    index: int
+
+
+@message
+@dataclass(frozen=True)
+class OpCall:
+    """A sample as a worker takes it. `parity.cases.samples.Sample` explains the fields."""
+
+    arguments: tuple[Any, Any]
+    arrays: list[Array]
+    upstream: Array | None
+    unused: list[int]
+    aliasing: str
+
+
+@message
+@dataclass(frozen=True)
+class RecordedCall:
+    """A call of one of `paddle._C_ops` that a model made."""
+
+    name: str
+    layer: str
+    arguments: tuple[Any, Any]
+    arrays: list[Array]
+
+
+@message
+@dataclass
+class Answer:
+    """What came of one call: `values`, or else why there are none. Bundles store these fields by name."""
+
+    values: list[Any] | None = None  # outputs or gradients
+    changed: list[int] = field(default_factory=list)  # the inputs that were written to
+    again: list[list[Any]] = field(default_factory=list)  # other values that the same call gave
+    reseeded: list[list[Any]] = field(default_factory=list)  # under the same seed, then from the next call
+    raised: str = ""
+    crashed: str = ""
+    kernel: str | None = None  # the one that raised or crashed
+    lacking: str = ""  # the kernel, function or argument that is not there
+    lacking_on_device: bool = False  # it is a kernel, which the device could have had
+    absent: bool = False  # the call does not exist here, as an in-place variant may not
+
+
+@message
+@dataclass(frozen=True)
+class Answers:
+    answers: list[Answer]
+    placement: Placement
+    crash: Answer | None = None  # one that the calls caused together, and none of them alone
+
+
+# Training
+
+
+class State(Enum):
+    """The kind of a tensor in a training run. Its key is `kind/name`, by the name that the model gives it."""
+
+    PARAMETER = "param"
+    BUFFER = "buffer"
+    MASTER = "master"
+    GRADIENT = "grad"
+    SCALER = "scaler"
+    OTHER = ""  # a loss, a held-out output, or an optimizer's accumulator
+
+    def key(self, name: str) -> str:
+        return f"{self.value}/{name}"
+
+    def named(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
+        """The tensors of this kind, by name."""
+        return {name_of(key): value for key, value in tensors.items() if kind_of(key) is self}
+
+
+_STATES = {each.value: each for each in State}
+WEIGHTS = (State.PARAMETER, State.BUFFER)
+
+
+def kind_of(key: str) -> State:
+    return _STATES.get(key.partition("/")[0], State.OTHER)
+
+
+def name_of(key: str) -> str:
+    return key.partition("/")[2]
+
+
+def master_of(key: str) -> str:
+    """The key of a parameter's master weight. Any other tensor stands for itself."""
+    return State.MASTER.key(name_of(key)) if kind_of(key) is State.PARAMETER else key
+
+
+@message
+@dataclass(frozen=True)
+class Job:
+    """What to train. `parity.cases.training.Workload` explains the fields."""
+
+    model: dict
+    loss: dict | None
+    optimizer: dict
+    batches: list
+    mode: str
+    precision: str
+    seed: int
+    steps: int
+    steps_per_epoch: int
+    weights: dict = field(default_factory=dict)  # initial parameters and buffers, by their names in the model
+    held_out: list = field(default_factory=list)
+    keys: Sequence[str] = ()  # of a batch's arrays, if it was a dict
+    metrics: dict | None = None
+    accumulate: int = 1
+    by_epoch: Sequence[int] = ()
+    scaler: dict | None = None  # GradScaler's arguments; None where the loss is not scaled
+    options: dict = field(default_factory=dict)
+
+
+@message
+@dataclass(frozen=True)
+class NamedModel:
+    """What the source of a model that a command line names provides."""
+
+    parts: list[str]  # among the arguments of `parity.train`
+    batches: list  # its first ones, each a tuple or a dict of arrays
+    specs: list  # the shape and dtype of each input that a saved model declares
+
+
+@message
+@dataclass(frozen=True)
+class Opening:
+    """A training process's state before its first step."""
+
+    state: dict[str, Any]
+    restores_optimizer: bool
+    lost: list[str]  # the checkpoint's keys that saving again, straight after loading, would leave out
+
+
+@message
+@dataclass
+class StepRecord:
+    """What one update showed."""
+
+    losses: dict[str, float]  # as `Objective` names them, averaged over the accumulated batches
+    gradients: Any  # by parameter name: unscaled, before clipping and decay. None on a device that hides them
+    draws: Any = None  # the random numbers drawn, for the reference to replay
+    rates: dict[str, float] = field(default_factory=dict)
+    state: dict[str, Any] = field(default_factory=dict)  # after the update
+    evaluation: list | None = None  # the loss and output of each held-out batch
+    placement: Placement = field(default_factory=Placement)
+    reader_seconds: float = 0.0
+    step_seconds: float = 0.0
+
+
+@message
+@dataclass(frozen=True)
+class Closing:
+    unstopped: StepRecord | None  # after saving, the step that the run would have taken next
+    notes: list[str]
+
+
+@message
+@dataclass(frozen=True)
+class Roundoffs:
+    """The unit roundoffs of a precision. `declared` has those of the kernels that match each pattern."""
+
+    unit: float  # of each op's result
+    wide: float  # inside an optimizer
+    accumulator: float
+    operand: float  # of a matrix product's inputs, where they are cut short
+    underflow: float  # an absolute error
+    largest: float
+    gain: float  # how many times honest rounding a probe's noise is
+    loss_scale: float = 1.0
+    declared: Sequence[tuple[str, Roundoffs]] = ()
+
+    def for_kernels(self: Self, kernels: Sequence[str]) -> Self:
+        matching = [own for pattern, own in self.declared if any(fnmatchcase(each, pattern) for each in kernels)]
+        if not matching:
+            return self
+        names = ("unit", "accumulator", "operand", "underflow")
+        return replace(self, **{name: max(getattr(each, name) for each in (self, *matching)) for name in names})
+
+
+@message
+@dataclass(frozen=True)
+class Probe:
+    """One noisy run of the reference. Those numbered 2k and 2k + 1 are opposite."""
+
+    roundoffs: Roundoffs
+    number: int
+    seed: int
+
+
+@message
+@dataclass(frozen=True)
+class Begun:
+    """What the reference found on building a job."""
+
+    obstacle: str  # why it cannot run in float64, if so
+    searches: bool  # whether the optimizer evaluates the loss itself
+    optimizers: list[str]  # their classes' names
+    loss: str  # what is taken as the loss, in words
+
+
+@message
+@dataclass(frozen=True)
+class TrueStep:
+    truth: dict[str, Any]  # losses, gradients and buffers
+    rates: dict[str, float]  # of schedulers that never stopped
+
+
+@message
+@dataclass(frozen=True)
+class TrueEvaluation:
+    truth: dict[str, Any]
+    shown: dict[str, Any]  # the device's results, under the same keys
+    metrics: dict[str, float]  # of the device's results
+
+
+@message
+@dataclass(frozen=True)
+class TrueUpdate:
+    truth: dict[str, Any]
+    skipped: list[bool]  # for each optimizer, whether its gradients overflowed
+    clipped_by: float
+
+
+@message
+@dataclass(frozen=True)
+class Moved:
+    """How far a probe moved each tensor, and the largest magnitudes that it met."""
+
+    by: dict[str, float]
+    largest_activation: float
+    largest_gradient: float
+
+
+@message
+@dataclass(frozen=True)
+class Inferred:
+    """A gradient that was read back from the state `witness`, which moves by `slope` times it."""
+
+    witness: str
+    slope: float
+    gradient: np.ndarray
+    truth: np.ndarray
+
+
+@message
+@dataclass(frozen=True)
+class FreeRun:
+    losses: np.ndarray
+    metrics: list[dict[str, float]]

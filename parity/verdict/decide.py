@@ -1,0 +1,84 @@
+"""The one function that gives a verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from parity.known.entries import Entry
+from parity.known.excuse import Excuses
+from parity.result import Failure, Mismatch, Outcome, Subject, Verdict
+from parity.verdict import proof
+from parity.verdict.evidence import Evidence
+
+# Where a check went wrong in several ways, the first of these stands.
+_FAILED = {
+    **dict.fromkeys([Failure.VALUE, Failure.SHAPE, Failure.DTYPE, Failure.EXCEPTION, Failure.BAD_LINE], Verdict.FAIL),
+    Failure.CRASH: Verdict.CRASH,
+    Failure.TIMEOUT: Verdict.TIMEOUT,
+    Failure.ERROR: Verdict.ERROR,
+}
+_UNTESTED = {
+    Failure.FALLBACK: Verdict.FALLBACK,
+    Failure.UNSUPPORTED: Verdict.UNSUPPORTED,
+    Failure.INCONCLUSIVE: Verdict.INCONCLUSIVE,
+}
+
+
+def decide(subject: Subject, evidence: Evidence, known: Sequence[Entry] = (), strict: bool = False) -> Outcome:
+    """The verdict on one check, from its evidence, the known failures and the policy alone.
+
+    From worst to best: a mismatch that no entry covers fails the check; a gap in the test leaves it untested;
+    then come `known`, `inherited` and `pass`. Under `strict`, each gap is a mismatch.
+    """
+    excuses = Excuses(subject, known)
+    unrepeatable = [each for each in evidence.wrong if excuses.cannot_compare(each)]
+    wrong, inherited = [each for each in evidence.wrong if each not in unrepeatable], evidence.inherited + unrepeatable
+    gaps = sorted(_gaps(subject, evidence, strict), key=lambda gap: list(_UNTESTED).index(gap.failure))
+    if strict:
+        wrong, gaps = wrong + [replace(gap, note=f"under --parity-strict: {gap.note}") for gap in gaps], []
+    held = excuses.hold(wrong)
+
+    def outcome(verdict: Verdict, message: str, mismatches: list[Mismatch], kernel: str | None = None) -> Outcome:
+        passed_on = {name: getattr(evidence, name) for name in ("ratio", "placement", "left_out", "details")}
+        notes, trial = [*evidence.notes, *held.notes], evidence.trial if verdict.failed else None
+        return Outcome(
+            verdict, message, mismatches, kernel=kernel or evidence.kernel, notes=notes, trial=trial, **passed_on
+        )
+
+    if held.new:
+        new = sorted(held.new, key=_precedence)
+        verdict = _FAILED.get(new[0].failure, Verdict.FAIL)
+        suspect = None if evidence.kernel and new[0].failure.of_device else new[0].kernel
+        failed = outcome(verdict, _with_call(new[0], evidence), new + held.excused, suspect)
+        return replace(failed, kernel=None) if verdict is Verdict.ERROR else failed
+    if gaps:
+        alike = [gap.note for gap in gaps if gap.failure is gaps[0].failure]
+        return outcome(_UNTESTED[gaps[0].failure], "; ".join(dict.fromkeys(alike)), held.excused, gaps[0].kernel)
+    if held.excused:
+        return outcome(Verdict.KNOWN, "; ".join(held.reasons), held.excused)
+    if inherited:
+        message = f"Paddle's CPU is wrong in the same way: {_with_call(inherited[0], evidence)}"
+        return outcome(Verdict.INHERITED, message, inherited)
+    return outcome(Verdict.PASS, "", [])
+
+
+def _gaps(subject: Subject, evidence: Evidence, strict: bool) -> Iterator[Mismatch]:
+    """Each way in which the check fell short of a test of the device."""
+    yield from (Mismatch("", note=why, failure=Failure.UNSUPPORTED) for why in evidence.not_run)
+    yield from (Mismatch("", note=why, failure=Failure.INCONCLUSIVE) for why in evidence.undecided)
+    if evidence.right or any(each.failure.has_result for each in (*evidence.wrong, *evidence.inherited)):
+        yield from proof.gaps(evidence.under_test, evidence.placement, subject.precision, strict)
+    elif not (evidence.wrong or evidence.not_run or evidence.undecided):
+        refusals = [f"refused, as on the CPU: {each.note}" for each in evidence.inherited]
+        yield Mismatch("", note=[*refusals, "no sample has a defined answer"][0], failure=Failure.UNSUPPORTED)
+
+
+def _precedence(mismatch: Mismatch) -> int:
+    """Mismatches that lead to one verdict keep their order, and a gap comes after all that went wrong."""
+    verdicts = list(dict.fromkeys(_FAILED.values()))
+    return verdicts.index(_FAILED[mismatch.failure]) if mismatch.failure in _FAILED else len(verdicts)
+
+
+def _with_call(mismatch: Mismatch, evidence: Evidence) -> str:
+    return ": ".join(filter(None, [evidence.calls.get(mismatch.sample or ""), str(mismatch)]))

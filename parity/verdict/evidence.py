@@ -1,0 +1,49 @@
+"""What a check saw. It holds no verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from parity.protocol import Placement
+from parity.result import Mismatch
+
+
+@dataclass(frozen=True)
+class OfKernels:
+    """An op check is of these kernels, one of which must run. With none named, it is of all that it launches."""
+
+    kernels: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class OfModel:
+    """A training or layer check is of every kernel that computes, but for those that the harness adds."""
+
+    harness: Sequence[str] = ()
+
+
+@dataclass
+class Evidence:
+    """Each planned sample or step is right, wrong, wrong as the CPU is, or not run.
+
+    What a crash, a hang or an exception kept from running is accounted for by that mismatch.
+    """
+
+    right: int = 0
+    wrong: list[Mismatch] = field(default_factory=list)
+    inherited: list[Mismatch] = field(default_factory=list)  # shown by comparing with the CPU's answer
+    not_run: list[str] = field(default_factory=list)  # why
+    undecided: list[str] = field(default_factory=list)  # why a wrong answer might have passed
+    placement: Placement = field(default_factory=Placement)
+    under_test: OfKernels | OfModel | None = None  # None where the numbers came from elsewhere, or there are none
+
+    # The rest is passed on to the result, and has no part in the verdict.
+    calls: Mapping[str, str] = field(default_factory=dict)  # by sample, in words
+    ratio: float | None = None
+    kernel: str | None = None  # the suspect
+    notes: list[str] = field(default_factory=list)
+    left_out: str = ""  # a line for the terminal, if something that the user listed was not checked
+    details: dict[str, Any] = field(default_factory=dict)
+    trial: Any = field(default=None, repr=False)  # the check's own state, for a diagnosis

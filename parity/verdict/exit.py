@@ -1,0 +1,98 @@
+"""The one function that gives an exit status, for pytest and for every command that judges."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+from parity.result import Result
+
+
+class Status(IntEnum):
+    """These are pytest's numbers."""
+
+    OK = 0
+    FAILED = 1
+    INTERRUPTED = 2
+    INTERNAL_ERROR = 3
+    USAGE_ERROR = 4
+    NOTHING_RAN = 5
+
+
+@dataclass(frozen=True)
+class Asked:
+    """What a run must put to the test to be green."""
+
+    backends: Sequence[str] = ()  # those that were named
+    absent: Mapping[str, str] = field(default_factory=dict)  # why, by backend
+    precisions: Sequence[str] = ()
+    modes: Sequence[str] = ()
+    checks: Sequence[str] = ()  # by id
+    shard: bool = False  # the run is a part of one, so `parity merge` answers for the rest
+
+
+@dataclass(frozen=True)
+class Run:
+    results: Sequence[Result]
+    asked: Asked = field(default_factory=Asked)
+    errors: Sequence[str] = ()  # what went wrong outside any check
+    usage_error: str = ""
+    expected: Collection[str] = ()  # the ids of failures that their tests expect, as one marked `xfail` does
+    pytest_status: int = Status.NOTHING_RAN  # for all the tests of its session; a command has none
+
+
+class Exit(NamedTuple):
+    status: int
+    reasons: list[str]  # those that the results do not show
+
+
+def exit_status(run: Run) -> Exit:
+    if run.usage_error:
+        return Exit(Status.USAGE_ERROR, [run.usage_error])
+    if run.pytest_status not in (Status.OK, Status.FAILED, Status.NOTHING_RAN):
+        return Exit(run.pytest_status, list(run.errors))
+    failed = any(result.verdict.failed and result.id not in run.expected for result in run.results)
+    if failed or run.errors or run.pytest_status == Status.FAILED:
+        return Exit(Status.FAILED, [*run.errors, *_absent(run.asked)])
+    if idle := [*_absent(run.asked), *_idle(run.results, run.asked)]:
+        return Exit(Status.NOTHING_RAN, idle)
+    if run.asked.shard:
+        return Exit(Status.OK, [])
+    return Exit(Status.OK if run.results else run.pytest_status, [])
+
+
+def _absent(asked: Asked) -> Iterator[str]:
+    return (f"nothing ran on {name}: {asked.absent[name]}" for name in asked.backends if name in asked.absent)
+
+
+def _idle(results: Sequence[Result], asked: Asked) -> Iterator[str]:
+    """What was asked for and never put to the test, in words. Each gap is told once, at its widest."""
+    present = [name for name in asked.backends if name not in asked.absent]
+    # Hardware that was found need not be selected, but if it is, the software backends cannot pass for it.
+    found = [each.label for each in results if each.backend not in ("", "cpu", "sim", *present) and not asked.shard]
+    groups = {
+        f" on {name}": [x for x in results if name in (x.backend, x.label)] for name in dict.fromkeys(present + found)
+    }
+    if results and not groups and not asked.shard:
+        groups = {"": list(results)}
+    for where, own in groups.items():
+        if not any(each.verdict.ran for each in own):
+            yield f"nothing ran{where}: {_why(own)}"
+        elif not asked.shard:
+            for name in (*asked.precisions, *asked.modes):
+                part = [each for each in own if name in (each.precision, each.mode)]
+                if part and not any(each.verdict.ran for each in part):
+                    yield f"nothing ran{where} in {name}: {_why(part)}"
+    if any(each.verdict.ran for each in results):
+        untested = (each for each in results if each.id in asked.checks and not each.verdict.ran)
+        yield from (f"{each.id} was not put to the test: {each.headline}" for each in untested)
+
+
+def _why(results: Sequence[Result]) -> str:
+    if not results:
+        return "no selected check applies to it"
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in Counter(each.verdict for each in results).items())
+    return f"{counts} ({results[0].headline})"

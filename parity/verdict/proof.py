@@ -1,0 +1,72 @@
+"""Whether a check that gave numbers was a test of the device, in the precision that was asked for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from parity.protocol import Placement
+from parity.result import Failure, Mismatch
+from parity.verdict.evidence import OfKernels, OfModel
+from parity.vocabulary import compute_dtype
+
+# Kernels that run wherever the tensors are, whether or not the model does.
+_BOOKKEEPING = re.compile(
+    r"(cast|full.*|fill.*|assign.*|memcpy.*|empty.*|scale|shape.*|data|feed|fetch|shadow_.*|share_.*|contiguous|"
+    r"strided_copy|(reshape|flatten|squeeze|unsqueeze|view).*|check_finite_and_unscale|update_loss_scaling|bitwise_or|"
+    r"(merged_)?(sgd|momentum|adam.?|adamax|adagrad|adadelta|rmsprop|lamb|[nr]adam|asgd|rprop))_?(_grad)?"
+)
+_PRODUCTS = re.compile(r"matmul|conv[123]d|linear|gemm|rnn|attention|attn")
+
+
+def gaps(
+    under_test: OfKernels | OfModel | None, placement: Placement, precision: str, strict: bool
+) -> Iterator[Mismatch]:
+    """What the placement leaves unproven. A model may fall back in part, unless the policy is `strict`."""
+    if under_test and not placement.launched:
+        yield Mismatch("", note="no kernel was seen to run", failure=Failure.INCONCLUSIVE)
+    elif isinstance(under_test, OfKernels):
+        yield from _of_kernels(under_test.kernels, placement)
+    elif isinstance(under_test, OfModel):
+        yield from _of_model(under_test.harness, placement, compute_dtype(precision))
+        yield from _fell_back(list(placement.fallback) if strict else [])
+
+
+def _of_kernels(kernels: Sequence[str], placement: Placement) -> Iterator[Mismatch]:
+    tested = [each for each in kernels if each in placement.launched]
+    if kernels and not tested:
+        why = f"{kernels[0]} was never launched: {', '.join(placement.launched)} stood in for it"
+        yield Mismatch("", note=why, failure=Failure.INCONCLUSIVE, kernel=kernels[0])
+    for kernel in (each for each in tested or placement.launched if each in placement.fallback):
+        where = "partly on the CPU" if kernel in placement.device else "on the CPU"
+        yield Mismatch("", note=f"{kernel} ran {where}", failure=Failure.FALLBACK, kernel=kernel)
+
+
+def _of_model(harness: Sequence[str], placement: Placement, dtype: str) -> Iterator[Mismatch]:
+    device, fallback = _computing(placement.device, harness), _computing(placement.fallback, harness)
+    # Half precision is for the products. AMP quietly runs them in float32 where the device has no other kernel.
+    heavy = [kernel for kernel in {**device, **fallback} if "16" in dtype and _PRODUCTS.search(kernel)] or list(device)
+    used = sorted({each for kernel in heavy for each in device.get(kernel, ())})
+    if not (device or fallback):
+        yield Mismatch("", note="the model launched no kernel that computes", failure=Failure.INCONCLUSIVE)
+    elif not used:
+        yield from _fell_back(heavy or list(fallback))
+    elif dtype not in used:
+        why = f"the device computed {', '.join(heavy)} in {', '.join(used)}, not in {dtype}"
+        yield Mismatch("", note=why, failure=Failure.UNSUPPORTED, kernel=heavy[0])
+
+
+def _fell_back(kernels: Sequence[str]) -> list[Mismatch]:
+    return [
+        Mismatch("", note=f"{each} fell back to the CPU", failure=Failure.FALLBACK, kernel=each) for each in kernels
+    ]
+
+
+def _computing(kernels: Mapping[str, list[str]], harness: Sequence[str]) -> dict[str, list[str]]:
+    own = {
+        kernel: dtypes
+        for kernel, dtypes in kernels.items()
+        if not (kernel in harness or _BOOKKEEPING.fullmatch(kernel))
+    }
+    floats = {kernel: [dtype for dtype in dtypes if "float" in dtype] for kernel, dtypes in own.items()}
+    return {kernel: dtypes for kernel, dtypes in floats.items() if dtypes}
