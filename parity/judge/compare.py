@@ -96,6 +96,8 @@ def excess(want: Expected, got: np.ndarray, block: Any = slice(None)) -> tuple[n
     error = np.abs(got - value)
     if not np.isfinite(error.sum()):
         overflowed = np.isinf(got) & (np.sign(got) * value + budget > FORMATS[want.dtype].max)
+        if np.iscomplexobj(value):  # one part that overflows takes the other with it
+            overflowed = ~np.isfinite(got) & (np.abs(value) + budget > FORMATS[want.dtype].max)
         same = (
             (got == value)
             | (np.isnan(got) | want.overflowed & np.isinf(got)) & np.isnan(value)

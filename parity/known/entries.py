@@ -29,7 +29,7 @@ OF_CHECK = ("name", "kind", "variant", "backend", "mode", "precision")
 _OF_MISMATCH = ("failure", "verdict", "sample", "tensor", "kernel", "message")
 _STEPS = ("step", "from_step")
 _SWITCHES = {"repeatable": True, "any_device": False}
-_KEYS = (*OF_CHECK, *_OF_MISMATCH, *_STEPS, *_SWITCHES, "paddle", "error", "errors", "reason")
+_KEYS = (*OF_CHECK, *_OF_MISMATCH, *_STEPS, *_SWITCHES, "paddle", "error", "ratio", "errors", "reason")
 # What differs between two occurrences of one exception: source lines, places, dtypes, addresses and other numbers.
 _INCIDENTAL = re.compile(
     r"\s*\(at \S+\)|Place\([^)]*\)|\b(?:b?float|complex|u?int)\d*\b|\bdouble\b|0x[0-9a-f]+|-?\d+(?:\.\d+)?"
@@ -45,6 +45,7 @@ class Entry:
     patterns: Mapping[str, tuple[str, ...]]
     paddle: SpecifierSet
     error: float | None = None
+    ratio: float | None = None  # the largest error as a multiple of its budget, for a loss of precision at any scale
     errors: Mapping[str, float] | None = None  # by `key_of` a mismatch; if there are any, nothing else is covered
     step: int | None = None
     from_step: int | None = None
@@ -77,7 +78,8 @@ class Entry:
         )
 
     def limit(self, mismatch: Mismatch) -> float:
-        return (self.errors or {}).get(key_of(mismatch), math.inf if self.error is None else self.error)
+        absolute = (self.errors or {}).get(key_of(mismatch), math.inf if self.error is None else self.error)
+        return min(absolute, self.ratio * mismatch.budget) if self.ratio is not None else absolute
 
     def _matches(self, texts: Mapping[str, str]) -> bool:
         shared = (key for key in self.patterns if key in texts)
@@ -149,7 +151,7 @@ def entry_of(table: Mapping[str, Any], source: str) -> Entry:
         _validate(table)
         given = table if "failure" in table else {**table, "verdict": table.get("verdict", "fail")}
         patterns = {key: _patterns(key, given[key]) for key in OF_CHECK + _OF_MISMATCH if key in given}
-        others = {key: table[key] for key in ("error", "errors", *_STEPS, *_SWITCHES) if key in table}
+        others = {key: table[key] for key in ("error", "ratio", "errors", *_STEPS, *_SWITCHES) if key in table}
         return Entry(source, str(table["reason"]), patterns, _versions(str(table.get("paddle", ""))), **others)
     except (UsageError, InvalidSpecifier) as problem:
         raise UsageError(f"{source}: {problem}") from None
@@ -163,8 +165,10 @@ def _validate(table: Mapping[str, Any]) -> None:
         if not table.get(key):
             raise UsageError(f"it needs a `{key}`")
     errors = table.get("errors", {})
-    if not isinstance(errors, dict) or not all(map(_is_size, [table.get("error", 0), *errors.values()])):
-        raise UsageError("`error` must be a number, at least 0, and `errors` a table of such numbers")
+    if not isinstance(errors, dict) or not all(
+        map(_is_size, [table.get("error", 0), table.get("ratio", 0), *errors.values()])
+    ):
+        raise UsageError("`error` and `ratio` must be a number, at least 0, and `errors` a table of such numbers")
     for key in _STEPS:
         if type(table.get(key, 0)) is not int or table.get(key, 0) < 0:
             raise UsageError(f"`{key}` must be a whole number, at least 0")

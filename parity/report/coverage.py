@@ -36,9 +36,8 @@ def _shown_by(result: Result) -> Iterator[tuple[str, str, str]]:
     for state, kernels in (("checked" if passed else "launched", device), ("fallback", fallback)):
         yield from ((kernel, dtype, state) for kernel, dtypes in kernels.items() for dtype in dtypes)
     # Under --parity-strict a kernel fails for not being there, which is not being wrong.
-    wrong = (result.verdict.failed or result.verdict.excused) and all(
-        x.failure.of_device for x in result.mismatches[:1]
-    )
+    is_gap = any(not each.failure.of_device for each in result.mismatches[:1])
+    wrong = (result.verdict.failed or result.verdict.excused) and not is_gap
     if wrong and result.kernel and (result.kernel in device or result.kernel not in fallback):
         own = compute_dtype(result.precision)
         dtypes = device.get(result.kernel, [own])  # a crash leaves no placement

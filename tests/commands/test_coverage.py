@@ -1,7 +1,7 @@
 from parity.cli import main
 from parity.report.coverage import measure
 from parity.report.document import Report
-from parity.result import Placement
+from parity.result import Failure, Mismatch, Placement
 
 HALF, SINGLE = ["float16"], ["float32"]
 
@@ -17,7 +17,7 @@ def test_a_kernel_has_the_state_that_was_measured(make_result):
         make_result("inherited", kernel="exp", placement=Placement({"exp": SINGLE})),
         make_result("crash", kernel="relu", precision="float16"),
         make_result("fail", kernel="tanh", placement=Placement({}, {"tanh": SINGLE})),
-        make_result("fail", kernel="erf", details={"lenient_verdict": "unsupported"}),
+        make_result("fail", kernel="erf", mismatches=[Mismatch("", failure=Failure.UNSUPPORTED)]),
         make_result("pass", kind="train", placement=Placement({"adam": SINGLE})),
     ]
     assert measure(results, {"softmax": HALF + SINGLE}) == {

@@ -21,7 +21,11 @@ def embedding(ids: np.ndarray, table: Any, padding_idx: int | None = None) -> An
     return table[ids] if padding_idx is None else np.where(ids[..., None] == padding_idx % len(table), 0, table[ids])
 
 
-def looked_up(rows: int = 4, columns: int = 5, words: int = 7, width: int = 6, *, _ids: str = "int64") -> Any:
+def looked_up(
+    rows: int = 4, columns: int = 5, words: int = 7, width: int = 6, *, padding_idx: int = 0, _ids: str = "int64"
+) -> Any:
+    if padding_idx < -words:
+        return None
     return tensor(rows, columns, domain=indices(words, dtype=_ids)), tensor(words, width)
 
 

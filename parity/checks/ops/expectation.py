@@ -16,7 +16,7 @@ from parity.cases.op import Op
 from parity.cases.samples import Array, Sample
 from parity.judge.arithmetic import Arithmetic, Working, working
 from parity.judge.compare import Expected, expected
-from parity.judge.formats import FORMATS, Format
+from parity.judge.formats import BFLOAT16, FLOAT32, FORMATS, Format
 from parity.judge.tracked import Tracked, gradients, stored
 from parity.judge.tracked.array import Node
 
@@ -197,7 +197,8 @@ def _upstream(pool: np.ndarray, output: Tracked, format: Format) -> Tracked:
     size = np.abs(output.value)
     overflowed = (size > format.max) & (size < np.inf)
     error = np.where(overflowed, np.inf, 0.0) if overflowed.any() else None
-    return Tracked(format.round(np.resize(pool, output.shape)), error)
+    values = np.resize(pool, output.shape)
+    return Tracked(format.round(FLOAT32.round(values) if format is BFLOAT16 else values), error)  # as the worker does
 
 
 def _agreed(want: Expected) -> Expected:

@@ -58,7 +58,10 @@ def opaque(function: Callable[..., Any], *arrays: Any) -> Any:
 
     @cache
     def jacobians(source: int) -> list[tuple[np.ndarray, np.ndarray]]:
-        return _jacobians(lambda x: evaluate([*values[:source], x, *values[source + 1 :]]), values[source], outputs)
+        def function(x: np.ndarray) -> list[np.ndarray]:
+            return evaluate([*values[:source], x, *values[source + 1 :]])
+
+        return _jacobians(function, values[source], outputs, moves)
 
     def pull(source: int, part: int, g: Tracked) -> Tracked:
         slopes, doubt = jacobians(source)[part]
@@ -81,8 +84,13 @@ def opaque(function: Callable[..., Any], *arrays: Any) -> Any:
     return tuple(tracked) if several else tracked[0]
 
 
-def _jacobians(function: Any, x: np.ndarray, outputs: list[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each output: central differences, one row for each element of `x`, and how far off they may be."""
+def _jacobians(
+    function: Any, x: np.ndarray, outputs: list[np.ndarray], moves: np.ndarray
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each output: central differences, one row for each element of `x`, and how far off they may be.
+
+    Each evaluation has its own rounding error, which the function's conditioning, `moves`, magnifies.
+    """
     step = 2.0**-17 * (_largest(x) or 1)
     slopes = [np.zeros((2, x.size, output.size)) for output in outputs]
     for i in range(x.size):
@@ -91,5 +99,5 @@ def _jacobians(function: Any, x: np.ndarray, outputs: list[np.ndarray]) -> list[
             nudge.flat[i] = scale * step
             for slope, above, below in zip(slopes, function(x + nudge), function(x - nudge), strict=True):
                 slope[scale - 1, i] = np.ravel(above - below) / (2 * scale * step)
-    noise = [2.0**-48 * _largest(output) / step for output in outputs]
+    noise = [(2.0**-48 * _largest(y) + 2.0**-51 * moved) / step for y, moved in zip(outputs, moves, strict=True)]
     return [(fine, np.abs(fine - coarse) + floor) for (fine, coarse), floor in zip(slopes, noise, strict=True)]

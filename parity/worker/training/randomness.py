@@ -62,6 +62,8 @@ def replaying(draws: list, rng: np.random.Generator | None) -> Iterator[None]:
         mask = draw["value"]
         kept = (mask == KEPT) | ((mask == UNKNOWN) & (rng is None or rng.random(mask.shape) < 0.5))
         scale = 1 / (1 - draw["p"]) if args[4] == "upscale_in_train" and draw["p"] < 1 else 1.0
+        if rng is not None and scale != 1:  # a kernel works the scale out in float32, whatever the tensor's dtype
+            scale *= 1 + 2.0**-23 * rng.standard_normal() / (1 - draw["p"])
         dropped = _C_ops.multiply(args[0], paddle.to_tensor(kept * scale, dtype=args[0].dtype))
         return dropped if _result(out) is out else (dropped, *out[1:])
 

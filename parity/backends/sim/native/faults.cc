@@ -18,7 +18,7 @@ void SetOptions(Fault& fault, const Names& settings, bool are_defaults) {
         Fail("unknown option '" + key + "' of " + fault.kind->name + "; it has " + Join(keys));
       if (key == "format" && !OneOf(value, "float16 bfloat16"))
         Fail("format is float16 or bfloat16, not '" + value + "'");
-      if (!OneOf(key, "output input name value format")) ParseNumber(value, key);
+      if (!OneOf(key, "output input name value format text")) ParseNumber(value, key);
       if (OneOf(key, "every tile block parts size limit") && !(ParseNumber(value, key) >= 1))
         Fail(key + " must be at least 1");
     }

@@ -24,7 +24,8 @@ void Print(Work& work, const Fault&) {
   }
 }
 
-void Raise(Work& work, const Fault&) {
+void Raise(Work& work, const Fault& fault) {
+  if (!fault.Text("text").empty()) PADDLE_THROW(phi::errors::NotFound("%s", fault.Text("text")));
   PADDLE_THROW(phi::errors::Unavailable("sim: the device could not launch %s", work.kernel.name));
 }
 
@@ -32,7 +33,7 @@ const bool kProcessKinds = AddKinds({
     {"crash", "", Stage::kBefore, Crash},
     {"hang", "", Stage::kBefore, Hang},
     {"print", "", Stage::kBefore, Print},
-    {"raise", "", Stage::kBefore, Raise},
+    {"raise", "text=", Stage::kBefore, Raise},
 });
 
 }  // namespace
