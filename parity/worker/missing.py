@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import os
 import re
+import traceback
 from types import TracebackType
 from typing import Iterator
 
@@ -27,6 +28,7 @@ _SOURCE = re.compile(r"\(at (\S+):\d+\)")
 _DISPATCH = re.compile(
     r"paddle/(phi/(core/kernel_factory|api/|infermeta/)|fluid/(eager|framework|imperative|pir|pybind)/)"
 )
+_OF_ANOTHER_PACKAGE = re.compile(r"(module '(?!paddle)[\w.]+'|'(?!paddle)\w+(\.\w+)+' object) has no attribute")
 _KEY = re.compile(r"\(\w+, [^,]+, (\w+)\) of (?:kernel )?`(\w+)`")
 
 
@@ -40,6 +42,16 @@ def missing_kernel(error: BaseException) -> str | None:
 def refusal(error: BaseException) -> str | None:
     """The line in which Paddle turns down a dtype or a device, before it has come to any kernel."""
     return _line(error, _REFUSED)
+
+
+def broken_installation(error: BaseException) -> str | None:
+    """Why Paddle's own Python code cannot use a package beside it, which is absent or of the wrong version."""
+    frames = traceback.extract_tb(error.__traceback__)
+    importer = [each.filename for each in frames if not each.filename.startswith("<frozen importlib")][-1:]
+    mismatch = isinstance(error, AttributeError) and _OF_ANOTHER_PACKAGE.match(str(error))
+    if (mismatch or isinstance(error, ImportError)) and any(map(_in_paddle, importer)):
+        return f"Paddle {paddle.__version__} does not work with the packages installed beside it: {error}"
+    return None
 
 
 def is_native(error: BaseException) -> bool:
@@ -67,11 +79,11 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__context__
 
 
-def _raised_at(traceback: TracebackType | None) -> str:
+def _raised_at(entry: TracebackType | None) -> str:
     """The file of the `raise` statement that began a traceback; empty if it began in a call of compiled code."""
-    while traceback and traceback.tb_next:
-        traceback = traceback.tb_next
-    if traceback is None:
+    while entry and entry.tb_next:
+        entry = entry.tb_next
+    if entry is None:
         return ""
-    code = traceback.tb_frame.f_code
-    return code.co_filename if dis.opname[code.co_code[traceback.tb_lasti]] == "RAISE_VARARGS" else ""
+    code = entry.tb_frame.f_code
+    return code.co_filename if dis.opname[code.co_code[entry.tb_lasti]] == "RAISE_VARARGS" else ""

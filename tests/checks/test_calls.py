@@ -109,3 +109,19 @@ def test_a_long_list_makes_few_tests_and_options_select_from_it(tmp_path):
     assert sorted(line.number for each in planned() for line in each.lines) == list(range(1, 601))
     assert {each.api for each in planned(precisions=("float64",))} == {"sin"}
     assert {(x.name, x.variant) for x in planned(ops=("exp_grad",))[0].checks()} == {("exp", "grad")}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'paddle.Tensor.__mul__(Tensor([8, 8],"float16"), Tensor([],"float32"), )',
+        'paddle.Tensor.__add__(Tensor([],"float32"), Tensor([8, 8],"bfloat16"), )',
+        'paddle.linalg.svd_lowrank(Tensor([9, 7],"float64"), q=3, )',
+        'paddle.full(list[2,], 1.5-2j, dtype="complex64", )',
+    ],
+    ids=lambda text: text.partition("(")[0],
+)
+def test_promotion_randomness_and_complex_numbers_raise_no_alarm(lab, text):
+    random = "lowrank" in text  # sim has no SVD, and the draws leave nothing to compare
+    found = results(lab, text, cpu(lab.settings) if random else None)
+    assert {each.verdict for each in found} == {"inconclusive" if random else "pass"}

@@ -1,11 +1,12 @@
 import math
+from dataclasses import replace
 
 import pytest
 
 from parity.cli import main
 from parity.errors import UsageError
 from parity.known import stale
-from parity.known.entries import load, paddle_bugs
+from parity.known.entries import Entry, load, paddle_bugs
 from parity.report.document import Report
 from parity.result import Failure, Mismatch
 from parity.verdict.decide import decide
@@ -127,7 +128,34 @@ def test_a_bad_file_is_explained(file, text, message):
 
 def test_no_shipped_bug_excuses_a_vendors_kernel():
     for entry in paddle_bugs():
-        if "any_device.toml" in entry.source or "resume.toml" in entry.source:
+        if entry.any_device:
             assert "sample" in entry.patterns or "tensor" in entry.patterns, entry.source
         else:
             assert set(entry.patterns.get("backend", "*")) <= {"cpu", "onednn", "sim"}, entry.source
+
+
+def test_each_shipped_entry_says_how_its_check_goes_wrong_and_in_which_versions():
+    for entry in paddle_bugs():
+        assert entry.is_narrow and entry.paddle, entry.source
+        if "value" in entry.patterns["failure"] and entry.repeatable:
+            assert entry.error is not None or entry.ratio or entry.patterns.keys() & {"message", "sample"}, entry.source
+
+
+def test_a_file_that_is_not_utf8_is_told_so(file):
+    file.write_bytes("[[known]]\nname='a'\nreason='固件'".encode("gbk"))
+    with pytest.raises(UsageError, match=r"is not UTF-8 text \(see line 3\)"):
+        load(file)
+
+
+def test_a_ratio_caps_an_error_at_any_scale(file, failing):
+    file.write_text('[[known]]\nname="softmax"\nreason="r"\nratio=100')
+    assert [verdict(failing(plain=error), file) for error in (9e-5, 2e-4)] == ["known", "fail"]
+
+
+def test_an_update_holds_each_result_against_its_own_entries_alone(file, failing, update, monkeypatch):
+    broken = [replace(failing(plain=1.0), variant=str(number)) for number in range(300)]
+    update(broken[:150])
+    asked, concerns = [], Entry.concerns
+    monkeypatch.setattr(Entry, "concerns", lambda entry, subject: asked.append(entry) or concerns(entry, subject))
+    assert update(broken, "--accept") == 0
+    assert 150 <= sum(str(file) in entry.source for entry in asked) <= 5 * 150

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from parity.backends.sim.backend import sim
+from parity.report.folder import Folder
 
 
 @pytest.fixture(scope="module")
@@ -63,3 +64,12 @@ def test_shards_share_the_tests_out_and_an_empty_one_is_no_error(scripted):
     assert (missing.returncode, "shard 2/3 is missing" in missing.stdout) == (4, True)
     assert project.parity("merge", "1", "2", "3", "-o", "report").returncode == 0
     assert [result["name"] for result in project.results()] == ["a", "b"]
+
+
+def test_a_second_run_leaves_the_report_of_one_that_is_running_alone(scripted):
+    project = scripted("a")
+    folder = Folder(project.path / "report")
+    folder.clear()
+    run = project.pytest("-m", "cpu", "--parity-report=report")
+    folder.close()
+    assert (run.returncode, "another run is writing" in run.stdout, project.results()) == (4, True, [])

@@ -104,6 +104,13 @@ def test_settings_live_in_the_ini_file(scripted, name, text):
     assert [(result["backend"], result["verdict"]) for result in project.results()] == [("cpu", "fail")]
 
 
+def test_no_flag_of_the_shell_changes_the_reference(project):
+    options = ("--parity-op=reshape,narrow,as_strided", "--parity-mode=eager", "--parity-dtype=fp32")
+    run = project.parity("run", *options, "--parity-report=report", FLAGS_use_stride_kernel="0")
+    assert run.returncode == 0, run.stdout
+    assert {result["verdict"] for result in project.results() if result["backend"] == "cpu"} == {"pass", "known"}
+
+
 def test_amp_trains_on_the_simulated_npu(project):
     test = "parity/suite/test_training.py::test_training[lenet-npu(simulated)-eager-O1]"
     run = project.parity("run", "-m", "npu", "--parity-simulate", test)

@@ -60,7 +60,7 @@ class Trial:
         self.job = prepare(check.workload, target, lab)
         self.suspects: dict[int, dict[str, Any]] = {}
         begun: Begun = lab.reference().call(f"{SESSION}:begin", job=self.job)
-        self._notes = [] if is_shipped(self.job.model) else [f"the loss is {begun.loss}"]
+        self._notes: list[str] = []
         if begun.obstacle:
             if target.precision == "float64":
                 raise Unsupported(f"the model cannot run in float64: {_first_line(begun.obstacle)}")
@@ -71,6 +71,8 @@ class Trial:
         arithmetic, by_kernel = _arithmetic(self.job, target, lab.settings)
         if allowed := [*filter(None, [str(arithmetic)]), *(f"{own} in {name}" for name, own in by_kernel.items())]:
             self._notes.append(f"the budgets allow for: {'; '.join(allowed)}")
+        if not is_shipped(self.job.model):
+            self._notes.append(f"the loss is {begun.loss}")
         self._rounding = Rounding.of(target.precision, arithmetic, by_kernel)
         self._ledger = Ledger()
         updates = [] if begun.searches else [way + name.lower() for name in begun.optimizers for way in ("", "merged_")]

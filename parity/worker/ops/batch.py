@@ -11,7 +11,7 @@ import paddle
 from parity.errors import Unsupported
 from parity.protocol import Answer, Answers, OpCall, gist, last_kernel
 from parity.worker import device, log, placement
-from parity.worker.missing import is_native, missing_kernel, refusal
+from parity.worker.missing import broken_installation, is_native, missing_kernel, refusal
 from parity.worker.ops.calls import Call, EagerCall, IpuCall, StaticCall, ToStaticCall
 from parity.worker.training.code import load
 
@@ -79,6 +79,8 @@ def _answer_to(error: Exception, from_helper: bool) -> Answer:
     """A helper kernel that an input's layout needs is not under test, so without it the sample cannot run."""
     if from_helper or missing_kernel(error):
         return Answer(lacking=_gist(error), lacking_on_device=True)
+    if broken := broken_installation(error):
+        return Answer(lacking=broken)
     older_signature = isinstance(error, TypeError) and "unexpected keyword argument" in str(error)
     if isinstance(error, Unsupported) or refusal(error) or older_signature:
         return Answer(lacking=_gist(error))

@@ -12,7 +12,7 @@ from parity import protocol
 from parity.errors import Unsupported
 from parity.protocol import Closing, Opening, StepRecord
 from parity.worker import placement
-from parity.worker.missing import missing_kernel, refusal
+from parity.worker.missing import broken_installation, missing_kernel, refusal
 from parity.worker.training import drivers, schedules
 from parity.worker.training.drivers.base import Driver
 from parity.worker.training.job import Job
@@ -58,6 +58,8 @@ def _missing_kernels() -> Iterator[None]:
     except Exception as error:
         if missing := missing_kernel(error) or refusal(error):
             raise Unsupported(f"a kernel is missing: {missing}") from error
+        if broken := broken_installation(error):
+            raise Unsupported(broken) from error
         raise
 
 

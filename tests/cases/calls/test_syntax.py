@@ -17,6 +17,7 @@ TANH = 'paddle.tanh(Tensor([2, 3],"float32"), )'
         ("list[list[0,1,],tuple(2,),]", [[0, 1], (2,)]),
         ("tuple(slice(None,-1,2),Ellipsis,None,)", (slice(None, -1, 2), ..., None)),
         ("complex(1.0,-math.inf)", complex(1, -math.inf)),
+        ("1.5-2j", 1.5 - 2j),
         ("Dtype(float16)", "float16"),
         ("VarType(FP32)", "float32"),
         ("type(numpy.bool_)", "bool"),
