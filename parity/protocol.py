@@ -103,19 +103,23 @@ def _union(*maps: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
     return {kernel: sorted({dtype for each in maps for dtype in each.get(kernel, ())}) for kernel in kernels}
 
 
-_LAUNCH = re.compile(r"\] (\w+) (?:API )?kernel: \{|\] (Begin|End) run op \w+\.(\w+?)_? kernel")
+_LAUNCH = re.compile(
+    r"\] (\w+) (?:API )?kernel: \{|"
+    r"\] (?:Begin run op \w+\.(\w+?)_? kernel|Run op onednn_op\.(\w+?)_? infer meta)|"
+    r"\] (?:End run|Run) op \w+\.(\w+?)_? kernel"  # oneDNN's instructions say this when they have finished
+)
 
 
 def last_kernel(log: str) -> str | None:
     """The kernel that was running at the end of a worker's log, as far as the log tells."""
     running: list[str] = []
-    for eager, stage, instruction in _LAUNCH.findall(log):
+    for eager, begun, begun_in_onednn, ended in _LAUNCH.findall(log):
         if eager:
             running = [eager]
-        elif stage == "Begin":
-            running.append(instruction)
-        elif instruction in running:  # a graph's executor has several threads
-            running.remove(instruction)
+        elif not ended:
+            running.append(begun or begun_in_onednn)
+        elif ended in running:  # a graph's executor has several threads
+            running.remove(ended)
     return running[-1] if running else None
 
 

@@ -108,7 +108,7 @@ class Settings:
     python: str | None = _option(None, "python", "PATH", "the interpreter whose Paddle is under test", _interpreter)
     timeout: float = _option(300.0, "timeout", "SECONDS", "for one case, without a worker's start", _seconds)
     known: Path | None = _option(None, "known", "FILE", "a TOML file of known failures", path)
-    strict: bool = _option(False, "strict", None, "count fallback and unsupported as failures")
+    strict: bool = _option(False, "strict", None, "count fallback, unsupported and inconclusive as failures")
     report: Path | None = _option(None, "report", "DIR", "write report.json, report.html and repro/ there", path)
     mnist: Path | None = _option(None, "mnist", "DIR", "train lenet on the MNIST IDX files in this folder", path)
     go_on: bool = _option(False, "continue", None, "keep the results already in the report, and run the rest")

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from typing import ContextManager, Iterator
+from typing import Any, ContextManager, Iterator
 
 import paddle
 
 from parity.errors import ParityError, Unsupported
+from parity.worker import device
 
 
 def static_mode() -> ContextManager[None]:
@@ -31,6 +32,19 @@ def tracing() -> Iterator[None]:
         raise
     except Exception as error:
         raise untraceable(error) from error
+
+
+def as_outputs(values: Any) -> Any:
+    """What a `to_static` graph should return for these values, however they are nested.
+
+    Paddle 3 replaces an op by oneDNN's while `to_static` still holds the old op's output, and crashes on that. It does
+    not replace a copy.
+    """
+
+    def copied(value: Any) -> Any:
+        return paddle.assign(value) if type(value).__name__ == "Value" else value
+
+    return paddle.utils.map_structure(copied, values) if device.current().name == "onednn" else values
 
 
 def untraceable(error: Exception) -> Unsupported:

@@ -22,6 +22,7 @@ from parity.worker.ops.tensors import (
     to_tensor,
     upstream_for,
 )
+from parity.worker.programs import as_outputs
 
 
 class Call:
@@ -130,6 +131,16 @@ class ToStaticCall(EagerCall):
         _traced = self
         self.values = self.outputs = flattened(self.graph(self.tensors))
 
+    def backward(self) -> None:
+        if paddle.framework.use_pir_api():
+            return super().backward()
+        # Paddle 2.6 raises or hangs at a second `paddle.grad` through one graph.
+        inputs = [self.tensors[i] for i in self.wanting]
+        for each in inputs:
+            each.clear_gradient(False)
+        paddle.autograd.backward([self.outputs[i] for i in self.used], self.upstreams)
+        self.values = [each.grad for each in inputs]
+
 
 _traced: Call  # not in a closure, which Paddle 2.6 loses when it rewrites a function
 
@@ -141,7 +152,7 @@ def _graph(tensors: list) -> list:
 @paddle.jit.not_to_static
 def _apply(tensors: list) -> list:
     """The harness is traced, and not rewritten."""
-    return _traced.apply(*tensors)
+    return as_outputs(_traced.apply(*tensors))
 
 
 class StaticCall(Call):

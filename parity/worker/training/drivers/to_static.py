@@ -8,10 +8,13 @@ from typing import Any
 import paddle
 from paddle.jit.dy2static.utils import get_temp_dir
 
+from parity.worker.programs import as_outputs
 from parity.worker.training.drivers.eager import Eager
 from parity.worker.training.job import Job
 from parity.worker.training.objective import Objective
 from parity.worker.training.randomness import Recorder
+
+_as_outputs = paddle.jit.not_to_static(as_outputs)
 
 
 class ToStatic(Eager):
@@ -52,4 +55,4 @@ class _Recorded(paddle.nn.Layer):
     def forward(self, inputs: list) -> Any:
         with self.recorder.recording() as drawn:
             output = self.objective.apply(self.model, inputs)
-        return output, drawn
+        return _as_outputs((output, drawn))
