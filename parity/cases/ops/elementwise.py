@@ -49,7 +49,9 @@ def unless_it_overflows(function: Callable[[Any, Any], Any]) -> Callable[[Any, A
 
 
 def scale(x: Any, scale: float = 1.0, bias: float = 0.0, bias_after_scale: bool = True) -> Any:
-    return x * scale + bias if bias_after_scale else (x + bias) * scale
+    if bias_after_scale:
+        return x * scale + bias
+    return either((x + bias) * scale, x * scale + constant(bias) * scale)  # oneDNN scales the bias beforehand
 
 
 def logit(x: Any, eps: float | None = None) -> Any:
