@@ -125,6 +125,8 @@ def last_kernel(log: str) -> str | None:
 
 # Ops
 
+LITTER = 0x5B  # a byte that no right result is made of
+
 
 @message
 @dataclass(frozen=True, eq=False)
@@ -182,6 +184,8 @@ class Answer:
     lacking: str = ""  # the kernel, function or argument that is not there
     lacking_on_device: bool = False  # it is a kernel, which the device could have had
     absent: bool = False  # the call does not exist here, as an in-place variant may not
+    sticky: bool = False  # after it, calls that had worked raise too
+    untried: bool = False  # the calls before it had cost processes, and given no answer
 
 
 @message
@@ -252,6 +256,7 @@ class Job:
     by_epoch: Sequence[int] = ()
     scaler: dict | None = None  # GradScaler's arguments; None where the loss is not scaled
     options: dict = field(default_factory=dict)
+    unbiased_variance: bool = False  # of the running statistics that the reference should keep
 
 
 @message

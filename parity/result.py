@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from enum import Enum
 from typing import Any, NamedTuple
@@ -78,6 +78,43 @@ class Failure(str, Enum):
         return self.has_result or self.lost_worker or self is Failure.EXCEPTION
 
 
+class Severity(str, Enum):
+    ORDINARY = "ordinary"  # wrong on finite inputs of usual size
+    EDGE = "edge"  # wrong only at NaN, infinities, subnormals, or empty or huge inputs
+
+    def __str__(self) -> str:
+        return self.value
+
+    @classmethod
+    def of(cls, edges: Iterable[bool]) -> Severity:
+        return cls.EDGE if all(edges) else cls.ORDINARY
+
+
+class Action(str, Enum):
+    MEND = "mend"  # a kernel
+    DECLARE = "declare"  # a trait of the device's arithmetic
+    REGISTER = "register"  # a kernel that Paddle's fallback cannot stand in for
+
+    def __str__(self) -> str:
+        return self.value
+
+
+@dataclass(frozen=True)
+class Blame:
+    """One thing to do about a result. Results that share one are a finding."""
+
+    action: Action
+    subject: str | None  # a kernel or a declaration; None where the fault lies in no one kernel
+    cause: str | None = None
+    evidence: str = ""
+    severity: Severity = Severity.ORDINARY
+    seen: str = ""  # what it made go wrong here, in one line
+    numbers: str = ""  # "real", "integer" or "complex", for wrong values
+    smallest: str | None = None  # failing call
+    script: str | None = None
+    repro: str | None = None  # where the script lies in the report's folder
+
+
 class Subject(NamedTuple):
     """What was checked, and where: all that a known failure can say of a check."""
 
@@ -106,6 +143,7 @@ class Mismatch:
     failure: Failure = Failure.VALUE
     kernel: str | None = None  # the one that raised, crashed, hung or fell back
     known: bool = False  # whether a known failure covers it
+    edge: bool = False  # whether its input is NaN, infinite, subnormal, empty or huge
 
     def __str__(self) -> str:
         place = ", ".join(filter(None, [f"step {self.step}" * (self.step is not None), self.sample, self.tensor]))
@@ -125,6 +163,8 @@ class Outcome:
     kernel: str | None = None
     cause: str | None = None
     repro: str | None = None
+    severity: Severity | None = None  # of whatever is wrong
+    blames: list[Blame] = field(default_factory=list)  # the first is the one that `kernel` and `cause` tell of
     notes: list[str] = field(default_factory=list)
     left_out: str = ""  # why something that the user listed was not checked
     details: dict[str, Any] = field(default_factory=dict)
@@ -158,6 +198,7 @@ class Result(Outcome):
     simulated: bool = False
     paddle: str = ""
     seconds: float = 0.0
+    preceded_by: list[Any] = field(default_factory=list, repr=False, compare=False)  # in its process, for a diagnosis
 
     @property
     def label(self) -> str:
@@ -211,6 +252,11 @@ class Result(Outcome):
         values["mismatches"] = [
             Mismatch(**each | {name: read(each[name]) for name, read in _READERS.items()})
             for each in entry.get("mismatches", [])
+        ]
+        values["severity"] = entry.get("severity") and Severity(entry["severity"])
+        values["blames"] = [
+            Blame(**each | {"action": Action(each["action"]), "severity": Severity(each["severity"])})
+            for each in entry.get("blames", [])
         ]
         if entry.get("ratio") is not None:
             values["ratio"] = float(entry["ratio"])

@@ -14,6 +14,7 @@ from parity.errors import UsageError, unknown
 from parity.vocabulary import mode_named, precision_named
 
 LEVELS = ("quick", "full")
+GATES = ("all", "ordinary")
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,12 @@ def _option(default: Any, *args: Any, **kwargs: Any) -> Any:
 def _level(text: str) -> str:
     if text.lower() not in LEVELS:
         raise unknown("level", text, LEVELS)
+    return text.lower()
+
+
+def _gate(text: str) -> str:
+    if text.lower() not in GATES:
+        raise unknown("gate", text, GATES)
     return text.lower()
 
 
@@ -122,6 +129,8 @@ class Settings:
     cases_limit: int = _option(
         1 << 23, "cases-limit", "N", "the most elements in a listed call's inputs, or outputs (default 2**23)", _count
     )
+    gate: str = _option("all", "gate", "all|ordinary", "ordinary: failures at edge inputs alone do not count", _gate)
+    nondeterministic: bool = _option(False, "nondeterministic", None, "leave a GPU or NPU its default algorithms")
 
     def __post_init__(self) -> None:
         if self.bundle and self.cases:

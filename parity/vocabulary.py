@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Mapping, Sequence
 
 from parity.errors import unknown
@@ -11,6 +12,10 @@ BACKENDS = ("cpu", "onednn", "gpu", "xpu", "npu", "ipu", "sim")
 BUILT_IN = ("gpu", "xpu", "ipu")  # the device types that Paddle keeps from plug-ins
 MODES = ("eager", "to_static", "static")
 GRAPH_MODES = ("to_static", "static")
+
+# The kernels that others rest on, each before those that rest on it.
+OF_VIEWS = ("contiguous", "strided_copy")
+HELPERS = ("contiguous", "fill", "strided_copy", "assign", "full", "cast")
 
 HALVES = ("float16", "bfloat16")
 FLOATS = ("float32", "float64", *HALVES)
@@ -66,3 +71,8 @@ def _canonical(what: str, text: str, names: Sequence[str], aliases: Mapping[str,
         return spellings[text.strip().lower()]
     except KeyError:
         raise unknown(what, text, names, aliases) from None
+
+
+def ipu_model_is_on() -> bool:
+    """Whether Poplar's software model stands in for an IPU. Paddle reads any other value, such as 0, as false."""
+    return os.environ.get("POPLAR_IPUMODEL", "").lower() in ("1", "true", "on", "y")

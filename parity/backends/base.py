@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from parity.protocol import DeviceSetUp
+from parity.settings import Settings
 from parity.vocabulary import MODES, PRECISIONS, card_of
 
 # A process can be forked safely only while it has one thread; and one thread sums in one order.
@@ -26,6 +27,8 @@ class Backend:
     precisions: tuple[str, ...] = field(default=PRECISIONS, compare=False)  # narrowed once its worker is up
     simulated: bool = False
     tf32: bool = False
+    arithmetic: tuple[str, ...] = ()  # what Paddle's own source declares for it, as --parity-arithmetic would
+    on_host: tuple[str, ...] = ()  # its kernels that compute on the host, which no log of Paddle's shows
     gradients: bool = True  # whether they can be read
     driver: str = "paddle"  # "ipu" where programs go through IpuStrategy
     reusable: bool = True  # whether one process may run several cases
@@ -37,6 +40,11 @@ class Backend:
     def label(self) -> str:
         """Its name, and its card where that is needed to tell it apart."""
         return self.name + card_of(self.device) * self.one_of_several
+
+    def declarations(self, settings: Settings) -> tuple[str, ...]:
+        """Its declared arithmetic. Nothing holds for the CPU, and a bundle has only what it was recorded with."""
+        own = () if settings.bundle else self.arithmetic
+        return () if self.name == "cpu" else (*own, *settings.arithmetic, *(["tf32"] if self.tf32 else ()))
 
     @property
     def set_up(self) -> DeviceSetUp:

@@ -9,13 +9,14 @@ from parity.settings import Settings
 def gpu(settings: Settings) -> Backend:
     tf32 = str(int(settings.tf32))
     env = {
-        "FLAGS_cudnn_deterministic": "1",
-        "FLAGS_embedding_deterministic": "1",
         "FLAGS_gemm_use_half_precision_compute_type": "0",
         "FLAGS_cublas_allow_tf32": tf32,
         "FLAGS_cudnn_allow_tf32": tf32,
         "NVIDIA_TF32_OVERRIDE": tf32,
         "ENABLE_CINN_IN_DY2ST": "0",  # CINN would replace the kernels under test with its own
     }
+    if not settings.nondeterministic:
+        env |= {"FLAGS_cudnn_deterministic": "1", "FLAGS_embedding_deterministic": "1"}
     advice = "install paddlepaddle-gpu, and check nvidia-smi and CUDA_VISIBLE_DEVICES"
-    return Backend("gpu", "gpu", settings.python, env, tf32=settings.tf32, advice=advice)
+    by_cudnn = ("batch_norm:unbiased_variance",)  # Paddle leaves the running variance to cuDNN
+    return Backend("gpu", "gpu", settings.python, env, tf32=settings.tf32, arithmetic=by_cudnn, advice=advice)

@@ -13,6 +13,10 @@ from pathlib import Path
 from parity.errors import Unavailable
 
 NOT_INSTALLED = 'Paddle is not installed; `pip install "paddle-parity[cpu]"` adds its CPU build'
+_TOO_OLD = (
+    "the Paddle in {root} is older than 2.6: it has paddle.fluid and no paddle.base, which workers need. Build the "
+    "tag v2.6.2 or a later one from source, on Python 3.8 or later; for an IPU, with -DWITH_IPU=ON and the Poplar SDK"
+)
 _FIND = "import importlib.util as util; print(util.find_spec('paddle').origin)"
 
 
@@ -20,6 +24,11 @@ _FIND = "import importlib.util as util; print(util.find_spec('paddle').origin)"
 class Installation:
     root: Path
     version: str
+
+    @property
+    def takes_plugins(self) -> bool:
+        """The published GPU and XPU wheels are built without support for them."""
+        return not any(any(self.root.parent.glob(f"paddlepaddle_{each}-*.dist-info")) for each in ("gpu", "xpu"))
 
     @property
     def has_plugins(self) -> bool:
@@ -37,6 +46,8 @@ def locate(python: str | None) -> Installation:
     if not origin:
         raise Unavailable(NOT_INSTALLED if python is None else f"{python} has no Paddle")
     root = Path(origin).parent
+    if (root / "fluid").is_dir() and not (root / "base").is_dir():
+        raise Unavailable(_TOO_OLD.format(root=root))
     try:
         version = re.findall(r"full_version\s*=\s*['\"](.+?)['\"]", (root / "version" / "__init__.py").read_text())[0]
     except (OSError, IndexError):

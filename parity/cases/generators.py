@@ -15,7 +15,7 @@ import numpy as np
 
 from parity.cases.domains import STYLES, Shape
 from parity.cases.op import DtypeUnderTest, Op, Tensor
-from parity.cases.samples import Array, Sample, leaves, replaced
+from parity.cases.samples import EXTREME, GIANT, Array, Sample, leaves, replaced
 from parity.judge.formats import FORMATS, numpy_dtype
 from parity.vocabulary import FLOATS, HALVES
 
@@ -23,8 +23,6 @@ TYPICAL = (2, 3, 2, 3, 5, 7)  # a shape of any rank is the end of this
 TILES = (8, 15, 16, 17, 31, 33, 64, 65, 127, 129, 255, 256, 257, 511, 513, 1023, 1024, 1025)
 PAST_HALF = 4099  # terms: a float16 accumulator stalls at 2048, and a bfloat16 one at 256
 PAST_LAUNCH = 65539  # more than a grid dimension or a 16-bit index holds
-GIANT = 20_000_003  # terms: a float32 accumulator stalls at 2**24
-EXTREME = ("huge", "tiny", "nan", "inf", "-inf", "infinities")  # no gradient is agreed on at these
 INTEGER_STYLES = ("typical", "zeros", "wide", "huge", "same-sign")
 
 

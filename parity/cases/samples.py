@@ -7,8 +7,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
+import numpy as np
+
 from parity.protocol import Array
 
+EXTREME = ("huge", "tiny", "nan", "inf", "-inf", "infinities")  # styles at which no gradient is agreed on
+GIANT = 20_000_003  # terms: a float32 accumulator stalls at 2**24
 Leaf = TypeVar("Leaf")
 
 
@@ -38,6 +42,21 @@ class Sample:
     @property
     def empty(self) -> bool:
         return any(not each.data.size for each in self.arrays)
+
+    @property
+    def size(self) -> int:
+        """The elements of its largest tensor."""
+        return max((each.data.size for each in self.arrays), default=0)
+
+    @property
+    def is_strided(self) -> bool:
+        return any(each.layout != "contiguous" for each in self.arrays)
+
+    @property
+    def is_edge(self) -> bool:
+        """Whether it is no input that a healthy model gives: NaN, infinite, subnormal, empty or huge."""
+        overflowed = self.upstream is not None and not np.isfinite(self.upstream.data.flat[:1]).all()
+        return self.style in EXTREME or self.empty or self.size >= GIANT or overflowed
 
     def arguments(self, convert: Callable[[Array], Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return replaced((self.args, self.kwargs), Array, convert)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from parity.backends.base import Target
 from parity.errors import Unavailable, Unsupported
@@ -36,26 +37,39 @@ class Check(ABC):
         """Gather evidence. A check that has some already hands one of the `INTERRUPTIONS` to `interrupted`."""
 
 
+class Visit(NamedTuple):
+    """A check that a process has run."""
+
+    check: Check
+    kernels: list[str]
+
+
 def execute(check: Check, lab: Lab, known: Known | None = None) -> Result:
     """Run a check, and have its evidence decided."""
     target, backend = check.target, check.target.backend
     began = time.monotonic()
-    paddle = ""
+    paddle, worker = "", lab.worker(target)
+    earlier = list(worker.history) if worker.alive else []
     with lab.case():
         try:
             paddle = lab.facts(backend).paddle_version
             evidence = Evidence(not_run=[f"{backend.label} has no {target.lacks}"]) if target.lacks else check.run(lab)
         except INTERRUPTIONS as error:
             evidence = interrupted(Evidence(), error)
+    if on_host := [kernel for kernel in backend.on_host if kernel in evidence.placement.device]:
+        evidence.notes.append(f"by the plug-in's source, {', '.join(on_host)} may compute on the host")
+    worker.history.append(Visit(check, list(evidence.placement.device)))
     subject = Subject(check.name, check.kind, check.variant, backend.name, target.mode, target.precision, paddle)
     entries = [*(known.about(subject) if known else ()), *paddle_bugs().about(subject)]
+    outcome = decide(subject, evidence, entries, lab.settings.strict)
     return Result(
-        **vars(decide(subject, evidence, entries, lab.settings.strict)),
+        **vars(outcome),
         **subject._asdict(),
         id=f"{check.kind}:{check.id}",
         device=backend.device,
         simulated=backend.simulated,
         seconds=round(time.monotonic() - began, 4),
+        preceded_by=earlier if outcome.verdict.failed else [],
     )
 
 

@@ -1,120 +1,196 @@
-"""Adding a kernel, a cause and a reproducer to each failure. Each faulty kernel is examined once."""
+"""Adding to each failure what there is to do about it: a kernel with its cause and reproducer, or a declaration."""
 
 from __future__ import annotations
 
-import re
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from parity.backends.base import Backend
-from parity.checks.base import Check
+from parity.checks.base import Check, execute
+from parity.checks.ops.answers import is_poisoned
+from parity.checks.ops.check import REPEATS
 from parity.checks.ops.trial import Trial as OpTrial
 from parity.checks.training.check import Trial as TrainingTrial
-from parity.diagnose import evidence, reproducer
+from parity.diagnose.examination import Examination, Examiner
+from parity.diagnose.leniency import Leniency
 from parity.diagnose.locate import Culprit, Locator
-from parity.diagnose.shrink import smallest
-from parity.judge.causes import CAUSES, UNKNOWN, name_cause
-from parity.result import Result, Verdict
+from parity.diagnose.poison import Hunter
+from parity.diagnose.roots import Roots
+from parity.diagnose.symptoms import by_symptom
+from parity.judge.causes import CAUSES, UNKNOWN
+from parity.result import Action, Blame, Failure, Result, Severity
 from parity.runner.lab import Lab
 from parity.vocabulary import compute_dtype
 
 BEYOND_THE_KERNELS = "the graph, a fusion or the state"
-
-
-@dataclass(frozen=True)
-class Examination:
-    cause: str
-    evidence: str
-    smallest: str
-    script: str | None
-    error_map: dict[str, Any] | None
+_MOST_KERNELS = 5
+_PLAIN_CAUSES = {Failure.EXCEPTION: "raises", Failure.CRASH: "crashes", Failure.TIMEOUT: "hangs"}
 
 
 class Doctor:
     def __init__(self, lab: Lab) -> None:
-        self._lab = lab
-        self._locator = Locator(lab)
-        self._examined: dict[tuple[Backend, str], Examination] = {}
+        self._lab, self._locator = lab, Locator(lab)
+        self._roots, self._hunter = Roots(lab, self._locator), Hunter(lab)
+        self._leniency, self._examiner = Leniency(lab), Examiner()
+        self._confirmed: set[tuple[Backend, str | None, Failure]] = set()
 
     def diagnose(self, check: Check, result: Result) -> Result:
-        bare = replace(result, trial=None)
-        if not result.faults or result.verdict is Verdict.TIMEOUT:
+        bare = replace(result, trial=None, preceded_by=[])
+        if not result.faults:
             return bare
         try:
             with self._lab.case():
-                return self._diagnose(check.target.backend, bare, result.trial)
+                return replace(self._diagnose(check, result), trial=None, preceded_by=[])
         except Exception as error:  # the failure itself must be reported, whatever becomes of this
             why = f"{type(error).__name__}: {error}".partition("\n")[0]
             return replace(bare, notes=[*result.notes, f"the diagnosis did not finish: {why}"])
 
-    def _diagnose(self, backend: Backend, result: Result, trial: object) -> Result:
-        gave_numbers = result.faults[0].failure.has_result
-        if isinstance(trial, OpTrial) and (faulty := _with_faults_alone(trial, result)).wrong:
-            culprits = self._behind_op(backend, result, faulty)
-        elif isinstance(trial, TrainingTrial) and gave_numbers:
-            culprits = self._behind_training(backend, result, trial)
-        else:  # it crashed or raised, and the worker's log may have named the kernel
-            culprits = self._locator.among(
-                backend, {result.kernel: [compute_dtype(result.precision)]} if result.kernel else {}
-            )
-        if not culprits:
-            return _acquitted(result, backend) if isinstance(trial, TrainingTrial) and gave_numbers else result
-        listed = {each.kernel for each in result.mismatches if each.known}  # these are not what there is to mend
-        culprits = sorted(_without_echoes(culprits), key=lambda each: each.kernel in listed)
-        kernels = list(dict.fromkeys(each.kernel for each in culprits))
-        found = [self._examine(backend, next(each for each in culprits if each.kernel == name)) for name in kernels[:5]]
-        layer = next((each.layer for each in culprits if each.kernel == kernels[0] and each.layer), None)
-        step = next((each.step for each in result.faults if each.step is not None), None)
-        notes = [f"first wrong in the layer {layer}"] * bool(layer)
-        notes += [f"also wrong on its own: {name} ({each.cause})" for name, each in zip(kernels, found, strict=False)][
-            1:
-        ]
-        if result.kind == "op" and result.mode != "eager" and culprits[0].trial.target.mode == result.mode:
-            notes += [f"it is right in eager mode, so look at {BEYOND_THE_KERNELS}"] * ("eager" in backend.modes)
-        details = {**result.details, "diagnosis": {**vars(found[0]), "kernels": kernels, "layer": layer, "step": step}}
-        name = re.sub(r"\W+", "_", f"{kernels[0]}_{backend.label}")
-        repro = f"repro/{name}.py" if found[0].script and self._lab.settings.report else None
-        notes = [*result.notes, *notes]
-        return replace(result, kernel=kernels[0], cause=found[0].cause, repro=repro, notes=notes, details=details)
+    def _diagnose(self, check: Check, result: Result) -> Result:
+        if result.faults[0].failure is Failure.TIMEOUT:  # each experiment might hang too
+            return _blamed(result, [Examination(_as_logged(result))])
+        if not self._recurs(check, result):
+            if kernel := self._hunter.poisoner(check, result.preceded_by):
+                why = f"{result.title} is right in a new process, and goes wrong after {kernel} has run."
+                return _blamed(result, [Examination(Blame(Action.MEND, kernel, CAUSES["damages_process"], why))])
+            result = replace(result, notes=[*result.notes, "it did not go wrong again in a new process"])
+        with self._leniency.towards(check.target.backend):
+            if isinstance(result.trial, OpTrial) and (faulty := _with_faults_alone(result.trial, result)).wrong:
+                return self._of_op(result, faulty)
+            if isinstance(result.trial, TrainingTrial) and result.faults[0].failure.has_result:
+                return self._of_training(check, result)
+            return _blamed(result, self._of_interruption(check.target.backend, result))
 
-    def _behind_op(self, backend: Backend, result: Result, trial: OpTrial) -> list[Culprit]:
-        """An op that launches other kernels than its own may only have passed their errors on."""
-        kernel = result.kernel or trial.kernels[0]
-        own = Culprit(kernel, trial)
-        launched = {**result.placement.device}
-        if kernel not in trial.kernels:  # its forward kernel, whose result the gradient started from
-            launched = {kernel: [result.precision]}
-        elif len(launched) == 1 and trial.target.mode == "eager":
-            return [own]
-        found = sorted(self._locator.among(backend, launched), key=lambda each: each.kernel != kernel)
-        return [each for each in found if each.kernel == kernel or each.on_ordinary_inputs] or [own]
+    def _recurs(self, check: Check, result: Result) -> bool:
+        """Whether the failure is the check's own, and not the work of an earlier one in its process."""
+        worker, fault, trial = self._lab.worker(check.target), result.faults[0], result.trial
+        faulty = _with_faults_alone(trial, result).wrong if isinstance(trial, OpTrial) else []
+        key = check.target.backend, fault.kernel, fault.failure
+        if not result.preceded_by or (faulty and key in self._confirmed):
+            return True
+        doubtful = not worker.alive and (
+            fault.failure.lost_worker or not faulty or any(x.answer.sticky for x in faulty)
+        )
+        if not (doubtful or (worker.forked and faulty) or (worker.alive and worker.canary and is_poisoned(worker))):
+            return True
+        worker.close()
+        if faulty:
+            (again := trial.afresh()).add([each.sample for each in faulty[:1]], REPEATS["quick"])
+            recurs = bool(again.wrong)
+        else:
+            recurs = bool(execute(check, self._lab).faults)
+        if recurs and fault.kernel:
+            self._confirmed.add(key)
+        return recurs
 
-    def _behind_training(self, backend: Backend, result: Result, trial: TrainingTrial) -> list[Culprit]:
-        launched = result.placement.device
-        at = min(trial.suspects.items(), key=lambda each: each[0] != result.faults[0].step, default=(0, {}))
+    def _of_op(self, result: Result, trial: OpTrial) -> Result:
+        declarations, trial = self._leniency.explain(trial)
+        found = []
+        for group in by_symptom(trial).values():
+            at_edges, seen = all(each.sample.is_edge for each in group.wrong), str(group.wrong[0].found[0])
+            culprits = self._roots.of(group)
+            for each in self._examined(result, culprits) or [Examination(_acquitted(group.target.backend, result))]:
+                severity = Severity.of([at_edges or each.blame.severity is Severity.EDGE])
+                found.append(replace(each, blame=replace(each.blame, severity=severity, seen=seen)))
+            in_graph = culprits and result.mode != "eager" and culprits[0].trial.target.mode == result.mode
+            if in_graph and "eager" in trial.target.backend.modes:
+                result = replace(
+                    result, notes=[*result.notes, f"it is right in eager mode, so look at {BEYOND_THE_KERNELS}"]
+                )
+        return _blamed(result, [*found, *map(Examination, declarations)])
+
+    def _of_training(self, check: Check, result: Result) -> Result:
+        backend, judged = check.target.backend, result
+        if declarations := self._leniency.relevant(check.target):
+            judged = execute(check, self._lab)
+            if not judged.faults:
+                return _blamed(result, list(map(Examination, declarations)))
+        culprits = list(self._behind_training(backend, judged)) if isinstance(judged.trial, TrainingTrial) else []
+        found = self._examined(result, _without_echoes(culprits))
+        found = [replace(each, blame=replace(each.blame, severity=Severity.ORDINARY)) for each in found]
+        return _blamed(result, found or [Examination(_acquitted(backend, result))])
+
+    def _behind_training(self, backend: Backend, result: Result) -> Iterator[Culprit]:
+        launched, trial = result.placement.device, result.trial
+        at: tuple[int, Any] = min(
+            trial.suspects.items(), key=lambda each: each[0] != result.faults[0].step, default=(0, {})
+        )
         replayed = self._locator.in_model(backend, launched, trial.job, at)
-        catalogued = [each for each in self._locator.among(backend, launched) if each.on_ordinary_inputs]
+        catalogued = [each for each in self._locator.among(backend, launched) if _could_mislead(each)]
         if not (replayed or catalogued) and result.mode != "eager" and "eager" in backend.modes:
             # In eager mode a reshape, say, is a view, and never reaches the kernel that a graph launches.
-            return [each for each in self._locator.among(backend, launched, "static") if each.on_ordinary_inputs]
+            catalogued = [each for each in self._locator.among(backend, launched, "static") if _could_mislead(each)]
         # The catalogue's samples say more of the cause; the model's own calls say which kernel comes first, and where.
         by_name = {each.kernel: each for each in reversed(catalogued)}
-        return [replace(by_name.get(each.kernel, each), layer=each.layer) for each in replayed] + catalogued
+        for culprit in (*(replace(by_name.get(x.kernel, x), layer=x.layer) for x in replayed), *catalogued):
+            yield from (replace(root, layer=culprit.layer) for root in self._roots.behind(culprit))
+        if not (replayed or catalogued):
+            yield from filter(_could_mislead, self._roots.helpers(backend, compute_dtype(result.precision)))
 
-    def _examine(self, backend: Backend, culprit: Culprit) -> Examination:
-        key = backend, culprit.kernel
-        if key not in self._examined:
-            trial = culprit.trial
-            gathered = evidence.gather(trial)
-            cause, why = name_cause(gathered)
-            varies = cause == CAUSES["varies"]
-            # Only the reference can tell that a shrunk call is still a valid one.
-            example = smallest(trial, varies, seconds=0) if self._lab.settings.bundle else smallest(trial, varies)
-            call = f"{trial.op.api}{example.sample}"
-            title = f"{culprit.kernel} on {backend.label}{' (simulated)' * backend.simulated}; cause: {cause}"
-            script = reproducer.script(trial, example, title, varies)
-            self._examined[key] = Examination(cause, why, call, script, evidence.error_map(gathered.witnesses))
-        return self._examined[key]
+    def _of_interruption(self, backend: Backend, result: Result) -> list[Examination]:
+        """It raised or crashed outside any one sample, and the worker's log may have named the kernel."""
+        fault, dtype = result.faults[0], compute_dtype(result.precision)
+        said = fault.note.removeprefix("raised ") if fault.failure is Failure.EXCEPTION else ""
+        if helper := self._roots.helper_that_raises(backend, dtype, said, fault.kernel):
+            return self._examined(result, [helper])
+        like = ("crashes",) if fault.failure is Failure.CRASH else ("raises", "sticky")
+        dtypes = list(dict.fromkeys([dtype, "float32"]))
+        alone = self._locator.among(backend, {fault.kernel: dtypes} if fault.kernel else {})
+        culprits = [each for each in alone if each.on_ordinary_inputs and each.symptom.cause in like]
+        if not culprits and isinstance(result.trial, TrainingTrial):  # it may have raised at what another handed it
+            replayed = self._locator.in_model(backend, {"": dtypes}, result.trial.job, (0, {}))
+            culprits = [each for each in replayed if each.trial.wrong[0].answer.values is None]
+        roots = [replace(root, layer=each.layer) for each in culprits[:1] for root in self._roots.behind(each)]
+        return self._examined(result, roots) or [Examination(_as_logged(result))]
+
+    def _examined(self, result: Result, culprits: list[Culprit]) -> list[Examination]:
+        listed = {each.kernel for each in result.mismatches if each.known}  # these are not what there is to mend
+        firsts: dict[str, Culprit] = {}
+        for culprit in sorted(culprits, key=lambda each: each.kernel in listed):
+            first = firsts.setdefault(culprit.kernel, culprit)
+            firsts[culprit.kernel] = replace(first, layer=first.layer or culprit.layer)
+        chosen = list(firsts.values())[:_MOST_KERNELS]
+        return [replace(x, layer=each.layer) for each in chosen for x in self._examiner.examine(each)]
+
+
+def _blamed(result: Result, found: list[Examination]) -> Result:
+    """The result, with the first of these as its kernel and cause."""
+    distinct: dict[tuple[str | None, str | None], Examination] = {}
+    for each in sorted(found, key=lambda each: each.blame.severity is Severity.EDGE):
+        distinct.setdefault((each.blame.subject, each.blame.cause), each)
+    found = list(distinct.values())
+    first, blames = found[0], [replace(each.blame, seen=each.blame.seen or result.headline) for each in found]
+    mended = [each for each in blames if each.action is Action.MEND and each.subject]
+    diagnosis = {name: getattr(first.blame, name) for name in ("cause", "evidence", "smallest", "script")} | {
+        "error_map": first.error_map,
+        "kernels": list(dict.fromkeys(each.subject for each in mended)),
+        "layer": first.layer or None,
+        "step": next((each.step for each in result.faults if each.step is not None), None),
+    }
+    notes = [f"first wrong in the layer {first.layer}"] if first.layer else []
+    notes += [f"also wrong on its own: {each.subject} ({each.cause})" for each in mended if each is not blames[0]]
+    notes += [f"it is right if {x.subject} is declared" for x in blames if x.action is Action.DECLARE and not mended]
+    return replace(
+        result,
+        kernel=first.blame.subject if first.blame.action is Action.MEND else None,
+        cause=first.blame.cause,
+        repro=first.blame.repro,
+        severity=first.blame.severity,
+        blames=[*blames, *result.blames],
+        notes=[*result.notes, *notes],
+        details={**result.details, "diagnosis": diagnosis},
+    )
+
+
+def _as_logged(result: Result) -> Blame:
+    fault = result.faults[0]
+    cause = CAUSES.get(_PLAIN_CAUSES.get(fault.failure, ""), UNKNOWN)
+    return Blame(Action.MEND, fault.kernel or result.kernel, cause, severity=result.severity or Severity.ORDINARY)
+
+
+def _could_mislead(culprit: Culprit) -> bool:
+    """Whether its fault could give a model wrong numbers."""
+    return culprit.on_ordinary_inputs and culprit.trial.wrong[0].answer.values is not None
 
 
 def _with_faults_alone(trial: OpTrial, result: Result) -> OpTrial:
@@ -134,9 +210,9 @@ def _without_echoes(culprits: list[Culprit]) -> list[Culprit]:
     return [each for each in culprits if not echoes(each)] or culprits
 
 
-def _acquitted(result: Result, backend: Backend) -> Result:
+def _acquitted(backend: Backend, result: Result) -> Blame:
     if not backend.gradients:
         why = f"Each forward op is right alone. The fault lies in a gradient, the update, {BEYOND_THE_KERNELS}."
-        return replace(result, cause=UNKNOWN, details={**result.details, "diagnosis": {"evidence": why}})
+        return Blame(Action.MEND, None, UNKNOWN, why)
     why = f"Each of the {len(result.placement.device)} kernels that it launched is right alone."
-    return replace(result, cause=BEYOND_THE_KERNELS, details={**result.details, "diagnosis": {"evidence": why}})
+    return Blame(Action.MEND, None, BEYOND_THE_KERNELS, why)

@@ -16,6 +16,7 @@ from parity.checks.ops.trial import Suspect, Trial
 from parity.judge.causes import Evidence, Witness
 from parity.judge.compare import Expected
 from parity.judge.formats import FORMATS, Format
+from parity.protocol import LITTER
 
 REPEATS = 45
 _LARGEST = 1 << 20  # elements of a tensor that is searched for a pattern
@@ -28,19 +29,20 @@ def witnesses(suspect: Suspect) -> Iterator[Witness]:
     inputs = [each for each in (*sample.arrays, sample.upstream) if each]
     special = any(each.data.dtype.name in FORMATS and not np.isfinite(each.data).all() for each in inputs)
     strided = any(each.layout != "contiguous" for each in inputs)
+    arrays = [each.data for each in sample.arrays]
     named = {mismatch.tensor for mismatch in found}
     for index, want in enumerate(wanted):
         calls = [values[index] for values in (answer.values or [], *answer.again) if len(values) == len(wanted)]
         alike = [got for got in calls if (got.shape, got.dtype.name) == (want.value.shape, want.dtype) and got.size]
         if want.name in named and alike:
             terms = _terms(sample, want)
-            each_call = [Witness(sample.name, want, got, special, strided, terms) for got in alike]
+            each_call = [Witness(sample.name, want, got, special, strided, terms, arrays) for got in alike]
             with np.errstate(all="ignore"):
                 worst = max(each_call, key=lambda each: each.shares.max())
             yield worst
 
 
-def gather(trial: Trial) -> Evidence:
+def gather(trial: Trial, kernel: str) -> Evidence:
     suspects = {each: suspect for suspect in trial.wrong for each in witnesses(suspect) if each.got.size <= _LARGEST}
     distinct = list({id(suspect): suspect for suspect in suspects.values()}.values())
 
@@ -59,7 +61,15 @@ def gather(trial: Trial) -> Evidence:
             else None
         )
 
-    return Evidence(list(suspects), len(trial.wrong) / max(trial.judged, 1), varies, right_if_flushed, truth_on_rounded)
+    def unwritten() -> bool:
+        ordinary = [each for each in distinct if not (each.sample.is_edge or each.sample.aliasing)]
+        return any(_unwritten(trial, suspect) for suspect in ordinary[:1])
+
+    breadth, experiments = (
+        len(trial.wrong) / max(trial.judged, 1),
+        (varies, right_if_flushed, truth_on_rounded, unwritten),
+    )
+    return Evidence(list(suspects), breadth, *experiments, kernel, trial.right_sizes)
 
 
 def size_of(suspect: Suspect) -> int:
@@ -102,6 +112,16 @@ def _varies(trial: Trial, suspect: Suspect) -> bool:
         elif want.budget is None and any(got.tobytes() != seen[0].tobytes() for got in seen):
             return True
     return False
+
+
+def _unwritten(trial: Trial, suspect: Suspect) -> bool:
+    """Whether an output shows the bytes that free memory was filled with."""
+    sizes = [each.nbytes for each in suspect.answer.values or () if 8 <= each.nbytes <= _LARGEST]
+    answer = ask(trial.lab.worker(trial.target), trial.op, [suspect.sample], trial.target.mode, litter=sizes)().answers[
+        0
+    ]
+    bytes_of = (np.frombuffer(each.tobytes(), np.uint8) for each in answer.values or () if each.nbytes >= 8)
+    return any(np.mean(each == LITTER) >= 0.5 for each in bytes_of)
 
 
 def _passes(trial: Trial, suspect: Suspect) -> bool:

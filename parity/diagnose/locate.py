@@ -5,29 +5,32 @@ Each op is run alone on inputs that the reference made, so no kernel is blamed f
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from parity.backends.base import Backend, Target
-from parity.cases.generators import EXTREME
 from parity.cases.op import Op
-from parity.cases.ops import by_kernel
+from parity.cases.ops import by_kernel, catalogue
 from parity.cases.samples import Array, Sample, replaced
+from parity.checks.ops.answers import function_of, packed
 from parity.checks.ops.check import REPEATS, OpCheck
-from parity.checks.ops.trial import Trial
+from parity.checks.ops.trial import Trial, in_float32
 from parity.diagnose.evidence import witnesses
+from parity.diagnose.symptoms import Symptom, by_symptom, symptom_of
 from parity.judge.formats import numpy_dtype
 from parity.protocol import Job, RecordedCall, Slot
 from parity.runner.lab import Lab
-from parity.vocabulary import FLOATS
+from parity.runner.process import WorkerError
+from parity.vocabulary import FLOATS, HALVES
 
 Launched = Mapping[str, Sequence[str]]  # dtypes by kernel
 
 _RECORD = "parity.worker.training.reference.recording:record"
 _REPLAY = "parity.worker.ops.recorded:replay"
+_IN_PLACE = ("add", "multiply", "subtract", "abs", "scale", "logical_not", "equal")
 _OPERATORS = {"sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "elementwise_pow"}
 
 
@@ -38,40 +41,62 @@ class Culprit:
     layer: str = ""
 
     @property
+    def backend(self) -> Backend:
+        return self.trial.target.backend
+
+    @property
+    def symptom(self) -> Symptom:
+        return symptom_of(self.trial.wrong[0])
+
+    @property
     def on_ordinary_inputs(self) -> bool:
         """Whether it is wrong on inputs such as a healthy model gives it."""
-        return any(each.sample.style not in EXTREME and not each.sample.empty for each in self.trial.wrong)
+        return any(not each.sample.is_edge for each in self.trial.wrong)
 
 
 class Locator:
     def __init__(self, lab: Lab) -> None:
         self._lab = lab
-        self._alone: dict[tuple[Backend, str, str, str], Culprit | None] = {}
+        self._alone: dict[tuple[Backend, str, str, str], list[Culprit]] = {}
 
-    def alone(self, backend: Backend, kernel: str, dtype: str, mode: str) -> Culprit | None:
-        """The kernel under the catalogue's most direct check of it, if that finds it wrong."""
+    def alone(self, backend: Backend, kernel: str, dtype: str, mode: str) -> list[Culprit]:
+        """The kernel under the catalogue's most direct check of it, once for each way in which that finds it wrong."""
         if self._lab.settings.bundle:  # with no reference, the CPU's own faults would be blamed on the device
-            return None
+            return []
         key = backend, kernel, dtype, mode
         if key not in self._alone:
-            quick, grad = replace(self._lab.settings, level="quick"), kernel.endswith("_grad")
-            ops = _direct_ops(kernel, dtype, mode) if backend.gradients or not grad else []
-            checks = (_check(op, Target(backend, mode, dtype), grad) for op in ops)
+            quick = replace(self._lab.settings, level="quick")
+            checks = direct_checks(kernel, Target(backend, mode, dtype))
             trials = (self._run(check, list(check.samples(quick))) for check in checks)
-            self._alone[key] = next((Culprit(kernel, trial) for trial in trials if trial.wrong), None)
+            wrong = self._written_back(backend, dtype) if kernel == "strided_copy" else _first_wrong(trials)
+            self._alone[key] = [Culprit(kernel, each) for each in by_symptom(wrong).values()] if wrong else []
         return self._alone[key]
 
     def among(self, backend: Backend, launched: Launched, mode: str | None = None) -> list[Culprit]:
         """By default in eager mode, where the backend has it."""
         mode = mode or ("eager" if "eager" in backend.modes else "static")
-        found = (self.alone(backend, kernel, dtype, mode) for kernel, dtypes in launched.items() for dtype in dtypes)
-        return [each for each in found if each]
+        pairs = ((kernel, dtype) for kernel, dtypes in launched.items() for dtype in dtypes)
+        return [culprit for kernel, dtype in pairs for culprit in self.alone(backend, kernel, dtype, mode)]
 
     def in_model(self, backend: Backend, launched: Launched, job: Job, at: tuple[int, Any]) -> list[Culprit]:
         """Those that are wrong on the model's own calls at a step, in the order in which training meets them."""
         if "eager" not in backend.modes:
             return []
-        calls = self._lab.reference().call(_RECORD, job=job, step=at[0], state=at[1])
+        return self._replayed(backend, launched, self._lab.reference().call(_RECORD, job=job, step=at[0], state=at[1]))
+
+    def in_op(self, trial: Trial) -> list[Culprit]:
+        """The same for the calls that an op's first wrong sample is made of."""
+        backend, sample = trial.target.backend, trial.wrong[0].sample
+        if "eager" not in backend.modes or self._lab.settings.bundle or sample.not_on_cpu or sample.aliasing:
+            return []
+        call = packed(trial.op, in_float32(sample) if sample.dtype in HALVES else sample)
+        try:
+            calls = self._lab.reference().call(f"{_RECORD}_op", function=function_of(trial.op), sample=call)
+        except WorkerError:
+            return []
+        return self._replayed(backend, {"": [sample.dtype]}, calls)
+
+    def _replayed(self, backend: Backend, launched: Launched, calls: Sequence[RecordedCall]) -> list[Culprit]:
         passes = [*((call, False) for call in calls), *((call, True) for call in reversed(calls))]
         return [culprit for call, grad in passes for culprit in self._replay(backend, launched, call, grad)]
 
@@ -88,12 +113,24 @@ class Locator:
             ran = trial.placement.device
             if any(dtype not in launched.get(each, [dtype]) for each in ran):
                 continue  # the model never ran this call in that dtype
-            if any(each.answer.crashed or any(witnesses(each)) for each in trial.wrong):
+            if any(each.answer.values is None or any(witnesses(each)) for each in trial.wrong):
                 # Of a call that is several kernels, those that are wrong alone; or else the call's own.
                 parts = self.among(backend, ran) if len(ran) > 1 else []
                 whole = Culprit(trial.kernel, trial)
                 guilty = [each for each in parts if each.on_ordinary_inputs] or [whole]
                 yield from (replace(each, layer=call.layer) for each in guilty)
+
+    def _written_back(self, backend: Backend, dtype: str) -> Trial | None:
+        """No API calls `strided_copy` alone. It is all that an in-place call on a slice has over one on a copy."""
+        registered = self._lab.facts(backend).kernels
+        for op in (catalogue()[name] for name in _IN_PLACE if dtype in registered.get(name, ())):
+            if dtype not in op.dtypes or "eager" not in backend.modes:
+                continue
+            check = _check(op, Target(backend, "eager", dtype), grad=False)
+            drawn = {each.name: each for each in check.samples(replace(self._lab.settings, level="quick"))}
+            if not self._run(check, [drawn["sliced"], drawn["in-place"]]).wrong:
+                return _first_wrong([self._run(check, [drawn["in-place/sliced"]])])
+        return None
 
     def _run(self, check: OpCheck, samples: list[Sample]) -> Trial:
         trial = Trial(check.op, check.target, self._lab, check.kernels, check.arithmetic(self._lab.settings))
@@ -104,12 +141,18 @@ class Locator:
         return replace(trial, wrong=trial.faults())
 
 
-def _direct_ops(kernel: str, dtype: str, mode: str) -> list[Op]:
-    """The op named as the kernel is; or else its variants, such as a cast to each dtype; or else the nearest."""
-    name = kernel.removesuffix("_grad")
-    ops = [op for op in by_kernel().get(kernel, ()) if dtype in op.dtypes and mode in op.modes]
+def _first_wrong(trials: Iterable[Trial]) -> Trial | None:
+    return next((trial for trial in trials if trial.wrong), None)
+
+
+def direct_checks(kernel: str, target: Target) -> list[OpCheck]:
+    """Of the op named as the kernel is; or else its variants, such as a cast to each dtype; or else the nearest."""
+    name, grad = kernel.removesuffix("_grad"), kernel.endswith("_grad")
+    drawing = [op for op in catalogue().values() if op.random and op.kernels[0] == kernel]
+    ops = [op for op in by_kernel().get(kernel, drawing) if target.precision in op.dtypes and target.mode in op.modes]
     variants = [op for op in ops if op.name.startswith(f"{name}.")]
-    return variants[:7] if variants and ops[0].name != name else ops[:1]
+    chosen = variants[:7] if variants and ops[0].name != name else ops[:1]
+    return [_check(op, target, grad) for op in chosen if target.backend.gradients or not grad]
 
 
 def _check(op: Op, target: Target, grad: bool) -> OpCheck:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
 from parity.errors import UsageError, unknown
 from parity.judge.formats import FLOAT32, FLOAT64, FORMATS, TF32, Format
+from parity.vocabulary import PRECISIONS, precision_named
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,12 @@ class Arithmetic:
     half_steps: bool = False  # half-precision kernels round after every step
     half_partials: bool = False  # ... and accumulate in half precision
     ulps: float = 0  # the error of maths functions, where that is more than CUDA documents
+    operand_bits: float = 0  # the bits that a product keeps of each operand, where that is not TF32's 11
+    round_to_zero: bool = False  # results are cut, not rounded
+    narrow_float64: bool = False  # float64 is computed in float32
+    narrow_int64: bool = False  # int64 is computed in int32
+    unbiased_variance: bool = False  # a batch norm's running variance divides by n - 1, as cuDNN's does
+    copied_views: bool = False  # a view is a copy, and misses a later write to its base
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -33,38 +40,47 @@ class Arithmetic:
         return ", ".join(name if value is True else f"{name}={value:g}" for name, value in declared if value)
 
     @classmethod
-    def declared(cls, declarations: Sequence[str], kernels: Sequence[str] = ()) -> Arithmetic:
-        """From `--parity-arithmetic`: each `[KERNEL:]NAME[=NUMBER]` that is for the device or one of these kernels."""
+    def declared(
+        cls, declarations: Sequence[str], kernels: Sequence[str] = (), dtypes: Collection[str] | None = None
+    ) -> Arithmetic:
+        """From each `[KERNEL:]NAME[=NUMBER][@DTYPE]` that holds for one of these kernels, in one of these dtypes."""
         names = {each.name: each.type for each in fields(cls)}
         allowed: dict[str, Any] = {}
         for declaration in declarations:
             pattern, setting = _split(declaration)
+            setting, at, dtype = setting.partition("@")
+            in_dtype = not at or precision_named(dtype) in (PRECISIONS if dtypes is None else dtypes)
             name, equals, number = setting.replace("-", "_").partition("=")
             if name not in names:
                 raise unknown("kind of arithmetic", name, names)
             if (names[name] == "bool") == bool(equals) or (equals and not re.fullmatch(r"\d+(\.\d+)?", number)):
                 spelling = name if names[name] == "bool" else f"{name}=NUMBER"
                 raise UsageError(f"--parity-arithmetic: write {spelling}, not {setting!r}")
-            if not pattern or any(fnmatchcase(kernel, pattern) for kernel in kernels):
+            if in_dtype and (not pattern or any(fnmatchcase(kernel, pattern) for kernel in kernels)):
                 allowed[name] = float(number) if equals else True
         return cls(**allowed)
 
     @classmethod
-    def by_kernel(cls, declarations: Sequence[str]) -> dict[str, Arithmetic]:
+    def by_kernel(cls, declarations: Sequence[str], dtypes: Collection[str] | None = None) -> dict[str, Arithmetic]:
         """What is declared for some kernels alone, by the pattern of their names."""
         pairs = [pair for pair in map(_split, declarations) if pair[0]]
-        return {pattern: cls.declared([setting for each, setting in pairs if each == pattern]) for pattern, _ in pairs}
+        found = {name: cls.declared([x for each, x in pairs if each == name], dtypes=dtypes) for name, _ in pairs}
+        return {pattern: own for pattern, own in found.items() if own}
 
     def working(self, dtype: str, stepwise: bool = False, averaged: bool = False) -> Working:
         """`stepwise` says that intermediate results may be stored, as between the kernels of a composite op."""
         storage = FORMATS.get(dtype, FLOAT32)  # integer inputs to a real function give float32
+        storage = FLOAT32 if storage is FLOAT64 and self.narrow_float64 else storage
+        operand = TF32 if self.tf32 and storage is FLOAT32 else None
+        if 0 < self.operand_bits < (operand or storage).bits:
+            operand = replace(TF32, bits=int(self.operand_bits))
         wide = FLOAT64 if storage is FLOAT64 else FLOAT32
         return Working(
             storage=storage,
             wide=wide,
             step=storage if stepwise or self.half_steps else wide,
             partial=storage if self.half_partials else wide,
-            operand=TF32 if self.tf32 and storage is FLOAT32 else None,
+            operand=operand,
             declared=self,
             averaged=averaged,
         )

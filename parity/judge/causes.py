@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -25,9 +26,30 @@ CAUSES = {
     "half_accumulator": "half accumulator",
     "row_or_channel": "only one row or channel",
     "tail": "only the tail",
+    "past_size": "wrong only past a size",
+    "unwritten": "output never written",
+    "integers_via_float": "integers through floating point",
+    "no_maximum": "overflow for want of subtracting the maximum",
+    "one_pass_variance": "one-pass variance",
+    "signed_zero": "the sign of zero",
+    # These need no pattern.
+    "raises": "raises",
+    "crashes": "crashes",
+    "hangs": "hangs",
+    "sticky": "raises, and so does every later call",
+    "damages_process": "damages the process, and a later call fails",
+    "shape": "wrong shape",
+    "dtype": "wrong dtype",
+    "changes_input": "changes its input",
+    "same_draws": "the same draws at each call",
+    "seeding": "does not follow the seed",
 }
 UNKNOWN = "unknown"
 _NEARLY_ALL = 0.9
+_OF_EXPONENTIALS = re.compile(r"softmax|sumexp|attention|attn")
+_OF_VARIANCES = re.compile(r"(batch|layer|group|instance)_norm|^(var|variance|std)(_grad)?$")
+_OFF_CENTRE = 10  # standard deviations
+_LEAST_LIMIT = 64  # elements; a fault that spares only smaller tensors is one of a tail or a slice
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +62,7 @@ class Witness:
     special: bool = False  # an input holds NaN or an infinity
     strided: bool = False
     terms: float = 1  # about how many inputs go into each element
+    inputs: Sequence[np.ndarray] = ()
 
     @cached_property
     def shares(self) -> np.ndarray:
@@ -62,6 +85,14 @@ class Witness:
         """The elements at which an error of a tenth would show."""
         return np.isfinite(self.want.value) & np.isfinite(self.wide) & (np.abs(self.want.value) > 10 * self.budget)
 
+    @cached_property
+    def size(self) -> int:
+        return max(each.size for each in (self.got, *self.inputs))
+
+    @cached_property
+    def largest_input(self) -> float:
+        return max((float(np.abs(each.astype(np.complex128)).max(initial=0)) for each in self.inputs), default=0.0)
+
     @property
     def only_signs(self) -> bool:
         return bool(self.wrong.any() and np.all((self.wide == self.want.value)[self.wrong]))
@@ -80,6 +111,9 @@ class Evidence:
     varies: Callable[[], bool]  # whether a call, repeated, gives answers that differ beyond the budget
     right_if_flushed: Callable[[], float]  # the share of them that flushing subnormals to zero explains
     truth_on_rounded: Callable[[Witness, Format], Expected | None]  # for its inputs rounded to a format
+    unwritten: Callable[[], bool]  # whether the wrong elements hold whatever lay in their memory before
+    kernel: str
+    right_sizes: Sequence[int]  # of the largest tensor of each ordinary sample that is right
 
     @cached_property
     def ordinary(self) -> list[Witness]:
@@ -94,7 +128,7 @@ def name_cause(evidence: Evidence) -> tuple[str, str]:
     with np.errstate(all="ignore"):
         unequal = [each for each in evidence.witnesses if not each.only_signs]
         if evidence.witnesses and not unequal:
-            return UNKNOWN, "Only the sign of a zero is wrong."
+            return CAUSES["signed_zero"], "Only the sign of a zero is wrong."
         evidence = replace(evidence, witnesses=unequal)
         for test in _TESTS if unequal else ():
             if found := test(evidence):
@@ -103,6 +137,12 @@ def name_cause(evidence: Evidence) -> tuple[str, str]:
 
 
 Found = tuple[str, str] | None
+
+
+def _unwritten(evidence: Evidence) -> Found:
+    if evidence.unwritten():
+        return "unwritten", "The wrong elements hold what was put in their memory before the call."
+    return None
 
 
 def _varies(evidence: Evidence) -> Found:
@@ -117,6 +157,61 @@ def _special_values(evidence: Evidence) -> Found:
 
     if all(each.special or overflows(each) for each in evidence.witnesses):
         return "nan_handling", "It is wrong only where an input or the right answer is NaN or infinite."
+    return None
+
+
+def _integers_via_float(evidence: Evidence) -> Found:
+    def rounded_by(format: Format) -> Callable[[Witness], bool]:
+        def test(each: Witness) -> bool:
+            if np.iscomplexobj(each.got) or not each.inputs or any(x.dtype.kind not in "biu" for x in each.inputs):
+                return False
+            size = max(each.largest_input, float(np.abs(each.want.value.astype(np.float64)).max()))
+            near = np.abs(each.wide - each.want.value) <= 4 * each.terms * format.spacing(size)
+            if each.inputs[0].shape == each.got.shape and each.inputs[0].itemsize > each.got.itemsize:  # it wraps
+                x = each.inputs[0].astype(np.float64)
+                near |= (format.round(x) != x) | (np.abs(x) >= 2**31)
+            return size > 2.0**format.bits and bool(np.mean(near[each.wrong]) >= _NEARLY_ALL)
+
+        return test
+
+    for format in (FORMATS["float64"], FORMATS["float32"]):
+        if _most(evidence.witnesses, rounded_by(format)):
+            return (
+                "integers_via_float",
+                f"Only integers past 2^{format.bits} are wrong, by a rounding of {format.name}.",
+            )
+    return None
+
+
+def _no_maximum(evidence: Evidence) -> Found:
+    def overflows(each: Witness) -> bool:
+        past = each.format and each.largest_input > np.log(min(each.format.max, FORMATS["float32"].max))
+        return bool(past and not np.isfinite(each.wide[each.wrong]).all())
+
+    finite = [each for each in evidence.witnesses if not each.special]
+    if _OF_EXPONENTIALS.search(evidence.kernel) and _most(finite, overflows):
+        return "no_maximum", "It gives NaN or infinity just where the exponential of an input leaves the range."
+    return None
+
+
+def _one_pass_variance(evidence: Evidence) -> Found:
+    def off_centre(each: Witness) -> bool:
+        x = each.inputs[0].astype(np.float64)
+        return bool(abs(x.mean()) > _OFF_CENTRE * x.std())
+
+    moderate = [each for each in evidence.witnesses if not each.special and 0 < each.largest_input < 1e6]
+    if _OF_VARIANCES.search(evidence.kernel) and evidence.breadth < 0.4 and _most(moderate, off_centre):
+        return "one_pass_variance", "It is wrong where the mean is far larger than the spread, as E[x²] − E[x]² is."
+    return None
+
+
+def _past_size(evidence: Evidence) -> Found:
+    sizes = [each.size for each in evidence.witnesses]
+    right, least = evidence.right_sizes, min(sizes)
+    below = [size for size in right if size < least]
+    sharp = len(below) >= max(3, 0.8 * len(right)) and max(below) >= _LEAST_LIMIT
+    if sharp and len(set(sizes)) > 1 and not _half_accumulator(evidence):
+        return "past_size", f"It is right up to {max(below):,} elements, and wrong from {least:,}."
     return None
 
 
@@ -230,13 +325,18 @@ def _confined(evidence: Evidence) -> Found:
 
 
 _TESTS = (
+    _unwritten,
     _varies,
     _special_values,
     _flushed,
+    _integers_via_float,
+    _no_maximum,
+    _one_pass_variance,
     _layout,
     _truncation,
     _constant_factor,
     _narrow_inside,
+    _past_size,
     _confined,
     _half_accumulator,
 )

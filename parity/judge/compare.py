@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from parity.judge.arithmetic import working
-from parity.judge.formats import FLOAT64, FORMATS, Format
+from parity.judge.formats import FLOAT32, FLOAT64, FORMATS, Format
 from parity.judge.tracked import Tracked
 from parity.judge.tracked.array import rounding, unaveraged
 from parity.result import Failure, Mismatch
@@ -39,6 +39,19 @@ class Expected:
 
 def expected(name: str, truth: Any, dtype: str) -> Expected:
     """What follows from a definition's result, computed in the active formats from inputs of `dtype`."""
+    want, declared = _if_rounded_to_nearest(name, truth, dtype), working().declared
+    if want.dtype not in FORMATS or not (declared.round_to_zero or declared.narrow_float64):
+        return want
+    format = min(FORMATS[want.dtype], FLOAT32 if declared.narrow_float64 else FLOAT64, key=lambda each: each.bits)
+    size, budget = np.abs(getattr(truth, "value", want.value)), 0.0 if want.budget is None else want.budget
+    if declared.round_to_zero:  # a cut loses twice what a rounding does, and an exact result nothing
+        budget = np.maximum(
+            2 * budget, np.where((format.round(size) != size) & (size < np.inf), format.spacing(size), 0)
+        )
+    return replace(want, budget=np.where((size > format.max) & (size < np.inf), np.inf, budget), unbiased=False)
+
+
+def _if_rounded_to_nearest(name: str, truth: Any, dtype: str) -> Expected:
     if np.ma.isMaskedArray(truth):
         known = expected(name, truth.data, dtype)
         return Expected(name, known.dtype, known.value, np.where(np.ma.getmaskarray(truth), np.inf, 0.0))

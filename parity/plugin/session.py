@@ -25,6 +25,7 @@ from parity.plugin.choice import choose
 from parity.report.environment import checksum_of, describe, differences
 from parity.result import Result, Verdict
 from parity.runner.lab import Lab
+from parity.verdict.exit import is_gated
 from parity.vocabulary import BACKENDS, KINDS
 
 if TYPE_CHECKING:
@@ -97,7 +98,7 @@ class Session:
             item.session.shouldfail = self.briefing.ends_run
             pytest.fail(self.briefing.ends_run, pytrace=False)
         results.append(result)
-        if result.verdict.failed:
+        if is_gated(result, self.settings.gate):
             pytest.fail(result.describe(), pytrace=False)
         if check.target.lacks:  # the rest of the test expects a check that ran
             self.conclude(item)
@@ -136,8 +137,8 @@ class Session:
     def conclude(self, item: pytest.Item) -> None:
         __tracebackhide__ = True
         doubtful = [result for result in self._results.get(item, ()) if result.verdict is not Verdict.PASS]
-        for result in sorted(doubtful, key=lambda result: not result.verdict.excused)[:1]:
-            (pytest.xfail if result.verdict.excused else pytest.skip)(f"{result.verdict}: {result.headline}")
+        for result in sorted(doubtful, key=lambda result: not result.verdict.ran)[:1]:
+            (pytest.xfail if result.verdict.ran else pytest.skip)(f"{result.verdict}: {result.headline}")
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -73,14 +73,26 @@ class Tally:
             self._folder.restore()
             self._folder.close()
 
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if (briefing := self.config.stash.get(BRIEFING, None)) is None:
-            return
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, None, None]:
+        """pytest shows one failing test for each finding, unless it is told to be verbose. Our own summary ends it."""
+        failed = terminalreporter.stats.get("failed")
+        if failed and self.results and self.config.option.verbose <= 0:
+            terminalreporter.stats["failed"] = _one_for_each_finding(failed, self.results)
+        try:
+            yield
+        finally:
+            if failed:
+                terminalreporter.stats["failed"] = failed
+        if briefing := self.config.stash.get(BRIEFING, None):
+            self._summarise(terminalreporter, briefing)
+
+    def _summarise(self, terminalreporter: Any, briefing: Briefing) -> None:
         from parity.known import stale
         from parity.report.terminal import errors, summary
 
         unnamed = {name: why for name, why in briefing.absent.items() if name not in briefing.named}
-        lines = [*summary(self.results, unnamed, self.settings.report), *briefing.remarks]
+        lines = list(briefing.remarks)
         unasked = [name for name in (*self.settings.precisions, *self.settings.modes) if not self._has_result_in(name)]
         if unasked and self.results and not self.settings.shard:
             lines.append(f"no selected check applies to {', '.join(unasked)}")
@@ -92,6 +104,7 @@ class Tally:
             lines.append("a bundle holds op checks only: layer, training and resume checks need the reference")
         if self.settings.known and self.results:
             lines += stale.lines(self.settings.known, self.results)
+        lines += summary(self.results, unnamed, self.settings.report)
         if lines or self._reasons:
             terminalreporter.section("parity")
         for line in lines:
@@ -166,6 +179,14 @@ class Tally:
             raise pytest.UsageError(str(error)) from None
         except ParityError as error:
             self._write_error = self._session.shouldfail = str(error)
+
+
+def _one_for_each_finding(reports: list[Any], results: list[Result]) -> list[Any]:
+    from parity.report.findings import findings
+
+    examples = {finding.example.id for finding in findings(results)}
+    failures = ((each, {x.id for x in _results_of(each) if x.verdict.failed}) for each in reports)
+    return [report for report, ids in failures if not ids or ids & examples]
 
 
 def _results_of(report: pytest.TestReport) -> list[Result]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from parity.errors import UsageError
+from parity.report.findings import findings
 from parity.report.upgrade import upgraded
 from parity.result import Result
 from parity.verdict.exit import Asked, Run
@@ -48,12 +49,14 @@ class Report:
         settings, absent = self.environment.get("settings", {}), self.environment.get("absent", {})
         precisions, modes = settings.get("precisions", ()), settings.get("modes", ())
         asked = Asked(self.environment.get("named", ()), absent, precisions, modes, shard=bool(settings.get("shard")))
-        return Run(self.results, asked, self.errors)
+        return Run(self.results, asked, self.errors, gate=settings.get("gate", "all"))
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         environment, errors = json.dumps(self.environment), json.dumps(self.errors)
-        head = f'{{"format": {FORMAT}, "environment": {environment}, "errors": {errors}, "results": ['
+        found = json.dumps([each.to_json() for each in findings(self.results)])
+        head = f'{{"format": {FORMAT}, "environment": {environment}, "errors": {errors}, "findings": {found}'
+        head += ', "results": ['
         draft = folder / f"{NAME}.part"  # a full disk must not cost the report that is already there
         try:
             draft.write_bytes(head.encode() + b",".join(map(_line, self.results)) + _tail(self.finished))
@@ -83,9 +86,11 @@ class Report:
 
 def _write_reproducer(result: Result, folder: Path) -> None:
     """A result carries its script, so that it arrives from another host or shard too."""
-    if result.repro and (script := result.diagnosis.get("script")):
-        (folder / "repro").mkdir(exist_ok=True)
-        (folder / "repro" / Path(result.repro).name).write_text(script, encoding="utf-8")
+    scripts = {result.repro: result.diagnosis.get("script"), **{each.repro: each.script for each in result.blames}}
+    for repro, script in scripts.items():
+        if repro and script:
+            (folder / "repro").mkdir(exist_ok=True)
+            (folder / "repro" / Path(repro).name).write_text(script, encoding="utf-8")
 
 
 def _line(result: Result) -> bytes:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _STEERING = ("FLAGS_", "CUSTOM_DEVICE_", "PARITY_SIM_")  # the variables that change what a device computes
 _SHELL = "shell's device variables"
-_DECIDING = ("seed", "level", "strict", "tf32", "shard", "cases_limit")
+_DECIDING = ("seed", "level", "strict", "tf32", "shard", "cases_limit", "gate", "nondeterministic")
 
 
 def describe(lab: Lab, found: Found) -> dict[str, Any]:

@@ -1,42 +1,129 @@
-"""Failures grouped by their suspect: one bad kernel that breaks eighty tests is one finding."""
+"""Results grouped by what there is to do about them: one bad kernel that breaks eighty tests is one finding."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
-from parity.result import Result, Verdict
+from parity.judge.causes import CAUSES, UNKNOWN
+from parity.result import Action, Blame, Result, Severity, Verdict
+
+_WORKLOADS = ("train", "resume")
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Finding:
-    results: Sequence[Result]
+    cases: list[tuple[Result, Blame]] = field(default_factory=list)
+
+    @property
+    def results(self) -> list[Result]:
+        return list({id(result): result for result, _ in self.cases}.values())
+
+    @property
+    def _best(self) -> tuple[Result, Blame]:
+        """The failure that says most: one with a cause and a reproducer, and the kernel's own check before others."""
+
+        def merit(case: tuple[Result, Blame]) -> tuple[bool, ...]:
+            result, blame = case
+            own = f"{result.name}{'_grad' * (result.variant == 'grad')}" == blame.subject
+            told = blame.cause not in (None, UNKNOWN), blame.severity is Severity.ORDINARY, bool(blame.repro)
+            return (*told, result.blames[:1] == [blame], result.kind == "op", own)
+
+        return max(self.cases, key=merit)
 
     @property
     def example(self) -> Result:
-        """The failure that says most: one with a cause and a reproducer, and an op's before a model's."""
-        return max(
-            self.results, key=lambda each: (bool(each.repro), each.cause not in (None, "unknown"), each.kind == "op")
-        )
+        return self._best[0]
+
+    @property
+    def blame(self) -> Blame:
+        return self._best[1]
+
+    @property
+    def severity(self) -> Severity:
+        return Severity.of(blame.severity is Severity.EDGE for _, blame in self.cases)
+
+    @property
+    def workloads(self) -> list[str]:
+        return list(dict.fromkeys(result.name for result in self.results if result.kind in _WORKLOADS))
 
     @property
     def title(self) -> str:
-        example = self.example
+        example, blame = self._best
+        where = f"on {example.label}{' (simulated)' * example.simulated}"
         if example.verdict is Verdict.ERROR:
             return f"{example.name} could not be judged"
-        subject = f"kernel {example.kernel}" if example.kernel else example.name
-        return f"{subject} on {example.label}{' (simulated)' * example.simulated}"
+        if blame.action is Action.DECLARE:
+            return f"{blame.cause} {where}"
+        if blame.action is Action.REGISTER:
+            return f"no kernel {blame.subject} {where}"
+        return f"kernel {blame.subject} {where}" if blame.subject else f"{example.name} {where}"
 
     @property
     def extent(self) -> str:
-        precisions = ", ".join(dict.fromkeys(result.precision for result in self.results))
-        return f"{len(self.results)} failing check{'s' * (len(self.results) > 1)}, in {precisions}"
+        results, workloads = self.results, len(self.workloads)
+        precisions = ", ".join(dict.fromkeys(result.precision for result in results))
+        checks = "check" if self.blame.action is Action.REGISTER else "failing check"
+        broken = f"; it breaks {workloads} workload{'s' * (workloads > 1)}" if workloads else ""
+        return f"{len(results)} {checks}{'s' * (len(results) > 1)}, in {precisions}{broken}"
+
+    def to_json(self) -> dict[str, Any]:
+        blame, is_trait = self.blame, self.blame.action is Action.DECLARE
+        return {
+            "title": self.title,
+            "action": blame.action.value,
+            "backend": self.example.label,
+            "kernel": None if is_trait else blame.subject,
+            "declaration": f"parity_arithmetic = {blame.subject}" if is_trait else None,
+            "cause": blame.cause,
+            "evidence": blame.evidence,
+            "severity": self.severity.value,
+            "workloads": self.workloads,
+            "repro": blame.repro,
+            "results": [result.id for result in self.results],
+        }
 
 
 def findings(results: Sequence[Result]) -> list[Finding]:
-    """The one that breaks most comes first."""
-    groups: dict[tuple[str, str | None, str], list[Result]] = {}
+    """Those on ordinary inputs come first, and of those the one that breaks most workloads, and then most checks."""
+    by_subject: dict[tuple[str, Action, str], dict[tuple[str | None, str], Finding]] = {}
     for result in results:
-        if result.verdict.failed:
-            groups.setdefault((result.label, result.kernel, "" if result.kernel else result.name), []).append(result)
-    return [Finding(group) for group in sorted(groups.values(), key=len, reverse=True)]
+        for blame in _blames(result):
+            faults = by_subject.setdefault((result.label, blame.action, blame.subject or f"{result.name} "), {})
+            numbers = blame.numbers if blame.cause == UNKNOWN else ""
+            faults.setdefault((blame.cause, numbers), Finding()).cases.append((result, blame))
+    found = [finding for faults in by_subject.values() for finding in _distinct(list(faults.values()))]
+    return sorted(found, key=lambda x: (x.severity is Severity.EDGE, -len(x.workloads), -len(x.results)))
+
+
+def _blames(result: Result) -> list[Blame]:
+    """A failure that was not diagnosed has only its own kernel to go by."""
+    if result.verdict.failed and all(each.action is Action.REGISTER for each in result.blames):
+        why, severity = result.diagnosis.get("evidence", ""), result.severity or Severity.ORDINARY
+        own = Blame(Action.MEND, result.kernel, result.cause, why, severity, result.headline, repro=result.repro)
+        stranded_alone = result.kernel in {each.subject for each in result.blames} and not result.faults
+        return result.blames if stranded_alone else [own, *result.blames]
+    return result.blames
+
+
+def _distinct(faults: list[Finding]) -> Iterator[Finding]:
+    """One kernel's. Failures with no cause join a finding that could have made them."""
+    named = [each for each in faults if each.blame.cause not in (None, UNKNOWN)]
+    for nameless in sorted((x for x in faults if x not in named), key=lambda each: each.blame.cause is None):
+        if host := next((each for each in named if _could_explain(each, nameless)), None):
+            host.cases += nameless.cases
+        else:
+            named.append(nameless)
+    return iter(named)
+
+
+def _could_explain(finding: Finding, nameless: Finding) -> bool:
+    numbers, wanted = {blame.numbers for _, blame in finding.cases} - {""}, nameless.blame.numbers
+    if not wanted:
+        return True
+    in_range = finding.severity is Severity.ORDINARY or nameless.severity is Severity.EDGE
+    of_any_sort = (
+        numbers and "complex" not in {wanted, *numbers} and finding.blame.cause != CAUSES["integers_via_float"]
+    )
+    return in_range and bool(wanted in numbers or of_any_sort)

@@ -73,6 +73,7 @@ def canonical(name: str) -> str:
 
 
 def _described(name: str, settings: Settings) -> Backend:
+    locate(settings.python)  # one that is too old would only fail to import the worker
     backend = _maker(type_of(name))(settings)
     return replace(backend, device=backend.device + card_of(name))
 
@@ -93,7 +94,8 @@ def _present(lab: Lab, backend: Backend) -> Backend:
         if backend.name not in (*BACKENDS, *_PUBLISHED) and backend.name not in (installed := hardware(lab)):
             raise unknown("device", backend.name, [*BACKENDS, *installed, *_PUBLISHED]) from None
         if not lab.settings.simulate:
-            raise Unavailable(f"{error}. To try: {backend.advice}; or add --parity-simulate to stand sim in") from None
+            simulate = "; or add --parity-simulate to stand sim in" if locate(backend.python).takes_plugins else ""
+            raise Unavailable(f"{error}. To try: {backend.advice}{simulate}") from None
     return _as_registered(lab, stand_in(backend, lab.settings))
 
 

@@ -16,7 +16,7 @@ from parity.backends.cpu import REFERENCE
 from parity.backends.installation import NOT_INSTALLED
 from parity.errors import Blind, Unavailable, Unsupported
 from parity.protocol import Facts
-from parity.runner.process import Countdown, Process, RemoteError, WorkerLost
+from parity.runner.process import Countdown, Process, RemoteError, WorkerError, WorkerLost
 from parity.runner.reaper import Reaper
 from parity.runner.worker import Worker
 from parity.settings import Settings
@@ -35,6 +35,8 @@ class Lab:
         self._reaper = Reaper(str(self.scratch))
         self._clock = Countdown(self.settings.timeout)
         self._workers: dict[Backend, Worker] = {}
+        self._seconds: dict[Backend, Worker] = {}
+        self._exclusive: set[Backend] = set()  # those whose card was seen to refuse a second process
         self._facts: dict[Backend, Facts] = {}
         self._loading: dict[object, Process] = {}
         self._parents: dict[object, Process] = {}
@@ -48,17 +50,35 @@ class Lab:
     def worker(self, where: Target | Backend) -> Worker:
         backend = where.backend if isinstance(where, Target) else where
         if backend not in self._workers:
-            self._workers[backend] = Worker(lambda: self._start(backend), self._clock, backend == REFERENCE)
+            self._workers[backend] = Worker(
+                lambda: self._start(backend), self._clock, backend == REFERENCE, backend.forkable
+            )
         return self._workers[backend]
 
     def reference(self) -> Worker:
         return self.worker(REFERENCE)
+
+    def beside(self, backend: Backend) -> Worker:
+        """A second kept worker, which loads what the first saved. If the card admits one process, the first ends."""
+        if backend not in self._seconds:
+            self._seconds[backend] = Worker(lambda: self._start(backend), self._clock)
+        second = self._seconds[backend]
+        try:
+            if not second.alive and backend not in self._exclusive:
+                second.ready().call("parity.worker.device:take_card", {}, Countdown(_START_SECONDS))
+        except (Unavailable, WorkerError):
+            second.close()
+            self._exclusive.add(backend)
+        if backend in self._exclusive:
+            self.worker(backend).close()
+        return second
 
     @contextlib.contextmanager
     def fresh(self, backend: Backend, env: Mapping[str, str] | None = None) -> Iterator[Worker]:
         """A new process. `env` is set before Paddle is imported."""
         if not backend.forkable:  # real hardware may let only one process hold a card
             self.worker(backend).close()
+            self._close_second(backend)
         backend = replace(backend, env={**backend.env, **(env or {})})
         with contextlib.closing(Worker(lambda: self._start(backend), self._clock)) as worker:
             yield worker
@@ -97,13 +117,19 @@ class Lab:
             for backend, worker in self._workers.items():
                 if not backend.reusable:
                     worker.close()
+            for backend in self._exclusive:
+                self._close_second(backend)
 
     def close(self) -> None:
-        for worker in self._workers.values():
+        for worker in [*self._workers.values(), *self._seconds.values()]:
             worker.close()
         for process in [*self._loading.values(), *self._parents.values()]:
             process.close()
         self._reaper.close()
+
+    def _close_second(self, backend: Backend) -> None:
+        if backend in self._seconds:
+            self._seconds[backend].close()
 
     def _prove_sight(self, backend: Backend) -> None:
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from parity.runner.process import Countdown, Process, WorkerError
 
 # Paddle's names for an error of the device's runtime, after which its context may be unusable.
 _DEVICE_ERROR = re.compile(r"\((External|Fatal|ResourceExhausted)\)|(External|Fatal|ResourceExhausted|Memory)Error")
+_REMEMBERED = 64
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,14 @@ class Pending:
 class Worker:
     """Functions are named `module:function`. A new request abandons one that is still unanswered."""
 
-    def __init__(self, start: Callable[[], Process], clock: Countdown, is_reference: bool = False) -> None:
+    def __init__(
+        self, start: Callable[[], Process], clock: Countdown, is_reference: bool = False, forked: bool = False
+    ) -> None:
+        self.is_reference = is_reference
+        self.forked = forked  # so that a new process costs next to nothing
+        self.history: deque[Any] = deque(maxlen=_REMEMBERED)  # the checks that its present process has run
+        self.canary: tuple[dict[str, Any], Any] | None = None  # a call of an op that has worked, and what it gave
         self._start = start
-        self._is_reference = is_reference
         self._clock = clock
         self._process: Process | None = None
         self._request: object | None = None
@@ -54,8 +61,13 @@ class Worker:
         if self._request is not None:
             self.close()
         if not (self._process and self._process.alive):
+            self.history.clear()
             self._process = self._start()
         return self._process
+
+    @property
+    def alive(self) -> bool:
+        return bool(self._process and self._process.alive)
 
     def output(self) -> str:
         """The last that it printed during the latest request."""
@@ -65,6 +77,7 @@ class Worker:
         if self._process:
             self._process.close()
         self._process = self._request = None
+        self.history.clear()
 
     def _send(self, function: str, arguments: dict[str, Any]) -> object:
         process = self.ready()
@@ -81,7 +94,7 @@ class Worker:
         except (WorkerError, ParityError) as error:
             self._request = None
             if isinstance(error, WorkerError):
-                error.in_reference = self._is_reference
+                error.in_reference = self.is_reference
             if _DEVICE_ERROR.search(str(error)):
                 self.close()
             raise

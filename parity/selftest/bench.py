@@ -34,11 +34,6 @@ def subject_of(check: OpCheck, backend: str) -> Subject:
 class Replay(Trial):
     """The product's own judge, given answers that were fetched already."""
 
-    def take(self, samples: Sequence[Sample], answers: Sequence[Answer]) -> None:
-        examined = map(self._examine, samples, map(self.expect, samples), answers)
-        if suspects := [each for each in examined if each]:
-            self._blame(suspects)
-
     def wanted(self, sample: Sample) -> list[Expected] | None:
         wanted = self.expect(sample)
         return wanted if isinstance(wanted, list) else None

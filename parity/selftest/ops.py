@@ -72,7 +72,7 @@ class OpMeasurement:
         if torch and check.name in torch.ops and check.target.precision in FLOATS:
             for name, listed in ((PYTORCH, False), (LISTED, True))[: 1 + torch.has_differences(check)]:
                 with self._lab.case():
-                    yield bench.score(row(name), partial(torch.answers, check, listed))
+                    yield bench.score(row(name), partial(_of_pytorch, torch, check, listed))
 
     def _faulty(self, planted: Planted, bench: Callable[[OpCheck, str], Bench]) -> Faulty:
         """Scored by the first of the kernel's ops on which the fault changes anything."""
@@ -104,6 +104,10 @@ def _catch(planted: Planted, quick: Bench, full: Bench) -> tuple[bool, dict[str,
 
 def _answers(planted: Planted, batch: Batch) -> list[Answer]:
     return batch.on_sim(planted.spec).answers
+
+
+def _of_pytorch(torch: PyTorch, check: OpCheck, listed: bool, batch: Batch) -> list[Answer]:
+    return torch.answers(check, listed, batch.samples)
 
 
 def _label(check: OpCheck) -> str:

@@ -13,8 +13,6 @@ from parity.selftest.split import held_out, lot
 
 Registered = Mapping[str, Collection[str]]  # dtypes by kernel, as in `lab.facts(sim()).kernels`
 
-# No comparison of numbers is involved, so these would only raise every rule's score.
-_OF_THE_PROCESS = ("crash", "hang", "raise", "print")
 _POOL = 1 / 12  # of the kernels and dtypes; a kind draws from these first, so that kinds share their truths
 
 
@@ -48,7 +46,7 @@ class Planted:
 
 def plantable(registered: Registered) -> Iterator[Planted]:
     """Every kind, faulty or honest, in each of these kernels where it makes sense."""
-    kinds = [kind for kind in KINDS.values() if kind.name not in _OF_THE_PROCESS]
+    kinds = [kind for kind in KINDS.values() if kind.scored]
     for kernel, dtypes in sorted(registered.items()):
         for dtype in dtypes:
             ops = tuple(op for op in by_kernel().get(kernel, ()) if dtype in op.dtypes)

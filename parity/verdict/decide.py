@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from parity.known.entries import Entry
 from parity.known.excuse import Excuses
-from parity.result import Failure, Mismatch, Outcome, Subject, Verdict
+from parity.result import Action, Blame, Failure, Mismatch, Outcome, Severity, Subject, Verdict
 from parity.verdict import proof
 from parity.verdict.evidence import Evidence
 
@@ -42,6 +42,9 @@ def decide(subject: Subject, evidence: Evidence, known: Sequence[Entry] = (), st
     def outcome(verdict: Verdict, message: str, mismatches: list[Mismatch], kernel: str | None = None) -> Outcome:
         passed_on = {name: getattr(evidence, name) for name in ("ratio", "placement", "left_out", "details")}
         notes, trial = [*evidence.notes, *held.notes], evidence.trial if verdict.failed else None
+        deciding = [each for each in mismatches if not each.known] or mismatches
+        passed_on["severity"] = Severity.of(each.edge for each in deciding) if deciding else None
+        passed_on["blames"] = _to_register(evidence)
         return Outcome(
             verdict, message, mismatches, kernel=kernel or evidence.kernel, notes=notes, trial=trial, **passed_on
         )
@@ -65,13 +68,27 @@ def decide(subject: Subject, evidence: Evidence, known: Sequence[Entry] = (), st
 
 def _gaps(subject: Subject, evidence: Evidence, strict: bool) -> Iterator[Mismatch]:
     """Each way in which the check fell short of a test of the device."""
+    yield from (_without_kernel(each) for each in evidence.stranded)
     yield from (Mismatch("", note=why, failure=Failure.UNSUPPORTED) for why in evidence.not_run)
     yield from (Mismatch("", note=why, failure=Failure.INCONCLUSIVE) for why in evidence.undecided)
     if evidence.right or any(each.failure.has_result for each in (*evidence.wrong, *evidence.inherited)):
         yield from proof.gaps(evidence.under_test, evidence.placement, subject.precision, strict)
-    elif not (evidence.wrong or evidence.not_run or evidence.undecided):
+    elif not (evidence.wrong or evidence.stranded or evidence.not_run or evidence.undecided):
         refusals = [f"refused, as on the CPU: {each.note}" for each in evidence.inherited]
         yield Mismatch("", note=[*refusals, "no sample has a defined answer"][0], failure=Failure.UNSUPPORTED)
+
+
+def _without_kernel(mismatch: Mismatch) -> Mismatch:
+    note = f"{mismatch.kernel} fell back to the CPU, and Paddle's fallback went wrong"
+    return Mismatch("", note=note, failure=Failure.FALLBACK, kernel=mismatch.kernel, edge=mismatch.edge)
+
+
+def _to_register(evidence: Evidence) -> list[Blame]:
+    examples = {each.kernel: each for each in sorted(reversed(evidence.stranded), key=lambda each: not each.edge)}
+    return [
+        Blame(Action.REGISTER, kernel, "a missing kernel", severity=Severity.of([each.edge]), seen=str(each))
+        for kernel, each in examples.items()
+    ]
 
 
 def _precedence(mismatch: Mismatch) -> int:

@@ -34,6 +34,7 @@ class Evidence:
     right: int = 0
     wrong: list[Mismatch] = field(default_factory=list)
     inherited: list[Mismatch] = field(default_factory=list)  # shown by comparing with the CPU's answer
+    stranded: list[Mismatch] = field(default_factory=list)  # wrong only for want of the kernel that each names
     not_run: list[str] = field(default_factory=list)  # why
     undecided: list[str] = field(default_factory=list)  # why a wrong answer might have passed
     placement: Placement = field(default_factory=Placement)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
-from parity.result import Result
+from parity.result import Result, Severity
 
 
 class Status(IntEnum):
@@ -42,6 +42,7 @@ class Run:
     usage_error: str = ""
     expected: Collection[str] = ()  # the ids of failures that their tests expect, as one marked `xfail` does
     pytest_status: int = Status.NOTHING_RAN  # for all the tests of its session; a command has none
+    gate: str = "all"
 
 
 class Exit(NamedTuple):
@@ -49,12 +50,17 @@ class Exit(NamedTuple):
     reasons: list[str]  # those that the results do not show
 
 
+def is_gated(result: Result, gate: str) -> bool:
+    """Whether it is a failure that turns the run red. The gate `ordinary` lets those at edge inputs through."""
+    return result.verdict.failed and not (gate == Severity.ORDINARY and result.severity is Severity.EDGE)
+
+
 def exit_status(run: Run) -> Exit:
     if run.usage_error:
         return Exit(Status.USAGE_ERROR, [run.usage_error])
     if run.pytest_status not in (Status.OK, Status.FAILED, Status.NOTHING_RAN):
         return Exit(run.pytest_status, list(run.errors))
-    failed = any(result.verdict.failed and result.id not in run.expected for result in run.results)
+    failed = any(is_gated(result, run.gate) and result.id not in run.expected for result in run.results)
     if failed or run.errors or run.pytest_status == Status.FAILED:
         return Exit(Status.FAILED, [*run.errors, *_absent(run.asked)])
     if idle := [*_absent(run.asked), *_idle(run.results, run.asked)]:

@@ -16,7 +16,7 @@ from paddle.base import core
 
 from parity.errors import Unavailable
 from parity.protocol import DeviceSetUp, Facts
-from parity.vocabulary import BUILT_IN, card_of, type_of
+from parity.vocabulary import BUILT_IN, card_of, ipu_model_is_on, type_of
 from parity.worker import ipu
 
 
@@ -58,6 +58,11 @@ def set_up(wanted: DeviceSetUp) -> None:
         paddle.set_device(_current.device)
 
 
+def take_card() -> None:
+    """A runtime may put off opening the card until the first tensor."""
+    paddle.to_tensor(np.zeros(1, "float32")).numpy()
+
+
 def cards() -> dict[str, int]:
     """How many cards there are of each device type that this Paddle can drive."""
     found = {"cpu": 1}
@@ -66,7 +71,7 @@ def cards() -> dict[str, int]:
     if paddle.is_compiled_with_xpu():
         found["xpu"] = _count("get_xpu_device_count")
     if core.is_compiled_with_ipu():
-        found["ipu"] = max(_count("get_ipu_device_count"), int("POPLAR_IPUMODEL" in os.environ))
+        found["ipu"] = max(_count("get_ipu_device_count"), int(ipu_model_is_on()))
     for plugin in core.get_all_custom_device_type() or ():
         found[plugin] = sum(type_of(card) == plugin for card in core.get_available_custom_device() or ())
     return found

@@ -8,6 +8,7 @@ from dataclasses import replace
 from parity.backends.base import CAN_FORK, ONE_THREAD, Backend
 from parity.backends.installation import locate
 from parity.backends.sim import build
+from parity.errors import Unavailable
 from parity.settings import Settings
 from parity.vocabulary import BUILT_IN, PRECISIONS, card_of, type_of
 
@@ -18,6 +19,8 @@ def sim(settings: Settings | None = None, faults: str | None = None, **switches:
     """Compiles it on first use. Each switch is a `PARITY_SIM_…` variable: `without="relu"`, say."""
     python = settings.python if settings else None
     paddle = locate(python)
+    if not paddle.takes_plugins:
+        raise Unavailable("sim is a plug-in, and Paddle's GPU and XPU wheels load none; use a CPU wheel for it")
     folder = build.build(paddle.root, paddle.version, lambda line: print(line, file=sys.__stderr__, flush=True))
     switches = {"type": build.DEFAULT_TYPE, **switches}
     env = {f"PARITY_SIM_{name.upper()}": value for name, value in switches.items()}
@@ -49,5 +52,7 @@ def stand_in(hardware: Backend, settings: Settings | None = None, faults: str | 
         late_env=software.late_env,
         precisions=tuple(name for name in hardware.precisions if name in software.precisions),
         simulated=True,
+        arithmetic=(),  # these two tell of the real kernels
+        on_host=(),
         forkable=software.forkable,
     )

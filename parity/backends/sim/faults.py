@@ -6,7 +6,7 @@ This table is for measuring the suite. Nothing that judges or diagnoses may impo
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from parity.backends.sim.kernels import families
 from parity.vocabulary import HALVES
@@ -23,6 +23,7 @@ class Kind:
     dtypes: tuple[str, ...] = FLOATS
     cause: str | None = None  # what a diagnosis should name; None where it can only say that it does not know
     honest: bool = False
+    scored: bool = True  # whether the selftest draws it; not if it is a trait, or needs no judge of numbers to be seen
     options: Mapping[str, str] = field(default_factory=dict)  # by kernel, where the kind needs some
 
     def applies(self, kernel: str, dtype: str) -> bool:
@@ -128,10 +129,26 @@ _PRECISION = [
     Kind("saturate", "gives the largest finite number for infinity", _COMPUTING | {"cast"}, cause="nan_handling"),
     Kind("swallow_nan", "takes NaN as zero", _COMPUTING - _ALWAYS_ZERO | {"cast"}, cause="nan_handling"),
     Kind("clamp", "limits inputs to ±64", _family("function activation")),
-    Kind("unsigned_zero", "gives +0 for -0", _only("abs_grad ceil copysign divide multiply round sqrt trunc")),
-    Kind("integer_via_float", "passes integers through floating point", _family("arithmetic reduction"), INTEGERS),
-    Kind("unstable_softmax", "does not subtract the maximum", _only("log_softmax softmax")),
-    Kind("unstable_variance", "uses E[x²] − E[x]²", _only("batch_norm instance_norm layer_norm")),
+    Kind(
+        "unsigned_zero",
+        "gives +0 for -0",
+        _only("abs_grad ceil copysign divide multiply round sqrt trunc"),
+        cause="signed_zero",
+    ),
+    Kind(
+        "integer_via_float",
+        "passes integers through floating point",
+        _family("arithmetic reduction"),
+        INTEGERS,
+        "integers_via_float",
+    ),
+    Kind("unstable_softmax", "does not subtract the maximum", _only("log_softmax softmax"), cause="no_maximum"),
+    Kind(
+        "unstable_variance",
+        "uses E[x²] − E[x]²",
+        _only("batch_norm instance_norm layer_norm"),
+        cause="one_pass_variance",
+    ),
 ]
 _LOGIC = [
     Kind("scale", "doubles its result", _WRITING, cause="constant_factor"),
@@ -152,20 +169,34 @@ _LOGIC = [
 _MEMORY = [
     Kind("tail", "leaves zeros after the last whole tile of 32 elements", _WRITING, cause="tail"),
     Kind("tail_terms", "leaves out the terms after the last whole tile of 32", _SUMS),
-    Kind("past_size", "wraps its index at 1024 elements", _WRITING, cause="tail"),
+    Kind("past_size", "wraps its index at 1024 elements", _WRITING, cause="past_size"),
     Kind("row", "is a quarter too large in the last slice of axis 0", _WRITING, cause="row_or_channel"),
     Kind("channel", "is a quarter too large in the last slice of axis 1", _WRITING, cause="row_or_channel"),
     Kind("layout", "writes channels last; a matrix, transposed", _WRITING - _ALWAYS_ZERO, cause="layout"),
     Kind("ignored_stride", "reads a view in storage order", _WRITING | {"contiguous"}, cause="layout"),
     Kind("uninitialised", "never writes its last element", _WRITING, cause="varies"),
     Kind("not_cleared", "leaves old memory where the result is zero", _GRADIENTS, cause="varies"),
-    Kind("overwritten_input", "overwrites the first element of its first input", _WRITING - _GRADIENTS - _UPDATES),
+    Kind(
+        "overwritten_input",
+        "overwrites the first element of its first input",
+        _WRITING - _GRADIENTS - _UPDATES,
+        cause="changes_input",
+    ),
 ]
-_PROCESS = [
-    Kind("crash", "ends the process with a segmentation fault", _ALL, FLOATS + INTEGERS),
-    Kind("hang", "never returns", _ALL, FLOATS + INTEGERS),
-    Kind("raise", "throws an exception", _ALL, FLOATS + INTEGERS),
-    Kind("print", "is right, but writes noise to stdout and stderr", _ALL, FLOATS + INTEGERS, honest=True),
+_UNSCORED = [
+    replace(kind, scored=False)
+    for kind in (
+        Kind("crash", "ends the process with a segmentation fault", _ALL, FLOATS + INTEGERS, "crashes"),
+        Kind("hang", "never returns", _ALL, FLOATS + INTEGERS, "hangs"),
+        Kind("raise", "throws an exception", _ALL, FLOATS + INTEGERS, "raises"),
+        Kind("sticky", "makes every later launch throw", _ALL, FLOATS + INTEGERS, "sticky"),
+        Kind("overrun", "makes the process abort 200 launches later", _ALL, FLOATS + INTEGERS, "damages_process"),
+        Kind("print", "is right, but writes noise to stdout and stderr", _ALL, FLOATS + INTEGERS, honest=True),
+        Kind("unwritten", "allocates its outputs, and never writes them", _WRITING, cause="unwritten"),
+        Kind("same_draws", "draws the same numbers at each call", _family("random"), cause="same_draws"),
+        Kind("narrow", "keeps float64 in float32, and int64 in int32", _COMPUTING, ("int64", "float64")),
+        Kind("unbiased_variance", "keeps the unbiased running variance, as cuDNN does", _only("batch_norm")),
+    )
 ]
 _HONEST = [
     _order("pairwise", "adds as a binary tree"),
@@ -176,4 +207,4 @@ _HONEST = [
     Kind("ulp", "is off by as many last places as CUDA's documentation allows", _FUNCTIONS, honest=True),
 ]
 
-KINDS = {kind.name: kind for kind in _PRECISION + _LOGIC + _MEMORY + _PROCESS + _HONEST}
+KINDS = {kind.name: kind for kind in _PRECISION + _LOGIC + _MEMORY + _UNSCORED + _HONEST}

@@ -57,12 +57,15 @@ def batch_norm(
 def running_statistics(
     x: Any, mean: Any, variance: Any, *_: Any, training: bool, momentum: float = 0.9, data_format: str = "NCHW"
 ) -> Any:
-    """Paddle documents the biased variance here."""
+    """Paddle documents the biased variance here. Its CUDA kernel leaves the update to cuDNN, which is unbiased."""
     if not x.size:
         raise ValueError("nothing has no mean")
     axes = tuple(range(x.ndim - 1)) if data_format.endswith("C") else (0, *range(2, x.ndim))
     rest = 1 - constant(momentum)
-    return mean * momentum + x.mean(axes) * rest, variance * momentum + x.var(axes) * rest
+    count, spread = x.size // mean.size, x.var(axes)
+    if working().declared.unbiased_variance:
+        spread = spread * np.float64(count / (count - 1))
+    return mean * momentum + x.mean(axes) * rest, variance * momentum + spread * rest
 
 
 def batch(training: bool, dtype: str | None, *sizes: int, data_format: str = "NCHW", _affine: bool = True) -> Any:

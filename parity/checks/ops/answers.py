@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import reduce
-from operator import or_
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,10 +14,12 @@ from parity.cases.samples import Sample
 from parity.judge.formats import numpy_dtype
 from parity.known.entries import signature
 from parity.protocol import Answer, Answers, OpCall, Placement, Slot
-from parity.runner.process import WorkerCrash
+from parity.runner.process import RemoteError, WorkerCrash
 from parity.runner.worker import Worker
 
 _RUN = "parity.worker.ops.batch:run"
+_LARGEST_CANARY = 4096  # elements
+_MOST_LOST = 2  # real processes; a kernel that has cost so many, and answered nothing, has no more to tell
 
 
 def fail_alike(a: Answer, b: Answer) -> bool:
@@ -28,30 +29,101 @@ def fail_alike(a: Answer, b: Answer) -> bool:
     return bool(a.crashed and b.crashed) and (a.kernel == b.kernel or None in (a.kernel, b.kernel))
 
 
-def ask(worker: Worker, op: Op, samples: Sequence[Sample], mode: str, repeats: int = 0) -> Callable[[], Answers]:
-    """Start the samples as one batch. The function that is returned waits for them."""
-    function: Any = op.run or op.api
-    if isinstance(op.run, str):
-        function = dict(zip(("module", "name"), op.run.split(":"), strict=True))
-    request = {"function": function, "mode": mode, "seeds": [1234, 1234, None] if op.random else None}
-    if op.run is not None and not isinstance(op.run, str):
-        request["custom"] = op.kernels[0] + "_grad" * (samples[0].upstream is not None), samples[0].dtype
-    calls = [packed(op, sample) for sample in samples]
-    pending = worker.submit(_RUN, samples=calls, repeats=0 if op.random or op.mutates else repeats, **request)
+def ask(
+    worker: Worker, op: Op, samples: Sequence[Sample], mode: str, repeats: int = 0, litter: Sequence[int] = ()
+) -> Callable[[], Answers]:
+    """Start the samples as one batch. The function that is returned waits for them.
 
-    def wait() -> Answers:
+    If the batch kills or poisons the process, each sample is put to a sound one alone, so that the blame is its own.
+    """
+    asking = _Asking(worker, op, mode, litter)
+    wait = asking.submit(samples, repeats)
+
+    def answers() -> Answers:
+        reply = wait()
+        if reply.crash and len(samples) > 1:
+            return asking.one_by_one(samples, repeats, reply.crash)
+        return Answers([reply.crash], reply.placement) if reply.crash else reply
+
+    return answers
+
+
+def is_poisoned(worker: Worker) -> str:
+    """How a call that has worked goes wrong now, if it does. The worker is then closed; so is one with no such call."""
+    trouble = "no call has worked yet"
+    if worker.canary:
+        request, before = worker.canary
         try:
-            return _normalised(op, samples, pending.result())
-        except WorkerCrash as error:
-            crash = Answer(crashed=str(error), kernel=error.kernel)
-        if len(samples) == 1:
-            return Answers([crash], Placement())
-        alone = [ask(worker, op, [sample], mode, 0 if i else repeats)() for i, sample in enumerate(samples)]
-        answers = [each.answers[0] for each in alone]
-        explained = any(each.crashed for each in answers)
-        return Answers(answers, reduce(or_, (each.placement for each in alone)), None if explained else crash)
+            now = worker.call(_RUN, **request).answers[0]
+            trouble = now.raised or ("" if _near(now.values or [], before) else "a call that was right is wrong now")
+        except (RemoteError, WorkerCrash) as error:
+            trouble = str(error)
+    if trouble:
+        worker.close()
+    return trouble
 
-    return wait
+
+def _near(values: Sequence[Any], others: Sequence[Any]) -> bool:
+    """Loosely, since a kernel need not add in the same order twice."""
+    pairs = [(a, b) for a, b in zip(values, others, strict=False) if a is not None and b is not None]
+    wide = ([np.asarray(each).astype(np.complex128) for each in pair] for pair in pairs)
+    return len(values) == len(others) and all(a.shape == b.shape and np.allclose(a, b, 0.1, 0.1, True) for a, b in wide)
+
+
+class _Asking:
+    def __init__(self, worker: Worker, op: Op, mode: str, litter: Sequence[int]) -> None:
+        self._worker, self._op = worker, op
+        self._request = {"function": function_of(op), "mode": mode, "litter": list(litter)}
+        self._request["seeds"] = [1234, 1234, None] if op.random else None
+
+    def submit(self, samples: Sequence[Sample], repeats: int, doubted: bool = False) -> Callable[[], Answers]:
+        """The reply has a `crash` if the process is lost. A `doubted` call may poison it and still return."""
+        op, request = self._op, dict(self._request)
+        if not isinstance(op.run, str | None):
+            request["custom"] = op.kernels[0] + "_grad" * (samples[0].upstream is not None), samples[0].dtype
+        calls = [packed(op, sample) for sample in samples]
+        pending = self._worker.submit(_RUN, samples=calls, repeats=0 if op.random or op.mutates else repeats, **request)
+
+        def wait() -> Answers:
+            try:
+                reply = _normalised(op, samples, pending.result())
+            except WorkerCrash as error:
+                return Answers([], Placement(), Answer(crashed=str(error), kernel=error.kernel))
+            raised = next((each for each in reply.answers if each.raised), None)
+            if not self._worker.canary:
+                self._choose_canary(calls[0], reply)
+            if self._worker.is_reference or not (raised or (doubted and self._worker.canary)):
+                return reply
+            if trouble := is_poisoned(self._worker):
+                return replace(reply, crash=replace(raised or Answer(raised=trouble), sticky=bool(self._worker.canary)))
+            return reply
+
+        return wait
+
+    def one_by_one(self, samples: Sequence[Sample], repeats: int, together: Answer) -> Answers:
+        answers, placement, lost = list[Answer](), Placement(), 0
+        for index, sample in enumerate(samples):
+            if lost >= _MOST_LOST and not (self._worker.forked or any(each.values for each in answers)):
+                answers += [Answer(untried=True)] * (len(samples) - index)
+                break
+            reply = self.submit([sample], 0 if index else repeats, doubted=bool(together.raised))()
+            answers.append(reply.crash or reply.answers[0])
+            placement, lost = placement | reply.placement, lost + bool(reply.crash)
+        explained = lost or (together.raised and not together.sticky)
+        return Answers(answers, placement, None if explained else together)
+
+    def _choose_canary(self, call: OpCall, reply: Answers) -> None:
+        small = sum(each.data.size for each in call.arrays) < _LARGEST_CANARY
+        worked = reply.answers[0].values is not None and reply.placement.device and not reply.placement.fallback
+        if small and worked and isinstance(self._op.run, str | None) and not (self._op.view or self._op.random):
+            self._worker.canary = {**self._request, "samples": [call]}, reply.answers[0].values
+
+
+def function_of(op: Op) -> Any:
+    """As a worker looks it up."""
+    if isinstance(op.run, str):
+        return dict(zip(("module", "name"), op.run.split(":"), strict=True))
+    return op.run or op.api
 
 
 def packed(op: Op, sample: Sample) -> OpCall:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from parity.backends.base import Target
 from parity.cases.domains import STYLES
 from parity.cases.generators import samples
 from parity.cases.op import Op
@@ -45,10 +46,7 @@ class OpCheck(Check):
         return [kernel + "_grad" * self.grad for kernel in self.op.kernels]
 
     def arithmetic(self, settings: Settings) -> Arithmetic:
-        """What is declared for a kernel holds for its gradient too; and nothing holds for the CPU."""
-        backend = self.target.backend
-        declared = Arithmetic.declared(settings.arithmetic, [*self.op.kernels, *self.kernels])
-        return Arithmetic() if backend.name == "cpu" else replace(declared, tf32=declared.tf32 or backend.tf32)
+        return arithmetic_of([*self.op.kernels, *self.kernels], self.target, settings)
 
     def samples(self, settings: Settings) -> Iterable[Sample]:
         if self.given is not None:
@@ -111,6 +109,12 @@ class OpCheck(Check):
             return evidence
         note = "the forward result is wrong on these samples too, and the gradient may only have inherited that"
         return replace(evidence, kernel=forward.kernel, notes=[*evidence.notes, note])
+
+
+def arithmetic_of(kernels: Sequence[str], target: Target, settings: Settings) -> Arithmetic:
+    """What is declared for any of these kernels, in the target's dtype. A cast meets every dtype."""
+    dtypes = None if "cast" in kernels else [target.precision]
+    return Arithmetic.declared(target.backend.declarations(settings), kernels, dtypes)
 
 
 @lru_cache(maxsize=16)

@@ -14,11 +14,12 @@ import numpy as np
 
 from parity.cases.op import Op
 from parity.cases.samples import Array, Sample
+from parity.checks.ops.allowances import or_else, past_int32, within_int32, without_subnormals
 from parity.judge.arithmetic import Arithmetic, Working, working
 from parity.judge.compare import Expected, expected
 from parity.judge.formats import BFLOAT16, FLOAT32, FORMATS, Format
 from parity.judge.tracked import Tracked, gradients, stored
-from parity.judge.tracked.array import Node
+from parity.judge.tracked.array import Node, rounding
 
 # The results of samples in float64 on the reference CPU, None for one that it refuses.
 Oracle = Callable[[Sequence[Sample]], list[list[np.ndarray] | None]]
@@ -51,6 +52,8 @@ def tracked(data: np.ndarray, grad: bool = False) -> Any:
     x = Tracked(data, node=Node() if grad else None)
     if working().declared.flush_to_zero:
         x.error = np.where(np.abs(x.value) < FORMATS[data.dtype.name].smallest_normal, np.abs(x.value), 0.0)
+    if working().declared.narrow_float64 and FORMATS[data.dtype.name].bits > FLOAT32.bits:
+        x.error, x.depth = np.nan_to_num(rounding(x.value, FLOAT32), posinf=0.0), 1
     return x
 
 
@@ -68,6 +71,16 @@ def tensor_names(sample: Sample, count: int) -> list[str]:
 
 def expect(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Oracle | None = None) -> Truth:
     """The outputs, or the gradients if the sample has an upstream. `oracle` is only for an op with no definition."""
+    if (arithmetic.copied_views and sample.aliasing == "view") or (arithmetic.narrow_int64 and past_int32(sample)):
+        return NoAnswer.REDUNDANT
+    found = _of_these_inputs(op, sample, arithmetic, oracle)
+    if isinstance(found, list) and arithmetic.flush_to_zero and (flushed := without_subnormals(sample)):
+        other = _of_these_inputs(op, flushed, arithmetic, oracle)
+        found = (isinstance(other, list) and or_else(found, other)) or NoAnswer.UNDEFINED
+    return list(map(within_int32, found)) if isinstance(found, list) and arithmetic.narrow_int64 else found
+
+
+def _of_these_inputs(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Oracle | None) -> Truth:
     arrays = sample.arrays
     if sample.upstream is not None and not np.isfinite(sample.upstream.data.flat[0]):
         return _after_overflow(op, sample, arithmetic, oracle)

@@ -22,6 +22,8 @@ from parity.protocol import Answer
 from parity.result import Failure, Mismatch
 
 REPEATED = "repeated"  # the sample that a mismatch of a repeated call is filed under
+SEED = "seed"  # the tensor that a mismatch in seeding is filed under
+SAME_DRAWS = "the next call gave the same values"
 
 
 def examine(
@@ -96,9 +98,9 @@ def _seeding(sample: Sample, answer: Answer) -> Iterator[Mismatch]:
     assert answer.values is not None
     first = [each.tobytes() for each in answer.values]
     if reseeded != first:
-        yield Mismatch("seed", sample=sample.name, note="the same seed gave other values")
+        yield Mismatch(SEED, sample=sample.name, note="the same seed gave other values")
     if following == first and sample.name == "typical":
-        yield Mismatch("seed", sample=sample.name, note="the next call gave the same values")
+        yield Mismatch(SEED, sample=sample.name, note=SAME_DRAWS)
 
 
 def inherits(

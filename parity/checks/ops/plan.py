@@ -12,7 +12,7 @@ from parity.checks.ops.check import OpCheck
 from parity.checks.selection import Selection
 from parity.errors import unknown
 from parity.judge.arithmetic import Arithmetic
-from parity.vocabulary import FLOATS, HALVES
+from parity.vocabulary import FLOATS, HALVES, HELPERS
 
 # What an unnamed quick run tries: the dtypes that accelerators are used in, and a few ops of each sort in graphs.
 QUICK_DTYPES = ("float32", "float16", "bfloat16", "int64", "bool")
@@ -23,7 +23,7 @@ QUICK_ON_SIM = (*QUICK_IN_GRAPHS, "conv2d", "cross_entropy", "embedding", "exp",
 def plan_ops(selection: Selection) -> Iterator[OpCheck]:
     settings = selection.settings
     Arithmetic.declared(settings.arithmetic)  # a misspelt declaration is bad usage, before anything runs
-    for op, variants in selected(settings.ops).items():
+    for op, variants in sorted(selected(settings.ops).items(), key=lambda each: each[0].kernels[0] not in HELPERS):
         for target in map(_with_halves_on_cpu, selection.targets(op.modes, op.dtypes)):
             if _worth_trying(op, target, selection):
                 yield from (check for check in checks(op, target) if check.variant in variants)

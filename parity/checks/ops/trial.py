@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -12,6 +12,7 @@ import numpy as np
 from parity.backends.base import Target
 from parity.cases.op import Op
 from parity.cases.samples import Array, Sample
+from parity.checks.fallback import missing_kernel
 from parity.checks.ops.answers import ask, fail_alike
 from parity.checks.ops.expectation import Expect, NoAnswer, Truth, expect
 from parity.checks.ops.findings import examine, inherits
@@ -19,7 +20,7 @@ from parity.judge.arithmetic import Arithmetic
 from parity.judge.compare import Expected
 from parity.judge.formats import numpy_dtype
 from parity.known.entries import paddle_bugs
-from parity.protocol import Answer, Placement
+from parity.protocol import Answer, Answers, Placement
 from parity.result import Failure, Mismatch, Subject
 from parity.runner.lab import Lab
 from parity.verdict.decide import decide
@@ -50,7 +51,10 @@ class Trial:
     ratio: float = 0.0
     wrong: list[Suspect] = field(default_factory=list)
     inherited: list[Suspect] = field(default_factory=list)
+    stranded: list[Mismatch] = field(default_factory=list)  # wrong only because a kernel is missing
     lacking: dict[str, Answer] = field(default_factory=dict)  # by sample
+    untried: int = 0
+    right_sizes: list[int] = field(default_factory=list)  # of the ordinary samples that were right
     crashes: list[Answer] = field(default_factory=list)  # of whole batches, which no one sample explains
     conclusive: dict[str, bool] = field(default_factory=dict)  # by tensor
 
@@ -76,9 +80,17 @@ class Trial:
         reply = wait()
         self.placement |= reply.placement
         self.crashes += filter(None, [reply.crash])
-        examined = map(self._examine, batch, expectations, reply.answers)
+        self.take(batch, reply.answers, expectations)
+
+    def take(self, samples: Sequence[Sample], answers: Sequence[Answer], wanted: Iterable[Truth] | None = None) -> None:
+        """Judge answers that were fetched already."""
+        examined = map(self._examine, samples, wanted or map(self.expect, samples), answers)
         if suspects := [each for each in examined if each]:
             self._blame(suspects)
+
+    def alone(self, sample: Sample) -> Answers:
+        """One sample's answer, with where its own kernels ran."""
+        return ask(self.lab.worker(self.target), self.op, [sample], self.target.mode)()
 
     @property
     def judged(self) -> int:
@@ -112,11 +124,16 @@ class Trial:
             not_run.append(next(iter(self.lacking.values())).lacking)
         elif self.lacking:
             notes.append(_not_run(self.lacking))
+        if self.untried:
+            notes.append(
+                f"{self.untried} samples were not tried, since the first had cost processes and given no answer"
+            )
         vague = ", ".join(name for name, conclusive in self.conclusive.items() if not conclusive)
         return Evidence(
             right=self.right,
             wrong=[*(x for each in self.wrong for x in each.found), *(_of_call("", None, x) for x in self.crashes)],
             inherited=[mismatch for each in self.inherited for mismatch in each.found],
+            stranded=self.stranded,
             not_run=not_run,
             undecided=[f"the budget of {vague} would let zeros pass"] if vague else [],
             placement=self.placement,
@@ -165,20 +182,29 @@ class Trial:
     def _examine(self, sample: Sample, wanted: Truth, answer: Answer) -> Suspect | None:
         if wanted is NoAnswer.REDUNDANT or answer.absent or (wanted is NoAnswer.UNDEFINED and not answer.crashed):
             return None
+        if answer.untried:
+            self.untried += 1
+            return None
         if answer.lacking:
             self.lacking[sample.name] = answer
             return None
         wanted = wanted if isinstance(wanted, list) else []
         if answer.values is None:
-            return Suspect(sample, wanted, answer, [_of_call("call", sample.name, answer)])
+            return Suspect(
+                sample, wanted, answer, [replace(_of_call("call", sample.name, answer), edge=sample.is_edge)]
+            )
         ratio, found = examine(self.op, sample, wanted, answer, self.arithmetic)
         self.ratio = max(self.ratio, ratio)
         for i, want in enumerate(wanted):
             if want.value.size and not self.conclusive.get(want.name):
                 by_property = sample.upstream is None and self.op.is_free(i) and self.op.holds is not None
                 self.conclusive[want.name] = by_property or want.conclusive
-        self.right += not found
-        return Suspect(sample, wanted, answer, found) if found else None
+        if found:
+            return Suspect(sample, wanted, answer, [replace(each, edge=sample.is_edge) for each in found])
+        self.right += 1
+        if not sample.is_edge:
+            self.right_sizes.append(max([sample.size, *(each.value.size for each in wanted)]))
+        return None
 
     def _blame(self, suspects: list[Suspect]) -> None:
         """Sort what is wrong into the device's own faults and those that it shares with the CPU."""
@@ -187,7 +213,25 @@ class Trial:
         for suspect, cpu in zip(suspects, on_cpu, strict=True):
             if suspect.answer.raised and suspect.sample.empty and cpu.values is None:
                 continue  # an API may refuse an empty tensor, if it says so
-            (self.inherited if not is_the_cpu and self._shared(suspect, cpu) else self.wrong).append(suspect)
+            if not is_the_cpu and self._shared(suspect, cpu):
+                self.inherited.append(suspect)
+            elif kernel := self._wanting_kernel(suspect):
+                self.stranded.append(replace(suspect.found[0], kernel=kernel))
+            else:
+                self.wrong.append(suspect)
+
+    def _wanting_kernel(self, suspect: Suspect) -> str | None:
+        """The missing kernel, if that is the only reason for which the sample goes wrong."""
+        sample, answer, backend = suspect.sample, suspect.answer, self.target.backend
+        registered = self.lab.facts(backend).kernels
+        by_device = answer.values is None and answer.kernel in self.placement.device and answer.kernel in registered
+        if backend.device == "cpu" or backend.driver != "paddle" or by_device or answer.sticky:
+            return None
+        placement = self.alone(sample).placement if self.placement.fallback and not answer.crashed else self.placement
+        if sample.upstream is not None and not placement.launched:  # it did not get as far as the backward pass
+            forward = self.alone(replace(sample, upstream=None, unused=()))
+            placement, answer = forward.placement, forward.answers[0] if answer.values is None else answer
+        return missing_kernel(placement, registered, answer, bool(sample.aliasing))
 
     def _shared(self, suspect: Suspect, cpu: Answer) -> bool:
         if inherits(self.op, *suspect, cpu, self.arithmetic):
@@ -221,7 +265,7 @@ class Trial:
         return answers
 
     def on_cpu_in_float32(self, suspects: list[Suspect]) -> list[Answer]:
-        answers = self._ask_cpu([_in_float32(each.sample) for each in suspects], self.cpu_mode)
+        answers = self._ask_cpu([in_float32(each.sample) for each in suspects], self.cpu_mode)
         return [
             replace(answer, values=answer.values and _narrowed(answer.values, each.wanted, self.target.precision))
             for each, answer in zip(suspects, answers, strict=True)
@@ -239,7 +283,7 @@ def _not_run(lacking: dict[str, Answer]) -> str:
     return f"not run: {', '.join(lacking)} ({next(iter(lacking.values())).lacking})"
 
 
-def _in_float32(sample: Sample) -> Sample:
+def in_float32(sample: Sample) -> Sample:
     def widen(array: Array) -> Array:
         return replace(array, data=array.data.astype(np.float32)) if array.data.dtype.name == sample.dtype else array
 

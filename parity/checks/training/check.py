@@ -28,6 +28,7 @@ from parity.result import Failure, Mismatch
 from parity.runner.lab import Lab
 from parity.settings import Settings
 from parity.verdict.evidence import Evidence, OfModel
+from parity.vocabulary import HALVES, compute_dtype
 
 _MOST_SUSPECTS = 8  # each holds a copy of the model's state
 PADDLE_RULE = Tolerance(rtol=1e-5, atol=0.01)  # what Paddle's own IPU test asks of a loss curve
@@ -103,7 +104,9 @@ class Trial:
     def _train(self, backend: Backend, start: int, stop: int, folder: str) -> None:
         under_test = backend == self._check.target.backend
         files = {"load": folder if start else None, "save": folder if stop < self.job.steps else None}
-        reuse = self._check.brief and self.job.mode == "eager"
+        # A real device is slow to start, and the shipped models leave nothing behind in a process.
+        shares = backend.reusable and not backend.forkable and is_shipped(self.job.model)
+        reuse = shares or (self._check.brief and self.job.mode == "eager" and not start)
         span: dict[str, Any] = {"start": start, "stop": stop, **files}
         with ranks.training(self._lab, backend, self.job, self._ledger, reuse=reuse, **span) as records:
             self._open(start, next(records))
@@ -208,11 +211,16 @@ class Trial:
 
 def _arithmetic(job: Job, target: Target, settings: Settings) -> tuple[Arithmetic, dict[str, Arithmetic]]:
     """What is declared for the whole device, and what for the kernels that match each pattern."""
-    declarations = () if target.backend.name == "cpu" else settings.arithmetic
-    declared = Arithmetic.declared(declarations)
+    declarations, dtypes = target.backend.declarations(settings), dtypes_of(target)
+    declared = Arithmetic.declared(declarations, dtypes=dtypes)
     half_partials = declared.half_partials or ipu.has_half_partials(job, target)
-    general = replace(declared, tf32=declared.tf32 or target.backend.tf32, half_partials=half_partials)
-    return general, Arithmetic.by_kernel(declarations)
+    return replace(declared, half_partials=half_partials), Arithmetic.by_kernel(declarations, dtypes)
+
+
+def dtypes_of(target: Target) -> list[str]:
+    """A half-precision run computes in float32 too."""
+    dtype = compute_dtype(target.precision)
+    return [dtype, "float32"] if dtype in HALVES else [dtype]
 
 
 def _first_line(text: str) -> str:

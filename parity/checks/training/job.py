@@ -9,6 +9,7 @@ import numpy as np
 from parity.backends.base import Target
 from parity.cases.training import SCALER, Batch, Workload
 from parity.checks.training import ipu
+from parity.judge.arithmetic import Arithmetic
 from parity.judge.formats import FORMATS, numpy_dtype
 from parity.protocol import Job
 from parity.runner.lab import Lab
@@ -46,6 +47,9 @@ def prepare(workload: Workload, target: Target, lab: Lab) -> Job:
         mode=target.mode,
         precision=target.precision,
         seed=lab.settings.seed,
+        unbiased_variance=Arithmetic.declared(
+            target.backend.declarations(lab.settings), ["batch_norm"]
+        ).unbiased_variance,
     )
     weights = lab.reference().call(f"{SESSION}:initial_weights", job=job, from_numpy=workload.numpy_weights)
     return replace(ipu.with_options(job), weights={name: rounded(value, master) for name, value in weights.items()})

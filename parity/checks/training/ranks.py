@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 
 from parity.backends.base import Backend
+from parity.checks.ops.answers import is_poisoned
 from parity.errors import Unsupported, UsageError
 from parity.judge.training.ledger import Ledger, distance
 from parity.protocol import Closing, Job, Opening, State, StepRecord, kind_of
 from parity.runner.lab import Lab
-from parity.vocabulary import type_of
+from parity.runner.process import RemoteError
+from parity.runner.worker import Worker
+from parity.vocabulary import card_of, type_of
 
 _LOOP = "parity.worker.training.loop:train"
 
@@ -27,7 +30,7 @@ def training(
     """The records of `loop`, which takes `span`. Ranks whose states differ are entered in the ledger."""
     count = job.options.get("ranks", 1)
     if count == 1:
-        with contextlib.nullcontext(lab.worker(backend)) if reuse else lab.fresh(backend) as worker:
+        with _process(lab, backend, reuse, reloads=bool(span.get("load"))) as worker:
             yield worker.stream(loop, job=job, **span)
         return
     if job.mode != "eager":
@@ -36,18 +39,45 @@ def training(
         raise Unsupported("several ranks are not resumed from a checkpoint")
     if any(not array.ndim or len(array) % count for batch in job.batches for array in batch):
         raise UsageError(f"every array of a batch must divide evenly among {count} ranks")
-    kind = type_of(backend.device)
-    shared = backend.simulated or lab.ask(backend, "parity.worker.device:cards").get(kind, 1) < count
+    kind, cards = type_of(backend.device), _cards(lab, backend)
+    shared = backend.simulated or len(cards) < count
     ports = _free_ports(count)
     with contextlib.ExitStack() as workers:
         streams = []
         for index in range(count):
-            worker = workers.enter_context(lab.fresh(backend if shared else replace(backend, device=f"{kind}:{index}")))
+            own = backend if shared else replace(backend, device=f"{kind}:{cards[index]}")
+            worker = workers.enter_context(lab.fresh(own))
             batches = [tuple(np.split(array, count)[index] for array in batch) for batch in job.batches]
             options = {**job.options, "rank": {"index": index, "ports": ports, "shares_card": shared}}
             streams.append(worker.stream(loop, job=replace(job, batches=batches, options=options), **span))
         together = enumerate(zip(*streams, strict=True), span["start"] - 1)
         yield (_merged(step, records, ledger) for step, records in together)
+
+
+def _cards(lab: Lab, backend: Backend) -> list[int]:
+    """Those that were named, since the others may be someone else's; or else all."""
+    kind = type_of(backend.device)
+    named = [card_of(name) for name in lab.settings.devices if type_of(name).lower() == backend.name]
+    if named and all(named):
+        return [int(card[1:]) for card in named]
+    return list(range(lab.ask(backend, "parity.worker.device:cards").get(kind, 1)))
+
+
+@contextlib.contextmanager
+def _process(lab: Lab, backend: Backend, reuse: bool, reloads: bool) -> Iterator[Worker]:
+    """A kept worker is used again only if a call that worked before an exception still does."""
+    if not reuse:
+        with lab.fresh(backend) as worker:
+            yield worker
+        return
+    worker = lab.beside(backend) if reloads else lab.worker(backend)
+    try:
+        yield worker
+    except RemoteError:
+        worker.canary = lab.worker(backend).canary
+        if worker.alive:
+            is_poisoned(worker)
+        raise
 
 
 def _merged(step: int, records: tuple[Any, ...], ledger: Ledger) -> Opening | StepRecord | Closing:

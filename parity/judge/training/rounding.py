@@ -30,8 +30,9 @@ class Rounding(Roundoffs):
         """`arithmetic` holds for the whole device, and each of `by_kernel` for the kernels that match its key."""
         working = arithmetic.working(compute_dtype(precision))
         cut = working.operand.unit_roundoff if working.operand else 0.0
+        rounding = working.storage.unit_roundoff * (2 if arithmetic.round_to_zero else 1)
         return cls(
-            unit=working.storage.unit_roundoff + arithmetic.ulps * working.wide.unit_roundoff,
+            unit=rounding + arithmetic.ulps * working.wide.unit_roundoff,
             wide=working.wide.unit_roundoff,
             accumulator=working.partial.unit_roundoff,
             operand=max(cut, _TRANSFORM * working.wide.unit_roundoff * arithmetic.normwise),

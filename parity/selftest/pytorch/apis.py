@@ -136,3 +136,12 @@ for rank in ("1d", "2d", "3d"):
         f"avg_pool{rank}": any_layout(partial(avg_pool, getattr(F, f"avg_pool{rank}"))),
         f"adaptive_avg_pool{rank}": any_layout(getattr(F, f"adaptive_avg_pool{rank}")),
     }
+
+
+def running_statistics(x: Any, mean: Any, variance: Any, *parameters: Any, training: bool, momentum: float) -> Any:
+    F.batch_norm(x, mean, variance, *parameters, training=training, momentum=1 - momentum)
+    return mean, variance
+
+
+# Only for measuring arithmetic: their conventions are not Paddle's on every sample.
+PROBED: dict[str, Api] = {"scale": lambda x, scale: x * scale, "batch_norm.statistics": running_statistics}

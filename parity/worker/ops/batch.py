@@ -4,22 +4,30 @@ from __future__ import annotations
 
 import functools
 import warnings
-from typing import Any, Callable
+from typing import Any, Callable, Sequence
 
+import numpy as np
 import paddle
 
 from parity.errors import Unsupported
-from parity.protocol import Answer, Answers, OpCall, gist, last_kernel
+from parity.protocol import LITTER, Answer, Answers, OpCall, gist, last_kernel
 from parity.worker import device, log, placement
 from parity.worker.missing import broken_installation, is_native, missing_kernel, refusal
 from parity.worker.ops.calls import Call, EagerCall, IpuCall, StaticCall, ToStaticCall
 from parity.worker.training.code import load
 
+_LITTER_BLOCKS = 64  # an allocator may have several free blocks of a size to choose from
 _CALLS = {"eager": EagerCall, "to_static": ToStaticCall, "static": StaticCall}
 
 
 def run(
-    function: Any, mode: str, samples: list[OpCall], repeats: int = 0, seeds: Any = None, custom: Any = None
+    function: Any,
+    mode: str,
+    samples: list[OpCall],
+    repeats: int = 0,
+    seeds: Any = None,
+    custom: Any = None,
+    litter: Sequence[int] = (),
 ) -> Answers:
     """`function` is an API's path under `paddle`, or code as the host packs it.
 
@@ -27,13 +35,14 @@ def run(
     of its backward, if the samples have an upstream gradient. The first that answers is then run `repeats` times more,
     and each answer that differs is returned. With `seeds`, each sample is run under each, None being no new seed.
     `custom` is the kernel and dtype to report for a user's own op, which is placed by where its results lie.
+    `litter` has sizes in bytes: memory of each is filled with `LITTER` and freed, for the outputs to be made in.
     """
     kind = IpuCall if device.current().driver == "ipu" else _CALLS[mode]
     plain, in_place = resolve(function), _in_place(function)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         calls = [kind(in_place if each.aliasing in ("in-place", "self") else plain, each) for each in samples]
-        seen = _run_all(calls, seeds[0] if seeds else None)
+        seen = _run_all(calls, seeds[0] if seeds else None, litter)
         answered = [call for call in calls if call.answer.values is not None]
         if custom and not seen.launches:  # an extension's kernel passes through no dispatcher
             seen.launches += [placement.Launch(custom[0], custom[1], call.on_device) for call in answered]
@@ -51,12 +60,14 @@ def _repeat(call: Call, times: int) -> None:
         call.answer = Answer(raised=_gist(error))
 
 
-def _run_all(calls: list[Call], seed: Any) -> placement.Seen:
+def _run_all(calls: list[Call], seed: Any, litter: Sequence[int]) -> placement.Seen:
     backward = calls[0].sample.upstream is not None
     _attempt(calls, "prepare")
     if backward:
         _attempt(calls, "forward", seed)
         _attempt(calls, "prepare_backward")
+    dirty = [paddle.to_tensor(np.full(size, LITTER, np.uint8)) for size in litter for _ in range(_LITTER_BLOCKS)]
+    dirty.clear()
     with placement.observe() as seen:
         _attempt(calls, "backward" if backward else "forward", None if backward else seed)
     _attempt(calls, "collect")

@@ -5,6 +5,8 @@ namespace sim {
 namespace {
 
 const char kCommonOptions[] = "output=,every=1,after=0,above=-1";
+const char kComputing[] =
+    "arithmetic function activation reduction product convolution resampling normalization loss optimizer";
 
 void SetOptions(Fault& fault, const Names& settings, bool are_defaults) {
   for (const auto& setting : settings) {
@@ -35,8 +37,11 @@ const Kind& FindKind(const std::string& name) {
   Fail("unknown kind of fault '" + name + "'; there are " + Join(names));
 }
 
+// `*` stands for the hardware's own way with numbers, which kernels that only move them do not meet.
 bool IsIn(const Fault& fault, const Kernel& kernel) {
-  return fault.op == kernel.op && (fault.dtype.empty() || fault.dtype == DtypeName(kernel.dtype));
+  const bool computes = OneOf(kernel.family, kComputing) || kernel.op == "cast";
+  return (fault.op == "*" ? computes : fault.op == kernel.op) &&
+         (fault.dtype.empty() || fault.dtype == DtypeName(kernel.dtype));
 }
 
 void CheckAgainstKernel(const Fault& fault) {

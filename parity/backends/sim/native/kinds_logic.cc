@@ -89,6 +89,8 @@ void ForgetRepeats(Work& work, const Fault&) {
   Edit(&slices, [&](double x, int64_t i) { return last[at(i / inner % count)] == i / inner % count ? x : 0; });
 }
 
+void RepeatDraws(Work& work, const Fault&) { work.Reseed(1); }
+
 const bool kLogicKinds = AddKinds({
     {"scale", "factor=2", Stage::kAfter, Scale},
     {"attribute", "name=,value=0", Stage::kBefore, ReplaceAttribute},
@@ -103,6 +105,7 @@ const bool kLogicKinds = AddKinds({
      "adadelta adagrad adam adamax adamw asgd lamb merged_adam merged_momentum momentum nadam radam rmsprop rprop sgd"},
     {"not_accumulated", "", Stage::kBefore, ForgetRepeats, "embedding_grad gather_grad index_add index_select_grad"},
     {"intermittent", "every=20,factor=1.25", Stage::kAfter, Scale},
+    {"same_draws", "", Stage::kBefore, RepeatDraws},
 });
 
 }  // namespace

@@ -113,6 +113,8 @@ void IgnoreStrides(Work& work, const Fault&) {
     }
 }
 
+void LeaveAllUnwritten(Work& work, const Fault&) { work.writes = false; }
+
 const bool kMemoryKinds = AddKinds({
     {"tail", "tile=32", Stage::kAfter, DropTail},
     {"past_size", "size=1024", Stage::kAfter, WrapIndex},
@@ -120,6 +122,7 @@ const bool kMemoryKinds = AddKinds({
     {"row", "factor=1.25", Stage::kAfter, SpoilSlice<0>},
     {"channel", "factor=1.25", Stage::kAfter, SpoilSlice<1>},
     {"uninitialised", "", Stage::kAfter, LeaveLastUnwritten},
+    {"unwritten", "", Stage::kAfter, LeaveAllUnwritten},
     {"not_cleared", "", Stage::kAfter, LeaveZerosUnwritten},
     {"overwritten_input", "input=0", Stage::kRounded, OverwriteInput},
     {"ignored_stride", "", Stage::kBefore, IgnoreStrides, nullptr, WatchViews},

@@ -152,6 +152,33 @@ void NaiveVariance(Work& work, const Fault&) {
   });
 }
 
+// Keeps float64 in float32, and int64 in int32.
+void ComputeNarrowly(Work& work, const Fault&) {
+  const auto narrow = [](const Work::Twins& arguments) {
+    for (const auto& list : arguments)
+      for (DenseTensor* twin : list) {
+        Edit(twin, [](double x, int64_t) { return static_cast<float>(x); });
+        if (HasData(twin) && twin->dtype() == DataType::INT64)
+          for (int64_t *x = Elements<int64_t>(*twin), *end = x + twin->numel(); x != end; ++x) *x = int32_t(*x);
+      }
+  };
+  narrow(work.inputs);
+  work.Compute();
+  narrow(work.outputs);
+}
+
+// As cuDNN does. The running variance is updated in place, so what the CPU added to it is the difference.
+void KeepUnbiasedVariance(Work& work, const Fault&) {
+  const DenseTensor before = Load(*work.Input("variance"));
+  work.Compute();
+  const bool uses_stored = work.Number("use_global_stats") || work.Number("is_test");
+  if (!HasFloats(&before) || uses_stored || work.kernel.name != "batch_norm") return;
+  const double count = work.inputs[0][0]->numel() / before.numel(), momentum = work.Number("momentum");
+  Edit(work.Output("variance_out"), [&](double x, int64_t i) {
+    return count < 2 ? x : x + (x - momentum * before.data<float>()[i]) / (count - 1);
+  });
+}
+
 const bool kPrecisionKinds = AddKinds({
     {"tf32", "", Stage::kBefore, UseTensorFloat},
     {"half_inside", "format=float16", Stage::kInstead, UseHalfInside},
@@ -166,6 +193,8 @@ const bool kPrecisionKinds = AddKinds({
     {"integer_via_float", "", Stage::kInstead, ComputeIntegersInFloat},
     {"unstable_softmax", "", Stage::kInstead, NaiveSoftmax, "log_softmax softmax"},
     {"unstable_variance", "", Stage::kInstead, NaiveVariance, "batch_norm instance_norm layer_norm"},
+    {"narrow", "", Stage::kInstead, ComputeNarrowly},
+    {"unbiased_variance", "", Stage::kInstead, KeepUnbiasedVariance, "batch_norm"},
 });
 
 }  // namespace

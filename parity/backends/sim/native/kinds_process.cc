@@ -29,11 +29,30 @@ void Raise(Work& work, const Fault& fault) {
   PADDLE_THROW(phi::errors::Unavailable("sim: the device could not launch %s", work.kernel.name));
 }
 
+// The launches that still go well, once a kernel has done its damage. Negative while none has.
+int64_t until_error = -1, until_abort = -1;
+
+template <int64_t& countdown>
+void StartCountdown(Work&, const Fault& fault) {
+  if (countdown < 0) countdown = fault.Number("later");
+}
+
+void FailEveryLaunch(const Call&) {
+  if (until_error == 0) PADDLE_THROW(phi::errors::Unavailable("sim: the stream was aborted"));
+  if (until_error > 0) --until_error;
+}
+
+void AbortInTime(const Call&) {
+  if (until_abort >= 0 && until_abort-- == 0) fputs("sim: the heap is corrupted\n", stderr), abort();
+}
+
 const bool kProcessKinds = AddKinds({
     {"crash", "", Stage::kBefore, Crash},
     {"hang", "", Stage::kBefore, Hang},
     {"print", "", Stage::kBefore, Print},
     {"raise", "text=", Stage::kBefore, Raise},
+    {"sticky", "later=0", Stage::kBefore, StartCountdown<until_error>, nullptr, FailEveryLaunch},
+    {"overrun", "later=200", Stage::kBefore, StartCountdown<until_abort>, nullptr, AbortInTime},
 });
 
 }  // namespace

@@ -79,7 +79,8 @@ DenseTensor* Work::OutputTwin(const DenseTensor* output) {
 DataType Work::OutputDtype(size_t argument, size_t element) const {
   for (const auto& attribute : call.attributes)
     if (const auto* dtype = paddle::get_if<DataType>(&attribute); dtype && IsReal(*dtype)) return *dtype;
-  const std::string& name = kernel.outputs[argument];
+  std::string name = kernel.outputs[argument];
+  if (name == "bias_grad" && IndexOf(kernel.inputs, "bias") < 0) name = "scale_grad";  // a norm's, in Paddle 2.6
   for (size_t i = 0; i < call.inputs.size(); ++i)
     if ((name == kernel.inputs[i] + "_out" || name == kernel.inputs[i] + "_grad") && element < call.inputs[i].size())
       if (const DenseTensor* source = call.inputs[i][element]; source && IsReal(source->dtype()))
@@ -162,7 +163,7 @@ void Work::StoreOutputs() {
       const bool stays = HasData(output) && output->place().GetType() == phi::AllocationType::CPU &&
                          kernel.family == "optimizer" && output->dtype() == dtype;
       void* memory = stays ? output->data() : owner.Alloc(output, dtype);
-      if (HasData(twin)) Store(*twin, dtype, memory);
+      if (HasData(twin) && writes) Store(*twin, dtype, memory);
     }
 }
 

@@ -15,6 +15,7 @@ class Work {
   Work(const Call& call, uint64_t seed);
   Work(const Work&) = delete;
 
+  void Reseed(uint64_t seed) { seed_ = seed; }
   void Compute() { Compute(kernel.host); }
   void Compute(const phi::Kernel& host);
   void RoundOutputs();
@@ -36,6 +37,7 @@ class Work {
   const Kernel& kernel;
   Twins inputs, outputs;
   std::vector<phi::Attribute> attributes;
+  bool writes = true;  // if not, its outputs are only allocated
 
  private:
   DenseTensor* OutputTwin(const DenseTensor* output);

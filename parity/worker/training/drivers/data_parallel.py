@@ -9,6 +9,7 @@ from typing import Any
 import paddle
 from paddle.distributed import fleet
 
+from parity.vocabulary import card_of
 from parity.worker import device
 from parity.worker.training import tensors
 from parity.worker.training.drivers.eager import Eager
@@ -64,6 +65,7 @@ def _join(index: int, ports: list[int], on_host: bool) -> None:
         os.environ["PADDLE_DISTRI_BACKEND"] = "gloo"
     else:
         os.environ["PADDLE_DISTRI_BACKEND"] = {"gpu": "nccl", "xpu": "bkcl"}.get(here.type, "xccl")
-        os.environ.update({f"FLAGS_selected_{here.type}s": str(index), "NCCL_SOCKET_IFNAME": _LOOPBACK})
+        os.environ["PADDLE_XCCL_BACKEND"] = here.type  # up to Paddle 3.2, a plug-in's collectives go by this
+        os.environ.update({f"FLAGS_selected_{here.type}s": card_of(here.device)[1:], "NCCL_SOCKET_IFNAME": _LOOPBACK})
     fleet.init(is_collective=True)
     paddle.set_device(here.device)

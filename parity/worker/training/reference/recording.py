@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 import re
-from typing import Any, Callable
+from typing import Any, Callable, ContextManager
 
 import paddle
 from paddle import _C_ops
 
 from parity import protocol
-from parity.protocol import Array, RecordedCall, Slot
+from parity.protocol import Array, OpCall, RecordedCall, Slot
+from parity.worker.ops.batch import resolve
+from parity.worker.ops.calls import EagerCall
 from parity.worker.training.job import Job
 from parity.worker.training.patching import patched
 from parity.worker.training.reference.noise import OPERATORS
@@ -28,10 +30,17 @@ def record(job: protocol.Job, state: dict, step: int) -> list[RecordedCall]:
     for name, layer in replica.model.named_sublayers():
         layer.register_forward_pre_hook(functools.partial(recorder.enter, name))
         layer.register_forward_post_hook(recorder.leave)
-    owners = [(_C_ops, name) for name, each in vars(_C_ops).items() if callable(each) and not _SKIPPED.match(name)]
-    owners += [(paddle.Tensor, name) for name in OPERATORS if hasattr(paddle.Tensor, name)]
-    with patched([(owner, name, recorder.watching(name, getattr(owner, name))) for owner, name in owners]):
+    with recorder.active():
         replica.backward({**replica.initial, **state}, step)
+    return list(recorder.calls.values())
+
+
+def record_op(function: Any, sample: OpCall) -> list[RecordedCall]:
+    """The same for one call of an op that is made of several."""
+    call, recorder = EagerCall(resolve(function), sample), _Recorder()
+    call.prepare()
+    with recorder.active():
+        call.forward()
     return list(recorder.calls.values())
 
 
@@ -40,6 +49,11 @@ class _Recorder:
         self.calls: dict[str, RecordedCall] = {}
         self.layers = [""]
         self._elements = 0
+
+    def active(self) -> ContextManager[None]:
+        owners = [(_C_ops, name) for name, each in vars(_C_ops).items() if callable(each) and not _SKIPPED.match(name)]
+        owners += [(paddle.Tensor, name) for name in OPERATORS if hasattr(paddle.Tensor, name)]
+        return patched([(owner, name, self.watching(name, getattr(owner, name))) for owner, name in owners])
 
     def enter(self, name: str, layer: Any, inputs: Any) -> None:
         self.layers.append(f"{name} ({type(layer).__name__})")

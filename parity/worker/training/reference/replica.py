@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 import numpy as np
 import paddle
+from paddle import _C_ops
 
 from parity.errors import Unsupported
 from parity.protocol import State, kind_of, master_of, name_of
@@ -67,7 +68,7 @@ class Replica:
         self._drop_gradients()
         found: dict = {}
         batches = self.job.batches_of(step)
-        with _active(noise), replaying(draws or [], noise.rng if noise else None):
+        with _active(noise), replaying(draws or [], noise.rng if noise else None), self._as_declared():
             for batch in batches:
                 losses, _ = self.objective(self._tensors(batch))
                 losses["loss"].backward()
@@ -121,6 +122,9 @@ class Replica:
         self.optimizers[0].step(closure)
         return seen[0], _values(self._weights)
 
+    def _as_declared(self) -> Any:
+        return patched([(_C_ops, "batch_norm", _unbiased(_C_ops.batch_norm))] if self.job.unbiased_variance else [])
+
     def _drop_gradients(self) -> None:
         """Paddle 2.6's `clear_gradients` can only set them to zero."""
         for parameter in tensors.trainable(self.model).values():
@@ -139,6 +143,20 @@ class Replica:
 
     def _widen(self, array: np.ndarray) -> np.ndarray:
         return tensors.widen(np.asarray(array), self.dtype)
+
+
+def _unbiased(batch_norm: Callable) -> Callable:
+    """The CPU's kernel, with what it adds to the running variance scaled by n / (n - 1)."""
+
+    def unbiased(x: Any, mean: Any, variance: Any, *others: Any) -> Any:
+        before, momentum = variance.numpy(), others[3]
+        results = batch_norm(x, mean, variance, *others)
+        after, count = variance.numpy(), int(x.size) // before.size
+        if count > 1 and not np.array_equal(before, after):
+            tensors.assign(variance, after + (after - momentum * before) / (count - 1))
+        return results
+
+    return unbiased
 
 
 def _set_rate(optimizer: Any) -> None:

@@ -1,0 +1,135 @@
+"""Whole runs on seeded sim devices that lack half their kernels.
+
+`honest` counts the alarms on devices with no fault. `faulty` plants several faults and a trait or two in each, and
+holds the findings against them.
+"""
+
+import argparse
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from parity.backends.base import Target
+from parity.backends.sim.backend import sim
+from parity.backends.sim.faults import KINDS
+from parity.checks.base import execute
+from parity.diagnose.locate import direct_checks
+from parity.runner.lab import Lab
+from parity.vocabulary import HELPERS
+
+# What is planted in every kernel that computes, and the declaration that a finding should name.
+TRAITS = {
+    "*:flush_subnormals": "flush_to_zero",
+    "*:narrow": "narrow_int64",
+    "batch_norm:unbiased_variance": "unbiased_variance",
+    "tf32": "tf32",
+}
+OF_HELPERS = ("raise", "crash", "scale")
+OF_THE_PROCESS = ("sticky", "crash", "raise", "overrun", "unwritten")
+
+
+def left_out(kernels, draws):
+    """Half of them, each with its gradient. Only the transfers always stay."""
+    forward = sorted({name.removesuffix("_grad") for name in kernels} - {"memcpy_d2h", "memcpy_h2d"})
+    chosen = draws.sample(
+        [name for name in forward if not name.endswith(("_raw", "_infer", "_xshape"))], len(forward) // 2
+    )
+    return sorted(name for each in chosen for name in (each, f"{each}_grad") if name in kernels)
+
+
+def shows(lab, without, kernel, fault):
+    """Whether the fault, alone on that device, fails its kernel's own check. Many change nothing there."""
+    device = sim(faults=fault, without=without)
+    checks = direct_checks("add" if kernel == "strided_copy" else kernel, Target(device, "eager", "float32"))[:1]
+    try:
+        return any(execute(check, lab).verdict.failed for check in checks)
+    finally:
+        lab.worker(device).close()
+
+
+def faults_for(lab, without, kernels, draws):
+    """Three to five, in as many kernels: one of the process, in half of the devices one in a helper, and the rest."""
+    numeric = sorted(name for name, kind in KINDS.items() if kind.scored and not kind.honest and name != "tf32")
+    wanted = [(draws.choice(OF_THE_PROCESS), False)] + [(draws.choice(OF_HELPERS), True)] * draws.randrange(2)
+    count, planted = draws.randint(3, 5), {}
+    while len(planted) < count:
+        name, in_helper = wanted.pop() if wanted else (draws.choice(numeric), False)
+        kind = KINDS[name]
+        places = HELPERS if in_helper else sorted(kind.kernels - set(HELPERS))
+        places = [each for each in places if "float32" in kernels.get(each, ()) and each not in planted]
+        for kernel in draws.sample(places, min(len(places), 5)) if "float32" in kind.dtypes else ():
+            fault = kind.spec(kernel, "float32")
+            if shows(lab, without, kernel, fault.replace("overrun", "crash")):
+                planted[kernel] = fault
+                break
+    return planted
+
+
+def traits_for(kernels, draws):
+    products = [each for each in sorted(KINDS["tf32"].kernels) if "float32" in kernels.get(each, ())]
+    possible = [each for each in TRAITS if each[0] == "*" or each.partition(":")[0] in (*kernels, "tf32")]
+    in_products = ";".join(f"{kernel}@float32:tf32" for kernel in products)
+    return {
+        TRAITS[each]: in_products if each == "tf32" else each for each in draws.sample(possible, draws.randint(1, 2))
+    }
+
+
+def run(options, **switches):
+    with tempfile.TemporaryDirectory() as folder:
+        env = {**os.environ, **{f"PARITY_SIM_{name.upper()}": value for name, value in switches.items()}}
+        command = [sys.executable, "-m", "parity", "run", "-m", "sim", f"--parity-report={folder}", *options]
+        subprocess.run(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        return json.loads(Path(folder, "report.json").read_text())
+
+
+def honest(lab, without, kernels, draws, options):
+    report = run(options, without=without)
+    verdicts = Counter(result["verdict"] for result in report["results"])
+    alarms = [each for each in report["results"] if each["verdict"] in ("fail", "crash", "timeout", "error")]
+    for alarm in alarms:
+        print("  ALARM", alarm["id"].partition("[")[2], alarm["message"][:200].partition("\n")[0], alarm["placement"])
+    print(f"  {dict(verdicts)}; findings: {[each['title'] for each in report['findings']]}; {report['errors']}")
+    return Counter(checks=len(report["results"]), alarms=len(alarms))
+
+
+def faulty(lab, without, kernels, draws, options):
+    faults, traits = faults_for(lab, without, kernels, draws), traits_for(kernels, draws)
+    report = run(options, without=without, faults=";".join([*traits.values(), *faults.values()]))
+    unfound, count = {**faults, **traits}, Counter(planted=len(faults) + len(traits))
+    # A missing kernel is planted too, so a finding that names one is neither right nor wrong.
+    for finding in (each for each in report["findings"] if each["action"] != "register"):
+        named = [each for each in unfound if each == finding["kernel"] or each in (finding["declaration"] or "")]
+        count.update(findings=1, right=bool(named))
+        if named:
+            del unfound[named[0]]
+        else:
+            print("  FALSE", finding["title"], finding["cause"], [x.partition("[")[2] for x in finding["results"][:3]])
+    print(f"  planted {[*faults.values(), *traits]}; MISSED {list(unfound)}; {report['errors']}")
+    return count
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["honest", "faulty"])
+    parser.add_argument("--seeds", type=int, nargs=2, default=[0, 5], metavar=("FIRST", "END"))
+    args, options = parser.parse_known_args()  # the rest are for `parity run`
+    total = Counter()
+    for seed in range(*args.seeds):
+        print(f"seed {seed}", flush=True)
+        draws = random.Random(f"{args.what} {seed}")
+        with Lab() as lab:
+            without = ",".join(left_out(lab.facts(sim()).kernels, draws))
+            kernels = lab.facts(sim(without=without)).kernels
+            total += {"honest": honest, "faulty": faulty}[args.what](lab, without, kernels, draws, options)
+        print(f"  so far: {dict(total)}", flush=True)
+    if args.what == "faulty":
+        print(f"precision {total['right'] / total['findings']:.1%}, recall {total['right'] / total['planted']:.1%}")
+
+
+if __name__ == "__main__":
+    main()

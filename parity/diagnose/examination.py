@@ -1,0 +1,71 @@
+"""Naming the cause of one kernel's fault, and making its reproducer. Each fault is examined once."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+from parity.backends.base import Backend
+from parity.diagnose import evidence, reproducer
+from parity.diagnose.locate import Culprit
+from parity.diagnose.shrink import smallest
+from parity.diagnose.symptoms import symptom_of, with_lost_nans
+from parity.judge.causes import CAUSES, name_cause
+from parity.result import Action, Blame, Severity
+
+_ONLY_AT_EDGES = [CAUSES[name] for name in ("nan_handling", "flushed_subnormals")]
+# Faults that leave a NaN as it is, so that a lost one is another fault.
+_SLIGHT = [CAUSES[name] for name in ("constant_factor", "truncation", "tf32", "half_precision", "half_accumulator")]
+
+
+@dataclass(frozen=True)
+class Examination:
+    blame: Blame
+    error_map: dict[str, Any] | None = None
+    layer: str = ""  # of a model, in which the kernel is first wrong
+
+
+class Examiner:
+    def __init__(self) -> None:
+        self._causes: dict[tuple[object, ...], tuple[str, str, dict[str, Any] | None]] = {}
+        self._reproducers: dict[tuple[Backend, str, str], Blame] = {}
+
+    def examine(self, culprit: Culprit) -> list[Examination]:
+        """Its fault, and a second if its wrong samples show one. They all have one symptom."""
+        first = self._examine(culprit)
+        if first.blame.cause in _SLIGHT and (rest := with_lost_nans(culprit.trial)).wrong:
+            return [first, self._examine(replace(culprit, trial=rest))]
+        return [first]
+
+    def _examine(self, culprit: Culprit) -> Examination:
+        trial, backend, symptom = culprit.trial, culprit.trial.target.backend, symptom_of(culprit.trial.wrong[0])
+        key = backend, culprit.kernel, symptom, trial.target.precision, culprit.on_ordinary_inputs
+        if key not in self._causes:
+            if symptom.cause:
+                self._causes[key] = CAUSES[symptom.cause], trial.wrong[0].found[0].note.partition("\n")[0], None
+            else:
+                gathered = evidence.gather(trial, culprit.kernel)
+                self._causes[key] = (*name_cause(gathered), evidence.error_map(gathered.witnesses))
+        cause, why, error_map = self._causes[key]
+        severity = Severity.of([cause in _ONLY_AT_EDGES or not culprit.on_ordinary_inputs])
+        blame = replace(self._reproduced(culprit, cause), evidence=why, severity=severity, numbers=symptom.numbers)
+        return Examination(blame, error_map)
+
+    def _reproduced(self, culprit: Culprit, cause: str) -> Blame:
+        trial, backend = culprit.trial, culprit.trial.target.backend
+        key, settings, varies = (backend, culprit.kernel, cause), trial.lab.settings, cause == CAUSES["varies"]
+        if key not in self._reproducers:
+            # Only the reference can tell that a shrunk call is still valid; and each try may cost a real process.
+            costly = not backend.forkable and any(each.answer.crashed or each.answer.sticky for each in trial.wrong)
+            example = smallest(trial, varies, seconds=0) if settings.bundle or costly else smallest(trial, varies)
+            title = f"{culprit.kernel} on {backend.label}{' (simulated)' * backend.simulated}; cause: {cause}"
+            script = reproducer.script(trial, example, title, varies)
+            is_another = any(each[:2] == key[:2] for each in self._reproducers)
+            name = re.sub(r"\W+", "_", f"{culprit.kernel}_{backend.label}" + f"_{cause}" * is_another)
+            repro = f"repro/{name}.py" if script and settings.report else None
+            call = f"{trial.op.api}{example.sample}"
+            self._reproducers[key] = Blame(
+                Action.MEND, culprit.kernel, cause, smallest=call, script=script, repro=repro
+            )
+        return self._reproducers[key]

@@ -1,0 +1,81 @@
+"""Setting apart the failures that a trait of the device's arithmetic explains. None of them becomes a pass."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from parity.backends.base import Backend, Target
+from parity.checks.ops.check import arithmetic_of
+from parity.checks.ops.trial import Trial
+from parity.checks.training.check import dtypes_of
+from parity.judge.arithmetic import Arithmetic
+from parity.result import Action, Blame, Severity
+from parity.runner.lab import Lab
+from parity.traits.device import on_device
+from parity.traits.measure import Trait, measure
+
+
+class Leniency:
+    def __init__(self, lab: Lab) -> None:
+        self._lab, self._declared = lab, lab.settings.arithmetic
+        self._measured: dict[Backend, list[Trait]] = {}
+        self._traits: list[Trait] = []
+
+    @contextlib.contextmanager
+    def towards(self, backend: Backend) -> Iterator[None]:
+        """Inside it, checks are judged as if the device's traits were declared, so no kernel is blamed for one."""
+        settings = self._lab.settings
+        if backend not in self._measured:
+            can_measure = backend.name != "cpu" and not settings.bundle
+            traits = measure(on_device(self._lab, backend), backend.precisions) if can_measure else []
+            self._measured[backend] = [each for each in traits if each.declarations]
+        self._declared, self._traits = settings.arithmetic, self._measured[backend]
+        self._lab.settings = replace(settings, arithmetic=self._with(self._traits))
+        try:
+            yield
+        finally:
+            self._lab.settings = settings
+
+    def explain(self, trial: Trial) -> tuple[list[Blame], Trial]:
+        """The traits that some wrong samples are due to, and the trial of those that are still wrong."""
+        lenient = self._rejudged(trial, self._traits)
+        still = {each.sample for each in lenient.wrong}
+        explained = replace(trial, wrong=[each for each in trial.wrong if each.sample not in still])
+        if not explained.wrong:
+            return [], lenient
+        relevant = [each for each in self._traits if self._arithmetic(trial, [each]) != trial.arithmetic]
+        needed = [x for x in relevant if len(relevant) > 1 and self._rejudged(explained, set(relevant) - {x}).wrong]
+        first = min(explained.wrong, key=lambda each: each.sample.is_edge)
+        return [_blame(each, str(first.found[0]), first.sample.is_edge) for each in needed or relevant[:1]], lenient
+
+    def relevant(self, target: Target) -> list[Blame]:
+        """The traits that would widen the budgets of a training run."""
+
+        def budgets(traits: Sequence[Trait]) -> object:
+            declarations, dtypes = target.backend.arithmetic + self._with(traits), dtypes_of(target)
+            return Arithmetic.declared(declarations, dtypes=dtypes), Arithmetic.by_kernel(declarations, dtypes)
+
+        found = (each for each in self._traits if budgets([each]) != budgets([]))
+        return [replace(_blame(each, "", edge=False), severity=Severity.ORDINARY) for each in found]
+
+    def _with(self, traits: Collection[Trait]) -> tuple[str, ...]:
+        return (*self._declared, *(declaration for each in traits for declaration in each.declarations))
+
+    def _arithmetic(self, trial: Trial, traits: Collection[Trait]) -> Arithmetic:
+        settings = replace(self._lab.settings, arithmetic=self._with(traits))
+        return arithmetic_of([*trial.op.kernels, *trial.kernels], trial.target, settings)
+
+    def _rejudged(self, trial: Trial, traits: Collection[Trait]) -> Trial:
+        arithmetic = self._arithmetic(trial, traits)
+        if arithmetic == trial.arithmetic:
+            return trial
+        again = replace(trial, arithmetic=arithmetic, wrong=[], inherited=[], right_sizes=list(trial.right_sizes))
+        again.take([each.sample for each in trial.wrong], [each.answer for each in trial.wrong])
+        return replace(again, wrong=again.faults())
+
+
+def _blame(trait: Trait, seen: str, edge: bool) -> Blame:
+    severity = Severity.of([edge or trait.only_at_edges])
+    return Blame(Action.DECLARE, " ".join(trait.declarations), trait.name, " ".join(trait.evidence), severity, seen)

@@ -1,0 +1,151 @@
+"""From the wrong samples of an op check to the kernel that needs mending, which may not be the op's own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from parity.backends.base import Backend
+from parity.checks.ops.trial import Trial
+from parity.diagnose.locate import Culprit, Locator
+from parity.diagnose.symptoms import by_symptom, symptom_of
+from parity.known.entries import signature
+from parity.runner.lab import Lab
+from parity.vocabulary import HELPERS, OF_VIEWS
+
+_MOST_RETRIED = 4  # samples
+
+
+class Roots:
+    """Every trial here has wrong samples of one symptom."""
+
+    def __init__(self, lab: Lab, locator: Locator) -> None:
+        self._lab, self._locator = lab, locator
+
+    def of(self, trial: Trial) -> list[Culprit]:
+        """Empty if each kernel that took part is right alone."""
+        if forward := self._wrong_forward(trial):
+            return self.of(forward)
+        backend, answer = trial.target.backend, trial.wrong[0].answer
+        if helper := self.helper_that_raises(backend, trial.target.precision, answer.raised, answer.kernel):
+            return [helper]
+        launched = self._launched(trial)
+        registered = self._lab.facts(backend).kernels
+        own = {name: dtypes for name, dtypes in launched.items() if name in registered or backend.driver != "paddle"}
+        # Paddle's kernels for views are made of the device's helpers, and so is any strided input.
+        in_paddles = answer.kernel not in own if answer.kernel else len(own) < len(launched)
+        strided = all(each.sample.is_strided for each in trial.wrong)
+        helpers = self._helpers_behind(trial, in_paddles) if in_paddles or strided else []
+        if helpers and (strided or answer.kernel or not own):
+            return helpers
+        if len(own) == 1 and not helpers and (trial.target.mode == "eager" or "eager" not in backend.modes):
+            return [self._directly(Culprit(next(iter(own)), trial))]
+        # The kernel that raised may only have been handed a result that another had left unwritten.
+        logged = {name: dtypes for name, dtypes in own.items() if name == answer.kernel}
+        alike = [each for each in self._locator.among(backend, logged) if each.symptom == symptom_of(trial.wrong[0])]
+        parts = _explaining(trial, alike) or _explaining(trial, self._locator.among(backend, own))
+        return parts or self._in_parts(trial, len(own)) or helpers or _for_want_of_better(trial, list(own))
+
+    def _in_parts(self, trial: Trial, kernels: int) -> list[Culprit]:
+        """Some kernels are wrong only on what this op hands them. The first is the one whose inputs are still right."""
+        is_replay = trial.op.truth is None and trial.op.mutates
+        return (
+            []
+            if kernels < 2 or is_replay
+            else [x for each in self._locator.in_op(trial)[:1] for x in self.behind(each)]
+        )
+
+    def behind(self, culprit: Culprit) -> list[Culprit]:
+        """A kernel's direct check may itself fail for another's fault."""
+        if culprit.kernel in HELPERS:
+            return [culprit]
+        roots = self.of(next(iter(by_symptom(culprit.trial).values())))
+        return [culprit] if culprit.kernel in {each.kernel for each in roots} else roots
+
+    def helpers(self, backend: Backend, dtype: str, among: Sequence[str] = HELPERS) -> list[Culprit]:
+        """The broken ones of the kernels that others call inside, where no log shows it."""
+        registered = self._lab.facts(backend).kernels
+        found = self._locator.among(backend, {each: [dtype] for each in among if dtype in registered.get(each, ())})
+        return [each for each in found if not self._is_echo(each, found)]
+
+    def helper_that_raises(self, backend: Backend, dtype: str, said: str, kernel: str | None) -> Culprit | None:
+        """A broken helper is known by its exception, unless the device's own `kernel` may say the same for itself."""
+        if not said or backend.device == "cpu":
+            return None
+        alike = [each for each in self.helpers(backend, dtype) if signature(said) in _said(each)]
+        if kernel in self._lab.facts(backend).kernels:
+            alike = [each for each in alike if each.kernel == kernel or each.kernel in said]
+        return next(iter(alike), None)
+
+    def _is_echo(self, helper: Culprit, others: Sequence[Culprit]) -> bool:
+        """The check of one helper rests on those before it, as that of `fill` does on `contiguous`."""
+        earlier = [each for each in others if HELPERS.index(each.kernel) < HELPERS.index(helper.kernel)]
+        strided = all(each.sample.is_strided for each in helper.trial.wrong)
+        raised_in = {each.answer.kernel for each in helper.trial.wrong} & set(self._lab.facts(helper.backend).kernels)
+        if raised_in and helper.kernel not in raised_in and helper.kernel not in OF_VIEWS:  # no log shows those
+            return True
+        return any(
+            (each.kernel in OF_VIEWS and strided) or (_said(each) & _said(helper) and helper.kernel not in raised_in)
+            for each in earlier
+        )
+
+    def _helpers_behind(self, trial: Trial, in_paddles: bool) -> list[Culprit]:
+        backend, first = trial.target.backend, trial.wrong[0]
+        of_gradient = in_paddles and first.sample.upstream is not None
+        among = {"contiguous": True, "fill": of_gradient, "strided_copy": in_paddles or bool(first.sample.aliasing)}
+        used = [] if backend.device == "cpu" else [kernel for kernel, is_used in among.items() if is_used]
+        broken = self.helpers(backend, trial.target.precision, used)
+        return (_explaining(trial, broken) or [each for each in broken if each.on_ordinary_inputs])[:1]
+
+    def _wrong_forward(self, trial: Trial) -> Trial | None:
+        """A gradient kernel is not to blame for a wrong result that it was handed."""
+        if trial.wrong[0].sample.upstream is None or trial.wrong[0].answer.kernel or self._lab.settings.bundle:
+            return None
+        samples = [replace(each.sample, upstream=None, unused=()) for each in trial.wrong[:_MOST_RETRIED]]
+        forward = replace(trial.afresh(), kernels=trial.op.kernels)
+        forward.add(samples)
+        return next(iter(by_symptom(forward).values())) if len(forward.wrong) == len(samples) else None
+
+    def _launched(self, trial: Trial) -> dict[str, list[str]]:
+        """On the device, for the first wrong sample alone, unless that would cost a process."""
+        first, placement = trial.wrong[0], trial.placement
+        if len(placement.launched) > 1 and not (
+            first.answer.crashed or first.answer.sticky or self._lab.settings.bundle
+        ):
+            placement = trial.alone(first.sample).placement
+        kernel = first.answer.kernel
+        return placement.device | (
+            {kernel: [trial.target.precision]} if kernel and kernel not in placement.launched else {}
+        )
+
+    def _directly(self, culprit: Culprit) -> Culprit:
+        """The same fault under the kernel's most direct check, whose samples say more of the cause."""
+        trial = culprit.trial
+        if (
+            culprit.kernel == trial.kernels[0]
+            and not trial.op.composite
+            and trial.right + len(trial.wrong) > _MOST_RETRIED
+        ):
+            return culprit
+        dtypes = trial.placement.device.get(culprit.kernel, [trial.target.precision])
+        found = _explaining(trial, self._locator.among(culprit.backend, {culprit.kernel: dtypes}))
+        return next((each for each in found if each.symptom == culprit.symptom), culprit)
+
+
+def _for_want_of_better(trial: Trial, own: Sequence[str]) -> list[Culprit]:
+    """The kernel that raised, or the one under test. Paddle's own is named only if nothing of the device's ran."""
+    named = [kernel for kernel in (trial.wrong[0].answer.kernel or "", *trial.kernels) if kernel in own]
+    kernels = named or (own if len(own) == 1 else []) or ([] if own else [trial.kernel])
+    return [Culprit(kernel, trial) for kernel in kernels[:1]]
+
+
+def _explaining(trial: Trial, parts: Sequence[Culprit]) -> list[Culprit]:
+    """Those of the faulty parts that could make these samples go wrong; of a like symptom, if there are any."""
+    at_edges, cause = all(each.sample.is_edge for each in trial.wrong), symptom_of(trial.wrong[0]).cause
+    possible = [each for each in parts if at_edges or each.on_ordinary_inputs]
+    alike = [each for each in possible if each.symptom.cause == cause]
+    return alike or [each for each in possible if each.trial.wrong[0].answer.values is not None]
+
+
+def _said(culprit: Culprit) -> set[str]:
+    return {signature(each.answer.raised) for each in culprit.trial.wrong if each.answer.raised}

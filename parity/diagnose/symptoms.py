@@ -1,0 +1,61 @@
+"""Sorting a trial's wrong samples by how they go wrong, since one kernel may have several faults."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from parity.checks.ops.findings import SAME_DRAWS, SEED
+from parity.checks.ops.trial import Suspect, Trial
+from parity.result import Failure
+
+
+class Symptom(NamedTuple):
+    cause: str | None  # a key of `CAUSES`; None for wrong values, whose cause is read from their pattern
+    kernel: str | None = None  # the one that raised or crashed, if the log tells
+    numbers: str = ""  # the sort of the wrong values
+
+
+def symptom_of(suspect: Suspect) -> Symptom:
+    sample, wanted, answer, found = suspect
+    failures = {each.failure for each in found}
+    if answer.values is None:
+        return Symptom("crashes" if answer.crashed else "sticky" if answer.sticky else "raises", answer.kernel)
+    if any(got.shape == (*want.value.shape, 0) for want, got in zip(wanted, answer.values, strict=False)):
+        return Symptom("unwritten")  # Paddle reads an output that has no memory as an array with one more, empty axis
+    if failures & {Failure.SHAPE, Failure.DTYPE}:
+        return Symptom("shape" if Failure.SHAPE in failures else "dtype")
+    if seeding := [each for each in found if each.tensor == SEED]:
+        return Symptom("same_draws" if seeding[-1].note == SAME_DRAWS else "seeding")
+    if answer.changed and not {each.name for each in wanted} & {each.tensor for each in found}:
+        return Symptom("changes_input")
+    dtypes = [sample.dtype, *(each.dtype for each in wanted)]
+    if any(dtype.startswith("complex") for dtype in dtypes):
+        return Symptom(None, numbers="complex")
+    return Symptom(None, numbers="real" if "float" in sample.dtype else "integer")
+
+
+def by_symptom(trial: Trial) -> dict[Symptom, Trial]:
+    """The ordinary ones first. Each trial has one symptom's samples as its wrong ones."""
+    groups: dict[Symptom, list[Suspect]] = {}
+    for suspect in sorted(trial.wrong, key=lambda each: each.sample.is_edge):
+        groups.setdefault(symptom_of(suspect), []).append(suspect)
+    return {symptom: replace(trial, wrong=suspects) for symptom, suspects in groups.items()}
+
+
+def with_lost_nans(trial: Trial) -> Trial:
+    """The samples on which a NaN that is due has become a number, which no small error explains."""
+
+    def loses_nan(suspect: Suspect) -> bool:
+        pairs = zip(suspect.wanted, suspect.answer.values or (), strict=False)
+        alike = [(want, got) for want, got in pairs if want.value.shape == got.shape and not want.overflowed]
+        judged = ((want.value, got, 0.0 if want.budget is None else want.budget) for want, got in alike)
+        # A kernel that gives nothing but zeros has only that fault.
+        lost = (
+            np.any((value != value) & (got == got) & (budget < np.inf)) and got.any() for value, got, budget in judged
+        )
+        return any(lost)
+
+    return replace(trial, wrong=[each for each in trial.wrong if each.sample.is_edge and loses_nan(each)])

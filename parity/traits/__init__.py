@@ -1,0 +1,1 @@
+"""Measuring what a device does with numbers, by calls whose results give it away."""

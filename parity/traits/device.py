@@ -1,0 +1,39 @@
+"""Putting the probes to one of Paddle's devices."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from parity.backends.base import Backend
+from parity.cases.op import Op
+from parity.cases.samples import Sample
+from parity.checks.ops.answers import ask
+from parity.runner.lab import Lab
+from parity.runner.process import WorkerError
+from parity.traits.probes import Compute
+
+_SECONDS = 30  # for one call
+
+
+def on_device(lab: Lab, backend: Backend) -> Compute:
+    """A kernel that fell back says nothing of the device. One that has failed is not asked again."""
+    broken: set[str] = set()
+
+    def compute(op: Op, sample: Sample) -> list[np.ndarray] | None:
+        kernels = [kernel + "_grad" * bool(sample.upstream) for kernel in op.kernels]
+        registered, mode = lab.facts(backend).kernels, backend.modes[0]
+        present = op.view or backend.driver != "paddle" or any(sample.dtype in registered.get(x, ()) for x in kernels)
+        if kernels[0] in broken or not present or mode not in op.modes or (sample.aliasing and mode == "static"):
+            return None
+        try:
+            with lab.case(min(_SECONDS, lab.settings.timeout)):
+                reply = ask(lab.worker(backend), op, [sample], mode)()
+        except WorkerError:
+            broken.add(kernels[0])
+            return None
+        answer = reply.answers[0]
+        if answer.crashed or answer.sticky:
+            broken.add(kernels[0])
+        return None if reply.placement.fallback else answer.values
+
+    return compute

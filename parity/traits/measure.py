@@ -1,0 +1,122 @@
+"""From the probes' readings to traits of the device, each with its evidence and the declarations that allow it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from parity.judge.formats import FORMATS
+from parity.traits.probes import Compute, Prober, Readings
+from parity.vocabulary import FLOATS, HALVES
+
+_USUAL_ULPS = 8  # the budgets allow this much to every function that is probed
+_MOST_ULPS = 100  # a function that is further off is broken, whatever the others do
+_HEADROOM = 1.25  # for the arguments that were not tried
+
+
+@dataclass(frozen=True)
+class Trait:
+    """With no `declarations`, the device is as IEEE 754 has it here, or one kernel alone is not."""
+
+    name: str
+    evidence: tuple[str, ...]
+    declarations: tuple[str, ...] = ()
+    only_at_edges: bool = False
+
+
+def measure(compute: Compute, dtypes: Collection[str]) -> list[Trait]:
+    probers = {dtype: Prober(compute, dtype) for dtype in (*FLOATS, "int64") if dtype in dtypes}
+
+    def read(probe: Callable[[Prober], Readings], *among: str) -> dict[str, Readings]:
+        found = {dtype: probe(probers[dtype]) for dtype in among if dtype in probers}
+        return {dtype: readings for dtype, readings in found.items() if readings}
+
+    return [
+        _flushing(read(Prober.flushes_inputs, *FLOATS), read(Prober.flushes_results, *FLOATS)),
+        _switch("results cut towards zero", "round_to_zero", read(Prober.cuts, *FLOATS)),
+        _operands(read(Prober.operand_bits, "float32")),
+        _accumulators(read(Prober.accumulator_bits, "float32", *HALVES)),
+        _switch("float64 computed in float32", "narrow_float64", read(Prober.narrows, "float64")),
+        _switch("int64 computed in int32", "narrow_int64", read(Prober.narrows, "int64")),
+        _functions(read(Prober.function_ulps, "float32", *HALVES)),
+        # One kernel alone keeps a running variance, so there can be no second witness.
+        _switch("unbiased running variance", "unbiased_variance", read(Prober.unbiased_variance, "float32"), least=1),
+        _switch("views that are copies", "copied_views", read(Prober.copies_views, "float32")),
+    ]
+
+
+def line_to_paste(traits: Iterable[Trait]) -> str:
+    return f"parity_arithmetic = {' '.join(each for trait in traits for each in trait.declarations)}".rstrip()
+
+
+def _switch(name: str, declaration: str, found: Mapping[str, Readings], least: int = 2) -> Trait:
+    evidence = tuple(f"{dtype}: {_seen_in(readings, least)}." for dtype, readings in found.items())
+    dtypes = [dtype for dtype, readings in found.items() if sum(readings.values()) >= least]
+    return Trait(name, evidence, _in_dtypes(declaration, dtypes, found))
+
+
+def _flushing(inputs: Mapping[str, Readings], results: Mapping[str, Readings]) -> Trait:
+    sides = {"inputs": inputs, "results": results}
+    evidence = [f"{dtype} {side}: {_seen_in(x)}." for side, found in sides.items() for dtype, x in found.items()]
+    either = {dtype: {**inputs.get(dtype, {}), **results.get(dtype, {})} for dtype in {**inputs, **results}}
+    for dtype, readings in inputs.items():
+        either[dtype] |= {kernel: True for kernel, flushes in readings.items() if flushes}
+    declarations = _switch("", "flush_to_zero", either).declarations
+    return Trait("flushed subnormals", tuple(evidence), declarations, only_at_edges=True)
+
+
+def _operands(found: Mapping[str, Readings]) -> Trait:
+    readings = found.get("float32", {})
+    short = {kernel: bits for kernel, bits in readings.items() if bits < FORMATS["float32"].bits}
+    declaration = "tf32" if (bits := min(short.values(), default=0)) == FORMATS["tf32"].bits else f"operand_bits={bits}"
+    declarations = _in_kernels(declaration, short, readings)
+    return Trait("short operands in products", _listed(found, "bits"), declarations)
+
+
+def _accumulators(found: Mapping[str, Readings]) -> Trait:
+    declarations: list[str] = []
+    for dtype in (each for each in HALVES if each in found):
+        narrow = [kernel for kernel, bits in found[dtype].items() if bits <= FORMATS[dtype].bits + 1]
+        declarations += _in_kernels(f"half_partials@{dtype}", narrow, found[dtype])
+    return Trait("half-precision accumulators", _listed(found, "bits"), tuple(declarations))
+
+
+def _functions(found: Mapping[str, Readings]) -> Trait:
+    readings = found.get("float32", {})
+    loose = {kernel: math.ceil(x * _HEADROOM) for kernel, x in readings.items() if _USUAL_ULPS < x <= _MOST_ULPS}
+    if len(loose) > max(len(readings) / 2, 1):
+        declarations = [f"ulps={max(loose.values())}@float32"]
+    else:
+        declarations = [f"{kernel}:ulps={ulps}@float32" for kernel, ulps in loose.items() if len(loose) > 1]
+    return Trait("less accurate functions", _listed(found, "ULP"), tuple(declarations))
+
+
+def _in_dtypes(declaration: str, dtypes: Sequence[str], measured: Collection[str]) -> tuple[str, ...]:
+    return (declaration,) if dtypes and len(dtypes) == len(measured) else tuple(f"{declaration}@{x}" for x in dtypes)
+
+
+def _in_kernels(declaration: str, kernels: Collection[str], measured: Collection[str]) -> tuple[str, ...]:
+    """For the whole device if most of them show it. What is declared for a kernel holds for its gradient too."""
+    if len(kernels) < 2:
+        return ()
+    forward = dict.fromkeys(each.removesuffix("_grad") for each in kernels)
+    if len(forward) > 1 and len(kernels) >= 0.75 * len(measured):
+        return (declaration,)
+    return tuple(f"{each}:{declaration}" for each in forward)
+
+
+def _seen_in(readings: Readings, least: int = 2) -> str:
+    seen, not_seen = ([kernel for kernel, shows in readings.items() if shows is wanted] for wanted in (True, False))
+    if not seen:
+        return f"no, in {len(not_seen)} kernel{'s' * (len(not_seen) > 1)}"
+    if len(seen) < least:
+        return f"only in {seen[0]}, so it is that kernel's fault"
+    return f"yes, in {', '.join(seen)}" + (f"; not in {', '.join(not_seen)}" if not_seen else "")
+
+
+def _listed(found: Mapping[str, Readings], unit: str) -> tuple[str, ...]:
+    return tuple(
+        f"{dtype}, in {unit}: {', '.join(f'{kernel} {value:.3g}' for kernel, value in readings.items())}."
+        for dtype, readings in found.items()
+    )

@@ -1,0 +1,182 @@
+"""Crafted calls, each of which shows one property of one kernel.
+
+The method for products and sums is that of FTTN (Li et al., 2024) and FPRev (Xie et al., 2025): inputs whose exact
+result is known, and which each way of computing gets wrong in its own way.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from parity.cases.op import Op
+from parity.cases.ops import catalogue
+from parity.cases.samples import Array, Sample
+from parity.judge.formats import FORMATS, numpy_dtype
+
+Compute = Callable[[Op, Sample], list[np.ndarray] | None]  # None where the device gives no answer of its own
+Readings = dict[str, Any]  # by kernel
+
+_SIDE = 32  # matrix units are used only for aligned sizes
+FUNCTIONS: dict[
+    str, tuple[Callable[..., Any], float, float]
+] = {  # each with an interval on which it is well conditioned
+    "exp": (np.exp, -1, 1),
+    "log": (np.log, 3, 50),
+    "log1p": (np.log1p, 0.1, 9),
+    "expm1": (np.expm1, -1, 1),
+    "sqrt": (np.sqrt, 0.1, 9),
+    "rsqrt": (lambda x: x**-0.5, 0.1, 9),
+    "sin": (np.sin, 0.1, 1.5),
+    "cos": (np.cos, -0.8, 0.8),
+    "tanh": (np.tanh, 0.1, 3),
+    "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), -1, 4),
+    "erf": (np.vectorize(math.erf), 0.1, 2),
+}
+
+
+class Prober:
+    """Calls in one dtype. Each method gives a reading for each kernel that answered."""
+
+    def __init__(self, compute: Compute, dtype: str) -> None:
+        self._compute, self.dtype = compute, dtype
+
+    def flushes_inputs(self) -> Readings:
+        """Whether a subnormal operand counts as zero, where the right result is a normal number."""
+        normal = FORMATS[self.dtype].smallest_normal
+        tiny = normal / 4
+        found = {name: _either(got, normal + tiny, normal) for name, got in self._sums(normal, tiny)}
+        return _read(found | {name: _either(got, 256 * normal, 0) for name, got in self._scaled(tiny, 1024)})
+
+    def flushes_results(self) -> Readings:
+        """Whether a subnormal result becomes zero. The last few functions hand a subnormal operand through."""
+        normal = FORMATS[self.dtype].smallest_normal
+        calls = [*self._sums(1.25 * normal, -normal), *self._scaled(normal, 0.25)]
+        calls += [(name, self._call(name, self._full(normal / 4))) for name in ("abs", "relu", "tanh", "sin", "expm1")]
+        return _read({name: _either(got, normal / 4, 0) for name, got in calls})
+
+    def cuts(self) -> Readings:
+        """Whether a result three quarters of the way to the next number is cut towards zero."""
+        last = 2 * FORMATS[self.dtype].unit_roundoff
+        found = {name: _either(got, 1 + last, 1) for name, got in self._sums(1, 0.75 * last)}
+        # 1.75 × (1 + last) has three quarters of a last place over.
+        scaled = ((name, got) for name, got in self._scaled(1 + last, 1.75) if name != "divide")
+        return _read(found | {name: _either(got, 1.75 + 2 * last, 1.75 + last) for name, got in scaled})
+
+    def narrows(self) -> Readings:
+        """Whether float64 is computed in float32, or int64 in int32."""
+        value, narrowed = (2**40 + 3, 3) if self.dtype == "int64" else (1 + 2.0**-40, 1)
+        saturated = np.iinfo(np.int32).max
+        calls = (*self._sums(value, 0), *self._scaled(value, 1))
+        return _read({name: _either(got, value, narrowed) or _either(got, value, saturated) for name, got in calls})
+
+    def operand_bits(self) -> Readings:
+        """The bits that a product keeps of an operand: the last k for which 1 + 2^(1 - k) survives."""
+        bits = FORMATS[self.dtype].bits
+        rows = np.zeros((_SIDE, _SIDE))
+        rows[: bits - 1, 0] = 1 + 2.0 ** -np.arange(1, bits)
+        found = {}
+        for name, got in self._products(rows, np.eye(_SIDE)):
+            if got is not None and np.allclose(got, rows, rtol=2**-6, atol=0):
+                kept = int(np.sum(np.cumprod(got[: bits - 1, 0] == rows[: bits - 1, 0])))
+                lost = np.isin(got[kept + 1 : bits - 1, 0], 1).all()  # and not merely spoilt
+                found[name] = kept + 1 if lost and kept else None
+        return _read(found)
+
+    def accumulator_bits(self) -> Readings:
+        """The first k at which a small term is lost beside 2^k times itself, in some order of three terms."""
+        small, rows = 2.0**-12, np.zeros((3, _SIDE, _SIDE))
+        for order, k in np.ndindex(3, 28):
+            rows[order, k, :3] = np.roll([small * 2**k, small, -small * 2**k], order)
+        sums: dict[str, list[Any]] = {}
+        for terms in rows:
+            sums.setdefault("sum", []).append(self._call("sum", self._array(terms), axis=1))
+            for name, got in self._products(terms, np.ones((_SIDE, _SIDE))):
+                sums.setdefault(name, []).append(None if got is None else got[:, 0])
+        whole = {name: np.array(each)[:, :28] for name, each in sums.items() if all(x is not None for x in each)}
+        kept = {name: int(np.cumprod((got == small).all(0)).sum()) for name, got in whole.items()}
+        return {name: bits for name, bits in kept.items() if bits > 4}
+
+    def function_ulps(self) -> Readings:
+        """Each function's worst error, in last places."""
+        found = {}
+        for name, (truth, low, high) in FUNCTIONS.items():
+            x = self._array(np.linspace(low, high, 2048))
+            if (got := self._call(name, x)) is not None and got.shape == x.data.shape:
+                want = truth(x.data.astype(np.float64))
+                found[name] = float(np.max(np.abs(got - want) / FORMATS[self.dtype].spacing(want)))
+        return found
+
+    def unbiased_variance(self) -> Readings:
+        """Whether the running variance of 0 and 2 moves towards 2, and not 1."""
+        tensors = map(self._array, ([[0], [2]], [0], [0], [1], [0]))  # x, mean, variance, weight, bias
+        got = self._call("batch_norm.statistics", *tensors, output=1, training=True, momentum=0.5)
+        return _read({"batch_norm": _either(got, 0.5, 1)})
+
+    def copies_views(self) -> Readings:
+        """Whether a view misses a later write of zeros to its base."""
+        views: dict[str, Any] = {
+            "reshape": {"shape": [-1]},
+            "transpose": {"perm": [1, 0]},
+            "squeeze": {},
+            "flatten": {},
+        }
+        calls = ((name, self._call(name, self._full(1), aliasing="view", **attrs)) for name, attrs in views.items())
+        return _read({name: _either(got, 0, 1) for name, got in calls})
+
+    def _sums(self, a: float, b: float) -> Iterator[tuple[str, np.ndarray | None]]:
+        """a + b, by each kernel that can add."""
+        yield "add", self._call("add", self._full(a), self._full(b))
+        yield "subtract", self._call("subtract", self._full(a), self._full(-b))
+        yield "sum", self._call("sum", self._array([[a, b]] * _SIDE), axis=1)
+
+    def _scaled(self, a: float, factor: float) -> Iterator[tuple[str, np.ndarray | None]]:
+        """a × factor, by each kernel that can multiply."""
+        yield "multiply", self._call("multiply", self._full(a), self._full(factor))
+        if self.dtype in FORMATS:
+            yield "divide", self._call("divide", self._full(a), self._full(1 / factor))
+            yield "scale", self._call("scale", self._full(a), scale=float(factor))
+            yield "matmul", self._call("matmul", self._full(a), self._array(factor * np.eye(_SIDE)))
+
+    def _products(self, a: np.ndarray, b: np.ndarray) -> Iterator[tuple[str, np.ndarray | None]]:
+        """The matrix product a · b, by each kernel that has one in it."""
+        x, y = self._array(a), self._array(b)
+        yield "matmul", self._call("matmul", x, y)
+        yield "bmm", _shaped(self._call("bmm", self._array(a[None]), self._array(b[None])))
+        yield "addmm", self._call("addmm", self._full(0), x, y)
+        image, weight = self._array(a[..., None, None]), self._array(b.T[..., None, None])
+        yield "conv2d", _shaped(self._call("conv2d", image, weight))
+        wanting = Array(self._full(1).data, grad=True)
+        yield "matmul_grad", self._call("matmul", wanting, self._array(b.T), upstream=self._array(a.ravel()))
+        wanting, weight = Array(image.data.copy(), grad=True), self._array(b[..., None, None])
+        yield "conv2d_grad", _shaped(self._call("conv2d", wanting, weight, upstream=self._array(a.ravel())))
+
+    def _call(
+        self, name: str, *args: Array, output: int = 0, upstream: Array | None = None, aliasing: str = "", **attrs: Any
+    ) -> np.ndarray | None:
+        values = self._compute(catalogue()[name], Sample("probe", self.dtype, args, attrs, upstream, (), aliasing))
+        return None if not values or len(values) <= output else values[output].astype(np.float64)
+
+    def _array(self, values: Any) -> Array:
+        return Array(np.array(values, order="C").astype(numpy_dtype(self.dtype)))
+
+    def _full(self, value: float) -> Array:
+        return self._array(np.full((_SIDE, _SIDE), value))
+
+
+def _shaped(got: np.ndarray | None) -> np.ndarray | None:
+    return None if got is None or got.size != _SIDE**2 else got.reshape(_SIDE, _SIDE)
+
+
+def _either(got: np.ndarray | None, right: float, telling: float) -> bool | None:
+    """True for the telling answer and False for the right one. A kernel that gives neither is broken, or absent."""
+    if got is None or not got.size:
+        return None
+    return True if np.all(got == telling) else False if np.all(got == right) else None
+
+
+def _read(found: Readings) -> Readings:
+    return {kernel: reading for kernel, reading in found.items() if reading is not None}
