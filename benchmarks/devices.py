@@ -92,7 +92,12 @@ def honest(lab, without, kernels, draws, options):
     verdicts = Counter(result["verdict"] for result in report["results"])
     alarms = [each for each in report["results"] if each["verdict"] in ("fail", "crash", "timeout", "error")]
     for alarm in alarms:
-        print("  ALARM", alarm["id"].partition("[")[2], alarm["message"][:200].partition("\n")[0], alarm["placement"])
+        print(
+            "  ALARM",
+            alarm["id"].partition("[")[2],
+            alarm["message"][:300].partition("\n")[0],
+            alarm["mismatches"][0]["kernel"],
+        )
     print(f"  {dict(verdicts)}; findings: {[each['title'] for each in report['findings']]}; {report['errors']}")
     return Counter(checks=len(report["results"]), alarms=len(alarms))
 

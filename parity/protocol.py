@@ -44,6 +44,8 @@ class Raised:
     deliberate: bool  # it is one of `parity.errors`, and is raised again on the host
     in_suite: bool  # it is a mistake in our own code, in which no device had a part
     native: bool  # compiled code threw it, as a kernel does
+    missing: str | None = None  # as for an `Answer`
+    placement: Placement | None = None  # of what was being observed, with the last fallback to begin at the end
 
 
 def gist(type: str, text: str) -> str:
@@ -108,6 +110,10 @@ _LAUNCH = re.compile(
     r"\] (?:Begin run op \w+\.(\w+?)_? kernel|Run op onednn_op\.(\w+?)_? infer meta)|"
     r"\] (?:End run|Run) op \w+\.(\w+?)_? kernel"  # oneDNN's instructions say this when they have finished
 )
+
+
+def begun_kernels(log: str) -> list[str]:
+    return [name for launch in _LAUNCH.findall(log) for name in launch[:3] if name]
 
 
 def last_kernel(log: str) -> str | None:
@@ -184,6 +190,7 @@ class Answer:
     lacking: str = ""  # the kernel, function or argument that is not there
     lacking_on_device: bool = False  # it is a kernel, which the device could have had
     absent: bool = False  # the call does not exist here, as an in-place variant may not
+    missing: str | None = None  # the kernel that another called inside, and did not find
     sticky: bool = False  # after it, calls that had worked raise too
     untried: bool = False  # the calls before it had cost processes, and given no answer
 

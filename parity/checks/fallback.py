@@ -2,22 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Sequence
 
-from parity.protocol import Answer, Placement
+from parity.judge.training.resume import RANDOM_STATE
+from parity.protocol import Answer, Placement, State, kind_of
+from parity.result import Mismatch
+
+# What Paddle says when an op that fell back has left a tensor where the next one does not look for it.
+_MISPLACED = re.compile(r"place and dst_place do not match|holds no memory|not initialized|place.* not support", re.I)
+_DRAWING = re.compile(r"dropout|rand|uniform|gaussian|bernoulli|rnn|rrelu")
 
 
-def missing_kernel(placement: Placement, registered: Collection[str], answer: Answer, aliasing: bool) -> str | None:
+def behind_call(placement: Placement, registered: Collection[str], answer: Answer, aliasing: bool) -> str | None:
     """The kernel whose fallback made a call go wrong; None if one of the device's own may be at fault.
 
     A fallback gives its output new storage, so a call that counts on `aliasing` goes wrong whatever else ran.
     """
-    missing = list(placement.fallback)
     own = [kernel for kernel in placement.device if kernel in registered]
-    if not missing:
-        return None
-    if answer.values is None and answer.kernel:
-        if answer.kernel in missing:
-            return answer.kernel
-        return None if answer.kernel in placement.device else missing[-1]
-    return missing[-1] if aliasing or not own else None
+    if answer.values is None and (answer.kernel or own):
+        return behind_error(placement, answer.kernel, answer.raised)
+    return next(reversed(placement.fallback), None) if aliasing or not own else None
+
+
+def behind_error(placement: Placement, kernel: str | None, message: str) -> str | None:
+    """The same for an exception or a crash in `kernel`. Between kernels, the last that fell back is named."""
+    if kernel in placement.fallback:
+        return kernel
+    if kernel not in placement.device and _MISPLACED.search(message):
+        return next(reversed(placement.fallback), None)
+    return None
+
+
+def behind_state(mismatch: Mismatch, fallback: Collection[str], updates: Sequence[str], updated: bool) -> str | None:
+    """The same for a tensor of a training run. A kernel that fell back may write to a copy of what it should update.
+
+    `updates` are the optimizers' kernels, and `updated` says that the tensor is one that they write.
+    """
+    if updated:
+        writers = [kernel for kernel in fallback if kernel in updates]
+    elif kind_of(mismatch.tensor) is State.BUFFER:
+        writers = [kernel for kernel in fallback if kernel == "batch_norm"]
+    else:  # it draws from the CPU's generator, which is not part of the device's random state
+        writers = [kernel for kernel in fallback if mismatch.tensor == RANDOM_STATE and _DRAWING.search(kernel)]
+    return next(iter(writers), None)

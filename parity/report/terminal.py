@@ -54,7 +54,7 @@ def _to_do(found: Sequence[Finding]) -> Iterator[str]:
     first, declarations = subjects(Action.MEND, Severity.ORDINARY), subjects(Action.DECLARE, *Severity)
     steps = {
         "mend, since ordinary inputs go wrong": _some(first),
-        "register, since Paddle's fallback goes wrong": _some(subjects(Action.REGISTER, *Severity)),
+        "register, since Paddle cannot do without": _some(subjects(Action.REGISTER, *Severity)),
         "declare, if the hardware is meant to be so": f"parity_arithmetic = {' '.join(declarations)}"
         * bool(declarations),
         "then mend, for NaN, infinities, subnormals, empty or huge inputs": _some(subjects(Action.MEND, Severity.EDGE)),

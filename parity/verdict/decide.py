@@ -79,7 +79,7 @@ def _gaps(subject: Subject, evidence: Evidence, strict: bool) -> Iterator[Mismat
 
 
 def _without_kernel(mismatch: Mismatch) -> Mismatch:
-    note = f"{mismatch.kernel} fell back to the CPU, and Paddle's fallback went wrong"
+    note = f"it goes wrong only because the device has no {mismatch.kernel}"
     return Mismatch("", note=note, failure=Failure.FALLBACK, kernel=mismatch.kernel, edge=mismatch.edge)
 
 

@@ -39,6 +39,12 @@ def missing_kernel(error: BaseException) -> str | None:
     return None if key and key[1] in device.kernels().get(key[2], ()) else line
 
 
+def missing_inside(error: BaseException) -> str | None:
+    """The kernel that another one looked up and did not find, as Paddle's views look up `contiguous`."""
+    key = _KEY.search(str(error)) if _NO_KERNEL.search(str(error)) and is_native(error) else None
+    return key[2] if key and key[1] not in device.kernels().get(key[2], ()) else None
+
+
 def refusal(error: BaseException) -> str | None:
     """The line in which Paddle turns down a dtype or a device, before it has come to any kernel."""
     return _line(error, _REFUSED)

@@ -17,7 +17,7 @@ import paddle
 from paddle.base import core
 
 from parity.errors import Blind
-from parity.protocol import Placement
+from parity.protocol import Placement, begun_kernels
 from parity.worker import device, log
 
 # Paddle has read it by now. A process that inherited it, such as an extension's build, could abort as it exits.
@@ -61,6 +61,7 @@ class Seen:
 
 _depth = 0
 _reported: list[Launch] = []
+_interrupted: list[Seen] = []
 
 
 @contextlib.contextmanager
@@ -72,6 +73,9 @@ def observe() -> Iterator[Seen]:
     trace(True)
     try:
         yield seen
+    except Exception:
+        _interrupted[:] = [seen]
+        raise
     finally:
         _depth -= 1
         on_ipu = device.current().driver == "ipu"
@@ -83,6 +87,14 @@ def observe() -> Iterator[Seen]:
         raise Blind("the log that proves placement cannot be written; the temporary folder may be full")
     if not _depth:
         log.cut(start)
+
+
+def interrupted() -> Placement | None:
+    """What was seen before an exception ended an `observe` block, once. Its fallbacks are in the order of running."""
+    if not _interrupted:
+        return None
+    seen, order = _interrupted.pop().summary(), {name: i for i, name in enumerate(begun_kernels(log.tail()))}
+    return Placement(seen.device, dict(sorted(seen.fallback.items(), key=lambda each: order.get(each[0], -1))))
 
 
 def report(launches: list[Launch]) -> None:

@@ -112,6 +112,8 @@ def _described(error: Exception) -> Raised:
         in_suite=isinstance(error, _MISTAKES)
         and traceback.extract_tb(error.__traceback__)[-1].filename.startswith(_PACKAGE),
         native=bool(missing and missing.is_native(error)),
+        missing=missing.missing_inside(error) if missing else None,
+        placement=sys.modules["parity.worker.placement"].interrupted() if missing else None,
     )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from parity.backends.base import Target
 from parity.cases.op import Op
 from parity.cases.samples import Array, Sample
-from parity.checks.fallback import missing_kernel
+from parity.checks.fallback import behind_call
 from parity.checks.ops.answers import ask, fail_alike
 from parity.checks.ops.expectation import Expect, NoAnswer, Truth, expect
 from parity.checks.ops.findings import examine, inherits
@@ -223,6 +223,8 @@ class Trial:
     def _wanting_kernel(self, suspect: Suspect) -> str | None:
         """The missing kernel, if that is the only reason for which the sample goes wrong."""
         sample, answer, backend = suspect.sample, suspect.answer, self.target.backend
+        if answer.missing:
+            return answer.missing
         registered = self.lab.facts(backend).kernels
         by_device = answer.values is None and answer.kernel in self.placement.device and answer.kernel in registered
         if backend.device == "cpu" or backend.driver != "paddle" or by_device or answer.sticky:
@@ -231,7 +233,7 @@ class Trial:
         if sample.upstream is not None and not placement.launched:  # it did not get as far as the backward pass
             forward = self.alone(replace(sample, upstream=None, unused=()))
             placement, answer = forward.placement, forward.answers[0] if answer.values is None else answer
-        return missing_kernel(placement, registered, answer, bool(sample.aliasing))
+        return behind_call(placement, registered, answer, bool(sample.aliasing))
 
     def _shared(self, suspect: Suspect, cpu: Answer) -> bool:
         if inherits(self.op, *suspect, cpu, self.arithmetic):

@@ -13,6 +13,7 @@ from parity.backends.base import Backend, Target
 from parity.backends.cpu import REFERENCE
 from parity.cases.training import Workload, is_shipped
 from parity.checks.base import INTERRUPTIONS, Check, interrupted
+from parity.checks.fallback import behind_error, behind_state
 from parity.checks.training import ipu, ranks
 from parity.checks.training.curves import FreeRuns
 from parity.checks.training.history import WARM_UP, History
@@ -23,9 +24,10 @@ from parity.judge.training import band, resume
 from parity.judge.training.ledger import Ledger, distance
 from parity.judge.training.lockstep import Lockstep
 from parity.judge.training.rounding import Rounding, Tolerance, format_of
-from parity.protocol import WEIGHTS, Begun, Job, Opening, Placement, StepRecord, kind_of, master_of
+from parity.protocol import WEIGHTS, Begun, Job, Opening, Placement, StepRecord, gist, kind_of, master_of
 from parity.result import Failure, Mismatch
 from parity.runner.lab import Lab
+from parity.runner.process import RemoteError
 from parity.settings import Settings
 from parity.verdict.evidence import Evidence, OfModel
 from parity.vocabulary import HALVES, compute_dtype
@@ -77,6 +79,7 @@ class Trial:
         self._rounding = Rounding.of(target.precision, arithmetic, by_kernel)
         self._ledger = Ledger()
         updates = [] if begun.searches else [way + name.lower() for name in begun.optimizers for way in ("", "merged_")]
+        self._updates = updates
         is_the_cpu = (target.backend.name, target.mode) == ("cpu", "eager")
         self._lockstep = Lockstep(
             self._reference, self._ledger, self._rounding, check.tolerance, self.job.scaler, updates, is_the_cpu
@@ -96,10 +99,24 @@ class Trial:
             if not self._check.brief:
                 self._details |= self._run_freely()
         except INTERRUPTIONS as error:
-            return interrupted(self._evidence(), error, self._step)
+            return self._after(error)
         except BadCheckpoint as error:  # it is the device that wrote it
             self._ledger.mismatches.append(Mismatch("", step=self._step, note=str(error), failure=Failure.EXCEPTION))
         return self._evidence()
+
+    def _after(self, error: Exception) -> Evidence:
+        evidence = self._evidence()
+        if isinstance(error, RemoteError) and not error.in_reference and self._check.target.backend.device != "cpu":
+            raised = error.raised
+            seen = raised.placement or Placement()
+            evidence.placement |= seen
+            if kernel := raised.missing or behind_error(seen, error.kernel, raised.message):
+                note = f"raised {gist(raised.type, raised.message)}"
+                evidence.stranded.append(
+                    Mismatch("", step=self._step, note=note, failure=Failure.EXCEPTION, kernel=kernel)
+                )
+                return evidence
+        return interrupted(evidence, error, self._step)
 
     def _train(self, backend: Backend, start: int, stop: int, folder: str) -> None:
         under_test = backend == self._check.target.backend
@@ -180,9 +197,12 @@ class Trial:
     def _evidence(self) -> Evidence:
         lockstep, ledger = self._lockstep, self._ledger
         inferred = ["this device shows no gradients: they are inferred from its optimizer's state"]
+        fallback = [] if self._check.target.backend.device == "cpu" else list(self._placement.fallback)
+        missing = {x: behind_state(x, fallback, self._updates, x in lockstep.wrong_updates) for x in ledger.telling}
         return Evidence(
             right=max(lockstep.judged - len({each.step for each in (*ledger.mismatches, *lockstep.inherited)}), 0),
-            wrong=ledger.telling,
+            wrong=[each for each, kernel in missing.items() if not kernel],
+            stranded=[replace(each, kernel=kernel) for each, kernel in missing.items() if kernel],
             inherited=lockstep.inherited,
             undecided=self._undecided(),
             placement=self._placement,

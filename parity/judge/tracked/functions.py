@@ -22,9 +22,12 @@ class _Special:
         return getattr(scipy.special, name)
 
     def gammaincc(self, a: Any, x: Any) -> Any:
-        """SciPy's own series is 350 ULPs off near a = 0.5 and x = 1, where the complement is good to a few."""
+        """SciPy's is 350 ULPs off near a = 0.5 and x = 1, where Kummer's series is good to a few."""
         own = self.__getattr__("gammaincc")(a, x)
-        return own if isinstance(own, Tracked) else np.where(own > 0.05, 1 - self.gammainc(a, x), own)
+        if isinstance(own, Tracked):
+            return own
+        lower = x**a * np.exp(-x) / self.gamma(a + 1) * self.hyp1f1(1, a + 1, np.minimum(x, 2))
+        return np.where((own > 0.05) & (x < 2) & (a < 20), 1 - lower, own)
 
 
 special = _Special()

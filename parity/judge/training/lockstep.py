@@ -51,6 +51,7 @@ class Lockstep:
         self.out_of_range = ""
         self.inferred = False
         self.inherited: list[Mismatch] = []  # of the first step that had any
+        self.wrong_updates: list[Mismatch] = []
         self.skipped: dict[int, list[int]] = {}  # by step, the optimizers whose gradients overflowed
 
     def hold(self, state: Tensors, afresh: bool = False) -> None:
@@ -174,7 +175,9 @@ class Lockstep:
             errors |= {key: distance(after[key], value) for key, value in scaler.items() if key in after}
             budgets |= {key: ULPS * FLOAT32.unit_roundoff * value for key, value in scaler.items()}
         note = "the step overflowed, and had to be skipped" if step in self.skipped else "in the update"
+        before = len(self._ledger.mismatches)
         self._ledger.compare(step, errors, budgets, note)
+        self.wrong_updates += self._ledger.mismatches[before:]
 
     def _in_range(self, step: int, shown: Tensors, gradients: Tensors, truth: Tensors, probes: Probes) -> bool:
         """False once honest arithmetic can give an infinity or a NaN, after which nothing can be compared."""

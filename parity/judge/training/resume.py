@@ -9,6 +9,8 @@ import numpy as np
 
 from parity.judge.training.ledger import Ledger, distance
 
+RANDOM_STATE = "random state"
+
 
 def compare_states(ledger: Ledger, step: int, saved: Mapping[str, Any], loaded: Mapping[str, Any]) -> None:
     """A checkpoint rounds nothing, so there is no budget."""
@@ -23,4 +25,4 @@ def compare_states(ledger: Ledger, step: int, saved: Mapping[str, Any], loaded: 
 def compare_draws(ledger: Ledger, step: int, unstopped: list[Any] | None, resumed: list[Any] | None) -> None:
     for first, second in zip(unstopped or (), resumed or (), strict=False):
         if distance(first["value"], second["value"]).any():
-            ledger.wrong(step, "random state", f"{first['op']} drew other numbers than in the run that never stopped")
+            ledger.wrong(step, RANDOM_STATE, f"{first['op']} drew other numbers than in the run that never stopped")
