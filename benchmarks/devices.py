@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -29,6 +30,7 @@ TRAITS = {
     "batch_norm:unbiased_variance": "unbiased_variance",
     "tf32": "tf32",
 }
+PRODUCTS = re.compile(r"(matmul|bmm|einsum|mv|multi_dot|(depthwise_)?conv)")  # those whose inputs are all operands
 OF_HELPERS = ("raise", "crash", "scale")
 OF_THE_PROCESS = ("sticky", "crash", "raise", "overrun", "unwritten")
 
@@ -71,7 +73,9 @@ def faults_for(lab, without, kernels, draws):
 
 
 def traits_for(kernels, draws):
-    products = [each for each in sorted(KINDS["tf32"].kernels) if "float32" in kernels.get(each, ())]
+    products = [
+        each for each in sorted(KINDS["tf32"].kernels) if PRODUCTS.match(each) and "float32" in kernels.get(each, ())
+    ]
     possible = [each for each in TRAITS if each[0] == "*" or each.partition(":")[0] in (*kernels, "tf32")]
     in_products = ";".join(f"{kernel}@float32:tf32" for kernel in products)
     return {

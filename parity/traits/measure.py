@@ -97,11 +97,11 @@ def _in_dtypes(declaration: str, dtypes: Sequence[str], measured: Collection[str
 
 
 def _in_kernels(declaration: str, kernels: Collection[str], measured: Collection[str]) -> tuple[str, ...]:
-    """For the whole device if most of them show it. What is declared for a kernel holds for its gradient too."""
+    """For the whole device, unless one op and its gradient have it, and the others do not."""
     if len(kernels) < 2:
         return ()
     forward = dict.fromkeys(each.removesuffix("_grad") for each in kernels)
-    if len(forward) > 1 and len(kernels) >= 0.75 * len(measured):
+    if len(forward) > 1 or len(kernels) == len(measured):
         return (declaration,)
     return tuple(f"{each}:{declaration}" for each in forward)
 

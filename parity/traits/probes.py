@@ -145,17 +145,25 @@ class Prober:
         """The matrix product a · b, by each kernel that has one in it."""
         x, y = self._array(a), self._array(b)
         yield "matmul", self._call("matmul", x, y)
-        yield "bmm", _shaped(self._call("bmm", self._array(a[None]), self._array(b[None])))
         yield "addmm", self._call("addmm", self._full(0), x, y)
-        image, weight = self._array(a[..., None, None]), self._array(b.T[..., None, None])
-        yield "conv2d", _shaped(self._call("conv2d", image, weight))
-        wanting = Array(self._full(1).data, grad=True)
-        yield "matmul_grad", self._call("matmul", wanting, self._array(b.T), upstream=self._array(a.ravel()))
-        wanting, weight = Array(image.data.copy(), grad=True), self._array(b[..., None, None])
-        yield "conv2d_grad", _shaped(self._call("conv2d", wanting, weight, upstream=self._array(a.ravel())))
+        yield "multi_dot", self._call("linalg.multi_dot", [x, y])
+        yield "einsum", self._call("einsum", "ij,jk->ik", x, y)
+        # A batch of one; and convolutions of single pixels, whose filters are indexed by output first.
+        batched, pixels, voxels = np.s_[None], np.s_[..., None, None], np.s_[..., None, None, None]
+        for name, laid, right in (
+            ("bmm", batched, b),
+            ("conv2d", pixels, b.T),
+            ("conv3d", voxels, b.T),
+            ("conv2d_transpose", pixels, b),
+        ):
+            yield name, _shaped(self._call(name, self._array(a[laid]), self._array(right[laid])))
+        # The first operand's gradient is the upstream gradient times the other's transpose.
+        for name, laid, right in (("matmul", ..., b.T), ("bmm", batched, b.T), ("conv2d", pixels, b)):
+            wanting, upstream = Array(self._array(a[laid]).data, grad=True), self._array(a.ravel())
+            yield f"{name}_grad", _shaped(self._call(name, wanting, self._array(right[laid]), upstream=upstream))
 
     def _call(
-        self, name: str, *args: Array, output: int = 0, upstream: Array | None = None, aliasing: str = "", **attrs: Any
+        self, name: str, *args: Any, output: int = 0, upstream: Array | None = None, aliasing: str = "", **attrs: Any
     ) -> np.ndarray | None:
         values = self._compute(catalogue()[name], Sample("probe", self.dtype, args, attrs, upstream, (), aliasing))
         return None if not values or len(values) <= output else values[output].astype(np.float64)

@@ -22,7 +22,8 @@ def _largest(values: Any) -> float:
 
 
 def _backward_error(shape: tuple[int, ...]) -> float:
-    return ROUNDINGS * np.sqrt(max(shape[-2:], default=1)) * working().wide.unit_roundoff
+    coarsest = working().operand or working().wide  # solvers are made of matrix products
+    return ROUNDINGS * np.sqrt(max(shape[-2:], default=1)) * coarsest.unit_roundoff
 
 
 def normwise(x: Any) -> Any:

@@ -285,7 +285,9 @@ def _pair(left: str, a: Tracked, right: str, b: Tracked, needed: str) -> tuple[s
     def folded(names: str, x: Tracked, *groups: str) -> Tracked:
         return _arranged(names, x, "".join(groups)).reshape([math.prod(map(sizes.__getitem__, g)) for g in groups])
 
-    multiply: Any = np.matmul if math.prod(map(sizes.__getitem__, inner)) != 1 else np.multiply  # which broadcasts
+    # A product of one term is a multiplication, which broadcasts; but a matrix unit cuts its operands all the same.
+    is_one_term = math.prod(map(sizes.__getitem__, inner)) == 1 and working().operand is None
+    multiply: Any = np.multiply if is_one_term else np.matmul
     product = multiply(folded(left, a, batch, rows, inner), folded(right, b, batch, inner, columns))
     return batch + rows + columns, product.reshape([sizes[name] for name in batch + rows + columns])
 
