@@ -45,6 +45,15 @@ class Doctor:
         except Exception as error:  # the failure itself must be reported, whatever becomes of this
             why = f"{type(error).__name__}: {error}".partition("\n")[0]
             return replace(bare, notes=[*result.notes, f"the diagnosis did not finish: {why}"])
+        finally:
+            self._clear_up(check, result)
+
+    def _clear_up(self, check: Check, result: Result) -> None:
+        """The experiments have run faulty kernels, whose damage must not reach the next check."""
+        worker = self._lab.worker(check.target)
+        wrong = result.trial.wrong if isinstance(result.trial, OpTrial) else []
+        if worker.forked or any(each.answer.sticky for each in wrong):
+            worker.close()
 
     def _diagnose(self, check: Check, result: Result) -> Result:
         if result.faults[0].failure is Failure.TIMEOUT:  # each experiment might hang too
@@ -68,8 +77,9 @@ class Doctor:
         key = check.target.backend, fault.kernel, fault.failure
         if not result.preceded_by or (faulty and key in self._confirmed):
             return True
-        doubtful = not worker.alive and (
-            fault.failure.lost_worker or not faulty or any(x.answer.sticky for x in faulty)
+        # With no wrong sample to show, it went wrong only in a batch or a run, and that may have been another's doing.
+        doubtful = not fault.failure.has_result and (
+            not faulty or any(x.answer.crashed or x.answer.sticky for x in faulty)
         )
         if not (doubtful or (worker.forked and faulty) or (worker.alive and worker.canary and is_poisoned(worker))):
             return True

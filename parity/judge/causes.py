@@ -200,8 +200,9 @@ def _one_pass_variance(evidence: Evidence) -> Found:
         return bool(abs(x.mean()) > _OFF_CENTRE * x.std())
 
     moderate = [each for each in evidence.witnesses if not each.special and 0 < each.largest_input < 1e6]
-    if _OF_VARIANCES.search(evidence.kernel) and evidence.breadth < 0.4 and _most(moderate, off_centre):
-        return "one_pass_variance", "It is wrong where the mean is far larger than the spread, as E[x²] − E[x]² is."
+    worst = sorted(moderate, key=lambda each: each.shares.max())[-1:]
+    if _OF_VARIANCES.search(evidence.kernel) and evidence.breadth < 0.25 and _most(worst, off_centre):
+        return "one_pass_variance", "It is worst where the mean is far larger than the spread, as E[x²] − E[x]² is."
     return None
 
 

@@ -10,6 +10,7 @@ from parity.judge.causes import CAUSES, UNKNOWN
 from parity.result import Action, Blame, Result, Severity, Verdict
 
 _WORKLOADS = ("train", "resume")
+_OF_THE_PROCESS = (CAUSES["sticky"], CAUSES["crashes"])
 
 
 @dataclass(eq=False)
@@ -109,7 +110,7 @@ def _blames(result: Result) -> list[Blame]:
 
 def _distinct(faults: list[Finding]) -> Iterator[Finding]:
     """One kernel's. Failures with no cause join a finding that could have made them."""
-    named = [each for each in faults if each.blame.cause not in (None, UNKNOWN)]
+    named = [each for each in faults if each.blame.cause not in (None, UNKNOWN, CAUSES["damages_process"])]
     for nameless in sorted((x for x in faults if x not in named), key=lambda each: each.blame.cause is None):
         if host := next((each for each in named if _could_explain(each, nameless)), None):
             host.cases += nameless.cases
@@ -121,7 +122,7 @@ def _distinct(faults: list[Finding]) -> Iterator[Finding]:
 def _could_explain(finding: Finding, nameless: Finding) -> bool:
     numbers, wanted = {blame.numbers for _, blame in finding.cases} - {""}, nameless.blame.numbers
     if not wanted:
-        return True
+        return nameless.blame.cause != CAUSES["damages_process"] or finding.blame.cause in _OF_THE_PROCESS
     in_range = finding.severity is Severity.ORDINARY or nameless.severity is Severity.EDGE
     of_any_sort = (
         numbers and "complex" not in {wanted, *numbers} and finding.blame.cause != CAUSES["integers_via_float"]

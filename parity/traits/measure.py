@@ -32,12 +32,14 @@ def measure(compute: Compute, dtypes: Collection[str]) -> list[Trait]:
         found = {dtype: probe(probers[dtype]) for dtype in among if dtype in probers}
         return {dtype: readings for dtype, readings in found.items() if readings}
 
+    narrow = _switch("float64 computed in float32", "narrow_float64", read(Prober.narrows, "float64"))
+    floats = [dtype for dtype in FLOATS if not (dtype == "float64" and narrow.declarations)]  # it would seem to flush
     return [
-        _flushing(read(Prober.flushes_inputs, *FLOATS), read(Prober.flushes_results, *FLOATS)),
-        _switch("results cut towards zero", "round_to_zero", read(Prober.cuts, *FLOATS)),
+        _flushing(read(Prober.flushes_inputs, *floats), read(Prober.flushes_results, *floats)),
+        _switch("results cut towards zero", "round_to_zero", read(Prober.cuts, *floats)),
         _operands(read(Prober.operand_bits, "float32")),
         _accumulators(read(Prober.accumulator_bits, "float32", *HALVES)),
-        _switch("float64 computed in float32", "narrow_float64", read(Prober.narrows, "float64")),
+        narrow,
         _switch("int64 computed in int32", "narrow_int64", read(Prober.narrows, "int64")),
         _functions(read(Prober.function_ulps, "float32", *HALVES)),
         # One kernel alone keeps a running variance, so there can be no second witness.

@@ -149,7 +149,9 @@ class Prober:
         yield "multi_dot", self._call("linalg.multi_dot", [x, y])
         yield "einsum", self._call("einsum", "ij,jk->ik", x, y)
         # A batch of one; and convolutions of single pixels, whose filters are indexed by output first.
-        batched, pixels, voxels = np.s_[None], np.s_[..., None, None], np.s_[..., None, None, None]
+        whole, batched = (...,), (None, ...)
+        pixels, voxels = (..., None, None), (..., None, None, None)
+        laid: Any
         for name, laid, right in (
             ("bmm", batched, b),
             ("conv2d", pixels, b.T),
@@ -158,7 +160,7 @@ class Prober:
         ):
             yield name, _shaped(self._call(name, self._array(a[laid]), self._array(right[laid])))
         # The first operand's gradient is the upstream gradient times the other's transpose.
-        for name, laid, right in (("matmul", ..., b.T), ("bmm", batched, b.T), ("conv2d", pixels, b)):
+        for name, laid, right in (("matmul", whole, b.T), ("bmm", batched, b.T), ("conv2d", pixels, b)):
             wanting, upstream = Array(self._array(a[laid]).data, grad=True), self._array(a.ravel())
             yield f"{name}_grad", _shaped(self._call(name, wanting, self._array(right[laid]), upstream=upstream))
 

@@ -59,9 +59,13 @@ def status_of(script, faults, lab, tmp_path):
         ("sqrt", "float32", "swallow_nan", "NaN or infinity handling"),
         ("cos", "float32", "intermittent", "varies between calls"),
         ("layer_norm", "float32", "epsilon", "unknown"),
-        ("softmax", "float16", "unstable_softmax", "unknown"),
+        ("softmax", "float16", "unstable_softmax", "overflow for want of subtracting the maximum"),
         ("adam", "float32", "bias_correction", "unknown"),
-        ("erf", "float32", "overwritten_input", "unknown"),
+        ("erf", "float32", "overwritten_input", "changes its input"),
+        ("layer_norm", "float32", "unstable_variance", "one-pass variance"),
+        ("multiply", "int32", "integer_via_float", "integers through floating point"),
+        ("tan", "float32", "past_size", "wrong only past a size"),
+        ("ceil", "float32", "unsigned_zero", "the sign of zero"),
     ],
 )
 def test_the_cause_is_named_and_the_reproducer_tells_the_devices_apart(lab, tmp_path, name, dtype, fault, cause):
@@ -100,7 +104,7 @@ def test_a_training_failure_names_step_layer_and_every_faulty_kernel(lab, faults
 def test_a_fault_that_only_the_models_own_shapes_meet_is_found(lab, tmp_path):
     faults = "conv2d:scale,factor=1.01,above=2500"
     doctor, backend = Doctor(lab), sim(faults=faults)
-    doctor._locator._alone[backend, "conv2d", "float32", "eager"] = None  # as if the catalogue had no such shape
+    doctor._locator._alone[backend, "conv2d", "float32", "eager"] = []  # as if the catalogue had no such shape
     check = replace(training_check(lab, "conv_softmax"), target=Target(backend, "eager", "float32"))
     result = doctor.diagnose(check, execute(check, lab))
     assert (result.kernel, result.cause) == ("conv2d", "a constant factor")

@@ -107,7 +107,7 @@ class EagerCall(Call):
 
     def repeated(self, times: int) -> list:
         distinct = [self.answer.values or []]
-        for _ in range(0 if self.answer.changed else times):
+        for _ in range(0 if self.answer.changed or self.sample.aliasing else times):
             self.forward()
             if self.sample.upstream is not None:
                 self.backward()

@@ -1,0 +1,100 @@
+"""What real hardware needs of its backend, as far as that can be shown without it."""
+
+import sys
+from dataclasses import replace
+
+import pytest
+
+from parity.backends import installation
+from parity.backends.base import Target
+from parity.backends.gpu import gpu
+from parity.backends.npu import npu
+from parity.backends.sim.backend import sim
+from parity.backends.xpu import xpu
+from parity.cases.ops import catalogue
+from parity.checks.base import execute
+from parity.checks.ops.check import OpCheck
+from parity.checks.selection import Selection
+from parity.checks.training import ranks
+from parity.checks.training.plan import plan_resume
+from parity.errors import Unavailable
+from parity.runner import discovery
+from parity.runner.lab import Lab
+from parity.runner.process import Process
+from parity.settings import Settings
+from parity.vocabulary import ipu_model_is_on
+
+
+@pytest.fixture
+def installed(tmp_path, monkeypatch):
+    """An interpreter whose Paddle is made of these folders."""
+
+    def install(*folders):
+        for folder in ("paddle/version", *folders):
+            (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / "paddle/__init__.py").touch()
+        (tmp_path / "paddle/version/__init__.py").write_text("full_version = '0.0.0'")
+        (tmp_path / "python").write_text(f'#!/bin/sh\nPYTHONPATH="{tmp_path}" exec "{sys.executable}" "$@"')
+        (tmp_path / "python").chmod(0o755)
+        return Settings(python=str(tmp_path / "python"))
+
+    return install
+
+
+def test_a_paddle_that_is_too_old_is_refused_with_what_to_build(installed):
+    with Lab(installed("paddle/fluid")) as lab:
+        assert "older than 2.6" in (why := discovery.find(lab, ["ipu"]).absent["ipu"]) and "-DWITH_IPU=ON" in why
+
+
+def test_sim_is_not_advised_for_a_wheel_that_loads_no_plugin(installed):
+    settings = installed("paddle/base", "paddlepaddle_gpu-3.3.1.dist-info")
+    assert not installation.locate(settings.python).takes_plugins
+    with pytest.raises(Unavailable, match="GPU and XPU wheels load none"):
+        sim(settings)
+    with Lab(settings) as lab:
+        assert "--parity-simulate" not in discovery.find(lab, ["gpu"]).absent["gpu"]
+
+
+def test_the_switches_follow_the_options(monkeypatch):
+    free = Settings(nondeterministic=True)
+    assert ["FLAGS_cudnn_deterministic" in gpu(each).env for each in (Settings(), free)] == [True, False]
+    assert ["npu_deterministic" in npu(each).env for each in (Settings(), free)] == [True, False]
+    assert npu(Settings()).env["FLAGS_npu_jit_compile"] == "0"
+    monkeypatch.setenv("FLAGS_npu_jit_compile", "1")
+    assert npu(Settings()).env["FLAGS_npu_jit_compile"] == "1"
+    assert "XPU_PADDLE_FC_LOCAL_INT16" in xpu(Settings()).env
+    assert not xpu(Settings(precisions=("float16", "O2"))).env
+    monkeypatch.setenv("POPLAR_IPUMODEL", "0")
+    assert not ipu_model_is_on()
+
+
+def test_a_card_that_keeps_the_variance_as_cudnn_does_passes_as_a_gpu(lab):
+    card = replace(sim(faults="batch_norm:unbiased_variance"), arithmetic=gpu(Settings()).arithmetic)
+    op = catalogue()["batch_norm.statistics"]
+    assert execute(OpCheck(name=op.name, op=op, target=Target(card, "eager", "float32")), lab).verdict == "pass"
+
+
+def test_a_kernel_that_computes_on_the_host_is_named(lab):
+    card, op = replace(sim(), on_host=npu(Settings()).on_host), catalogue()["uniform"]
+    result = execute(OpCheck(name=op.name, op=op, target=Target(card, "eager", "float32")), lab)
+    assert "uniform may compute on the host" in result.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("named", "cards"), [(("sim:3", "sim:1"), [3, 1]), (("sim:2",), [2]), (("sim",), [0, 1, 2, 3])]
+)
+def test_ranks_take_only_the_cards_that_were_named(lab, monkeypatch, named, cards):
+    monkeypatch.setattr(lab, "settings", Settings(devices=named))
+    assert ranks._cards(lab, sim(devices="4")) == cards
+
+
+def test_all_reloads_share_two_processes_of_a_real_device(lab, monkeypatch):
+    card, started, spawn = replace(sim(type="mydev"), forkable=False), [], Process.spawn
+    lab.facts(sim())
+    monkeypatch.setattr(Process, "spawn", lambda python, env, reaper: started.append(env) or spawn(python, env, reaper))
+    checks = [
+        each for each in plan_resume(Selection(Settings(), [card])) if each.variant in ("Adam", "Momentum", "Lamb")
+    ]
+    assert len(checks) > 2
+    assert {execute(each, lab).verdict.value for each in checks} == {"pass"}
+    assert sum(env.get("PARITY_SIM_TYPE") == "mydev" for env in started) == 2

@@ -1,0 +1,139 @@
+"""A device that is partial, has several faults at once, and has arithmetic of its own."""
+
+import contextlib
+import json
+from dataclasses import replace
+
+import pytest
+
+from parity.backends.base import Target
+from parity.backends.sim.backend import sim
+from parity.cases.ops import catalogue
+from parity.checks.base import execute
+from parity.checks.layers import plan_layers
+from parity.checks.ops.check import OpCheck
+from parity.checks.selection import Selection
+from parity.checks.training.plan import plan_resume
+from parity.diagnose.doctor import Doctor
+from parity.report.findings import findings
+from parity.settings import Settings
+
+
+@pytest.fixture
+def run(lab):
+    """Checks in a row on one device. Each is an op, as `NAME[_grad][@DTYPE]`, or a layer."""
+
+    def run(names, device):
+        doctor, results = Doctor(lab), []
+        with contextlib.closing(lab.worker(device)):
+            for name in names.split():
+                check = check_of(name, device)
+                results.append(replace(doctor.diagnose(check, execute(check, lab)), id=name))
+        return results
+
+    return run
+
+
+def check_of(name, device):
+    name, _, dtype = name.partition("@")
+    if name.removesuffix("_grad") not in catalogue():
+        return next(each for each in plan_layers(Selection(Settings(), [device])) if each.name == name)
+    op, target = catalogue()[name.removesuffix("_grad")], Target(device, "eager", dtype or "float32")
+    return OpCheck(name=op.name, op=op, variant="grad" * name.endswith("_grad"), target=target)
+
+
+def told(results):
+    return [(each.blame.subject, each.blame.cause, " ".join(x.id for x in each.results)) for each in findings(results)]
+
+
+CASES = {
+    "a helper that raises": ("fill:raise", "slice_grad diagonal_grad", "fill", "raises"),
+    "a helper that is wrong": ("contiguous:scale", "sin cos", "contiguous", "a constant factor"),
+    "a helper that crashes": ("strided_copy:crash", "add multiply", "strided_copy", "crashes"),
+    "a part of a composite": ("uniform:same_draws", "dropout2d", "uniform", "the same draws at each call"),
+    "a layer that raises": ("softmax:raise", "MultiHeadAttention", "softmax", "raises"),
+    "an output that is never written": ("tanh:unwritten", "tanh", "tanh", "output never written"),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_what_one_kernel_breaks_is_one_finding(run, case):
+    fault, names, kernel, cause = CASES[case]
+    results = run(names, sim(faults=fault))
+    assert told(results) == [(kernel, cause, names)]
+    assert {each.kernel for each in results} == {kernel}
+
+
+@pytest.mark.parametrize(
+    ("faults", "names", "causes"),
+    [
+        ("exp:bias;exp:crash,above=60000", "exp", {"a constant factor", "crashes"}),
+        ("exp:bias;exp:swallow_nan", "exp", {"a constant factor", "NaN or infinity handling"}),
+        ("abs@float32:tail;abs@float16:scale", "abs abs@float16", {"only the tail", "a constant factor"}),
+        ("abs:scale", "abs abs@float16 abs@int64", {"a constant factor"}),
+    ],
+)
+def test_each_fault_of_a_kernel_is_a_finding(run, faults, names, causes):
+    assert sorted(cause for _, cause, _ in told(run(names, sim(faults=faults)))) == sorted(causes)
+
+
+@pytest.mark.parametrize("later", [0, 3])
+def test_a_sticky_error_fails_only_the_call_that_made_it(run, later):
+    results = run("cos tanh sin exp", sim(faults=f"tanh:sticky,above=1000,later={later}"))
+    assert told(results) == [("tanh", "raises, and so does every later call", "tanh")]
+
+
+def test_a_kernel_that_damages_the_process_is_blamed_for_the_later_crash(run):
+    results = run("cos tanh sin exp abs erf", sim(faults="tanh:overrun"))
+    assert results[1].verdict == "pass"
+    assert [each[:2] for each in told(results)] == [("tanh", "damages the process, and a later call fails")]
+
+
+def test_what_goes_wrong_for_want_of_a_kernel_is_a_fallback_that_names_it(run):
+    results = run("reshape squeeze slice_grad", sim(without="set_value,strided_copy"))
+    assert [each.verdict for each in results] == ["fallback"] * 3
+    assert {each.blame.action for each in findings(results)} == {"register"}
+    assert [(kernel, ids) for kernel, _, ids in told(results)] == [
+        ("set_value", "reshape squeeze"),
+        ("strided_copy", "slice_grad"),
+    ]
+
+
+def test_a_missing_kernel_excuses_no_fault_beside_it(run):
+    assert run("sinc", sim(without="where", faults="sin:scale"))[0].kernel == "sin"
+
+
+@pytest.mark.parametrize(("faults", "verdict"), [("", "fallback"), ("matmul_grad:scale", "fail")])
+def test_an_update_that_the_fallback_loses_is_no_fault_and_hides_none(lab, faults, verdict):
+    selection = Selection(
+        Settings(modes=("static",), precisions=("float32",)), [sim(without="momentum", faults=faults)]
+    )
+    result = execute(next(each for each in plan_resume(selection) if each.variant == "Momentum"), lab)
+    assert (result.verdict, result.blames[0].subject) == (verdict, "momentum")
+
+
+def test_the_failures_of_one_trait_are_one_finding_and_pass_once_it_is_declared(run, lab, monkeypatch):
+    device, names = sim(faults="*:flush_subnormals;cos:scale"), "log multiply@float16 sign cos"
+    assert told(run(names, device)) == [
+        ("cos", "a constant factor", "cos"),
+        ("flush_to_zero", "flushed subnormals", "log multiply@float16 sign"),
+    ]
+    monkeypatch.setattr(lab, "settings", Settings(arithmetic=("flush_to_zero",)))
+    assert [each.verdict for each in run(names, device)] == ["pass", "pass", "pass", "fail"]
+
+
+def test_findings_are_ranked_told_once_and_can_be_gated(project):
+    options = ["run", "-m", "sim", "--parity-mode=eager", "--parity-report=report", "--parity-gate=ordinary"]
+    faults = {"PARITY_SIM_FAULTS": "cos:swallow_nan;tan:scale"}
+    run = project.parity(*options, "--parity-op=cos,tan", "--parity-dtype=fp32,fp16", **faults)
+    assert (run.returncode, run.stdout.count("FAILED "), "2 failed" in run.stdout) == (1, 1, True), run.stdout
+    assert run.stdout.splitlines()[-4:-2] == ["what to do:", "  mend, since ordinary inputs go wrong: tan"]
+    listed = json.loads((project.path / "report/report.json").read_text())["findings"]
+    assert [(x["kernel"], x["severity"], len(x["results"])) for x in listed] == [
+        ("tan", "ordinary", 2),
+        ("cos", "edge", 2),
+    ]
+
+    run = project.parity(*options, "--parity-op=cos", "--parity-dtype=fp32", "--parity-shard=1/1", **faults)
+    assert (run.returncode, project.results()[0]["verdict"], "kernel cos" in run.stdout) == (0, "fail", True)
+    assert project.parity("merge", "report").returncode == 0

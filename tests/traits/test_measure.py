@@ -1,0 +1,95 @@
+"""Each trait is measured, is allowed by the line that is printed, and is not allowed without it."""
+
+import contextlib
+from dataclasses import replace
+
+import pytest
+
+from parity.backends.base import Target
+from parity.backends.sim.backend import sim
+from parity.cases.ops import catalogue
+from parity.checks.base import execute
+from parity.checks.layers import plan_layers
+from parity.checks.ops.check import OpCheck
+from parity.checks.selection import Selection
+from parity.cli import main
+from parity.settings import Settings
+from parity.traits.device import on_device
+from parity.traits.measure import line_to_paste, measure
+
+
+def everywhere(kernels, kind):
+    return ";".join(f"{kernel}:{kind}" for kernel in kernels.split())
+
+
+# What is planted; the declaration; and an op and dtype that fail without it.
+TRAITS = [
+    ("*@float16:flush_subnormals", "flush_to_zero@float16", "log", "float16"),
+    ("*@bfloat16:truncate", "round_to_zero@bfloat16", "tanh", "bfloat16"),
+    (everywhere("matmul conv2d_transpose", "tf32"), "tf32", "conv2d_transpose", "float32"),
+    (everywhere("matmul matmul_grad", "tf32"), "matmul:tf32", "inner", "float32"),
+    (everywhere("matmul@float16 sum@float16", "half_accumulator"), "half_partials@float16", "sum", "float16"),
+    ("*@int64:narrow", "narrow_int64", "multiply", "int64"),
+    ("*@float64:narrow", "narrow_float64", "softmax", "float64"),
+    (
+        everywhere("exp@float32 log@float32", "bias,error=2e-6"),
+        "exp:ulps=43@float32 log:ulps=43@float32",
+        "log",
+        "float32",
+    ),
+    ("batch_norm:unbiased_variance", "unbiased_variance", "batch_norm.statistics", "float32"),
+]
+
+
+def device_with(faults):
+    device = sim(faults=faults, dtypes="float32,float64,float16,bfloat16")
+    return replace(device, precisions=(*device.precisions, "float64"))
+
+
+def declarations(lab, device):
+    return line_to_paste(measure(on_device(lab, device), device.precisions)).partition("=")[2].strip()
+
+
+@pytest.mark.parametrize(("faults", "line", "name", "dtype"), TRAITS, ids=[row[1] for row in TRAITS])
+def test_a_trait_is_measured_and_allowed_only_once_declared(lab, monkeypatch, faults, line, name, dtype):
+    device = device_with(faults)
+    check = OpCheck(name=name, op=catalogue()[name], target=Target(device, "eager", dtype))
+    with contextlib.closing(lab.worker(device)):
+        measured = declarations(lab, device)
+        assert without_numbers(measured) == without_numbers(line)
+        assert execute(check, lab).verdict == "fail"
+        monkeypatch.setattr(lab, "settings", Settings(arithmetic=tuple(measured.split())))
+        result = execute(check, lab)
+        assert result.verdict in ("pass", "inherited"), result.describe()
+
+
+def without_numbers(line):
+    """How many ULPs a function is off depends on the processor."""
+    return [each.partition("=")[0] for each in line.split()]
+
+
+@pytest.mark.parametrize(
+    "faults",
+    ["multiply:flush_subnormals;matmul:tf32;exp:bias,error=2e-6;add:truncate", "add:crash;sum:raise;scale:scale"],
+)
+def test_what_one_kernel_alone_does_is_no_trait(lab, faults):
+    with contextlib.closing(lab.worker(device := device_with(faults))):
+        assert declarations(lab, device) == ""
+
+
+def test_a_model_keeps_the_unbiased_variance_once_it_is_declared(lab):
+    def verdict(faults, arithmetic):
+        device = replace(sim(faults=faults), arithmetic=arithmetic)
+        with contextlib.closing(lab.worker(device)):
+            return execute(
+                next(x for x in plan_layers(Selection(Settings(), [device])) if x.name == "BatchNorm2D"), lab
+            ).verdict
+
+    cudnn, declared = "batch_norm:unbiased_variance", ("batch_norm:unbiased_variance",)
+    assert [verdict(cudnn, ()), verdict(cudnn, declared), verdict("", declared)] == ["fail", "pass", "fail"]
+
+
+def test_the_command_ends_with_the_line_which_is_empty_for_ieee(capsys):
+    assert main(["arithmetic", "--device", "sim"]) == 0
+    printed = capsys.readouterr().out.splitlines()
+    assert (printed[0], printed[-1]) == ("The arithmetic of sim (simulated)", "parity_arithmetic =")
