@@ -20,9 +20,11 @@ def bugs_page() -> str:
     lines = [
         "# Paddle's own bugs\n",
         _NOTICE,
-        "\nThese are wrong results of Paddle's CPU wheels, 3.3.1 and 2.6.2. They ship as",
+        "\nThese are wrong results of Paddle's CPU wheels, from 2.6.2 to 3.3.1. They ship as",
         "[known failures](known-failures.md) in `parity/known/paddle/`. A device that goes wrong in the same way is",
         "`inherited`, and one that is right passes.",
+        "\nThe older wheels and oneDNN were swept at the default level only. For a bug that only `full` shows, the lower",
+        "bound of the versions is therefore assumed.",
     ]
     for family in dict.fromkeys(map(_family, paddle_bugs())):
         rows = (_bug(entry) for entry in paddle_bugs() if _family(entry) == family)
@@ -35,11 +37,12 @@ def _family(entry: Entry) -> str:
 
 
 def _bug(entry: Entry) -> list[str]:
-    where = [
+    where = ["any device"] if entry.any_device else []
+    where += [
         each or "forward" for key in ("backend", "mode", "precision", "variant") for each in entry.patterns.get(key, ())
     ]
     names = "any op" if entry.patterns["name"] == ("*",) else _names(entry.patterns["name"])
-    return [names, f"`{entry.paddle}`" if entry.paddle else "all", _names(where), _text(entry.reason)]
+    return [names, f"`{','.join(sorted(map(str, entry.paddle), reverse=True))}`", _names(where), _text(entry.reason)]
 
 
 def catalogue_page(census: Census) -> str:
