@@ -23,8 +23,8 @@ def bugs_page() -> str:
         "\nThese are wrong results of Paddle's CPU wheels, from 2.6.2 to 3.3.1. They ship as",
         "[known failures](known-failures.md) in `parity/known/paddle/`. A device that goes wrong in the same way is",
         "`inherited`, and one that is right passes.",
-        "\nThe older wheels and oneDNN were swept at the default level only. For a bug that only `full` shows, the lower",
-        "bound of the versions is therefore assumed.",
+        "\nThe older wheels and oneDNN were swept at the default level only. For a bug that only `full` shows, the",
+        "lower bound of the versions is therefore assumed.",
     ]
     for family in dict.fromkeys(map(_family, paddle_bugs())):
         rows = (_bug(entry) for entry in paddle_bugs() if _family(entry) == family)

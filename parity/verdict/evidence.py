@@ -24,7 +24,7 @@ class OfModel:
     harness: Sequence[str] = ()
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Evidence:
     """Each planned sample or step is right, wrong, wrong as the CPU is, or not run.
 

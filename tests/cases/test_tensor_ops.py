@@ -80,5 +80,5 @@ def test_a_graph_that_declares_another_dtype_than_its_kernel_gives_is_found(lab)
     if not lab.facts(REFERENCE).paddle_version.startswith("3.3."):
         pytest.skip("the bug is Paddle 3.3's")
     op = catalogue()["linalg.matrix_rank"]
-    outcome = OpCheck(name=op.name, target=Target(cpu(lab.settings), "to_static", "float32"), op=op).run(lab)
-    assert "declares output 0 as float32, but its kernel gives int64" in outcome.message
+    evidence = OpCheck(name=op.name, target=Target(cpu(lab.settings), "to_static", "float32"), op=op).run(lab)
+    assert "declares output 0 as float32, but its kernel gives int64" in evidence.wrong[0].note

@@ -84,7 +84,7 @@ def test_the_data_files_open(code, project):
     assert load(project.path / "known.toml")[0].patterns["name"] == ("softmax",)
     project.write("report.json", code("docs/reports.md", "format", "json"))
     assert Report.load(project.path).finished
-    project.write("pytest.ini", code("docs/budgets.md", "parity_arithmetic", "ini"))
+    project.write("pytest.ini", code("docs/arithmetic.md", "parity_arithmetic", "ini"))
     project.write("calls.txt", code("docs/call-lists.md", "paddle.concat", "text"))
     done = project.parity("run", "-m", "sim", "--parity-cases=calls.txt", "--parity-report=report")
     assert {result["verdict"] for result in project.results()} == {"pass"}, done.stdout

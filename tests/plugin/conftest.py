@@ -29,11 +29,11 @@ class Scripted(Check):
         return {
             "fail": Evidence(wrong=wrong, kernel="matmul"),
             "inherited": Evidence(inherited=wrong),
-            "partly": Evidence(1, placement=Placement(on("add"), on("tanh")), under_test=OfModel()),
-            "fallback": Evidence(1, placement=Placement({}, on("add")), under_test=OfModel()),
+            "partly": Evidence(right=1, placement=Placement(on("add"), on("tanh")), under_test=OfModel()),
+            "fallback": Evidence(right=1, placement=Placement({}, on("add")), under_test=OfModel()),
             "unsupported": Evidence(not_run=["as scripted"]),
-            "inconclusive": Evidence(1, undecided=["as scripted"]),
-        }.get(self.name, Evidence(1))
+            "inconclusive": Evidence(right=1, undecided=["as scripted"]),
+        }.get(self.name, Evidence(right=1))
 
 
 @pytest.mark.parity(modes="to_static", precisions="fp32")

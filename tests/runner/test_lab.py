@@ -112,7 +112,7 @@ def test_exceptions_come_back_and_only_a_device_error_costs_the_process(worker):
         worker.call("antics:fail", ours=True)
     with pytest.raises(RemoteError, match="KeyError") as raised:
         worker.call("antics:fail", ours=False)
-    assert "antics.py" in raised.value.traceback
+    assert "antics.py" in raised.value.raised.traceback
     assert worker.call("antics:pid") == pid
     with pytest.raises(RemoteError):
         worker.call("antics:fail", ours=False, message="(External) CUDA error(700)")

@@ -32,13 +32,14 @@ mismatches = st.builds(
 reasons = st.lists(st.just("why"), max_size=1)
 evidences = st.builds(
     Evidence,
-    st.integers(2, 3),
-    st.lists(mismatches, max_size=2),
-    st.lists(mismatches, max_size=1),
-    reasons,
-    reasons,
-    st.builds(Placement, kernels, kernels),
-    st.sampled_from([OfKernels(), OfKernels(["matmul"]), OfModel()]),
+    right=st.integers(2, 3),
+    wrong=st.lists(mismatches, max_size=2),
+    inherited=st.lists(mismatches, max_size=1),
+    stranded=st.lists(mismatches, max_size=1),
+    not_run=reasons,
+    undecided=reasons,
+    placement=st.builds(Placement, kernels, kernels),
+    under_test=st.sampled_from([OfKernels(), OfKernels(["matmul"]), OfModel()]),
 )
 tables = st.fixed_dictionaries(
     {"name": st.just("matmul"), "reason": st.just("r"), "failure": st.lists(st.sampled_from(Failure), min_size=1)},
@@ -63,6 +64,7 @@ def worse(evidence, mismatch, kernel):
     yield replace(fewer, wrong=[*evidence.wrong, mismatch])
     yield replace(fewer, wrong=[mismatch, *evidence.wrong])
     yield replace(fewer, inherited=[*evidence.inherited, mismatch])
+    yield replace(fewer, stranded=[*evidence.stranded, mismatch])
     yield replace(fewer, not_run=[*evidence.not_run, "no kernel"])
     yield replace(fewer, undecided=[*evidence.undecided, "too wide"])
     yield replace(evidence, wrong=[replace(each, error=each.error * 1e4) for each in evidence.wrong])
@@ -85,7 +87,7 @@ def test_more_wrong_or_more_missing_evidence_never_improves_a_verdict(evidence, 
 def test_a_pass_ran_on_the_device_and_nothing_else_happened(evidence, entries, strict):
     if decide(SUBJECT, evidence, entries, strict).verdict == "pass":
         assert evidence.placement.device
-        assert not (evidence.wrong or evidence.inherited or evidence.not_run or evidence.undecided)
+        assert not (evidence.wrong or evidence.inherited or evidence.stranded or evidence.not_run or evidence.undecided)
     assert decide(SUBJECT, replace(evidence, placement=Placement()), entries, strict).verdict != "pass"
 
 
@@ -107,15 +109,17 @@ def test_no_evidence_is_no_pass():
     ],
 )
 def test_a_pass_needs_the_model_on_the_device_in_its_precision(device, fallback, precision, verdict):
-    evidence = Evidence(1, placement=Placement(device, fallback), under_test=OfModel())
+    evidence = Evidence(right=1, placement=Placement(device, fallback), under_test=OfModel())
     assert decide(SUBJECT._replace(precision=precision), evidence).verdict == verdict
 
 
 @pytest.mark.parametrize(("repeatable", "verdict"), [(True, "fail"), (False, "inherited")])
 def test_only_a_result_that_the_cpu_cannot_repeat_is_inherited_without_a_comparison(repeatable, verdict):
     entry = entry_of({"name": "matmul", "backend": "cpu", "reason": "r", "repeatable": repeatable}, "here")
-    assert decide(SUBJECT, Evidence(1, [Mismatch("output", 1e30)]), [entry]).verdict == verdict
-    assert decide(SUBJECT, Evidence(1, [Mismatch("call", failure=Failure.CRASH)]), [entry]).verdict == "crash"
+    assert decide(SUBJECT, Evidence(right=1, wrong=[Mismatch("output", 1e30)]), [entry]).verdict == verdict
+    assert (
+        decide(SUBJECT, Evidence(right=1, wrong=[Mismatch("call", failure=Failure.CRASH)]), [entry]).verdict == "crash"
+    )
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from parity.errors import Unsupported
+from parity.protocol import Placement
 from parity.runner.process import RemoteError
 
 
@@ -43,7 +44,7 @@ def test_an_op_runs_as_a_forward_program_and_its_placement_is_known(script):
     x = np.array([[0.5, -1], [3, 2]], np.float16)
     (product,), seen = script("forward", api="matmul", arrays=[x, x])
     np.testing.assert_array_equal(product, x @ x, strict=True)
-    assert seen == {"device": {"matmul": ["float16"]}, "fallback": {}}
+    assert seen == Placement(device={"matmul": ["float16"]})
     (index,), _ = script("forward", api="argmax", arrays=[x])
     np.testing.assert_array_equal(index, np.int64(2), strict=True)
 
