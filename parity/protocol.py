@@ -112,6 +112,15 @@ _LAUNCH = re.compile(
 )
 
 
+_UNBOUND = re.compile(r"op \[\w+\.(\w+?)_?\] kernel \w+ args")  # it is registered with another signature
+
+
+def raising_kernel(message: str, log: str) -> str | None:
+    """The kernel behind an exception of compiled code."""
+    unbound = _UNBOUND.search(message)
+    return unbound[1] if unbound else last_kernel(log)
+
+
 def begun_kernels(log: str) -> list[str]:
     return [name for launch in _LAUNCH.findall(log) for name in launch[:3] if name]
 

@@ -32,7 +32,7 @@ class Backend:
     gradients: bool = True  # whether they can be read
     driver: str = "paddle"  # "ipu" where programs go through IpuStrategy
     reusable: bool = True  # whether one process may run several cases
-    forkable: bool = False  # whether `import paddle` leaves no device context behind
+    forkable: bool = False  # whether it is software, whose new processes are forks and cost next to nothing
     one_of_several: bool = field(default=False, compare=False)  # other cards of its type are tested beside it
     advice: str = ""  # what to try when it is absent
 

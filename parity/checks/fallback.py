@@ -10,26 +10,34 @@ from parity.protocol import Answer, Placement, State, kind_of
 from parity.result import Mismatch
 
 # What Paddle says when an op that fell back has left a tensor where the next one does not look for it.
-_MISPLACED = re.compile(r"place and dst_place do not match|holds no memory|not initialized|place.* not support", re.I)
+_MISPLACED = re.compile(r"place and dst_place do not match|place.* not support", re.I)
+NO_MEMORY = re.compile(r"holds no memory|not initialized", re.I)
+_OF_THE_SCALER = ("check_finite_and_unscale", "update_loss_scaling")
 _DRAWING = re.compile(r"dropout|rand|uniform|gaussian|bernoulli|rnn|rrelu")
 
 
-def behind_call(placement: Placement, registered: Collection[str], answer: Answer, aliasing: bool) -> str | None:
+def behind_call(
+    placement: Placement, registered: Collection[str], answer: Answer, aliasing: bool, tested: Collection[str]
+) -> str | None:
     """The kernel whose fallback made a call go wrong; None if one of the device's own may be at fault.
 
     A fallback gives its output new storage, so a call that counts on `aliasing` goes wrong whatever else ran.
     """
     own = [kernel for kernel in placement.device if kernel in registered]
     if answer.values is None and (answer.kernel or own):
-        return behind_error(placement, answer.kernel, answer.raised)
+        return behind_error(placement, answer.kernel, answer.raised, tested if own else placement.fallback)
     return next(reversed(placement.fallback), None) if aliasing or not own else None
 
 
-def behind_error(placement: Placement, kernel: str | None, message: str) -> str | None:
-    """The same for an exception or a crash in `kernel`. Between kernels, the last that fell back is named."""
+def behind_error(placement: Placement, kernel: str | None, message: str, updates: Collection[str]) -> str | None:
+    """The same for an exception or a crash in `kernel`. Between kernels, the last that fell back is named.
+
+    The fallback trips over an output that one of the `updates` has no use for. In any other kernel, a tensor with no
+    memory is an input, which the kernel before it has left unwritten.
+    """
     if kernel in placement.fallback:
-        return kernel
-    if kernel not in placement.device and _MISPLACED.search(message):
+        return kernel if kernel in (*updates, *_OF_THE_SCALER) or not NO_MEMORY.search(message) else None
+    if kernel not in placement.device and (_MISPLACED.search(message) or NO_MEMORY.search(message)):
         return next(reversed(placement.fallback), None)
     return None
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
-from parity.backends.base import Backend
+from parity.backends.base import Backend, Target
 from parity.checks.base import Check, execute
+from parity.checks.fallback import NO_MEMORY
 from parity.checks.ops.answers import is_poisoned
 from parity.checks.ops.check import REPEATS
 from parity.checks.ops.trial import Trial as OpTrial
@@ -39,9 +42,12 @@ class Doctor:
         bare = replace(result, trial=None, preceded_by=[])
         if not result.faults:
             return bare
+        began = time.monotonic()
         try:
             with self._lab.case():
-                return replace(self._diagnose(check, result), trial=None, preceded_by=[])
+                diagnosed = self._diagnose(check, result)
+            seconds = round(result.seconds + time.monotonic() - began, 4)
+            return replace(diagnosed, trial=None, preceded_by=[], seconds=seconds)
         except Exception as error:  # the failure itself must be reported, whatever becomes of this
             why = f"{type(error).__name__}: {error}".partition("\n")[0]
             return replace(bare, notes=[*result.notes, f"the diagnosis did not finish: {why}"])
@@ -58,7 +64,10 @@ class Doctor:
     def _diagnose(self, check: Check, result: Result) -> Result:
         if result.faults[0].failure is Failure.TIMEOUT:  # each experiment might hang too
             return _blamed(result, [Examination(_as_logged(result))])
-        if not self._recurs(check, result):
+        crashed = any(each.failure is Failure.CRASH for each in result.faults)
+        if not (crashed and self._crashing_copy(check)) and not self._recurs(check, result):
+            if copy := [each for visit in result.preceded_by for each in self._crashing_copy(visit.check)]:
+                return _blamed(result, self._examined(result, copy[:1]))
             if kernel := self._hunter.poisoner(check, result.preceded_by):
                 why = f"{result.title} is right in a new process, and goes wrong after {kernel} has run."
                 return _blamed(result, [Examination(Blame(Action.MEND, kernel, CAUSES["damages_process"], why))])
@@ -68,7 +77,10 @@ class Doctor:
                 return self._of_op(result, faulty)
             if isinstance(result.trial, TrainingTrial) and result.faults[0].failure.has_result:
                 return self._of_training(check, result)
-            return _blamed(result, self._of_interruption(check.target.backend, result))
+            return _blamed(result, self._of_interruption(check.target, result))
+
+    def _crashing_copy(self, check: Check) -> list[Culprit]:
+        return [each for each in self._locator.transfers(check.target) if each.symptom.cause == "crashes"]
 
     def _recurs(self, check: Check, result: Result) -> bool:
         """Whether the failure is the check's own, and not the work of an earlier one in its process."""
@@ -137,16 +149,27 @@ class Doctor:
         if not (replayed or catalogued):
             yield from filter(_could_mislead, self._roots.helpers(backend, compute_dtype(result.precision)))
 
-    def _of_interruption(self, backend: Backend, result: Result) -> list[Examination]:
+    def _of_interruption(self, target: Target, result: Result) -> list[Examination]:
         """It raised or crashed outside any one sample, and the worker's log may have named the kernel."""
-        fault, dtype = result.faults[0], compute_dtype(result.precision)
+        backend, fault, dtype = target.backend, result.faults[0], compute_dtype(result.precision)
         said = fault.note.removeprefix("raised ") if fault.failure is Failure.EXCEPTION else ""
         if helper := self._roots.helper_that_raises(backend, dtype, said, fault.kernel):
             return self._examined(result, [helper])
         like = ("crashes",) if fault.failure is Failure.CRASH else ("raises", "sticky")
         dtypes = list(dict.fromkeys([dtype, "float32"]))
-        alone = self._locator.among(backend, {fault.kernel: dtypes} if fault.kernel else {})
-        culprits = [each for each in alone if each.on_ordinary_inputs and each.symptom.cause in like]
+
+        def alone() -> Iterator[Culprit]:
+            logged = {fault.kernel: dtypes} if fault.kernel else {}
+            yield from self._locator.among(backend, logged)
+            yield from self._locator.transfers(target)
+            if target.mode != "eager" and "static" in backend.modes:
+                yield from self._locator.among(backend, logged, "static")
+
+        if NO_MEMORY.search(said):
+            earlier = self._locator.among(backend, result.placement.device)
+            if hollow := [each for each in earlier if each.symptom.cause == "unwritten"]:
+                return self._examined(result, hollow[:1])
+        culprits = list(islice((each for each in alone() if each.on_ordinary_inputs and each.symptom.cause in like), 1))
         if not culprits and isinstance(result.trial, TrainingTrial):  # it may have raised at what another handed it
             replayed = self._locator.in_model(backend, {"": dtypes}, result.trial.job, (0, {}))
             culprits = [each for each in replayed if each.trial.wrong[0].answer.values is None]
@@ -195,7 +218,9 @@ def _blamed(result: Result, found: list[Examination]) -> Result:
 def _as_logged(result: Result) -> Blame:
     fault = result.faults[0]
     cause = CAUSES.get(_PLAIN_CAUSES.get(fault.failure, ""), UNKNOWN)
-    return Blame(Action.MEND, fault.kernel or result.kernel, cause, severity=result.severity or Severity.ORDINARY)
+    kernel = fault.kernel or result.kernel
+    own = None if kernel in result.placement.fallback and kernel not in result.placement.device else kernel
+    return Blame(Action.MEND, own, cause, severity=result.severity or Severity.ORDINARY)
 
 
 def _could_mislead(culprit: Culprit) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from parity.backends.base import Backend, Target
+from parity.cases.generators import samples
 from parity.cases.op import Op
 from parity.cases.ops import by_kernel, catalogue
 from parity.cases.samples import Array, Sample, replaced
@@ -24,12 +25,13 @@ from parity.judge.formats import numpy_dtype
 from parity.protocol import Job, RecordedCall, Slot
 from parity.runner.lab import Lab
 from parity.runner.process import WorkerError
-from parity.vocabulary import FLOATS, HALVES
+from parity.vocabulary import FLOATS, HALVES, compute_dtype
 
 Launched = Mapping[str, Sequence[str]]  # dtypes by kernel
 
 _RECORD = "parity.worker.training.reference.recording:record"
 _REPLAY = "parity.worker.ops.recorded:replay"
+_FETCH = Op("fetch", lambda x: x, kernel="memcpy_d2h", run="parity.worker.ops.internal:fetched", grad=False)
 _IN_PLACE = ("add", "multiply", "subtract", "abs", "scale", "logical_not", "equal")
 _OPERATORS = {"sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "elementwise_pow"}
 
@@ -77,6 +79,20 @@ class Locator:
         mode = mode or ("eager" if "eager" in backend.modes else "static")
         pairs = ((kernel, dtype) for kernel, dtypes in launched.items() for dtype in dtypes)
         return [culprit for kernel, dtype in pairs for culprit in self.alone(backend, kernel, dtype, mode)]
+
+    def transfers(self, target: Target) -> list[Culprit]:
+        """The faults of the copy that ends every graph. No placement lists it, and its damage shows elsewhere."""
+        backend, (kernel,), dtype = target.backend, _FETCH.kernels, compute_dtype(target.precision)
+        copies = backend.device != "cpu" and backend.driver == "paddle" and "static" in backend.modes
+        if target.mode == "eager" or not copies or dtype not in self._lab.facts(backend).kernels.get(kernel, ()):
+            return []
+        key = backend, kernel, dtype, "static"
+        if key not in self._alone:
+            # A graph usually gets few samples, and a copy goes wrong by size alone.
+            drawn = (each for each in samples(_FETCH, dtype) if not (each.aliasing or each.is_strided))
+            wrong = self._run(_check(_FETCH, Target(backend, "static", dtype), grad=False), list(drawn))
+            self._alone[key] = [Culprit(kernel, each) for each in by_symptom(wrong).values()]
+        return self._alone[key]
 
     def in_model(self, backend: Backend, launched: Launched, job: Job, at: tuple[int, Any]) -> list[Culprit]:
         """Those that are wrong on the model's own calls at a step, in the order in which training meets them."""
@@ -132,12 +148,12 @@ class Locator:
                 return _first_wrong([self._run(check, [drawn["in-place/sliced"]])])
         return None
 
-    def _run(self, check: OpCheck, samples: list[Sample]) -> Trial:
+    def _run(self, check: OpCheck, drawn: list[Sample]) -> Trial:
         trial = Trial(check.op, check.target, self._lab, check.kernels, check.arithmetic(self._lab.settings))
-        if samples:
+        if drawn:
             # An op that writes to its inputs is not repeated, so it gets its first sample again instead.
-            again = samples[:1] * REPEATS["quick"] if check.op.mutates and check.op.truth else []
-            trial.add([*samples, *again], repeats=REPEATS["quick"])
+            again = drawn[:1] * REPEATS["quick"] if check.op.mutates and check.op.truth else []
+            trial.add([*drawn, *again], repeats=REPEATS["quick"])
         return replace(trial, wrong=trial.faults())
 
 
@@ -151,7 +167,8 @@ def direct_checks(kernel: str, target: Target) -> list[OpCheck]:
     drawing = [op for op in catalogue().values() if op.random and op.kernels[0] == kernel]
     ops = [op for op in by_kernel().get(kernel, drawing) if target.precision in op.dtypes and target.mode in op.modes]
     variants = [op for op in ops if op.name.startswith(f"{name}.")]
-    chosen = variants[:7] if variants and ops[0].name != name else ops[:1]
+    plain = [op for op in ops[:1] if op.kernels == (name,) and not op.composite and op not in variants]
+    chosen = [*variants[:7], *plain] if variants and ops[0].name != name else ops[:1]
     return [_check(op, target, grad) for op in chosen if target.backend.gradients or not grad]
 
 

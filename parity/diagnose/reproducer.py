@@ -13,6 +13,7 @@ import numpy as np
 from parity.backends.base import ONE_THREAD, Backend
 from parity.cases.op import Op
 from parity.cases.samples import Array, Sample
+from parity.checks.ops.findings import SAME_DRAWS
 from parity.checks.ops.trial import Suspect, Trial
 from parity.diagnose.evidence import REPEATS, witnesses
 from parity.diagnose.shrink import PERIOD, is_periodic
@@ -33,6 +34,12 @@ _HELPERS = {
     "    return paddle.static.data(name, x.shape, x.dtype)",
 }
 
+_SAME_DRAWS = [
+    "first, second = np.array(before[0]), np.array(results[0])",
+    "print('one call drew', first.ravel()[:5], 'and the next', second.ravel()[:5])",
+    "np.array_equal(first, second)",
+]
+
 
 class Code(str):
     """Text that stands in a script as it is. Everything else goes through `repr`."""
@@ -48,8 +55,12 @@ def script(trial: Trial, suspect: Suspect, title: str, varies: bool) -> str | No
         return None
     helpers, call = _call(trial.op, suspect.sample)
     body = list(_run(suspect.sample, trial.target.mode, call))
+    if verdict is _SAME_DRAWS:
+        body += ["before = results", *body]
     *checking, test = verdict
-    if varies:
+    if suspect.answer.crashed:
+        body = [f"for _ in range({REPEATS}):  # damage to memory may be slow to show", *(f"    {x}" for x in body)]
+    elif varies:
         body = [f"for _ in range({REPEATS}):  # not every call is wrong", *(f"    {line}" for line in body + checking)]
         body.append(f"    if {test}: sys.exit(1)")
     else:
@@ -156,6 +167,8 @@ def _verdict(suspect: Suspect) -> list[str] | None:
     sample, wanted, answer, found = suspect
     if answer.values is None:
         return [""]
+    if any(each.note == SAME_DRAWS for each in found):
+        return _SAME_DRAWS
     seen = max(witnesses(suspect), key=lambda each: each.shares.max(), default=None)
     if seen and seen.wrong.any():
         return _element(seen, wanted.index(seen.want))

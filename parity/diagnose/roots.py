@@ -24,6 +24,9 @@ class Roots:
 
     def of(self, trial: Trial) -> list[Culprit]:
         """Empty if each kernel that took part is right alone."""
+        symptom = symptom_of(trial.wrong[0])
+        if transfers := [each for each in self._locator.transfers(trial.target) if each.symptom.cause == symptom.cause]:
+            return transfers[:1]
         if forward := self._wrong_forward(trial):
             return self.of(forward)
         backend, answer = trial.target.backend, trial.wrong[0].answer
@@ -42,7 +45,7 @@ class Roots:
             return [self._directly(Culprit(next(iter(own)), trial))]
         # The kernel that raised may only have been handed a result that another had left unwritten.
         logged = {name: dtypes for name, dtypes in own.items() if name == answer.kernel}
-        alike = [each for each in self._locator.among(backend, logged) if each.symptom == symptom_of(trial.wrong[0])]
+        alike = [each for each in self._locator.among(backend, logged) if each.symptom == symptom]
         parts = _explaining(trial, alike) or _explaining(trial, self._locator.among(backend, own))
         return parts or self._in_parts(trial, len(own)) or helpers or _for_want_of_better(trial, list(own))
 
@@ -57,7 +60,7 @@ class Roots:
 
     def behind(self, culprit: Culprit) -> list[Culprit]:
         """A kernel's direct check may itself fail for another's fault."""
-        if culprit.kernel in HELPERS:
+        if culprit.kernel in HELPERS or culprit in self._locator.transfers(culprit.trial.target):
             return [culprit]
         roots = self.of(next(iter(by_symptom(culprit.trial).values())))
         return [culprit] if culprit.kernel in {each.kernel for each in roots} else roots

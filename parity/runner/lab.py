@@ -144,11 +144,10 @@ class Lab:
         with _starting(), contextlib.ExitStack() as on_failure:
             if process := self._loading.pop(key, None):
                 on_failure.callback(process.close)
-                process.receive(clock)
-                if backend.forkable:
+                if process.receive(clock).value or backend.forkable:
                     on_failure.pop_all()
-                    self._parents[key] = process
-            if process is None or backend.forkable:
+                    self._parents[key], process = process, None
+            if process is None:
                 process = self._parents[key].fork(clock)
                 on_failure.callback(process.close)
             process.call("parity.worker.device:set_up", {"wanted": backend.set_up}, clock)

@@ -17,7 +17,7 @@ from typing import Any
 import ml_dtypes
 
 from parity import errors, wire
-from parity.protocol import Raised, Reply, Request, last_kernel
+from parity.protocol import Raised, Reply, Request, last_kernel, raising_kernel
 from parity.runner.reaper import Reaper, kill_group
 
 _ENTRY = Path(__file__).parent.with_name("worker") / "__main__.py"
@@ -60,7 +60,7 @@ class RemoteError(WorkerError):
 
     def __init__(self, raised: Raised, log: str) -> None:
         super().__init__(f"{raised.type}: {raised.message.strip()}")
-        self.raised, self.kernel = raised, last_kernel(log) if raised.native else None
+        self.raised, self.kernel = raised, raising_kernel(raised.message, log) if raised.native else None
 
 
 class Countdown:

@@ -10,12 +10,14 @@ import array
 import contextlib
 import faulthandler
 import gc
+import glob
 import importlib
 import inspect
 import os
 import socket
 import sys
 import traceback
+from pathlib import Path
 from typing import Iterator, NoReturn
 
 from parity import wire
@@ -30,18 +32,30 @@ _channel: socket.socket
 
 def main() -> NoReturn:
     channel = socket.socket(fileno=os.dup(0))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
     _serve(channel)
 
 
-def preload() -> None:
-    """Pay for the imports once, for all the workers to be forked from this one."""
+def preload() -> bool:
+    """Pay for the imports once, for all the workers to be forked from this one. Returns whether a fork is safe."""
     importlib.import_module("parity.worker.placement").trace(False)
     importlib.import_module("parity.worker.missing")
     # Paddle's own handler allocates, so after a kernel has damaged the heap it turns the crash into a hang.
     importlib.import_module("paddle").disable_signal_handler()
     faulthandler.enable()
     gc.freeze()  # or each fork's first collection would copy every page
+    return sys.platform == "linux" and _holds_nothing()
+
+
+def _holds_nothing() -> bool:
+    """A runtime that has reached its hardware, or a server, keeps a thread, a child, a file or shared memory for it."""
+    with open("/proc/self/maps") as maps:
+        shared = any(line.split()[1] == "rw-s" for line in maps)
+    children = "".join(Path(each).read_text() for each in glob.glob("/proc/self/task/*/children"))
+    files = [each for each in os.listdir("/proc/self/fd") if os.path.exists(f"/proc/self/fd/{each}")]
+    own = {0, 1, 2, _channel.fileno()}
+    return len(os.listdir("/proc/self/task")) == 1 and set(map(int, files)) <= own and not (shared or children)
 
 
 def fork() -> Iterator[int | None]:

@@ -88,13 +88,47 @@ def test_ranks_take_only_the_cards_that_were_named(lab, monkeypatch, named, card
     assert ranks._cards(lab, sim(devices="4")) == cards
 
 
-def test_all_reloads_share_two_processes_of_a_real_device(lab, monkeypatch):
-    card, started, spawn = replace(sim(type="mydev"), forkable=False), [], Process.spawn
+@pytest.fixture
+def card(tmp_path):
+    """A device that is not known to be software, and whose runtime does this as it loads."""
+
+    def card(loading):
+        (tmp_path / "sitecustomize.py").write_text(f"import mmap, threading, time; held = {loading}")
+        device = sim(type="mydev")
+        return replace(device, forkable=False, env={**device.env, "PYTHONPATH": str(tmp_path)})
+
+    return card
+
+
+@pytest.fixture
+def started(lab, monkeypatch):
+    """The types of the devices for which an interpreter is started."""
     lab.facts(sim())
-    monkeypatch.setattr(Process, "spawn", lambda python, env, reaper: started.append(env) or spawn(python, env, reaper))
-    checks = [
-        each for each in plan_resume(Selection(Settings(), [card])) if each.variant in ("Adam", "Momentum", "Lamb")
-    ]
+    types, spawn = [], Process.spawn
+
+    def counted(python, env, reaper):
+        types.append(env.get("PARITY_SIM_TYPE"))
+        return spawn(python, env, reaper)
+
+    monkeypatch.setattr(Process, "spawn", counted)
+    return types
+
+
+def test_all_reloads_share_two_processes_of_a_real_device(lab, card, started):
+    planned = plan_resume(Selection(Settings(), [card("open('/dev/zero')")]))
+    checks = [each for each in planned if each.variant in ("Adam", "Momentum", "Lamb")]
     assert len(checks) > 2
     assert {execute(each, lab).verdict.value for each in checks} == {"pass"}
-    assert sum(env.get("PARITY_SIM_TYPE") == "mydev" for env in started) == 2
+    assert started.count("mydev") == 2
+
+
+@pytest.mark.parametrize(
+    ("loading", "interpreters"),
+    [("None", 1), ("threading.Thread(target=time.sleep, args=[600], daemon=True).start()", 2), ("mmap.mmap(-1, 8)", 2)],
+)
+def test_a_plugin_is_forked_only_if_it_holds_nothing_once_it_has_loaded(lab, card, started, loading, interpreters):
+    device = card(loading)
+    for _ in range(2):
+        with lab.fresh(device) as worker:
+            worker.call("parity.worker.device:take_card")
+    assert started == ["mydev"] * interpreters

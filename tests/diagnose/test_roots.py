@@ -21,7 +21,7 @@ from parity.settings import Settings
 
 @pytest.fixture
 def run(lab):
-    """Checks in a row on one device. Each is an op, as `NAME[_grad][@DTYPE]`, or a layer."""
+    """Checks in a row on one device. Each is an op, as `NAME[_grad][@DTYPE][/MODE]`, or a layer."""
 
     def run(names, device):
         doctor, results = Doctor(lab), []
@@ -35,10 +35,11 @@ def run(lab):
 
 
 def check_of(name, device):
+    name, _, mode = name.partition("/")
     name, _, dtype = name.partition("@")
     if name.removesuffix("_grad") not in catalogue():
         return next(each for each in plan_layers(Selection(Settings(), [device])) if each.name == name)
-    op, target = catalogue()[name.removesuffix("_grad")], Target(device, "eager", dtype or "float32")
+    op, target = catalogue()[name.removesuffix("_grad")], Target(device, mode or "eager", dtype or "float32")
     return OpCheck(name=op.name, op=op, variant="grad" * name.endswith("_grad"), target=target)
 
 
@@ -87,6 +88,18 @@ def test_a_kernel_that_damages_the_process_is_blamed_for_the_later_crash(run):
     results = run("cos tanh sin exp abs erf", sim(faults="tanh:overrun"))
     assert results[1].verdict == "pass"
     assert [each[:2] for each in told(results)] == [("tanh", "damages the process, and a later call fails")]
+
+
+def test_a_copy_that_damages_the_process_is_blamed_for_the_graphs_that_crash(run):
+    results = run(
+        "tanh/static cos_grad/static sin exp/static", sim(faults="memcpy_d2h:overrun,later=9", transfers="own")
+    )
+    assert [each[:2] for each in told(results)] == [("memcpy_d2h", "crashes")]
+
+
+def test_an_unwritten_output_is_not_put_down_to_the_fallback_that_trips_over_it(run):
+    results = run("MultiHeadAttention", sim(without="softmax,scale", faults="matmul:unwritten"))
+    assert told(results) == [("matmul", "output never written", "MultiHeadAttention")]
 
 
 def test_what_goes_wrong_for_want_of_a_kernel_is_a_fallback_that_names_it(run):

@@ -87,8 +87,10 @@ def test_a_backend_that_is_not_reusable_gets_a_process_for_each_case(lab, backen
 
 
 @pytest.mark.parametrize("forkable", [True, False])
-def test_a_crash_costs_one_call_and_shows_the_last_output(lab, backend, forkable):
-    with lab.fresh(replace(backend, forkable=forkable and backend.forkable)) as worker:
+def test_a_crash_costs_one_call_and_shows_the_last_output(lab, backend, forkable, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("card = open('/dev/zero')")
+    holding = {**backend.env, "PYTHONPATH": f"{backend.env['PYTHONPATH']}:{tmp_path}"}
+    with lab.fresh(backend if forkable else replace(backend, forkable=False, env=holding)) as worker:
         with pytest.raises(WorkerCrash, match=r"(?s)SIGSEGV.*my last words"):
             worker.call("antics:crash")
         assert list(worker.stream("antics:count", to=2)) == [0, 1]

@@ -65,7 +65,7 @@ class Trial:
         if safe := [each for each in batch if not each.not_on_cpu]:
             self._add(safe, repeats, expect)
         for sample in (each for each in batch if each.not_on_cpu):
-            if self.target.backend.device == "cpu":
+            if self._reaches_the_cpu():
                 self.lacking[sample.name] = Answer(lacking=sample.not_on_cpu)
                 continue
             # What makes the CPU write out of bounds may do so on a device too, and spoil the answers after it.
@@ -73,6 +73,12 @@ class Trial:
             self._add([sample], 0, expect)
             if self.target.backend.simulated or self.right == right:
                 self.lab.worker(self.target).close()
+
+    def _reaches_the_cpu(self) -> bool:
+        backend, kernel = self.target.backend, self.op.kernels[0]
+        facts = self.lab.facts(backend)
+        absent = kernel in facts.known_kernels and self.target.precision not in facts.kernels.get(kernel, ())
+        return backend.device == "cpu" or (backend.driver == "paddle" and absent)
 
     def _add(self, batch: Sequence[Sample], repeats: int, expect: Expect | None) -> None:
         wait = ask(self.lab.worker(self.target), self.op, batch, self.target.mode, repeats)
@@ -233,7 +239,7 @@ class Trial:
         if sample.upstream is not None and not placement.launched:  # it did not get as far as the backward pass
             forward = self.alone(replace(sample, upstream=None, unused=()))
             placement, answer = forward.placement, forward.answers[0] if answer.values is None else answer
-        return behind_call(placement, registered, answer, bool(sample.aliasing))
+        return behind_call(placement, registered, answer, bool(sample.aliasing), self.kernels[:1])
 
     def _shared(self, suspect: Suspect, cpu: Answer) -> bool:
         if inherits(self.op, *suspect, cpu, self.arithmetic):

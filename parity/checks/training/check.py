@@ -110,7 +110,7 @@ class Trial:
             raised = error.raised
             seen = raised.placement or Placement()
             evidence.placement |= seen
-            if kernel := raised.missing or behind_error(seen, error.kernel, raised.message):
+            if kernel := raised.missing or behind_error(seen, error.kernel, raised.message, self._updates):
                 note = f"raised {gist(raised.type, raised.message)}"
                 evidence.stranded.append(
                     Mismatch("", step=self._step, note=note, failure=Failure.EXCEPTION, kernel=kernel)

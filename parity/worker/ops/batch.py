@@ -10,7 +10,7 @@ import numpy as np
 import paddle
 
 from parity.errors import Unsupported
-from parity.protocol import LITTER, Answer, Answers, OpCall, gist, last_kernel
+from parity.protocol import LITTER, Answer, Answers, OpCall, gist, raising_kernel
 from parity.worker import device, log, placement
 from parity.worker.missing import broken_installation, is_native, missing_inside, missing_kernel, refusal
 from parity.worker.ops.calls import Call, EagerCall, IpuCall, StaticCall, ToStaticCall
@@ -95,7 +95,7 @@ def _answer_to(error: Exception, from_helper: bool) -> Answer:
     older_signature = isinstance(error, TypeError) and "unexpected keyword argument" in str(error)
     if isinstance(error, Unsupported) or refusal(error) or older_signature:
         return Answer(lacking=_gist(error))
-    kernel = last_kernel(log.tail()) if is_native(error) else None
+    kernel = raising_kernel(str(error), log.tail()) if is_native(error) else None
     return Answer(raised=_gist(error), kernel=kernel, missing=missing_inside(error))
 
 

@@ -8,6 +8,11 @@ import paddle
 from paddle import _C_ops
 
 
+def fetched(x: Any) -> Any:
+    """In a static program this launches nothing but the copy to the host."""
+    return x
+
+
 def clip_by_norm(x: Any, max_norm: float) -> Any:
     return _C_ops.clip_by_norm(x, max_norm)
 

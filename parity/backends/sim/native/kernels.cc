@@ -92,9 +92,9 @@ void RegisterKernels(const std::string& device_type) {
     const std::string op = WithoutAlias(listed.name);
     if (!all.count(listed.name) || IndexOf(without, listed.name) >= 0 || IndexOf(without, op) >= 0) continue;
     const auto& existing = all.at(listed.name);
-    // Paddle 3 has transfers of its own for every plug-in.
+    // Paddle 3 has transfers of its own for every plug-in, which some plug-ins replace.
     const phi::KernelKey generic(phi::Backend::CUSTOM, phi::DataLayout::ALL_LAYOUT, DataType::FLOAT32);
-    if (op.rfind("memcpy", 0) == 0 && existing.count(generic)) continue;
+    if (op.rfind("memcpy", 0) == 0 && existing.count(generic) && Setting("PARITY_SIM_TRANSFERS") != "own") continue;
     for (const auto& [dtype, unused] : kDtypes) {
       const auto host = existing.find({phi::Backend::CPU, phi::DataLayout::ALL_LAYOUT, Widened(dtype)});
       if (host == existing.end() || !IsWanted(listed, dtype, floats) || !CanRead(host->second)) continue;
