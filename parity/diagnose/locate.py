@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from parity.backends.base import Backend, Target
-from parity.cases.generators import samples
 from parity.cases.op import Op
 from parity.cases.ops import by_kernel, catalogue
 from parity.cases.samples import Array, Sample, replaced
@@ -31,7 +30,7 @@ Launched = Mapping[str, Sequence[str]]  # dtypes by kernel
 
 _RECORD = "parity.worker.training.reference.recording:record"
 _REPLAY = "parity.worker.ops.recorded:replay"
-_FETCH = Op("fetch", lambda x: x, kernel="memcpy_d2h", run="parity.worker.ops.internal:fetched", grad=False)
+_TO_HOST = Op("memcpy_d2h", lambda x: x, run="parity.worker.ops.internal:memcpy_d2h", grad=False)
 _IN_PLACE = ("add", "multiply", "subtract", "abs", "scale", "logical_not", "equal")
 _OPERATORS = {"sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "elementwise_pow"}
 
@@ -82,17 +81,11 @@ class Locator:
 
     def transfers(self, target: Target) -> list[Culprit]:
         """The faults of the copy that ends every graph. No placement lists it, and its damage shows elsewhere."""
-        backend, (kernel,), dtype = target.backend, _FETCH.kernels, compute_dtype(target.precision)
-        copies = backend.device != "cpu" and backend.driver == "paddle" and "static" in backend.modes
-        if target.mode == "eager" or not copies or dtype not in self._lab.facts(backend).kernels.get(kernel, ()):
-            return []
-        key = backend, kernel, dtype, "static"
-        if key not in self._alone:
-            # A graph usually gets few samples, and a copy goes wrong by size alone.
-            drawn = (each for each in samples(_FETCH, dtype) if not (each.aliasing or each.is_strided))
-            wrong = self._run(_check(_FETCH, Target(backend, "static", dtype), grad=False), list(drawn))
-            self._alone[key] = [Culprit(kernel, each) for each in by_symptom(wrong).values()]
-        return self._alone[key]
+        backend, dtype = target.backend, compute_dtype(target.precision)
+        copies = target.mode != "eager" and backend.device != "cpu" and "eager" in backend.modes
+        if copies and dtype in self._lab.facts(backend).kernels.get(_TO_HOST.name, ()):
+            return self.alone(backend, _TO_HOST.name, dtype, "eager")
+        return []
 
     def in_model(self, backend: Backend, launched: Launched, job: Job, at: tuple[int, Any]) -> list[Culprit]:
         """Those that are wrong on the model's own calls at a step, in the order in which training meets them."""
@@ -163,6 +156,8 @@ def _first_wrong(trials: Iterable[Trial]) -> Trial | None:
 
 def direct_checks(kernel: str, target: Target) -> list[OpCheck]:
     """Of the op named as the kernel is; or else its variants, such as a cast to each dtype; or else the nearest."""
+    if kernel == _TO_HOST.name:
+        return [_check(_TO_HOST, target, grad=False)] if target.mode == "eager" else []
     name, grad = kernel.removesuffix("_grad"), kernel.endswith("_grad")
     drawing = [op for op in catalogue().values() if op.random and op.kernels[0] == kernel]
     ops = [op for op in by_kernel().get(kernel, drawing) if target.precision in op.dtypes and target.mode in op.modes]

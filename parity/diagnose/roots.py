@@ -60,7 +60,7 @@ class Roots:
 
     def behind(self, culprit: Culprit) -> list[Culprit]:
         """A kernel's direct check may itself fail for another's fault."""
-        if culprit.kernel in HELPERS or culprit in self._locator.transfers(culprit.trial.target):
+        if culprit.kernel in (*HELPERS, "memcpy_d2h"):
             return [culprit]
         roots = self.of(next(iter(by_symptom(culprit.trial).values())))
         return [culprit] if culprit.kernel in {each.kernel for each in roots} else roots

@@ -58,12 +58,13 @@ class Batch:
         alive = [i for i in range(len(self.samples)) if not (faults and self.plain.answers[i].crashed)]
         worker = self.bench.lab.worker(check.target)
         worker.call("parity.worker.planting:plant", library=LIBRARY, faults=faults)
-        if len(alive) == len(self.samples):
+        if not faults:
             return ask(worker, check.op, self.samples, "eager", self.repeats)()
         answers = dict(enumerate(self.plain.answers))
         if alive:
-            fresh = ask(worker, check.op, [self.samples[i] for i in alive], "eager", self.repeats)().answers
-            answers.update(zip(alive, fresh, strict=True))
+            reply = ask(worker, check.op, [self.samples[i] for i in alive], "eager", self.repeats)()
+            # A crash takes the planted fault with it, so no sample alone can show that crash again.
+            answers.update(dict.fromkeys(alive, reply.crash) if reply.crash else zip(alive, reply.answers, strict=True))
         return Answers(list(answers.values()), self.plain.placement)
 
     @cached_property

@@ -8,9 +8,8 @@ import paddle
 from paddle import _C_ops
 
 
-def fetched(x: Any) -> Any:
-    """In a static program this launches nothing but the copy to the host."""
-    return x
+def memcpy_d2h(x: Any) -> Any:
+    return _C_ops.memcpy_d2h(x, 0)
 
 
 def clip_by_norm(x: Any, max_norm: float) -> Any:
