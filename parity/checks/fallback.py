@@ -6,18 +6,19 @@ import re
 from collections.abc import Collection, Sequence
 
 from parity.judge.training.resume import RANDOM_STATE
-from parity.protocol import Answer, Placement, State, kind_of
+from parity.protocol import Answer, Facts, Placement, State, kind_of
 from parity.result import Mismatch
+from parity.verdict.proof import BOOKKEEPING
 
 # What Paddle says when an op that fell back has left a tensor where the next one does not look for it.
-_MISPLACED = re.compile(r"place and dst_place do not match|place.* not support", re.I)
+_MISPLACED = re.compile(r"place and dst_place do not match|place.* not support|kernel with key \(CPU", re.I)
 NO_MEMORY = re.compile(r"holds no memory|not initialized", re.I)
 _OF_THE_SCALER = ("check_finite_and_unscale", "update_loss_scaling")
 _DRAWING = re.compile(r"dropout|rand|uniform|gaussian|bernoulli|rnn|rrelu")
 
 
 def behind_call(
-    placement: Placement, registered: Collection[str], answer: Answer, aliasing: bool, tested: Collection[str]
+    placement: Placement, registered: Collection[str], answer: Answer, aliasing: bool, tested: str
 ) -> str | None:
     """The kernel whose fallback made a call go wrong; None if one of the device's own may be at fault.
 
@@ -25,7 +26,7 @@ def behind_call(
     """
     own = [kernel for kernel in placement.device if kernel in registered]
     if answer.values is None and (answer.kernel or own):
-        return behind_error(placement, answer.kernel, answer.raised, tested if own else placement.fallback)
+        return behind_error(placement, answer.kernel, answer.raised, [tested] if own else placement.fallback)
     return next(reversed(placement.fallback), None) if aliasing or not own else None
 
 
@@ -42,10 +43,16 @@ def behind_error(placement: Placement, kernel: str | None, message: str, updates
     return None
 
 
+def behind_crash(kernel: str | None, facts: Facts) -> str | None:
+    """The same for a crash that took the placement with it. Only the registry can tell where `kernel` ran."""
+    absent = kernel in facts.known_kernels and kernel not in facts.kernels
+    return kernel if kernel and absent and not BOOKKEEPING.fullmatch(kernel) else None
+
+
 def behind_state(mismatch: Mismatch, fallback: Collection[str], updates: Sequence[str], updated: bool) -> str | None:
     """The same for a tensor of a training run. A kernel that fell back may write to a copy of what it should update.
 
-    `updates` are the optimizers' kernels, and `updated` says that the tensor is one that they write.
+    `updates` are the optimizers' kernels, or made their state on the CPU; `updated` says that the tensor is theirs.
     """
     if updated:
         writers = [kernel for kernel in fallback if kernel in updates]

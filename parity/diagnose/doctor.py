@@ -24,7 +24,7 @@ from parity.diagnose.symptoms import by_symptom
 from parity.judge.causes import CAUSES, UNKNOWN
 from parity.result import Action, Blame, Failure, Result, Severity
 from parity.runner.lab import Lab
-from parity.vocabulary import compute_dtype
+from parity.vocabulary import HELPERS, compute_dtype
 
 BEYOND_THE_KERNELS = "the graph, a fusion or the state"
 _MOST_KERNELS = 5
@@ -168,7 +168,7 @@ class Doctor:
         if NO_MEMORY.search(said):
             earlier = self._locator.among(backend, result.placement.device)
             if hollow := [each for each in earlier if each.symptom.cause == "unwritten"]:
-                return self._examined(result, hollow[:1])
+                return self._examined(result, [min(hollow, key=lambda each: each.kernel in HELPERS)])
         culprits = list(islice((each for each in alone() if each.on_ordinary_inputs and each.symptom.cause in like), 1))
         if not culprits and isinstance(result.trial, TrainingTrial):  # it may have raised at what another handed it
             replayed = self._locator.in_model(backend, {"": dtypes}, result.trial.job, (0, {}))

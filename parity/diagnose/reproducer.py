@@ -81,6 +81,8 @@ def _preamble(backend: Backend, suspect: Suspect, packed: bool) -> Iterator[str]
     if suspect.answer.crashed:
         yield "if os.fork(): sys.exit(int(os.wait()[1] != 0))  # the child crashes, and this turns that into status 1"
     yield "import numpy as np, paddle"
+    if suspect.answer.values is None:
+        yield "paddle.disable_signal_handler()  # it would turn a damaged heap into a hang"
     yield "nan, inf = np.nan, np.inf"
     yield f"paddle.set_device({backend.device!r})"
 

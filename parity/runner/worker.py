@@ -6,11 +6,12 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 from parity.errors import ParityError
 from parity.protocol import Reply
-from parity.runner.process import Countdown, Process, WorkerError
+from parity.runner.process import Countdown, Process, WorkerCrash, WorkerError
 
 # Paddle's names for an error of the device's runtime, after which its context may be unusable.
 _DEVICE_ERROR = re.compile(r"\((External|Fatal|ResourceExhausted)\)|(External|Fatal|ResourceExhausted|Memory)Error")
@@ -43,7 +44,12 @@ class Worker:
         return self.submit(function, **arguments).result()
 
     def submit(self, function: str, /, **arguments: Any) -> Pending:
-        request = self._send(function, arguments)
+        """A crash comes with the result, even if the process had died before the call reached it."""
+        try:
+            request = self._send(function, arguments)
+        except WorkerCrash as error:
+            error.in_reference = self.is_reference
+            return Pending(partial(_raise, error))
         return Pending(lambda: self._receive(request).value)
 
     def stream(self, function: str, /, **arguments: Any) -> Iterator[Any]:
@@ -101,3 +107,7 @@ class Worker:
         if reply.last:
             self._request = None
         return reply
+
+
+def _raise(error: Exception) -> NoReturn:
+    raise error

@@ -11,7 +11,7 @@ from parity.verdict.evidence import OfKernels, OfModel
 from parity.vocabulary import compute_dtype
 
 # Kernels that run wherever the tensors are, whether or not the model does.
-_BOOKKEEPING = re.compile(
+BOOKKEEPING = re.compile(
     r"(cast|full.*|fill.*|assign.*|memcpy.*|empty.*|scale|shape.*|data|feed|fetch|shadow_.*|share_.*|contiguous|"
     r"strided_copy|(reshape|flatten|squeeze|unsqueeze|view).*|check_finite_and_unscale|update_loss_scaling|bitwise_or|"
     r"(merged_)?(sgd|momentum|adam.?|adamax|adagrad|adadelta|rmsprop|lamb|[nr]adam|asgd|rprop))_?(_grad)?"
@@ -64,9 +64,7 @@ def _fell_back(kernels: Sequence[str]) -> list[Mismatch]:
 
 def _computing(kernels: Mapping[str, list[str]], harness: Sequence[str]) -> dict[str, list[str]]:
     own = {
-        kernel: dtypes
-        for kernel, dtypes in kernels.items()
-        if not (kernel in harness or _BOOKKEEPING.fullmatch(kernel))
+        kernel: dtypes for kernel, dtypes in kernels.items() if not (kernel in harness or BOOKKEEPING.fullmatch(kernel))
     }
     floats = {kernel: [dtype for dtype in dtypes if "float" in dtype] for kernel, dtypes in own.items()}
     return {kernel: dtypes for kernel, dtypes in floats.items() if dtypes}

@@ -112,17 +112,29 @@ def test_what_goes_wrong_for_want_of_a_kernel_is_a_fallback_that_names_it(run):
     ]
 
 
+@pytest.mark.parametrize(
+    ("without", "name"),
+    [
+        ("greater_equal,scale", "dropout1d@float16"),
+        ("index_elementwise_put_with_tensor_grad", "setitem.tensors_grad@float16"),
+    ],
+)
+def test_what_the_cpu_does_wrong_in_a_fallback_is_no_fault_of_the_device(run, without, name):
+    assert run(name, sim(without=without))[0].verdict in ("fallback", "unsupported")
+
+
 def test_a_missing_kernel_excuses_no_fault_beside_it(run):
     assert run("sinc", sim(without="where", faults="sin:scale"))[0].kernel == "sin"
 
 
-@pytest.mark.parametrize(("faults", "verdict"), [("", "fallback"), ("matmul_grad:scale", "fail")])
-def test_an_update_that_the_fallback_loses_is_no_fault_and_hides_none(lab, faults, verdict):
-    selection = Selection(
-        Settings(modes=("static",), precisions=("float32",)), [sim(without="momentum", faults=faults)]
-    )
+@pytest.mark.parametrize(
+    ("without", "faults", "verdict"),
+    [("momentum", "", "fallback"), ("momentum", "matmul_grad:scale", "fail"), ("full", "", "fallback")],
+)
+def test_an_update_that_the_fallback_loses_is_no_fault_and_hides_none(lab, without, faults, verdict):
+    selection = Selection(Settings(modes=("static",), precisions=("float32",)), [sim(without=without, faults=faults)])
     result = execute(next(each for each in plan_resume(selection) if each.variant == "Momentum"), lab)
-    assert (result.verdict, result.blames[0].subject) == (verdict, "momentum")
+    assert (result.verdict, result.blames[0].subject) == (verdict, without)
 
 
 def test_the_failures_of_one_trait_are_one_finding_and_pass_once_it_is_declared(run, lab, monkeypatch):

@@ -25,7 +25,7 @@ from parity.result import Failure, Mismatch, Subject
 from parity.runner.lab import Lab
 from parity.verdict.decide import decide
 from parity.verdict.evidence import Evidence, OfKernels
-from parity.vocabulary import HALVES
+from parity.vocabulary import HALVES, HELPERS
 
 # For as long as a sample lives, so that the next backend does not pay for its truth again.
 _EXPECTED: WeakKeyDictionary[Sample, dict[tuple[Op, Arithmetic], Truth]] = WeakKeyDictionary()
@@ -85,7 +85,10 @@ class Trial:
         expectations = list(map(expect or self.expect, batch))  # while the device works
         reply = wait()
         self.placement |= reply.placement
-        self.crashes += filter(None, [reply.crash])
+        if reply.crash and reply.crash.crashed and self.kernels[0] in self.placement.fallback:
+            self.stranded.append(replace(_of_call("", None, reply.crash), kernel=self.kernels[0]))
+        elif reply.crash:
+            self.crashes.append(reply.crash)
         self.take(batch, reply.answers, expectations)
 
     def take(self, samples: Sequence[Sample], answers: Sequence[Answer], wanted: Iterable[Truth] | None = None) -> None:
@@ -231,15 +234,22 @@ class Trial:
         sample, answer, backend = suspect.sample, suspect.answer, self.target.backend
         if answer.missing:
             return answer.missing
-        registered = self.lab.facts(backend).kernels
+        if backend.device == "cpu" or backend.driver != "paddle" or answer.sticky:
+            return None
+        registered, main = self.lab.facts(backend).kernels, self.kernels[0]
         by_device = answer.values is None and answer.kernel in self.placement.device and answer.kernel in registered
-        if backend.device == "cpu" or backend.driver != "paddle" or by_device or answer.sticky:
+        if answer.crashed and main in self.placement.fallback and (not by_device or answer.kernel in HELPERS):
+            return main  # the CPU's kernel may damage memory, and the crash comes later
+        if by_device:
             return None
         placement = self.alone(sample).placement if self.placement.fallback and not answer.crashed else self.placement
+        # It is the CPU that computed the wrong values. The helpers around it have checks of their own.
+        only_helpers = answer.values is not None and set(placement.device) <= {*HELPERS} - {main}
+        untested = next((each for each in self.kernels if only_helpers and each in self.placement.fallback), None)
         if sample.upstream is not None and not placement.launched:  # it did not get as far as the backward pass
             forward = self.alone(replace(sample, upstream=None, unused=()))
             placement, answer = forward.placement, forward.answers[0] if answer.values is None else answer
-        return behind_call(placement, registered, answer, bool(sample.aliasing), self.kernels[:1])
+        return behind_call(placement, registered, answer, bool(sample.aliasing), main) or untested
 
     def _shared(self, suspect: Suspect, cpu: Answer) -> bool:
         if inherits(self.op, *suspect, cpu, self.arithmetic):

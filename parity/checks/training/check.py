@@ -13,7 +13,7 @@ from parity.backends.base import Backend, Target
 from parity.backends.cpu import REFERENCE
 from parity.cases.training import Workload, is_shipped
 from parity.checks.base import INTERRUPTIONS, Check, interrupted
-from parity.checks.fallback import behind_error, behind_state
+from parity.checks.fallback import behind_crash, behind_error, behind_state
 from parity.checks.training import ipu, ranks
 from parity.checks.training.curves import FreeRuns
 from parity.checks.training.history import WARM_UP, History
@@ -24,10 +24,10 @@ from parity.judge.training import band, resume
 from parity.judge.training.ledger import Ledger, distance
 from parity.judge.training.lockstep import Lockstep
 from parity.judge.training.rounding import Rounding, Tolerance, format_of
-from parity.protocol import WEIGHTS, Begun, Job, Opening, Placement, StepRecord, gist, kind_of, master_of
+from parity.protocol import WEIGHTS, Begun, Job, Opening, Placement, StepRecord, kind_of, master_of
 from parity.result import Failure, Mismatch
 from parity.runner.lab import Lab
-from parity.runner.process import RemoteError
+from parity.runner.process import RemoteError, WorkerCrash, WorkerError
 from parity.settings import Settings
 from parity.verdict.evidence import Evidence, OfModel
 from parity.vocabulary import HALVES, compute_dtype
@@ -105,18 +105,23 @@ class Trial:
         return self._evidence()
 
     def _after(self, error: Exception) -> Evidence:
-        evidence = self._evidence()
-        if isinstance(error, RemoteError) and not error.in_reference and self._check.target.backend.device != "cpu":
-            raised = error.raised
-            seen = raised.placement or Placement()
+        evidence, backend = interrupted(self._evidence(), error, self._step), self._check.target.backend
+        if not isinstance(error, WorkerError) or error.in_reference or backend.device == "cpu":
+            return evidence
+        kernel = None
+        if isinstance(error, RemoteError):
+            seen = error.raised.placement or Placement()
             evidence.placement |= seen
-            if kernel := raised.missing or behind_error(seen, error.kernel, raised.message, self._updates):
-                note = f"raised {gist(raised.type, raised.message)}"
-                evidence.stranded.append(
-                    Mismatch("", step=self._step, note=note, failure=Failure.EXCEPTION, kernel=kernel)
-                )
-                return evidence
-        return interrupted(evidence, error, self._step)
+            kernel = error.raised.missing or behind_error(seen, error.kernel, error.raised.message, self._updates)
+        elif isinstance(error, WorkerCrash) and backend.driver == "paddle":
+            kernel = behind_crash(error.kernel, self._lab.facts(backend))
+            # After one fallback a graph may stay on the CPU, where oneDNN aborts if the processor has no bfloat16.
+            if not kernel and f"onednn_op.{error.kernel} raises" in error.output:
+                evidence.wrong.pop()
+                evidence.not_run.append(f"Paddle left {error.kernel} on the CPU after a fallback, and it crashed there")
+        if kernel:
+            evidence.stranded.append(replace(evidence.wrong.pop(), kernel=kernel))
+        return evidence
 
     def _train(self, backend: Backend, start: int, stop: int, folder: str) -> None:
         under_test = backend == self._check.target.backend
@@ -197,8 +202,13 @@ class Trial:
     def _evidence(self) -> Evidence:
         lockstep, ledger = self._lockstep, self._ledger
         inferred = ["this device shows no gradients: they are inferred from its optimizer's state"]
-        fallback = [] if self._check.target.backend.device == "cpu" else list(self._placement.fallback)
-        missing = {x: behind_state(x, fallback, self._updates, x in lockstep.wrong_updates) for x in ledger.telling}
+        target, updates = self._check.target, self._updates
+        fallback = [] if target.backend.device == "cpu" else list(self._placement.fallback)
+        in_program = target.mode == "static" and target.backend.driver == "paddle" and target.backend.device != "cpu"
+        if in_program and "full" not in self._lab.facts(target.backend).kernels:
+            # The startup program, which no step's placement shows, then leaves the optimizer's state on the CPU.
+            fallback, updates = [*fallback, "full"], [*updates, "full"]
+        missing = {x: behind_state(x, fallback, updates, x in lockstep.wrong_updates) for x in ledger.telling}
         return Evidence(
             right=max(lockstep.judged - len({each.step for each in (*ledger.mismatches, *lockstep.inherited)}), 0),
             wrong=[each for each, kernel in missing.items() if not kernel],
