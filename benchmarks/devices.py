@@ -30,7 +30,7 @@ TRAITS = {
     "batch_norm:unbiased_variance": "unbiased_variance",
     "tf32": "tf32",
 }
-PRODUCTS = re.compile(r"(matmul|bmm|einsum|mv|multi_dot|(depthwise_)?conv)")  # those whose inputs are all operands
+PRODUCTS = re.compile(r"(matmul|bmm|mv|multi_dot|(depthwise_)?conv)")  # those whose inputs are all operands
 OF_HELPERS = ("raise", "crash", "scale")
 OF_THE_PROCESS = ("sticky", "crash", "raise", "overrun", "unwritten")
 

@@ -123,6 +123,11 @@ def test_what_the_cpu_does_wrong_in_a_fallback_is_no_fault_of_the_device(run, wi
     assert run(name, sim(without=without))[0].verdict in ("fallback", "unsupported")
 
 
+def test_an_empty_tensor_that_the_fallbacks_copy_refuses_is_no_fault_of_the_next_kernel(run, lab, monkeypatch):
+    monkeypatch.setattr(lab, "settings", Settings(level="full"))
+    assert run("l1_loss_grad/static", sim(without="subtract,subtract_grad"))[0].verdict == "fallback"
+
+
 def test_a_missing_kernel_excuses_no_fault_beside_it(run):
     assert run("sinc", sim(without="where", faults="sin:scale"))[0].kernel == "sin"
 

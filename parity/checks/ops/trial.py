@@ -12,7 +12,7 @@ import numpy as np
 from parity.backends.base import Target
 from parity.cases.op import Op
 from parity.cases.samples import Array, Sample
-from parity.checks.fallback import behind_call
+from parity.checks.fallback import NO_MEMORY, behind_call, left_on_cpu
 from parity.checks.ops.answers import ask, fail_alike
 from parity.checks.ops.expectation import Expect, NoAnswer, Truth, expect
 from parity.checks.ops.findings import examine, inherits
@@ -194,6 +194,8 @@ class Trial:
         if answer.untried:
             self.untried += 1
             return None
+        if self.target.backend.device != "cpu" and (why := left_on_cpu(answer.crashed)):
+            answer = Answer(lacking=why, lacking_on_device=True)
         if answer.lacking:
             self.lacking[sample.name] = answer
             return None
@@ -240,6 +242,10 @@ class Trial:
         by_device = answer.values is None and answer.kernel in self.placement.device and answer.kernel in registered
         if answer.crashed and main in self.placement.fallback and (not by_device or answer.kernel in HELPERS):
             return main  # the CPU's kernel may damage memory, and the crash comes later
+        # The copies around a fallback refuse an empty tensor, after whichever kernel ran last.
+        in_a_copy = sample.empty and NO_MEMORY.search(answer.raised) and self.placement.fallback
+        if in_a_copy and self.target.mode != "eager":
+            return next(reversed(self.placement.fallback))
         if by_device:
             return None
         placement = self.alone(sample).placement if self.placement.fallback and not answer.crashed else self.placement

@@ -13,7 +13,7 @@ from parity.backends.base import Backend, Target
 from parity.backends.cpu import REFERENCE
 from parity.cases.training import Workload, is_shipped
 from parity.checks.base import INTERRUPTIONS, Check, interrupted
-from parity.checks.fallback import behind_crash, behind_error, behind_state
+from parity.checks.fallback import behind_crash, behind_error, behind_state, left_on_cpu
 from parity.checks.training import ipu, ranks
 from parity.checks.training.curves import FreeRuns
 from parity.checks.training.history import WARM_UP, History
@@ -115,10 +115,8 @@ class Trial:
             kernel = error.raised.missing or behind_error(seen, error.kernel, error.raised.message, self._updates)
         elif isinstance(error, WorkerCrash) and backend.driver == "paddle":
             kernel = behind_crash(error.kernel, self._lab.facts(backend))
-            # After one fallback a graph may stay on the CPU, where oneDNN aborts if the processor has no bfloat16.
-            if not kernel and f"onednn_op.{error.kernel} raises" in error.output:
-                evidence.wrong.pop()
-                evidence.not_run.append(f"Paddle left {error.kernel} on the CPU after a fallback, and it crashed there")
+            if not kernel and (why := left_on_cpu(error.output)):
+                return replace(evidence, wrong=evidence.wrong[:-1], not_run=[*evidence.not_run, why])
         if kernel:
             evidence.stranded.append(replace(evidence.wrong.pop(), kernel=kernel))
         return evidence
