@@ -123,6 +123,15 @@ def raising_kernel(message: str, log: str) -> str | None:
     return unbound[1] if unbound else last_kernel(log)
 
 
+_IN_ONEDNN = re.compile(r"onednn_op\.(\w+) raises")
+
+
+def left_on_cpu(log: str) -> str:
+    """Why an error is not an accelerator's. After one fallback, a graph in bfloat16 may go on in oneDNN's kernels."""
+    found = _IN_ONEDNN.search(log)
+    return f"Paddle left {found[1]} on the CPU after a fallback, and oneDNN could not run it" if found else ""
+
+
 def begun_kernels(log: str) -> list[str]:
     return [name for launch in _LAUNCH.findall(log) for name in launch[:3] if name]
 

@@ -14,7 +14,6 @@ from parity.verdict.proof import BOOKKEEPING
 _MISPLACED = re.compile(r"place and dst_place do not match|place.* not support|kernel with key \(CPU", re.I)
 NO_MEMORY = re.compile(r"holds no memory|not initialized", re.I)
 _OF_THE_SCALER = ("check_finite_and_unscale", "update_loss_scaling")
-_IN_ONEDNN = re.compile(r"onednn_op\.(\w+) raises")  # as bfloat16 does on a processor without it
 _DRAWING = re.compile(r"dropout|rand|uniform|gaussian|bernoulli|rnn|rrelu")
 
 
@@ -42,12 +41,6 @@ def behind_error(placement: Placement, kernel: str | None, message: str, updates
     if kernel not in placement.device and (_MISPLACED.search(message) or NO_MEMORY.search(message)):
         return next(reversed(placement.fallback), None)
     return None
-
-
-def left_on_cpu(crash: str) -> str:
-    """Why a crash is not the device's. After one fallback a graph may stay on the CPU, in oneDNN's kernels."""
-    found = _IN_ONEDNN.search(crash)
-    return f"Paddle left {found[1]} on the CPU after a fallback, and oneDNN aborted there" if found else ""
 
 
 def behind_crash(kernel: str | None, facts: Facts) -> str | None:

@@ -96,11 +96,11 @@ class Doctor:
         if not (doubtful or (worker.forked and faulty) or (worker.alive and worker.canary and is_poisoned(worker))):
             return True
         worker.close()
-        if faulty:
-            (again := trial.afresh()).add([each.sample for each in faulty[:1]], REPEATS["quick"])
+        recurs = False
+        if faulty:  # one sample is usually enough
+            (again := trial.afresh()).add([faulty[0].sample], REPEATS["quick"])
             recurs = bool(again.wrong)
-        else:
-            recurs = bool(execute(check, self._lab).faults)
+        recurs = recurs or bool(execute(check, self._lab).faults)
         if recurs and fault.kernel:
             self._confirmed.add(key)
         return recurs

@@ -17,7 +17,7 @@ from typing import Any
 import ml_dtypes
 
 from parity import errors, wire
-from parity.protocol import Raised, Reply, Request, last_kernel, raising_kernel
+from parity.protocol import Raised, Reply, Request, last_kernel, left_on_cpu, raising_kernel
 from parity.runner.reaper import Reaper, kill_group
 
 _ENTRY = Path(__file__).parent.with_name("worker") / "__main__.py"
@@ -36,13 +36,14 @@ class WorkerError(Exception):
 
     kernel: str | None = None
     in_reference = False
+    left_on_cpu = ""  # the reason, if it was oneDNN that failed
 
 
 class WorkerLost(WorkerError):
     """The worker is gone. `output` is the last that it printed."""
 
     def __init__(self, what: str, log: str) -> None:
-        self.output, self.kernel = _readable(log), last_kernel(log)
+        self.output, self.kernel, self.left_on_cpu = _readable(log), last_kernel(log), left_on_cpu(log)
         what += f", after launching {self.kernel}" if self.kernel else ""
         super().__init__(f"{what}\nIts last output:\n{self.output}" if self.output else what)
 
@@ -61,6 +62,7 @@ class RemoteError(WorkerError):
     def __init__(self, raised: Raised, log: str) -> None:
         super().__init__(f"{raised.type}: {raised.message.strip()}")
         self.raised, self.kernel = raised, raising_kernel(raised.message, log) if raised.native else None
+        self.left_on_cpu = left_on_cpu(log)
 
 
 class Countdown:

@@ -136,4 +136,5 @@ def launches_in(text: str) -> Iterator[Launch]:
 def _launch(kernel: str, dtype: str, backend: str) -> Iterator[Launch]:
     on_cpu = backend.lower() == "cpu"
     if not _PLUMBING.match(kernel) and not (on_cpu and (kernel, dtype) == ("assign_raw", "int64")):  # a shape's copy
-        yield Launch(kernel, dtype, on_device=on_cpu == (device.current().kernel_backend == "cpu"))
+        own, hosts = device.current().kernel_backend, ("cpu", "onednn")
+        yield Launch(kernel, dtype, on_device=backend.lower() == own if own in hosts else backend.lower() not in hosts)

@@ -22,6 +22,8 @@ def run(mode, dtype="float32"):
             with paddle.static.program_guard(paddle.static.Program()):
                 out = model(paddle.static.data("x", [2, 2], dtype))
                 paddle.static.Executor().run(feed={"x": ones}, fetch_list=[out])
+        elif mode == "onednn":  # as Paddle logs it on a processor with bfloat16
+            print('kernel_key:<backend:ONEDNN|layout:ONEDNN|dtype:bfloat16>,kernel_name:"matmul"')
         elif mode == "to_static":
             paddle.jit.to_static(model, full_graph=True)(paddle.to_tensor(ones))
         else:
@@ -63,6 +65,10 @@ def test_the_legacy_executor_is_seen_too(run):
 def test_the_dtype_is_the_one_that_the_kernel_ran_in(run):
     assert run(sim(without="tanh"), "eager", dtype="float32").device["matmul"] == ["float32"]
     assert run(sim(), "to_static", dtype="float16").device["matmul"] == ["float16"]
+
+
+def test_what_a_graph_leaves_to_onednn_did_not_run_on_the_device(run):
+    assert run(sim(), "onednn").fallback == {"matmul": ["bfloat16"]}
 
 
 def test_onednn_counts_only_where_it_really_ran(run):

@@ -12,7 +12,7 @@ import numpy as np
 from parity.backends.base import Target
 from parity.cases.op import Op
 from parity.cases.samples import Array, Sample
-from parity.checks.fallback import NO_MEMORY, behind_call, left_on_cpu
+from parity.checks.fallback import NO_MEMORY, behind_call
 from parity.checks.ops.answers import ask, fail_alike
 from parity.checks.ops.expectation import Expect, NoAnswer, Truth, expect
 from parity.checks.ops.findings import examine, inherits
@@ -20,7 +20,7 @@ from parity.judge.arithmetic import Arithmetic
 from parity.judge.compare import Expected
 from parity.judge.formats import numpy_dtype
 from parity.known.entries import paddle_bugs
-from parity.protocol import Answer, Answers, Placement
+from parity.protocol import Answer, Answers, Placement, left_on_cpu
 from parity.result import Failure, Mismatch, Subject
 from parity.runner.lab import Lab
 from parity.verdict.decide import decide
@@ -243,9 +243,10 @@ class Trial:
         if answer.crashed and main in self.placement.fallback and (not by_device or answer.kernel in HELPERS):
             return main  # the CPU's kernel may damage memory, and the crash comes later
         # The copies around a fallback refuse an empty tensor, after whichever kernel ran last.
-        in_a_copy = sample.empty and NO_MEMORY.search(answer.raised) and self.placement.fallback
-        if in_a_copy and self.target.mode != "eager":
-            return next(reversed(self.placement.fallback))
+        if sample.empty and self.target.mode != "eager" and NO_MEMORY.search(answer.raised):
+            forward = self.alone(replace(sample, upstream=None, unused=()))
+            if fallback := [*self.placement.fallback, *forward.placement.fallback]:
+                return fallback[-1]
         if by_device:
             return None
         placement = self.alone(sample).placement if self.placement.fallback and not answer.crashed else self.placement

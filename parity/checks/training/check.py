@@ -13,7 +13,7 @@ from parity.backends.base import Backend, Target
 from parity.backends.cpu import REFERENCE
 from parity.cases.training import Workload, is_shipped
 from parity.checks.base import INTERRUPTIONS, Check, interrupted
-from parity.checks.fallback import behind_crash, behind_error, behind_state, left_on_cpu
+from parity.checks.fallback import behind_crash, behind_error, behind_state
 from parity.checks.training import ipu, ranks
 from parity.checks.training.curves import FreeRuns
 from parity.checks.training.history import WARM_UP, History
@@ -115,10 +115,11 @@ class Trial:
             kernel = error.raised.missing or behind_error(seen, error.kernel, error.raised.message, self._updates)
         elif isinstance(error, WorkerCrash) and backend.driver == "paddle":
             kernel = behind_crash(error.kernel, self._lab.facts(backend))
-            if not kernel and (why := left_on_cpu(error.output)):
-                return replace(evidence, wrong=evidence.wrong[:-1], not_run=[*evidence.not_run, why])
         if kernel:
             evidence.stranded.append(replace(evidence.wrong.pop(), kernel=kernel))
+        elif error.left_on_cpu:
+            evidence.wrong.pop()
+            evidence.not_run.append(error.left_on_cpu)
         return evidence
 
     def _train(self, backend: Backend, start: int, stop: int, folder: str) -> None:

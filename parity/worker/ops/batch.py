@@ -10,7 +10,7 @@ import numpy as np
 import paddle
 
 from parity.errors import Unsupported
-from parity.protocol import LITTER, Answer, Answers, OpCall, gist, raising_kernel
+from parity.protocol import LITTER, Answer, Answers, OpCall, gist, left_on_cpu, raising_kernel
 from parity.worker import device, log, placement
 from parity.worker.missing import broken_installation, is_native, missing_inside, missing_kernel, refusal
 from parity.worker.ops.calls import Call, EagerCall, IpuCall, StaticCall, ToStaticCall
@@ -80,10 +80,14 @@ def _attempt(calls: list[Call], step: str, seed: Any = None) -> None:
             continue
         if seed is not None:
             paddle.seed(seed)
+        start = None if type(call) is EagerCall or device.current().type == "cpu" else log.mark()
         try:
             getattr(call, step)()
         except Exception as error:
-            call.end(_answer_to(error, from_helper=step == "prepare" and call.strided))
+            if start is not None and (why := left_on_cpu(log.since(start))):
+                call.end(Answer(lacking=why, lacking_on_device=True))
+            else:
+                call.end(_answer_to(error, from_helper=step == "prepare" and call.strided))
 
 
 def _answer_to(error: Exception, from_helper: bool) -> Answer:
