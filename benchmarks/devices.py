@@ -21,6 +21,7 @@ from parity.backends.sim.faults import KINDS
 from parity.checks.base import execute
 from parity.diagnose.locate import direct_checks
 from parity.runner.lab import Lab
+from parity.settings import Settings
 from parity.vocabulary import HELPERS
 
 # What is planted in every kernel that computes, and the declaration that a finding should name.
@@ -45,11 +46,14 @@ def left_out(kernels, draws):
 
 
 def shows(lab, without, kernel, fault):
-    """Whether the fault, alone on that device, fails its kernel's own check. Many change nothing there."""
+    """Whether the fault, alone on that device, fails its kernel's own check. Many change nothing there.
+
+    One that hangs is passed over, since each check that meets it would take the whole timeout.
+    """
     device = sim(faults=fault, without=without)
     checks = direct_checks("add" if kernel == "strided_copy" else kernel, Target(device, "eager", "float32"))[:1]
     try:
-        return any(execute(check, lab).verdict.failed for check in checks)
+        return any(execute(check, lab).verdict in ("fail", "crash") for check in checks)
     finally:
         lab.worker(device).close()
 
@@ -131,7 +135,7 @@ def main():
     for seed in range(*args.seeds):
         print(f"seed {seed}", flush=True)
         draws = random.Random(f"{args.what} {seed}")
-        with Lab() as lab:
+        with Lab(Settings(timeout=10)) as lab:
             without = ",".join(left_out(lab.facts(sim()).kernels, draws))
             kernels = lab.facts(sim(without=without)).kernels
             total += {"honest": honest, "faulty": faulty}[args.what](lab, without, kernels, draws, options)
