@@ -63,7 +63,7 @@ class Doctor:
 
     def _diagnose(self, check: Check, result: Result) -> Result:
         if result.faults[0].failure is Failure.TIMEOUT:  # each experiment might hang too
-            return _blamed(result, [Examination(_as_logged(result))])
+            return _blamed(result, list(map(Examination, self._ending_hang(check) or [_as_logged(result)])))
         crashed = any(each.failure is Failure.CRASH for each in result.faults)
         if not (crashed and self._crashing_copy(check)) and not self._recurs(check, result):
             if copy := [each for visit in result.preceded_by for each in self._crashing_copy(visit.check)]:
@@ -78,6 +78,14 @@ class Doctor:
             if isinstance(result.trial, TrainingTrial) and result.faults[0].failure.has_result:
                 return self._of_training(check, result)
             return _blamed(result, self._of_interruption(check.target, result))
+
+    def _ending_hang(self, check: Check) -> list[Blame]:
+        """The one trait that can make a loop run for ever, if the check ends once that is declared."""
+        if check.target.precision != "int64":
+            return []
+        with self._leniency.towards(check.target.backend):
+            narrow = self._leniency.declaring("narrow_int64")
+            return narrow if narrow and not execute(check, self._lab).faults else []
 
     def _crashing_copy(self, check: Check) -> list[Culprit]:
         return [each for each in self._locator.transfers(check.target) if each.symptom.cause == "crashes"]

@@ -70,7 +70,7 @@ class Prober:
         """Whether float64 is computed in float32, or int64 in int32."""
         value, narrowed = (2**40 + 3, 3) if self.dtype == "int64" else (1 + 2.0**-40, 1)
         saturated = np.iinfo(np.int32).max
-        calls = (*self._sums(value, 0), *self._scaled(value, 1))
+        calls = (*self._sums(value, 0), *self._scaled(value, 1), *self._unchanged(value))
         return _read({name: _either(got, value, narrowed) or _either(got, value, saturated) for name, got in calls})
 
     def operand_bits(self) -> Readings:
@@ -140,6 +140,21 @@ class Prober:
             yield "divide", self._call("divide", self._full(a), self._full(1 / factor))
             yield "scale", self._call("scale", self._full(a), scale=float(factor))
             yield "matmul", self._call("matmul", self._full(a), self._array(factor * np.eye(_SIDE)))
+
+    def _unchanged(self, a: float) -> Iterator[tuple[str, np.ndarray | None]]:
+        """A positive number, by each kernel that can compute it from itself. A device may have few of the others."""
+        x, one = self._full(a), self._full(1)
+        row = self._array(x.data[:1])
+        calls: dict[str, tuple[Any, ...]] = {
+            **dict.fromkeys(["abs", "clip"], (x,)),
+            **dict.fromkeys(["maximum", "minimum", "fmax", "fmin"], (x, x)),
+            **dict.fromkeys(["max", "min", "amax", "amin", "prod", "cumsum", "cumprod"], (row, 0)),
+            "pow": (x, 1),
+            "add_n": ([x],),
+            **({"floor_divide": (x, one)} if self.dtype == "int64" else {}),
+        }
+        for name, args in calls.items():
+            yield name, self._call(name, *args)
 
     def _products(self, a: np.ndarray, b: np.ndarray) -> Iterator[tuple[str, np.ndarray | None]]:
         """The matrix product a · b, by each kernel that has one in it."""

@@ -152,6 +152,13 @@ def test_the_failures_of_one_trait_are_one_finding_and_pass_once_it_is_declared(
     assert [each.verdict for each in run(names, device)] == ["pass", "pass", "pass", "fail"]
 
 
+def test_a_loop_that_narrow_integers_keep_from_ending_is_put_down_to_them(run, lab, monkeypatch):
+    monkeypatch.setattr(lab, "settings", Settings(timeout=5))
+    assert [each[0] for each in told(run("gcd@int64", sim(faults="*:narrow", without="abs,any,equal,less_than")))] == [
+        "narrow_int64"
+    ]
+
+
 def test_findings_are_ranked_told_once_and_can_be_gated(project):
     options = ["run", "-m", "sim", "--parity-mode=eager", "--parity-report=report", "--parity-gate=ordinary"]
     faults = {"PARITY_SIM_FAULTS": "cos:swallow_nan;tan:scale"}

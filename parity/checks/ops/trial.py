@@ -13,6 +13,7 @@ from parity.backends.base import Target
 from parity.cases.op import Op
 from parity.cases.samples import Array, Sample
 from parity.checks.fallback import NO_MEMORY, behind_call
+from parity.checks.ops.allowances import past_int32
 from parity.checks.ops.answers import ask, fail_alike
 from parity.checks.ops.expectation import Expect, NoAnswer, Truth, expect
 from parity.checks.ops.findings import examine, inherits
@@ -62,6 +63,8 @@ class Trial:
         return Trial(self.op, self.target, self.lab, self.kernels, self.arithmetic, self.must_launch)
 
     def add(self, batch: Sequence[Sample], repeats: int = 0, expect: Expect | None = None) -> None:
+        if self.arithmetic.narrow_int64:  # they would not be judged, and a loop such as `gcd`'s never ends on them
+            batch = [each for each in batch if not past_int32(each)]
         if safe := [each for each in batch if not each.not_on_cpu]:
             self._add(safe, repeats, expect)
         for sample in (each for each in batch if each.not_on_cpu):
@@ -253,10 +256,18 @@ class Trial:
         # It is the CPU that computed the wrong values. The helpers around it have checks of their own.
         only_helpers = answer.values is not None and set(placement.device) <= {*HELPERS} - {main}
         untested = next((each for each in self.kernels if only_helpers and each in self.placement.fallback), None)
+        if placement.fallback and answer.values is not None and self._right_in_eager_mode(suspect):
+            untested = next(reversed(placement.fallback))  # a graph falls back to other kernels, such as oneDNN's
         if sample.upstream is not None and not placement.launched:  # it did not get as far as the backward pass
             forward = self.alone(replace(sample, upstream=None, unused=()))
             placement, answer = forward.placement, forward.answers[0] if answer.values is None else answer
         return behind_call(placement, registered, answer, bool(sample.aliasing), main) or untested
+
+    def _right_in_eager_mode(self, suspect: Suspect) -> bool:
+        if self.target.mode == "eager" or "eager" not in self.target.backend.modes:
+            return False
+        answer = ask(self.lab.worker(self.target), self.op, [suspect.sample], "eager")().answers[0]
+        return self.is_right(suspect, answer)
 
     def _shared(self, suspect: Suspect, cpu: Answer) -> bool:
         if inherits(self.op, *suspect, cpu, self.arithmetic):
