@@ -12,11 +12,11 @@ import numpy as np
 from parity.backends.base import Target
 from parity.cases.op import Op
 from parity.cases.samples import Array, Sample
-from parity.checks.fallback import NO_MEMORY, behind_call
 from parity.checks.ops.allowances import past_int32
 from parity.checks.ops.answers import ask, fail_alike
 from parity.checks.ops.expectation import Expect, NoAnswer, Truth, expect
 from parity.checks.ops.findings import examine, inherits
+from parity.checks.ops.stranded import missing_kernel
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.compare import Expected
 from parity.judge.formats import numpy_dtype
@@ -26,7 +26,7 @@ from parity.result import Failure, Mismatch, Subject
 from parity.runner.lab import Lab
 from parity.verdict.decide import decide
 from parity.verdict.evidence import Evidence, OfKernels
-from parity.vocabulary import HALVES, HELPERS
+from parity.vocabulary import HALVES
 
 # For as long as a sample lives, so that the next backend does not pay for its truth again.
 _EXPECTED: WeakKeyDictionary[Sample, dict[tuple[Op, Arithmetic], Truth]] = WeakKeyDictionary()
@@ -229,45 +229,10 @@ class Trial:
                 continue  # an API may refuse an empty tensor, if it says so
             if not is_the_cpu and self._shared(suspect, cpu):
                 self.inherited.append(suspect)
-            elif kernel := self._wanting_kernel(suspect):
+            elif kernel := missing_kernel(self, suspect):
                 self.stranded.append(replace(suspect.found[0], kernel=kernel))
             else:
                 self.wrong.append(suspect)
-
-    def _wanting_kernel(self, suspect: Suspect) -> str | None:
-        """The missing kernel, if that is the only reason for which the sample goes wrong."""
-        sample, answer, backend = suspect.sample, suspect.answer, self.target.backend
-        if answer.missing:
-            return answer.missing
-        if backend.device == "cpu" or backend.driver != "paddle" or answer.sticky:
-            return None
-        registered, main = self.lab.facts(backend).kernels, self.kernels[0]
-        by_device = answer.values is None and answer.kernel in self.placement.device and answer.kernel in registered
-        if answer.crashed and main in self.placement.fallback and (not by_device or answer.kernel in HELPERS):
-            return main  # the CPU's kernel may damage memory, and the crash comes later
-        # The copies around a fallback refuse an empty tensor, after whichever kernel ran last.
-        if sample.empty and self.target.mode != "eager" and NO_MEMORY.search(answer.raised):
-            forward = self.alone(replace(sample, upstream=None, unused=()))
-            if fallback := [*self.placement.fallback, *forward.placement.fallback]:
-                return fallback[-1]
-        if by_device:
-            return None
-        placement = self.alone(sample).placement if self.placement.fallback and not answer.crashed else self.placement
-        # It is the CPU that computed the wrong values. The helpers around it have checks of their own.
-        only_helpers = answer.values is not None and set(placement.device) <= {*HELPERS} - {main}
-        untested = next((each for each in self.kernels if only_helpers and each in self.placement.fallback), None)
-        if placement.fallback and answer.values is not None and self._right_in_eager_mode(suspect):
-            untested = next(reversed(placement.fallback))  # a graph falls back to other kernels, such as oneDNN's
-        if sample.upstream is not None and not placement.launched:  # it did not get as far as the backward pass
-            forward = self.alone(replace(sample, upstream=None, unused=()))
-            placement, answer = forward.placement, forward.answers[0] if answer.values is None else answer
-        return behind_call(placement, registered, answer, bool(sample.aliasing), main) or untested
-
-    def _right_in_eager_mode(self, suspect: Suspect) -> bool:
-        if self.target.mode == "eager" or "eager" not in self.target.backend.modes:
-            return False
-        answer = ask(self.lab.worker(self.target), self.op, [suspect.sample], "eager")().answers[0]
-        return self.is_right(suspect, answer)
 
     def _shared(self, suspect: Suspect, cpu: Answer) -> bool:
         if inherits(self.op, *suspect, cpu, self.arithmetic):
