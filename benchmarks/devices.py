@@ -82,9 +82,9 @@ def traits_for(kernels, draws):
     ]
     possible = [each for each in TRAITS if each[0] == "*" or each.partition(":")[0] in (*kernels, "tf32")]
     in_products = ";".join(f"{kernel}@float32:tf32" for kernel in products)
-    return {
-        TRAITS[each]: in_products if each == "tf32" else each for each in draws.sample(possible, draws.randint(1, 2))
-    }
+    chosen = draws.sample(possible, draws.randint(1, 2))
+    chosen = chosen[:1] if all(each[0] == "*" for each in chosen) else chosen  # sim takes one such at a time
+    return {TRAITS[each]: in_products if each == "tf32" else each for each in chosen}
 
 
 def run(options, **switches):

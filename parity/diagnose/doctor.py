@@ -42,7 +42,7 @@ class Doctor:
         bare = replace(result, trial=None, preceded_by=[])
         if not result.faults:
             return bare
-        began = time.monotonic()
+        began, requests = time.monotonic(), self._lab.worker(check.target).requests
         try:
             with self._lab.case():
                 diagnosed = self._diagnose(check, result)
@@ -52,13 +52,15 @@ class Doctor:
             why = f"{type(error).__name__}: {error}".partition("\n")[0]
             return replace(bare, notes=[*result.notes, f"the diagnosis did not finish: {why}"])
         finally:
-            self._clear_up(check, result)
+            self._clear_up(check, result, requests)
 
-    def _clear_up(self, check: Check, result: Result) -> None:
+    def _clear_up(self, check: Check, result: Result, requests_before: int) -> None:
         """The experiments have run faulty kernels, whose damage must not reach the next check."""
         worker = self._lab.worker(check.target)
         wrong = result.trial.wrong if isinstance(result.trial, OpTrial) else []
-        if worker.forked or any(each.answer.sticky for each in wrong):
+        # A process is kept where it can be, since the damage of a kernel that passed shows only while it lives.
+        harmless = worker.requests == requests_before and wrong and all(each.answer.raised for each in wrong)
+        if (worker.forked and not harmless) or any(each.answer.sticky for each in wrong):
             worker.close()
 
     def _diagnose(self, check: Check, result: Result) -> Result:
@@ -101,6 +103,8 @@ class Doctor:
         doubtful = not fault.failure.has_result and (
             not faulty or any(x.answer.crashed or x.answer.sticky for x in faulty)
         )
+        if faulty and not doubtful and all(each.answer.raised for each in faulty):
+            return True  # the canary was tried after each exception
         if not (doubtful or (worker.forked and faulty) or (worker.alive and worker.canary and is_poisoned(worker))):
             return True
         worker.close()

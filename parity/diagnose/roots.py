@@ -47,7 +47,12 @@ class Roots:
         logged = {name: dtypes for name, dtypes in own.items() if name == answer.kernel}
         alike = [each for each in self._locator.among(backend, logged) if each.symptom == symptom]
         parts = _explaining(trial, alike) or _explaining(trial, self._locator.among(backend, own))
+        parts = [root for each in parts for root in self._or_forward(each)]
         return parts or self._in_parts(trial, len(own)) or helpers or _for_want_of_better(trial, list(own))
+
+    def _or_forward(self, part: Culprit) -> list[Culprit]:
+        forward = self._wrong_forward(part.trial)
+        return self.of(forward) if forward else [part]
 
     def _in_parts(self, trial: Trial, kernels: int) -> list[Culprit]:
         """Some kernels are wrong only on what this op hands them. The first is the one whose inputs are still right."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from parity.checks.ops.findings import SAME_DRAWS, SEED
+from parity.checks.ops.findings import CHANGED, SAME_DRAWS, SEED
 from parity.checks.ops.trial import Suspect, Trial
 from parity.result import Failure
 
@@ -29,7 +29,7 @@ def symptom_of(suspect: Suspect) -> Symptom:
         return Symptom("shape" if Failure.SHAPE in failures else "dtype")
     if seeding := [each for each in found if each.tensor == SEED]:
         return Symptom("same_draws" if seeding[-1].note == SAME_DRAWS else "seeding")
-    if answer.changed and not {each.name for each in wanted} & {each.tensor for each in found}:
+    if any(each.note == CHANGED for each in found):
         return Symptom("changes_input")
     dtypes = [sample.dtype, *(each.dtype for each in wanted)]
     if any(dtype.startswith("complex") for dtype in dtypes):

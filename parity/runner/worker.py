@@ -35,6 +35,7 @@ class Worker:
         self.forked = forked  # so that a new process costs next to nothing
         self.history: deque[Any] = deque(maxlen=_REMEMBERED)  # the checks that its present process has run
         self.canary: tuple[dict[str, Any], Any] | None = None  # a call of an op that has worked, and what it gave
+        self.requests = 0
         self._start = start
         self._clock = clock
         self._process: Process | None = None
@@ -87,6 +88,7 @@ class Worker:
 
     def _send(self, function: str, arguments: dict[str, Any]) -> object:
         process = self.ready()
+        self.requests += 1
         process.clear_log()
         process.send(function, arguments, self._clock)
         self._request = object()

@@ -79,7 +79,7 @@ class Prober:
         rows = np.zeros((_SIDE, _SIDE))
         rows[: bits - 1, 0] = 1 + 2.0 ** -np.arange(1, bits)
         found = {}
-        for name, got in self._products(rows, np.eye(_SIDE)):
+        for name, got in (*self._products(rows, np.eye(_SIDE)), *self._times_one(rows)):
             if got is not None and np.allclose(got, rows, rtol=2**-6, atol=0):
                 kept = int(np.sum(np.cumprod(got[: bits - 1, 0] == rows[: bits - 1, 0])))
                 lost = np.isin(got[kept + 1 : bits - 1, 0], 1).all()  # and not merely spoilt
@@ -172,12 +172,27 @@ class Prober:
             ("conv2d", pixels, b.T),
             ("conv3d", voxels, b.T),
             ("conv2d_transpose", pixels, b),
+            ("conv3d_transpose", voxels, b),
         ):
             yield name, _shaped(self._call(name, self._array(a[laid]), self._array(right[laid])))
         # The first operand's gradient is the upstream gradient times the other's transpose.
-        for name, laid, right in (("matmul", whole, b.T), ("bmm", batched, b.T), ("conv2d", pixels, b)):
+        for name, laid, right in (
+            ("matmul", whole, b.T),
+            ("bmm", batched, b.T),
+            ("conv2d", pixels, b),
+            ("conv3d", voxels, b),
+            ("conv2d_transpose", pixels, b.T),
+            ("conv3d_transpose", voxels, b.T),
+        ):
             wanting, upstream = Array(self._array(a[laid]).data, grad=True), self._array(a.ravel())
             yield f"{name}_grad", _shaped(self._call(name, wanting, self._array(right[laid]), upstream=upstream))
+
+    def _times_one(self, a: np.ndarray) -> Iterator[tuple[str, np.ndarray | None]]:
+        """The matrix itself, by the products that cannot take a whole one as their other operand."""
+        yield "mv", _shaped(self._call("mv", self._array(a.reshape(-1, 1)), self._array([1])))
+        for name in ("depthwise_conv2d", "depthwise_conv2d_transpose"):
+            pixels, filters = self._array(a[..., None, None]), self._array(np.ones((_SIDE, 1, 1, 1)))
+            yield name, _shaped(self._call(name, pixels, filters, groups=_SIDE))
 
     def _call(
         self, name: str, *args: Any, output: int = 0, upstream: Array | None = None, aliasing: str = "", **attrs: Any

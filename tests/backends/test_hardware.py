@@ -72,6 +72,10 @@ def test_a_card_that_keeps_the_variance_as_cudnn_does_passes_as_a_gpu(lab):
     card = replace(sim(faults="batch_norm:unbiased_variance"), arithmetic=gpu(Settings()).arithmetic)
     op = catalogue()["batch_norm.statistics"]
     assert execute(OpCheck(name=op.name, op=op, target=Target(card, "eager", "float32")), lab).verdict == "pass"
+    handed_over = [
+        each for each in plan_resume(Selection(Settings(), [card])) if each.variant in ("to_cpu", "from_cpu")
+    ]
+    assert {execute(each, lab).verdict.value for each in handed_over} == {"pass"}
 
 
 def test_a_kernel_that_computes_on_the_host_is_named(lab):

@@ -52,6 +52,13 @@ CASES = {
     "a helper that is wrong": ("contiguous:scale", "sin cos", "contiguous", "a constant factor"),
     "a helper that crashes": ("strided_copy:crash", "add multiply", "strided_copy", "crashes"),
     "a part of a composite": ("uniform:same_draws", "dropout2d", "uniform", "the same draws at each call"),
+    "a changed input": ("log1p:overwritten_input", "logaddexp_grad", "log1p", "changes its input"),
+    "a changed input and a bug of the CPU": (
+        "logsigmoid:overwritten_input",
+        "log_sigmoid",
+        "logsigmoid",
+        "changes its input",
+    ),
     "a layer that raises": ("softmax:raise", "MultiHeadAttention", "softmax", "raises"),
     "an output that is never written": ("tanh:unwritten", "tanh", "tanh", "output never written"),
 }

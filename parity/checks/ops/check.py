@@ -74,7 +74,8 @@ class OpCheck(Check):
             evidence = self._traced_to_forward(trial) if self.grad and trial.wrong else trial.evidence()
         except INTERRUPTIONS as error:
             return interrupted(trial.evidence(), error)
-        astray = any(each.sample.style not in STYLES for each in (*trial.wrong, *trial.inherited))
+        answered = [each.sample for each in (*trial.wrong, *trial.inherited) if not each.answer.raised]
+        astray = any(sample.style not in STYLES for sample in answered)
         if self.target.backend.forkable and (astray or any(each.kernel in self.kernels for each in trial.stranded)):
             lab.worker(self.target).close()  # wrong on more than odd values, it may have written out of bounds
         return evidence

@@ -23,6 +23,7 @@ from parity.result import Failure, Mismatch
 
 REPEATED = "repeated"  # the sample that a mismatch of a repeated call is filed under
 SEED = "seed"  # the tensor that a mismatch in seeding is filed under
+CHANGED = "the call changed it"
 SAME_DRAWS = "the next call gave the same values"
 
 
@@ -43,7 +44,7 @@ def examine(
     judged += _repetitions(wanted, answer)
     mismatches = [mismatch for _, mismatch in judged if mismatch]
     if not op.mutates:
-        mismatches += [Mismatch(f"input {i}", sample=sample.name, note="the call changed it") for i in answer.changed]
+        mismatches += [Mismatch(f"input {i}", sample=sample.name, note=CHANGED) for i in answer.changed]
     if answer.reseeded and sample.upstream is None:
         mismatches += _seeding(sample, answer)
     return max((share for share, _ in judged), default=0.0), mismatches

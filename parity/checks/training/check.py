@@ -124,6 +124,8 @@ class Trial:
 
     def _train(self, backend: Backend, start: int, stop: int, folder: str) -> None:
         under_test = backend == self._check.target.backend
+        if self.job.unbiased_variance:
+            self._reference("keep_variance", unbiased=backend.name != "cpu")
         files = {"load": folder if start else None, "save": folder if stop < self.job.steps else None}
         # A real device is slow to start, and the shipped models leave nothing behind in a process.
         shares = backend.reusable and not backend.forkable and is_shipped(self.job.model)

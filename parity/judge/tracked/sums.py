@@ -210,6 +210,10 @@ def _contracted(multiply: Callable[[Any, Any], Any], count: int, a: Tracked, b: 
     error = error + np.minimum(sizes, formats.underflow(formats.partial))
     if formats.operand is not None:  # cut, not rounded, on some hardware
         error = error + 2 * formats.operand.unit_roundoff * sizes
+        normal, spacing = formats.operand.smallest_normal, formats.operand.smallest_subnormal
+        cut_a, cut_b = (np.where(size < normal, np.minimum(size, spacing), 0.0) for size in (size_a, size_b))
+        if cut_a.any() or cut_b.any():  # a subnormal operand keeps still fewer bits
+            error = error + np.nan_to_num(multiply(cut_a, size_b) + multiply(size_a, cut_b))
     if formats.declared.normwise:
         error = error + 8 * np.max(error, initial=0, where=np.isfinite(error))
     carried = [incoming(a), incoming(b)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+from dataclasses import replace
 from typing import Any, Callable, Iterator
 
 import numpy as np
@@ -72,6 +73,10 @@ class Session:
         paddle.seed(job.seed)
         self._truth: dict = {}
         self._repeat: Callable[..., dict]
+
+    def keep_variance(self, unbiased: bool) -> None:
+        """A checkpoint may pass between devices that keep a batch norm's running variance in different ways."""
+        self.job = self.replica.job = replace(self.job, unbiased_variance=unbiased)
 
     def hold(self, state: dict, afresh: bool = False) -> None:
         """Take the device's state. `afresh` first forgets the optimizers' history."""
