@@ -6,6 +6,8 @@ from parity.cases.samples import Array, Sample
 from parity.checks.ops.expectation import expect
 from parity.checks.ops.findings import examine
 from parity.judge.arithmetic import Arithmetic
+from parity.judge.bias import bias
+from parity.judge.compare import Expected
 from parity.judge.formats import FLOAT16
 from parity.protocol import Answer
 
@@ -61,3 +63,9 @@ def test_a_constant_that_was_rounded_down_is_not_taken_for_it(reach, lean):
     random = np.random.default_rng(0)
     x = (random.uniform(1, reach, 4000) * 2.0 ** random.integers(-8, 8, 4000) / chained(1)).astype(np.float16)
     assert notes(chained, x, chained(x.astype(float)) * (1 - lean * FLOAT16.unit_roundoff)) == []
+
+
+def test_a_few_values_that_all_round_down_are_not_biased():
+    truth = np.resize(np.arccos([-1, -0.5, 0, 0.5]), 400)
+    want = Expected("output", "float16", truth, truth * 2.0**-10)
+    assert bias(want, truth.astype(np.float16), lambda: np.zeros(400), "ties") is None
