@@ -67,5 +67,5 @@ def test_a_constant_that_was_rounded_down_is_not_taken_for_it(reach, lean):
 
 def test_a_few_values_that_all_round_down_are_not_biased():
     truth = np.resize(np.arccos([-1, -0.5, 0, 0.5]), 400)
-    want = Expected("output", "float16", truth, truth * 2.0**-10)
+    want = Expected("output", "float16", truth, truth * 2.0**-10, unbiased=True)
     assert bias(want, truth.astype(np.float16), lambda: np.zeros(400), "ties") is None
