@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from parity.backends.base import Backend
+from parity.cases.ops import by_kernel
 from parity.checks.ops.trial import Trial
 from parity.diagnose.locate import Culprit, Locator
-from parity.diagnose.symptoms import by_symptom, symptom_of
+from parity.diagnose.symptoms import Symptom, by_symptom, symptom_of
 from parity.known.entries import signature
 from parity.runner.lab import Lab
 from parity.vocabulary import HELPERS, OF_VIEWS
@@ -35,6 +36,8 @@ class Roots:
         launched = self._launched(trial)
         registered = self._lab.facts(backend).kernels
         own = {name: dtypes for name, dtypes in launched.items() if name in registered or backend.driver != "paddle"}
+        if len(own) > 1 and answer.values is not None and (helper := self._wrong_helper(trial, own)):
+            return [helper]
         # Paddle's kernels for views are made of the device's helpers, and so is any strided input.
         in_paddles = answer.kernel not in own if answer.kernel else len(own) < len(launched)
         strided = all(each.sample.is_strided for each in trial.wrong)
@@ -42,17 +45,34 @@ class Roots:
         if helpers and (strided or answer.kernel or not own):
             return helpers
         if len(own) == 1 and not helpers and (trial.target.mode == "eager" or "eager" not in backend.modes):
-            return [self._directly(Culprit(next(iter(own)), trial))]
+            return self._past_helpers(self._directly(Culprit(next(iter(own)), trial)))
         # The kernel that raised may only have been handed a result that another had left unwritten.
         logged = {name: dtypes for name, dtypes in own.items() if name == answer.kernel}
         alike = [each for each in self._locator.among(backend, logged) if each.symptom == symptom]
         parts = _explaining(trial, alike) or _explaining(trial, self._locator.among(backend, own))
-        parts = [root for each in parts for root in self._or_forward(each)]
+        parts = [root for each in parts for root in self._past_forward(each)]
         return parts or self._in_parts(trial, len(own)) or helpers or _for_want_of_better(trial, list(own))
 
-    def _or_forward(self, part: Culprit) -> list[Culprit]:
+    def _wrong_helper(self, trial: Trial, launched: Collection[str]) -> Culprit | None:
+        """One that was launched, and gives wrong numbers even for a typical call. Others' checks launch it too."""
+        broken = self.helpers(trial.target.backend, trial.target.precision, [x for x in HELPERS if x in launched])
+        gross = (each for each in broken if each.symptom == Symptom(None, numbers="real"))
+        return next((each for each in gross if any(x.sample.name == "typical" for x in each.trial.wrong)), None)
+
+    def _past_forward(self, part: Culprit) -> list[Culprit]:
         forward = self._wrong_forward(part.trial)
-        return self.of(forward) if forward else [part]
+        return self.of(forward) if forward else self._past_helpers(part)
+
+    def _past_helpers(self, part: Culprit) -> list[Culprit]:
+        """A kernel's own check also goes wrong where a helper packs its strided input, or writes its result back.
+
+        In eager mode a view's kernel is Paddle's, and made of helpers, even if the device registers one of that name.
+        """
+        ops = by_kernel().get(part.kernel.removesuffix("_grad"), ())
+        of_view = part.trial.target.mode == "eager" and any(op.view and not op.composite for op in ops)
+        if part.kernel in OF_VIEWS or not (of_view or all(each.sample.is_strided for each in part.trial.wrong)):
+            return [part]
+        return self._helpers_behind(part.trial, in_paddles=of_view) or [part]
 
     def _in_parts(self, trial: Trial, kernels: int) -> list[Culprit]:
         """Some kernels are wrong only on what this op hands them. The first is the one whose inputs are still right."""
@@ -66,7 +86,7 @@ class Roots:
     def behind(self, culprit: Culprit) -> list[Culprit]:
         """A kernel's direct check may itself fail for another's fault."""
         if culprit.kernel in (*HELPERS, "memcpy_d2h"):
-            return [culprit]
+            return self._past_helpers(culprit)
         roots = self.of(next(iter(by_symptom(culprit.trial).values())))
         return [culprit] if culprit.kernel in {each.kernel for each in roots} else roots
 
@@ -92,6 +112,7 @@ class Roots:
         raised_in = {each.answer.kernel for each in helper.trial.wrong} & set(self._lab.facts(helper.backend).kernels)
         if raised_in and helper.kernel not in raised_in and helper.kernel not in OF_VIEWS:  # no log shows those
             return True
+        earlier += [each for each in others if each.kernel in OF_VIEWS and helper.kernel not in OF_VIEWS]
         return any(
             (each.kernel in OF_VIEWS and strided) or (_said(each) & _said(helper) and helper.kernel not in raised_in)
             for each in earlier
@@ -100,7 +121,8 @@ class Roots:
     def _helpers_behind(self, trial: Trial, in_paddles: bool) -> list[Culprit]:
         backend, first = trial.target.backend, trial.wrong[0]
         of_gradient = in_paddles and first.sample.upstream is not None
-        among = {"contiguous": True, "fill": of_gradient, "strided_copy": in_paddles or bool(first.sample.aliasing)}
+        writes = bool(first.sample.aliasing) or trial.op.mutates or trial.op.api.endswith("_")
+        among = {"contiguous": True, "fill": of_gradient, "strided_copy": in_paddles or writes}
         used = [] if backend.device == "cpu" else [kernel for kernel, is_used in among.items() if is_used]
         broken = self.helpers(backend, trial.target.precision, used)
         return (_explaining(trial, broken) or [each for each in broken if each.on_ordinary_inputs])[:1]

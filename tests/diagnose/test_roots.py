@@ -50,6 +50,13 @@ def told(results):
 CASES = {
     "a helper that raises": ("fill:raise", "slice_grad diagonal_grad", "fill", "raises"),
     "a helper that is wrong": ("contiguous:scale", "sin cos", "contiguous", "a constant factor"),
+    "a helper that writes back": (
+        "strided_copy:scale",
+        "add Tensor.fill_ diff_grad",
+        "strided_copy",
+        "layout or strides",
+    ),
+    "a helper that makes scalars": ("full:scale", "Tensor.__rpow__ lerp dropout1d", "full", "a constant factor"),
     "a helper that crashes": ("strided_copy:crash", "add multiply", "strided_copy", "crashes"),
     "a part of a composite": ("uniform:same_draws", "dropout2d", "uniform", "the same draws at each call"),
     "a changed input": ("log1p:overwritten_input", "logaddexp_grad", "log1p", "changes its input"),
@@ -150,13 +157,16 @@ def test_an_update_that_the_fallback_loses_is_no_fault_and_hides_none(lab, witho
 
 
 def test_the_failures_of_one_trait_are_one_finding_and_pass_once_it_is_declared(run, lab, monkeypatch):
-    device, names = sim(faults="*:flush_subnormals;cos:scale"), "log multiply@float16 sign cos"
+    device, names = (
+        sim(faults="*:flush_subnormals;cos:scale"),
+        "log multiply@float16 sign max_pool2d.mask batch_norm.eval cos",
+    )
     assert told(run(names, device)) == [
         ("cos", "a constant factor", "cos"),
-        ("flush_to_zero", "flushed subnormals", "log multiply@float16 sign"),
+        ("flush_to_zero", "flushed subnormals", "log multiply@float16 sign max_pool2d.mask batch_norm.eval"),
     ]
     monkeypatch.setattr(lab, "settings", Settings(arithmetic=("flush_to_zero",)))
-    assert [each.verdict for each in run(names, device)] == ["pass", "pass", "pass", "fail"]
+    assert [each.id for each in run(names, device) if each.verdict.failed] == ["cos"]
 
 
 def test_a_loop_that_narrow_integers_keep_from_ending_is_put_down_to_them(run, lab, monkeypatch):

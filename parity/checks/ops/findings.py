@@ -11,6 +11,7 @@ import numpy as np
 
 from parity.cases.op import Op
 from parity.cases.samples import Sample
+from parity.checks.ops.allowances import without_subnormals
 from parity.checks.ops.answers import fail_alike
 from parity.checks.ops.expectation import common_error, quietly, tracked
 from parity.judge.arithmetic import Arithmetic, working
@@ -36,15 +37,21 @@ def examine(
         note = f"{len(answer.values)}, not {len(wanted)}"
         return np.inf, [Mismatch("outputs", sample=sample.name, note=note, failure=Failure.SHAPE)]
     judged = [judge(want, got, sample.name) for want, got in zip(wanted, answer.values, strict=True)]
+    flushed = without_subnormals(sample) if arithmetic.flush_to_zero else None
     if not any(mismatch for _, mismatch in judged):
         for i, (want, got) in enumerate(zip(wanted, answer.values, strict=True)):
             judged.append((0.0, bias(want, got, partial(common_error, op, sample, arithmetic, i), sample.name)))
         if op.holds is not None and sample.upstream is None:
-            judged += _properties(op, sample, answer.values, arithmetic)
+            claims = list(_properties(op, sample, answer.values, arithmetic))
+            if flushed and any(mismatch for _, mismatch in claims):
+                claims = list(_properties(op, flushed, answer.values, arithmetic))
+            judged += claims
     judged += _repetitions(wanted, answer)
     mismatches = [mismatch for _, mismatch in judged if mismatch]
     if not op.mutates:
-        mismatches += [Mismatch(f"input {i}", sample=sample.name, note=CHANGED) for i in answer.changed]
+        # A kernel that writes a tensor back, as a batch norm does its statistics, flushes it on the way.
+        changed = (i for i in answer.changed if not flushed or flushed.arrays[i] is sample.arrays[i])
+        mismatches += [Mismatch(f"input {i}", sample=sample.name, note=CHANGED) for i in changed]
     if answer.reseeded and sample.upstream is None:
         mismatches += _seeding(sample, answer)
     return max((share for share, _ in judged), default=0.0), mismatches
