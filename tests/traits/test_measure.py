@@ -77,6 +77,11 @@ def test_what_one_kernel_alone_does_is_no_trait(lab, faults):
         assert declarations(lab, device) == ""
 
 
+def test_two_traits_of_one_kernel_are_both_measured(lab):
+    with contextlib.closing(lab.worker(device := device_with("*:flush_subnormals;batch_norm:unbiased_variance"))):
+        assert declarations(lab, device) == "flush_to_zero unbiased_variance"
+
+
 def test_a_model_keeps_the_unbiased_variance_once_it_is_declared(lab):
     def verdict(faults, arithmetic):
         device = replace(sim(faults=faults), arithmetic=arithmetic)

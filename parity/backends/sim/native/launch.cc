@@ -50,13 +50,15 @@ int64_t Differences(const DenseTensor* a, const DenseTensor* b) {
 
 void RunFaulty(Work&& work, const std::vector<const Fault*>& faults, const Work& honest) {
   const auto apply = [&](Stage stage) {
-    bool any = false;
     for (const Fault* fault : faults)
-      if (fault->kind->stage == stage) fault->kind->apply(work, *fault), any = true;
-    return any;
+      if (fault->kind->stage == stage) fault->kind->apply(work, *fault);
   };
+  // A kernel computes once, or it would update its state twice. Its own fault comes before one of `*`.
+  const Fault* instead = nullptr;
+  for (const Fault* fault : faults)
+    if (fault->kind->stage == Stage::kInstead && (!instead || instead->op == "*")) instead = fault;
   apply(Stage::kBefore);
-  if (!apply(Stage::kInstead)) work.Compute();
+  instead ? instead->kind->apply(work, *instead) : work.Compute();
   apply(Stage::kAfter);
   work.RoundOutputs();
   apply(Stage::kRounded);
