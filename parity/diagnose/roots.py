@@ -50,7 +50,7 @@ class Roots:
         logged = {name: dtypes for name, dtypes in own.items() if name == answer.kernel}
         alike = [each for each in self._locator.among(backend, logged) if each.symptom == symptom]
         parts = _explaining(trial, alike) or _explaining(trial, self._locator.among(backend, own))
-        parts = [root for each in parts for root in self._past_forward(each)]
+        parts = [root for each in self._without_echoes(parts) for root in self._past_forward(each)]
         return parts or self._in_parts(trial, len(own)) or helpers or _for_want_of_better(trial, list(own))
 
     def _wrong_helper(self, trial: Trial, launched: Collection[str]) -> Culprit | None:
@@ -58,6 +58,13 @@ class Roots:
         broken = self.helpers(trial.target.backend, trial.target.precision, [x for x in HELPERS if x in launched])
         gross = (each for each in broken if each.symptom == Symptom(None, numbers="real"))
         return next((each for each in gross if any(x.sample.name == "typical" for x in each.trial.wrong)), None)
+
+    def _without_echoes(self, parts: list[Culprit]) -> list[Culprit]:
+        """A convolution's own check fails with a bias too, if the kernel that adds one is wrong."""
+        kernels = {each.kernel for each in parts}
+        if len(kernels) < 2:
+            return parts
+        return [each for each in parts if not (kernels - {each.kernel}) & {*self._launched(each.trial)}] or parts
 
     def _past_forward(self, part: Culprit) -> list[Culprit]:
         forward = self._wrong_forward(part.trial)

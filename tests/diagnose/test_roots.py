@@ -59,6 +59,7 @@ CASES = {
     "a helper that makes scalars": ("full:scale", "Tensor.__rpow__ lerp dropout1d", "full", "a constant factor"),
     "a helper that crashes": ("strided_copy:crash", "add multiply", "strided_copy", "crashes"),
     "a part of a composite": ("uniform:same_draws", "dropout2d", "uniform", "the same draws at each call"),
+    "the kernel of a bias": ("add_grad:scale", "conv3d_grad", "add_grad", "a constant factor"),
     "a changed input": ("log1p:overwritten_input", "logaddexp_grad", "log1p", "changes its input"),
     "a changed input and a bug of the CPU": (
         "logsigmoid:overwritten_input",

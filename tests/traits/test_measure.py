@@ -78,7 +78,7 @@ def test_what_one_kernel_alone_does_is_no_trait(lab, faults):
 
 
 def test_two_traits_of_one_kernel_are_both_measured(lab):
-    with contextlib.closing(lab.worker(device := device_with("*:flush_subnormals;batch_norm:unbiased_variance"))):
+    with contextlib.closing(lab.worker(device := sim(faults="*:flush_subnormals;batch_norm:unbiased_variance"))):
         assert declarations(lab, device) == "flush_to_zero unbiased_variance"
 
 
