@@ -82,6 +82,14 @@ def test_two_traits_of_one_kernel_are_both_measured(lab):
         assert declarations(lab, device) == "flush_to_zero unbiased_variance"
 
 
+@pytest.mark.parametrize(("name", "variant"), [("cdist", "grad"), ("scaled_dot_product_attention", "")])
+def test_declared_tf32_covers_the_products_inside_an_op(lab, name, variant):
+    device = replace(sim(faults="matmul:tf32;matmul_grad:tf32"), arithmetic=("tf32",))
+    check = OpCheck(name=name, op=catalogue()[name], variant=variant, target=Target(device, "eager", "float32"))
+    with contextlib.closing(lab.worker(device)):
+        assert not execute(check, lab).verdict.failed
+
+
 def test_a_model_keeps_the_unbiased_variance_once_it_is_declared(lab):
     def verdict(faults, arithmetic):
         device = replace(sim(faults=faults), arithmetic=arithmetic)

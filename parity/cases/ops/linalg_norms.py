@@ -52,7 +52,9 @@ def cdist(x: Any, y: Any, p: float = 2.0, compute_mode: str = "") -> Any:
     if p != 2 or compute_mode.startswith("donot"):
         return vector_norm(apart, p, -1)
     expanded = (x * x).sum(-1)[..., None] + (y * y).sum(-1)[..., None, :] - 2 * (x @ np.swapaxes(y, -1, -2))
-    return np.sqrt(either((apart * apart).sum(-1), expanded))
+    formulas = [(apart * apart).sum(-1), expanded]
+    # The gradient follows the first, and with short operands it is the product's gradient that errs most.
+    return np.sqrt(either(*(formulas[::-1] if working().operand else formulas)))
 
 
 def pdist(x: Any, p: float = 2.0) -> Any:
