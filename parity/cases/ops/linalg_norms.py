@@ -8,6 +8,7 @@ import numpy as np
 
 from parity.cases.declare import binary, call, either, op, opaque, plain, tensor
 from parity.cases.ops.linalg_solvers import SMALL, matrices, svdvals
+from parity.judge.arithmetic import working
 
 ORDERS = [1.0, 3.0, 0.5, 0.0, -1.0, np.inf, -np.inf]
 
