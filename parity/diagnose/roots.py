@@ -61,7 +61,7 @@ class Roots:
 
     def _without_echoes(self, parts: list[Culprit]) -> list[Culprit]:
         """A convolution's own check fails with a bias too, if the kernel that adds one is wrong."""
-        kernels = {each.kernel for each in parts}
+        kernels = {each.kernel for each in parts if each.kernel not in HELPERS}  # which nearly every check launches
         if len(kernels) < 2:
             return parts
         return [each for each in parts if not (kernels - {each.kernel}) & {*self._launched(each.trial)}] or parts
