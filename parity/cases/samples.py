@@ -61,6 +61,10 @@ class Sample:
     def arguments(self, convert: Callable[[Array], Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return replaced((self.args, self.kwargs), Array, convert)
 
+    def without_gradient(self) -> Sample:
+        """The same call, for its outputs alone."""
+        return replace(self, upstream=None, unused=())
+
     def with_arrays(self, convert: Callable[[Array], Array], **changes: Any) -> Sample:
         args, kwargs = self.arguments(convert)
         return replace(self, args=args, kwargs=kwargs, **changes)

@@ -30,7 +30,7 @@ Launched = Mapping[str, Sequence[str]]  # dtypes by kernel
 
 _RECORD = "parity.worker.training.reference.recording:record"
 _REPLAY = "parity.worker.ops.recorded:replay"
-_TO_HOST = Op("memcpy_d2h", lambda x: x, run="parity.worker.ops.internal:memcpy_d2h", grad=False)
+TO_HOST = Op("memcpy_d2h", lambda x: x, run="parity.worker.ops.internal:memcpy_d2h", grad=False)
 _IN_PLACE = ("add", "multiply", "subtract", "abs", "scale", "logical_not", "equal")
 _OPERATORS = {"sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "elementwise_pow"}
 
@@ -83,8 +83,8 @@ class Locator:
         """The faults of the copy that ends every graph. No placement lists it, and its damage shows elsewhere."""
         backend, dtype = target.backend, compute_dtype(target.precision)
         copies = target.mode != "eager" and backend.device != "cpu" and "eager" in backend.modes
-        if copies and dtype in self._lab.facts(backend).kernels.get(_TO_HOST.name, ()):
-            return self.alone(backend, _TO_HOST.name, dtype, "eager")
+        if copies and dtype in self._lab.facts(backend).kernels.get(TO_HOST.name, ()):
+            return self.alone(backend, TO_HOST.name, dtype, "eager")
         return []
 
     def in_model(self, backend: Backend, launched: Launched, job: Job, at: tuple[int, Any]) -> list[Culprit]:
@@ -156,8 +156,8 @@ def _first_wrong(trials: Iterable[Trial]) -> Trial | None:
 
 def direct_checks(kernel: str, target: Target) -> list[OpCheck]:
     """Of the op named as the kernel is; or else its variants, such as a cast to each dtype; or else the nearest."""
-    if kernel == _TO_HOST.name:
-        return [_check(_TO_HOST, target, grad=False)] if target.mode == "eager" else []
+    if kernel == TO_HOST.name:
+        return [_check(TO_HOST, target, grad=False)] if target.mode == "eager" else []
     name, grad = kernel.removesuffix("_grad"), kernel.endswith("_grad")
     drawing = [op for op in catalogue().values() if op.random and op.kernels[0] == kernel]
     ops = [op for op in by_kernel().get(kernel, drawing) if target.precision in op.dtypes and target.mode in op.modes]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from parity.backends.base import Backend
 from parity.cases.ops import by_kernel
 from parity.checks.ops.trial import Trial
-from parity.diagnose.locate import Culprit, Locator
+from parity.diagnose.locate import TO_HOST, Culprit, Locator
 from parity.diagnose.symptoms import Symptom, by_symptom, symptom_of
 from parity.known.entries import signature
 from parity.runner.lab import Lab
@@ -92,7 +92,7 @@ class Roots:
 
     def behind(self, culprit: Culprit) -> list[Culprit]:
         """A kernel's direct check may itself fail for another's fault."""
-        if culprit.kernel in (*HELPERS, "memcpy_d2h"):
+        if culprit.kernel in (*HELPERS, TO_HOST.name):
             return self._past_helpers(culprit)
         roots = self.of(next(iter(by_symptom(culprit.trial).values())))
         return [culprit] if culprit.kernel in {each.kernel for each in roots} else roots
@@ -138,7 +138,7 @@ class Roots:
         """A gradient kernel is not to blame for a wrong result that it was handed."""
         if trial.wrong[0].sample.upstream is None or trial.wrong[0].answer.kernel or self._lab.settings.bundle:
             return None
-        samples = [replace(each.sample, upstream=None, unused=()) for each in trial.wrong[:_MOST_RETRIED]]
+        samples = [each.sample.without_gradient() for each in trial.wrong[:_MOST_RETRIED]]
         forward = replace(trial.afresh(), kernels=trial.op.kernels)
         forward.add(samples)
         return next(iter(by_symptom(forward).values())) if len(forward.wrong) == len(samples) else None

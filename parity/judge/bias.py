@@ -43,9 +43,11 @@ def bias(want: Expected, got: np.ndarray, common: Callable[[], np.ndarray], samp
         # If few of the elements tell, they may be one row, and share what would have averaged out over all rows.
         few = max(1, np.sqrt(value.size * (weights @ weights) / _USUALLY_TELLING))
         allowed += weights @ (np.minimum(few * common().reshape(-1)[spread], budget)[chosen] / size[chosen])
+    if abs(lean) <= allowed:
+        return None
     # A few repeated values can all round one way, as the multiples of π do that `acos` gives.
     nearest = float(weights @ (format.round(value[chosen]) / value[chosen] - 1))
-    if abs(lean) <= allowed or abs(lean - nearest) <= BIAS * format.unit_roundoff:
+    if abs(lean - nearest) <= BIAS * format.unit_roundoff:
         return None
     note = f"biased: {weights.size} elements are too {'large' if lean > 0 else 'small'} by {abs(lean):.2g} on average"
     return Mismatch(want.name, abs(lean), float(allowed), sample=sample, note=note)

@@ -106,7 +106,7 @@ class OpCheck(Check):
         """A gradient kernel is not to blame for a wrong result that it was handed."""
         forward, evidence = replace(trial.afresh(), kernels=self.op.kernels), trial.evidence()
         if faults := trial.faults()[:4]:
-            forward.add([replace(each.sample, upstream=None, unused=()) for each in faults])
+            forward.add([each.sample.without_gradient() for each in faults])
         if not faults or len(forward.wrong) < len(faults):
             return evidence
         note = "the forward result is wrong on these samples too, and the gradient may only have inherited that"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from parity.checks.fallback import NO_MEMORY, behind_call
@@ -57,4 +56,4 @@ def _computed_on_cpu(trial: Trial, suspect: Suspect, placement: Placement) -> st
 
 
 def _forward(trial: Trial, suspect: Suspect) -> Answers:
-    return trial.alone(replace(suspect.sample, upstream=None, unused=()))
+    return trial.alone(suspect.sample.without_gradient())
