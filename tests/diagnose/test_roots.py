@@ -167,7 +167,9 @@ def test_the_failures_of_one_trait_are_one_finding_and_pass_once_it_is_declared(
         ("flush_to_zero", "flushed subnormals", "log multiply@float16 sign max_pool2d.mask batch_norm.eval"),
     ]
     monkeypatch.setattr(lab, "settings", Settings(arithmetic=("flush_to_zero",)))
-    assert [each.id for each in run(names, device) if each.verdict.failed] == ["cos"]
+    declared = run(names, device)
+    assert [each.verdict for each in declared[:3]] == ["pass"] * 3
+    assert [(each.id, each.verdict) for each in declared if each.verdict.failed] == [("cos", "fail")]
 
 
 def test_a_loop_that_narrow_integers_keep_from_ending_is_put_down_to_them(run, lab, monkeypatch):
