@@ -76,11 +76,15 @@ def faults_for(lab, without, kernels, draws):
     return planted
 
 
-def traits_for(kernels, draws):
+def traits_for(kernels, faults, draws):
     products = [
         each for each in sorted(KINDS["tf32"].kernels) if PRODUCTS.match(each) and "float32" in kernels.get(each, ())
     ]
     possible = [each for each in TRAITS if each[0] == "*" or each.partition(":")[0] in (*kernels, "tf32")]
+    possible = [each for each in possible if each.partition(":")[0] not in faults]  # sim may refuse the two together
+    # What one op alone shows is that kernel's fault, and eager mode never launches `matmul_with_flatten`.
+    if len({each.removesuffix("_grad") for each in products} - {"matmul_with_flatten"}) < 2:
+        possible.remove("tf32")
     in_products = ";".join(f"{kernel}@float32:tf32" for kernel in products)
     chosen = draws.sample(possible, draws.randint(1, 2))
     chosen = chosen[:1] if all(each[0] == "*" for each in chosen) else chosen  # sim takes one such at a time
@@ -111,7 +115,8 @@ def honest(lab, without, kernels, draws, options):
 
 
 def faulty(lab, without, kernels, draws, options):
-    faults, traits = faults_for(lab, without, kernels, draws), traits_for(kernels, draws)
+    faults = faults_for(lab, without, kernels, draws)
+    traits = traits_for(kernels, faults, draws)
     report = run(options, without=without, faults=";".join([*traits.values(), *faults.values()]))
     unfound, count = {**faults, **traits}, Counter(planted=len(faults) + len(traits))
     # A missing kernel is planted too, so a finding that names one is neither right nor wrong.

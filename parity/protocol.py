@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from fnmatch import fnmatchcase
-from typing import Any, Mapping, Sequence, TypeVar
+from typing import Any, Iterable, Mapping, Sequence, TypeVar
 
 import numpy as np
 
@@ -86,11 +86,27 @@ class Facts:
 
 @message
 @dataclass(frozen=True)
+class Launch:
+    kernel: str
+    dtype: str
+    on_device: bool
+
+
+@message
+@dataclass(frozen=True)
 class Placement:
     """The kernels that ran on the device and those that fell back to the CPU, each with its dtypes."""
 
     device: dict[str, list[str]] = field(default_factory=dict)
     fallback: dict[str, list[str]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, launches: Iterable[Launch]) -> Placement:
+        placement = cls()
+        for launch in dict.fromkeys(launches):
+            kernels = placement.device if launch.on_device else placement.fallback
+            kernels.setdefault(launch.kernel, []).append(launch.dtype)
+        return placement
 
     def __or__(self, other: Placement) -> Placement:
         return Placement(_union(self.device, other.device), _union(self.fallback, other.fallback))
@@ -105,11 +121,25 @@ def _union(*maps: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
     return {kernel: sorted({dtype for each in maps for dtype in each.get(kernel, ())}) for kernel in kernels}
 
 
+# Paddle says which kernel it chose only in its verbose log, and only if `GLOG_vmodule` is this when it is imported.
+TRACE = "api=6,backward_api=6,backward_api_base=6,dygraph_api=6,fused_api=6,fused_backward_api*=6,api_custom_impl=6"
+TRACE += ",phi_kernel_instruction=6,onednn_instruction=6,kernel_factory=3,interpreter_util=4"
 _LAUNCH = re.compile(
     r"\] (\w+) (?:API )?kernel: \{|"
     r"\] (?:Begin run op \w+\.(\w+?)_? kernel|Run op onednn_op\.(\w+?)_? infer meta)|"
     r"\] (?:End run|Run) op \w+\.(\w+?)_? kernel"  # oneDNN's instructions say this when they have finished
 )
+
+
+# The same for eager mode alone. Paddle frees this text twice as a process exits, which is harmless only while it fits
+# inside a C++ string, in 15 characters. A worker never exits in that way, but a user's script does.
+EAGER_TRACE = "*api*=6,k*y=3"
+# One of its entries, with the lines in which a kernel's description goes on.
+_TRACE_ENTRY = re.compile(r'^I\d{4} [\d:.]+ +\d+ (\w*api\w*|k\w*y)\.\w+:\d+\] .*\n([\t"\]].*\n|\n)*', re.MULTILINE)
+
+
+def without_trace(log: str) -> str:
+    return _TRACE_ENTRY.sub("", log)
 
 
 _UNBOUND = re.compile(r"op \[\w+\.(\w+?)_?\] kernel \w+ args")  # it is registered with another signature
@@ -185,17 +215,6 @@ class OpCall:
 
 
 @message
-@dataclass(frozen=True)
-class RecordedCall:
-    """A call of one of `paddle._C_ops` that a model made."""
-
-    name: str
-    layer: str
-    arguments: tuple[Any, Any]
-    arrays: list[Array]
-
-
-@message
 @dataclass
 class Answer:
     """What came of one call: `values`, or else why there are none. Bundles store these fields by name."""
@@ -221,6 +240,80 @@ class Answers:
     answers: list[Answer]
     placement: Placement
     crash: Answer | None = None  # one that the calls caused together, and none of them alone
+
+
+# Ops as a model calls them. A recording stores these by position, so a change to them needs a new format.
+
+RECORDING_FORMAT = 1
+WATCH_VARIABLE = "PARITY_WATCH"  # tells the processes of a watched script what to record, and where
+DTYPE, PLACE = "dtype:", "place:"  # among a call's arguments, the start of a dtype's name, and the device itself
+# The ops that compute from their arguments alone. Others are never recorded, and never run for a recording.
+RECORDABLE = re.compile(
+    r"__[a-z]+__|(?!.*(save|load|file|print|program|send|recv|sync_|dist_|barrier|comm_|shadow|feed|fetch|share_))"
+    r"(?!c_|mp_|py_|all_(gather|reduce|to)|(broadcast|reduce)(_|_scatter)?$|memcpy)[a-z]\w*"
+)
+
+
+def writes_to_input(name: str) -> bool:
+    return name in ("batch_norm", "__setitem__", "rnn") or (name.endswith("_") and not name.endswith("__"))
+
+
+@message
+@dataclass(frozen=True)
+class Site:
+    """Where a call was made. The file is the innermost one that is not Paddle's."""
+
+    step: int
+    layer: str = ""
+    file: str = ""
+    line: int = 0
+
+
+@message
+@dataclass(frozen=True)
+class Observation:
+    """A call of one of `paddle._C_ops` or of a tensor's operator, with what the device returned for it.
+
+    A large call is cut down to a smaller one that has some of the same results. With an `upstream`, `values` are the
+    gradients of the arrays that want one.
+    """
+
+    name: str
+    arguments: tuple[Any, Any]
+    arrays: list[Array]  # as the kernel got them, so after AMP's casts
+    whole_shapes: list[list[int]]  # of the arrays, before they were cut
+    outputs: dict[int, str]  # the dtype of each result that is judged or differentiated, by its position
+    launches: list[Launch]
+    site: Site
+    values: list[Any] = field(default_factory=list)
+    upstream: Array | None = None  # the gradients of `outputs`, flat and end to end
+    changed: list[int] = field(default_factory=list)  # the arrays that the call wrote to, and should not have
+    overflowed: bool = False  # it made a NaN or an infinity from finite inputs
+    raised: str = ""
+    in_backward: bool = False
+    repeats_launch: bool = False  # another observation, of another gradient, has counted this launch
+
+
+@message
+@dataclass(frozen=True)
+class Tally:
+    """All that was launched while one step was recorded, whether or not an observation covers it."""
+
+    step: int
+    launches: list[tuple[Launch, int]]
+    skipped: dict[str, str]  # why a kernel's launch has no observation
+    graphs: dict[str, int] = field(default_factory=dict)  # the calls of each `to_static` function, or of a program
+    loss_scaled: bool = False
+
+
+@message
+@dataclass(frozen=True)
+class Watched:
+    """The first entry of a process's recording."""
+
+    format: int
+    rank: int | None
+    paddle: str
 
 
 # Training
@@ -284,6 +377,7 @@ class Job:
     scaler: dict | None = None  # GradScaler's arguments; None where the loss is not scaled
     options: dict = field(default_factory=dict)
     unbiased_variance: bool = False  # of the running statistics that the reference should keep
+    observed_steps: int = 0  # of each process, in which its ops are recorded
 
 
 @message
@@ -320,6 +414,7 @@ class StepRecord:
     placement: Placement = field(default_factory=Placement)
     reader_seconds: float = 0.0
     step_seconds: float = 0.0
+    observed: list[Observation | Tally] = field(default_factory=list)  # of its ops, in the first steps of eager mode
 
 
 @message

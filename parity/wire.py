@@ -10,6 +10,7 @@ import dataclasses
 import functools
 import io
 import json
+import math
 import struct
 from typing import Any, Callable, TypeVar
 
@@ -38,10 +39,12 @@ def encode(value: Any) -> list[memoryview]:
     return [memoryview(head), *(blob for blob in blobs if len(blob) >= _SMALL)]
 
 
-def decode(fill: Callable[[memoryview], object], bfloat16: Any = np.uint16) -> Any:
-    """Read one message; `fill` fills a buffer with the next bytes."""
+def decode(fill: Callable[[memoryview], object], bfloat16: Any = np.uint16, most: float = math.inf) -> Any:
+    """Read one message; `fill` fills a buffer with the next bytes. One that claims to be over `most` bytes is refused."""
 
     def read(size: int) -> bytearray:
+        if size > most:
+            raise ValueError("a message is shorter than it says")
         buffer = bytearray(size)
         fill(memoryview(buffer))
         return buffer
@@ -55,9 +58,10 @@ def decode(fill: Callable[[memoryview], object], bfloat16: Any = np.uint16) -> A
             return node
         tag, *parts = node[_TAG]
         if tag == "bytes":
-            return bytes(fill_blob(memoryview(bytearray(parts[0]))))
+            return bytes(fill_blob(np.empty(parts[0], np.uint8).data))
         if tag in ("array", "scalar"):
             array = np.empty(parts[1], bfloat16 if parts[0] == "uint16" else parts[0])
+            _spelling(array.dtype)  # it refuses an array of objects, whose bytes would be taken for pointers
             fill_blob(_bytes_of(array))
             return array if tag == "array" else array[()]
         return _BUILDERS[tag](*parts)

@@ -83,3 +83,4 @@ class Workload:
     # For drivers: auto_cast (its arguments), loader (read through paddle.io.DataLoader), specs (give
     # to_static InputSpecs), build_strategy (its switches)
     options: Mapping[str, Any] = field(default_factory=dict)
+    reference: Code | None = None  # what the CPU runs in place of a `model` that only the device can run

@@ -28,6 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL")
     parser.add_argument("--input", action="append", default=[], metavar="SHAPE[:DTYPE]", help="a random input")
     parser.add_argument("--steps", type=int, default=5, help="training steps (default 5)")
+    parser.add_argument("--reference", metavar="MODEL", help="for the CPU to run, if MODEL has an op that it lacks")
     names = (
         "devices",
         "precisions",
@@ -49,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("--steps must be at least 1")
     with reporting(settings.report) as folder, Lab(settings) as lab:
         backends = named_backends(lab)
-        workload, doctor = workload_of(lab, args.model, args.input, args.steps), Doctor(lab)
+        workload, doctor = workload_of(lab, args.model, args.input, args.steps, args.reference), Doctor(lab)
         named = [backend.label for backend in backends]
         report = Report(describe(lab, Found(backends)) | {"named": named}, [])
         for backend in backends:

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from parity.backends.base import Backend, Target
+from parity.cases.kernels import main_launch
+from parity.checks.audit import Audit, Wrong
 from parity.checks.base import Check, execute
 from parity.checks.fallback import NO_MEMORY
 from parity.checks.ops.answers import is_poisoned
 from parity.checks.ops.check import REPEATS
 from parity.checks.ops.trial import Trial as OpTrial
 from parity.checks.training.check import Trial as TrainingTrial
+from parity.checks.training.ops import RECORD
 from parity.diagnose.examination import Examination, Examiner
 from parity.diagnose.leniency import Leniency
 from parity.diagnose.locate import Culprit, Locator
+from parity.diagnose.observed import Retrial
 from parity.diagnose.poison import Hunter
 from parity.diagnose.roots import Roots
 from parity.diagnose.symptoms import by_symptom
@@ -36,6 +41,7 @@ class Doctor:
         self._lab, self._locator = lab, Locator(lab)
         self._roots, self._hunter = Roots(lab, self._locator), Hunter(lab)
         self._leniency, self._examiner = Leniency(lab), Examiner()
+        self._retrial = Retrial(self._locator, self._roots)
         self._confirmed: set[tuple[Backend, str | None, Failure]] = set()
 
     def diagnose(self, check: Check, result: Result) -> Result:
@@ -49,10 +55,38 @@ class Doctor:
             seconds = round(result.seconds + time.monotonic() - began, 4)
             return replace(diagnosed, trial=None, preceded_by=[], seconds=seconds)
         except Exception as error:  # the failure itself must be reported, whatever becomes of this
-            why = f"{type(error).__name__}: {error}".partition("\n")[0]
-            return replace(bare, notes=[*result.notes, f"the diagnosis did not finish: {why}"])
+            return _unfinished(bare, error)
         finally:
             self._clear_up(check, result, requests)
+
+    def of_watched(self, result: Result, backend: Backend | None) -> Result:
+        """A kernel's result in a watched script. Without the device, its wrong calls can only be described."""
+        bare, audit = replace(result, trial=None), result.trial
+        if not (result.faults and isinstance(audit, Audit)):
+            return _blamed(bare, [Examination(_as_logged(result))]) if result.faults else bare
+        calls = [x for x in audit.wrong if (x.kernel, main_launch(x.seen).dtype) == (result.kernel, result.precision)]
+        try:
+            with self._lab.case(), self._leniency.towards(backend) if backend else contextlib.nullcontext():
+                found = self._of_calls(result, calls, audit) if backend else [self._examiner.describe(calls[0])]
+        except Exception as error:  # the failure itself must be reported, whatever becomes of this
+            return _unfinished(bare, error)
+        return _blamed(bare, found)
+
+    def _of_calls(self, result: Result, calls: list[Wrong], audit: Audit) -> list[Examination]:
+        """One kernel's wrong calls in a model's run."""
+        explained = [self._leniency.explain(each.trial) for each in calls]
+        still = [each for each, (_, lenient) in zip(calls, explained, strict=True) if lenient.wrong]
+        if not still:
+            return [Examination(replace(each, severity=Severity.ORDINARY)) for each in explained[0][0]]
+        culprits = self._retrial.culprits(still)
+        # A gradient kernel is handed what the forward one saved, and what another may have overwritten.
+        forward = calls[0].kernel.removesuffix("_grad")
+        earlier = audit.wrong[: [each is calls[0] for each in audit.wrong].index(True)]
+        handing = [each for each in earlier if each.kernel == forward or (each.seen.changed and not culprits)]
+        if handing and forward != calls[0].kernel:
+            return self._of_calls(result, handing[:1], audit)
+        found = self._examined(result, culprits) or [self._examiner.describe(still[0], CAUSES["state"])]
+        return [replace(each, blame=replace(each.blame, severity=Severity.ORDINARY)) for each in found]
 
     def _clear_up(self, check: Check, result: Result, requests_before: int) -> None:
         """The experiments have run faulty kernels, whose damage must not reach the next check."""
@@ -122,8 +156,9 @@ class Doctor:
         found = []
         for group in by_symptom(trial).values():
             at_edges, seen = all(each.sample.is_edge for each in group.wrong), str(group.wrong[0].found[0])
-            culprits = self._roots.of(group)
-            for each in self._examined(result, culprits) or [Examination(_acquitted(group.target.backend, result))]:
+            late = self._crashing_late(group)
+            culprits = [] if late else self._roots.of(group)
+            for each in late or self._examined(result, culprits) or [Examination(_acquitted(group.target.backend, result))]:
                 severity = Severity.of([at_edges or each.blame.severity is Severity.EDGE])
                 found.append(replace(each, blame=replace(each.blame, severity=severity, seen=seen)))
             in_graph = culprits and result.mode != "eager" and culprits[0].trial.target.mode == result.mode
@@ -139,6 +174,10 @@ class Doctor:
             judged = execute(check, self._lab)
             if not judged.faults:
                 return _blamed(result, list(map(Examination, declarations)))
+        if isinstance(judged.trial, TrainingTrial) and (wrong := judged.trial.ops.own_faults):
+            kernels = list(dict.fromkeys(each.kernel for each in wrong))[:_MOST_KERNELS]
+            by_kernel = ([each for each in wrong if each.kernel == kernel] for kernel in kernels)
+            return _blamed(result, [x for calls in by_kernel for x in self._of_calls(result, calls, judged.trial.ops)])
         culprits = list(self._behind_training(backend, judged)) if isinstance(judged.trial, TrainingTrial) else []
         found = self._examined(result, _without_echoes(culprits))
         found = [replace(each, blame=replace(each.blame, severity=Severity.ORDINARY)) for each in found]
@@ -186,7 +225,28 @@ class Doctor:
             replayed = self._locator.in_model(backend, {"": dtypes}, result.trial.job, (0, {}))
             culprits = [each for each in replayed if each.trial.wrong[0].answer.values is None]
         roots = [replace(root, layer=each.layer) for each in culprits[:1] for root in self._roots.behind(each)]
-        return self._examined(result, roots) or [Examination(_as_logged(result))]
+        damaging = self._damaging(target, self._kernels(result)) if not roots and fault.failure is Failure.CRASH else []
+        return self._examined(result, roots) or damaging or [Examination(_as_logged(result))]
+
+    def _damaging(self, target: Target, kernels: Iterable[str]) -> list[Examination]:
+        kernel = self._hunter.among(target, kernels)
+        why = f"The process dies some time after {kernel} has run, in whichever kernel is running then."
+        return [Examination(Blame(Action.MEND, kernel, CAUSES["damages_process"], why))] if kernel else []
+
+    def _crashing_late(self, trial: OpTrial) -> list[Examination]:
+        """For an op of several kernels whose sample crashes only after other calls. The log names a bystander then."""
+        if not trial.wrong[0].answer.crashed or len(trial.placement.device) < 2 or self._lab.settings.bundle:
+            return []
+        self._lab.worker(trial.target).close()
+        once = trial.alone(trial.wrong[0].sample)
+        return [] if once.answers[0].crashed else self._damaging(trial.target, trial.placement.device)
+
+    def _kernels(self, result: Result) -> list[str]:
+        """Those of a check that crashed. A training run may have died before it could say."""
+        if result.placement.device or not isinstance(result.trial, TrainingTrial):
+            return list(result.placement.device)
+        calls = self._lab.reference().call(RECORD, job=result.trial.job, step=0, state={})
+        return list({each.kernel + end: None for end in ("", "_grad") for call in calls for each in call.launches})
 
     def _examined(self, result: Result, culprits: list[Culprit]) -> list[Examination]:
         listed = {each.kernel for each in result.mismatches if each.known}  # these are not what there is to mend
@@ -225,6 +285,11 @@ def _blamed(result: Result, found: list[Examination]) -> Result:
         notes=[*result.notes, *notes],
         details={**result.details, "diagnosis": diagnosis},
     )
+
+
+def _unfinished(result: Result, error: Exception) -> Result:
+    why = f"{type(error).__name__}: {error}".partition("\n")[0]
+    return replace(result, notes=[*result.notes, f"the diagnosis did not finish: {why}"])
 
 
 def _as_logged(result: Result) -> Blame:

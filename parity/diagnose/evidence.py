@@ -42,12 +42,13 @@ def witnesses(suspect: Suspect) -> Iterator[Witness]:
             yield worst
 
 
-def gather(trial: Trial, kernel: str) -> Evidence:
+def gather(trial: Trial, kernel: str, on_device: bool = True) -> Evidence:
+    """Unless `on_device`, the experiments that need the device show nothing."""
     suspects = {each: suspect for suspect in trial.wrong for each in witnesses(suspect) if each.got.size <= _LARGEST}
     distinct = list({id(suspect): suspect for suspect in suspects.values()}.values())
 
     def varies() -> bool:
-        return any(_varies(trial, suspect) for suspect in sorted(distinct, key=size_of)[-8::2])
+        return on_device and any(_varies(trial, suspect) for suspect in sorted(distinct, key=size_of)[-8::2])
 
     def right_if_flushed() -> float:
         lenient = replace(trial.afresh(), arithmetic=replace(trial.arithmetic, flush_to_zero=True))
@@ -63,7 +64,7 @@ def gather(trial: Trial, kernel: str) -> Evidence:
 
     def unwritten() -> bool:
         ordinary = [each for each in distinct if not (each.sample.is_edge or each.sample.aliasing)]
-        return any(_unwritten(trial, suspect) for suspect in ordinary[:1])
+        return on_device and any(_unwritten(trial, suspect) for suspect in ordinary[:1])
 
     breadth, experiments = (
         len(trial.wrong) / max(trial.judged, 1),

@@ -7,14 +7,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from parity.backends.base import Backend
+from parity.checks.audit import Wrong
 from parity.diagnose import evidence, reproducer
 from parity.diagnose.locate import Culprit
-from parity.diagnose.shrink import smallest
+from parity.diagnose.shrink import SECONDS, smallest
 from parity.diagnose.symptoms import symptom_of, with_lost_nans
-from parity.judge.causes import CAUSES, name_cause
+from parity.judge.causes import CAUSES, UNKNOWN, name_cause
 from parity.result import Action, Blame, Severity
 
 _ONLY_AT_EDGES = [CAUSES[name] for name in ("nan_handling", "flushed_subnormals")]
+_NOT_EVERY_CALL = [CAUSES[name] for name in ("varies", "state")]
 # Faults that leave a NaN as it is, so that a lost one is another fault.
 _SLIGHT = [CAUSES[name] for name in ("constant_factor", "truncation", "tf32", "half_precision", "half_accumulator")]
 
@@ -38,6 +40,15 @@ class Examiner:
             return [first, self._examine(replace(culprit, trial=rest))]
         return [first]
 
+    def describe(self, call: Wrong, cause: str = "") -> Examination:
+        """A wrong call that cannot be repeated: there is no device at hand, or it is right when made alone."""
+        trial, symptom = call.trial, symptom_of(call.trial.wrong[0])
+        seen = evidence.gather(trial, call.kernel, on_device=False)
+        pattern, why = (CAUSES[symptom.cause], "") if symptom.cause else name_cause(seen)
+        why = why if not cause or pattern == UNKNOWN else f"Its error looks like {pattern}. {why}"
+        blame = self._reproduced(Culprit(call.kernel, trial), cause or pattern, shrink=False)
+        return Examination(replace(blame, evidence=why), evidence.error_map(seen.witnesses), call.seen.site.layer)
+
     def _examine(self, culprit: Culprit) -> Examination:
         trial, backend, symptom = culprit.trial, culprit.trial.target.backend, symptom_of(culprit.trial.wrong[0])
         key = backend, culprit.kernel, symptom, trial.target.precision, culprit.on_ordinary_inputs
@@ -52,13 +63,13 @@ class Examiner:
         blame = replace(self._reproduced(culprit, cause), evidence=why, severity=severity, numbers=symptom.numbers)
         return Examination(blame, error_map)
 
-    def _reproduced(self, culprit: Culprit, cause: str) -> Blame:
+    def _reproduced(self, culprit: Culprit, cause: str, shrink: bool = True) -> Blame:
         trial, backend = culprit.trial, culprit.trial.target.backend
-        key, settings, varies = (backend, culprit.kernel, cause), trial.lab.settings, cause == CAUSES["varies"]
+        key, settings, varies = (backend, culprit.kernel, cause), trial.lab.settings, cause in _NOT_EVERY_CALL
         if key not in self._reproducers:
             # Only the reference can tell that a shrunk call is still valid; and each try may cost a real process.
             costly = not backend.forkable and any(each.answer.crashed or each.answer.sticky for each in trial.wrong)
-            example = smallest(trial, varies, seconds=0) if settings.bundle or costly else smallest(trial, varies)
+            example = smallest(trial, varies, SECONDS if shrink and not (settings.bundle or costly) else 0)
             title = f"{culprit.kernel} on {backend.label}{' (simulated)' * backend.simulated}; cause: {cause}"
             script = reproducer.script(trial, example, title, varies)
             is_another = any(each[:2] == key[:2] for each in self._reproducers)

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from parity.backends.base import Backend, Target
-from parity.checks.ops.check import arithmetic_of
 from parity.checks.ops.trial import Trial
 from parity.checks.training.check import dtypes_of
 from parity.judge.arithmetic import Arithmetic
@@ -70,7 +69,7 @@ class Leniency:
 
     def _arithmetic(self, trial: Trial, traits: Collection[Trait]) -> Arithmetic:
         settings = replace(self._lab.settings, arithmetic=self._with(traits))
-        return arithmetic_of([*trial.op.kernels, *trial.kernels], trial.target, settings)
+        return trial.declared(settings)
 
     def _rejudged(self, trial: Trial, traits: Collection[Trait]) -> Trial:
         arithmetic = self._arithmetic(trial, traits)

@@ -9,30 +9,26 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from parity.backends.base import Backend, Target
+from parity.cases.kernels import in_dtype, main_launch, op_of, sample_of
 from parity.cases.op import Op
 from parity.cases.ops import by_kernel, catalogue
-from parity.cases.samples import Array, Sample, replaced
+from parity.cases.samples import Sample
 from parity.checks.ops.answers import function_of, packed
 from parity.checks.ops.check import REPEATS, OpCheck
 from parity.checks.ops.trial import Trial, in_float32
+from parity.checks.training.ops import RECORD
 from parity.diagnose.evidence import witnesses
 from parity.diagnose.symptoms import Symptom, by_symptom, symptom_of
-from parity.judge.formats import numpy_dtype
-from parity.protocol import Job, RecordedCall, Slot
+from parity.protocol import Job, Observation
 from parity.runner.lab import Lab
 from parity.runner.process import WorkerError
 from parity.vocabulary import FLOATS, HALVES, compute_dtype
 
 Launched = Mapping[str, Sequence[str]]  # dtypes by kernel
 
-_RECORD = "parity.worker.training.reference.recording:record"
-_REPLAY = "parity.worker.ops.recorded:replay"
 TO_HOST = Op("memcpy_d2h", lambda x: x, run="parity.worker.ops.internal:memcpy_d2h", grad=False)
 _IN_PLACE = ("add", "multiply", "subtract", "abs", "scale", "logical_not", "equal")
-_OPERATORS = {"sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "elementwise_pow"}
 
 
 @dataclass(frozen=True)
@@ -91,7 +87,7 @@ class Locator:
         """Those that are wrong on the model's own calls at a step, in the order in which training meets them."""
         if "eager" not in backend.modes:
             return []
-        return self._replayed(backend, launched, self._lab.reference().call(_RECORD, job=job, step=at[0], state=at[1]))
+        return self._replayed(backend, launched, self._lab.reference().call(RECORD, job=job, step=at[0], state=at[1]))
 
     def in_op(self, trial: Trial) -> list[Culprit]:
         """The same for the calls that an op's first wrong sample is made of."""
@@ -100,25 +96,24 @@ class Locator:
             return []
         call = packed(trial.op, in_float32(sample) if sample.dtype in HALVES else sample)
         try:
-            calls = self._lab.reference().call(f"{_RECORD}_op", function=function_of(trial.op), sample=call)
+            calls = self._lab.reference().call(f"{RECORD}_op", function=function_of(trial.op), sample=call)
         except WorkerError:
             return []
         return self._replayed(backend, {"": [sample.dtype]}, calls)
 
-    def _replayed(self, backend: Backend, launched: Launched, calls: Sequence[RecordedCall]) -> list[Culprit]:
+    def _replayed(self, backend: Backend, launched: Launched, calls: Sequence[Observation]) -> list[Culprit]:
         passes = [*((call, False) for call in calls), *((call, True) for call in reversed(calls))]
         return [culprit for call, grad in passes for culprit in self._replay(backend, launched, call, grad)]
 
-    def _replay(self, backend: Backend, launched: Launched, call: RecordedCall, grad: bool) -> Iterator[Culprit]:
-        if grad and not any(each.grad for each in call.arrays):
+    def _replay(self, backend: Backend, launched: Launched, call: Observation, grad: bool) -> Iterator[Culprit]:
+        # Two devices cannot be compared on one call of a dropout.
+        if "kept" in call.arguments[1] or (grad and not any(each.grad for each in call.arrays)):
             return
-        name = call.name.strip("_").removeprefix("r" * call.name.startswith("__"))
-        kernel = _OPERATORS.get(name, name)
-        # One call may be several kernels, as `linear` is, and may write to its inputs, as a batch norm does.
-        op = Op(f"_C_ops.{call.name}", None, kernel=kernel, run=_REPLAY, composite=True, mutates=True)
-        used = launched.get(kernel) or [dtype for dtypes in launched.values() for dtype in dtypes]
+        used = launched.get(main_launch(call).kernel) or [dtype for dtypes in launched.values() for dtype in dtypes]
         for dtype in (dtype for dtype in FLOATS if dtype in used):
-            trial = self._run(_check(op, Target(backend, "eager", dtype), grad), [_sample(call, dtype, grad)])
+            again = in_dtype(call, dtype, grad)
+            op, sample = replace(op_of(again, by_definition=False), mutates=True), sample_of(again)
+            trial = self._run(_check(op, Target(backend, "eager", dtype), grad), [sample])
             ran = trial.placement.device
             if any(dtype not in launched.get(each, [dtype]) for each in ran):
                 continue  # the model never ran this call in that dtype
@@ -127,7 +122,7 @@ class Locator:
                 parts = self.among(backend, ran) if len(ran) > 1 else []
                 whole = Culprit(trial.kernel, trial)
                 guilty = [each for each in parts if each.on_ordinary_inputs] or [whole]
-                yield from (replace(each, layer=call.layer) for each in guilty)
+                yield from (replace(each, layer=call.site.layer) for each in guilty)
 
     def _written_back(self, backend: Backend, dtype: str) -> Trial | None:
         """No API calls `strided_copy` alone. It is all that an in-place call on a slice has over one on a copy."""
@@ -169,15 +164,3 @@ def direct_checks(kernel: str, target: Target) -> list[OpCheck]:
 
 def _check(op: Op, target: Target, grad: bool) -> OpCheck:
     return OpCheck(name=op.name, op=op, target=target, variant="grad" * grad)
-
-
-def _sample(call: RecordedCall, dtype: str, grad: bool) -> Sample:
-    def revive(slot: Slot) -> Array:
-        array = call.arrays[slot.index]
-        if array.data.dtype.kind != "f":
-            return Array(array.data)
-        return Array(array.data.astype(numpy_dtype(dtype)), grad and array.grad)
-
-    args, kwargs = replaced(call.arguments, Slot, revive)
-    upstream = Array(np.random.default_rng(0).uniform(-1, 1, 61).astype(numpy_dtype(dtype))) if grad else None
-    return Sample(call.layer or "the model's call", dtype, (call.name, *args), kwargs, upstream)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from parity.backends.base import Backend, Target
 from parity.checks.base import Check, Visit, execute
+from parity.checks.ops.answers import is_poisoned
 from parity.diagnose.locate import direct_checks
 from parity.runner.lab import Lab
 from parity.vocabulary import compute_dtype
+
+_CALLS_AFTER = 1000
 
 
 class Hunter:
@@ -25,8 +28,9 @@ class Hunter:
         checks = [*(visit.check for visit in earlier), victim]
         if (start := self._latest_start(checks)) is None:
             return None
-        found += self._among(earlier[start], checks[start + 1 :])
-        return found[-1] if found and found[-1] in launched else None
+        kernel = self._in_visit(earlier[start], checks[start + 1 :])
+        found += [kernel] if kernel and kernel not in found else []
+        return kernel
 
     def _latest_start(self, checks: Sequence[Check]) -> int | None:
         """Ever further back until the failure recurs, and then by halves."""
@@ -40,13 +44,38 @@ class Hunter:
             spoilt, sound = (middle, sound) if self._goes_wrong(checks[middle:]) else (spoilt, middle)
         return spoilt
 
-    def _among(self, visit: Visit, later: Sequence[Check]) -> list[str]:
-        if len(visit.kernels) == 1:
-            return visit.kernels
-        backend, dtype = visit.check.target.backend, compute_dtype(visit.check.target.precision)
-        target = Target(backend, backend.modes[0], dtype)
-        alone = ((kernel, direct_checks(kernel, target)[:1]) for kernel in visit.kernels)
-        return next(([kernel] for kernel, own in alone if own and self._goes_wrong([*own, *later, *later])), [])
+    def among(self, target: Target, kernels: Iterable[str]) -> str | None:
+        """The one after whose own check a process does not last."""
+        found, alone = self._found.setdefault(target.backend, []), _for_one_kernel(target)
+        kernels = dict.fromkeys(name for each in kernels for name in (each.removesuffix("_grad"), each))
+        for kernel in sorted(kernels, key=lambda each: each not in found):
+            if kernel in found or any(map(self._spoils, direct_checks(kernel, alone)[:1])):
+                found += [kernel] * (kernel not in found)
+                return kernel
+        return None
+
+    def _in_visit(self, visit: Visit, later: Sequence[Check]) -> str | None:
+        if len(visit.kernels) == 1 and not visit.kernels[0].endswith("_grad"):  # that one follows a forward kernel
+            return visit.kernels[0]
+        if kernel := self.among(visit.check.target, visit.kernels):
+            return kernel
+        if self._goes_wrong([*later, *later]):  # then it would seem to, whichever kernel had run before
+            return None
+        alone = ((each, direct_checks(each, _for_one_kernel(visit.check.target))[:1]) for each in visit.kernels)
+        return next((kernel for kernel, own in alone if own and self._goes_wrong([*own, *later, *later])), None)
+
+    def _spoils(self, check: Check) -> bool:
+        """Damage to memory shows only when that memory is used again, so a call that has worked is made many times."""
+        worker = self._lab.worker(check.target)
+        worker.close()
+        try:
+            faults = execute(check, self._lab).faults
+            if faults or not (worker.alive and worker.canary):
+                return any(each.failure.lost_worker for each in faults)
+            # The first closes the worker, so the second shows that those calls do no damage of their own.
+            return bool(is_poisoned(worker, _CALLS_AFTER)) and not is_poisoned(worker, _CALLS_AFTER)
+        finally:
+            worker.close()
 
     def _goes_wrong(self, checks: Sequence[Check]) -> bool:
         """Whether, in a new process, the last check fails or any loses the process. Alone, none of them does."""
@@ -60,3 +89,7 @@ class Hunter:
             return False
         finally:
             worker.close()
+
+
+def _for_one_kernel(target: Target) -> Target:
+    return Target(target.backend, target.backend.modes[0], compute_dtype(target.precision))

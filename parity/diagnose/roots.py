@@ -7,6 +7,8 @@ from dataclasses import replace
 
 from parity.backends.base import Backend
 from parity.cases.ops import by_kernel
+from parity.checks.ops.check import REPEATS
+from parity.checks.ops.findings import REPEATED
 from parity.checks.ops.trial import Trial
 from parity.diagnose.locate import TO_HOST, Culprit, Locator
 from parity.diagnose.symptoms import Symptom, by_symptom, symptom_of
@@ -140,8 +142,9 @@ class Roots:
             return None
         samples = [each.sample.without_gradient() for each in trial.wrong[:_MOST_RETRIED]]
         forward = replace(trial.afresh(), kernels=trial.op.kernels)
-        forward.add(samples)
-        return next(iter(by_symptom(forward).values())) if len(forward.wrong) == len(samples) else None
+        forward.add(samples, REPEATS["quick"])
+        varies = any(mismatch.sample == REPEATED for each in forward.wrong for mismatch in each.found)
+        return next(iter(by_symptom(forward).values())) if varies or len(forward.wrong) == len(samples) else None
 
     def _launched(self, trial: Trial) -> dict[str, list[str]]:
         """On the device, for the first wrong sample alone, unless that would cost a process."""

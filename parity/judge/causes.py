@@ -42,6 +42,7 @@ CAUSES = {
     "dtype": "wrong dtype",
     "changes_input": "changes its input",
     "same_draws": "the same draws at each call",
+    "state": "wrong in the run, and right when the call is made alone",
     "seeding": "does not follow the seed",
 }
 UNKNOWN = "unknown"

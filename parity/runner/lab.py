@@ -15,17 +15,14 @@ from parity.backends.base import Backend, Target
 from parity.backends.cpu import REFERENCE
 from parity.backends.installation import NOT_INSTALLED
 from parity.errors import Blind, Unavailable, Unsupported
-from parity.protocol import Facts
+from parity.protocol import TRACE, Facts
 from parity.runner.process import Countdown, Process, RemoteError, WorkerError, WorkerLost
 from parity.runner.reaper import Reaper
 from parity.runner.worker import Worker
 from parity.settings import Settings
 
 _START_SECONDS = 600  # a vendor's runtime can take minutes to load
-# Paddle says which kernel it chose only in its verbose log, and only if told to before it is imported.
-_TRACE = "api=6,backward_api=6,backward_api_base=6,dygraph_api=6,fused_api=6,fused_backward_api*=6,api_custom_impl=6"
-_TRACE += ",phi_kernel_instruction=6,onednn_instruction=6,kernel_factory=3,interpreter_util=4"
-_WORKER_ENV = {"GLOG_vmodule": _TRACE, "GLOG_logtostderr": "1", "PYTHONUNBUFFERED": "1"}
+_WORKER_ENV = {"GLOG_vmodule": TRACE, "GLOG_logtostderr": "1", "PYTHONUNBUFFERED": "1"}
 
 
 class Lab:

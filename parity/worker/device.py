@@ -44,11 +44,16 @@ def current() -> Device:
     return _current
 
 
-def set_up(wanted: DeviceSetUp) -> None:
+def adopt(wanted: DeviceSetUp) -> None:
+    """Take this as the device under test, and leave Paddle's settings as they are."""
     global _current
     os.environ.update(wanted.env)
     _current = Device(wanted.name, _spelt_as_found(wanted.device), wanted.simulated, wanted.driver)
     kernels.cache_clear()
+
+
+def set_up(wanted: DeviceSetUp) -> None:
+    adopt(wanted)
     if _current.type == "gpu":
         for switch in ("set_cublas_switch", "set_cudnn_switch"):  # Paddle 2.6 has no flags for these
             getattr(core, switch, lambda _: None)(wanted.tf32)

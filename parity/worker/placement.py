@@ -10,14 +10,13 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from dataclasses import dataclass
 from typing import Iterator
 
 import paddle
 from paddle.base import core
 
 from parity.errors import Blind
-from parity.protocol import Placement, begun_kernels
+from parity.protocol import Launch, Placement, begun_kernels
 from parity.worker import device, log
 
 # Paddle has read it by now. A process that inherited it, such as an extension's build, could abort as it exits.
@@ -37,13 +36,6 @@ _PLUMBING = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Launch:
-    kernel: str
-    dtype: str
-    on_device: bool
-
-
 class Seen:
     """Complete once its `observe` block has ended. In eager mode `launches` is in the order of the calls."""
 
@@ -51,12 +43,7 @@ class Seen:
         self.launches: list[Launch] = []
 
     def summary(self) -> Placement:
-        placement = Placement()
-        for launch in dict.fromkeys(self.launches):
-            (placement.device if launch.on_device else placement.fallback).setdefault(launch.kernel, []).append(
-                launch.dtype
-            )
-        return placement
+        return Placement.of(self.launches)
 
 
 _depth = 0
@@ -104,12 +91,17 @@ def report(launches: list[Launch]) -> None:
 
 
 def trace(on: bool) -> None:
-    """Paddle 2.6 cannot switch its log off again, and has no PIR to print."""
+    trace_kernels(on)
+    with contextlib.suppress(ValueError):  # Paddle 2.6 has no PIR to print
+        paddle.set_flags({"FLAGS_print_ir": on})
+
+
+def trace_kernels(on: bool) -> bool:
+    """Returns whether it could be switched. Paddle 2.6 cannot switch its log off again."""
     if hasattr(core, "set_vlog_level"):
         levels = (entry.split("=") for entry in _VERBOSE.split(","))
         core.set_vlog_level({module: int(level) * on for module, level in levels})
-    with contextlib.suppress(ValueError):
-        paddle.set_flags({"FLAGS_print_ir": on})
+    return hasattr(core, "set_vlog_level")
 
 
 def launches_in(text: str) -> Iterator[Launch]:

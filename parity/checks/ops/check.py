@@ -17,7 +17,7 @@ from parity.cases.samples import Sample
 from parity.checks.base import INTERRUPTIONS, Check, interrupted
 from parity.checks.ops.expectation import Expect
 from parity.checks.ops.stored_truths import stored
-from parity.checks.ops.trial import Trial
+from parity.checks.ops.trial import Trial, arithmetic_of
 from parity.judge.arithmetic import Arithmetic
 from parity.runner.lab import Lab
 from parity.settings import Settings
@@ -111,12 +111,6 @@ class OpCheck(Check):
             return evidence
         note = "the forward result is wrong on these samples too, and the gradient may only have inherited that"
         return replace(evidence, kernel=forward.kernel, notes=[*evidence.notes, note])
-
-
-def arithmetic_of(kernels: Sequence[str], target: Target, settings: Settings) -> Arithmetic:
-    """What is declared for any of these kernels, in the target's dtype. A cast meets every dtype."""
-    dtypes = None if "cast" in kernels else [target.precision]
-    return Arithmetic.declared(target.backend.declarations(settings), kernels, dtypes)
 
 
 @lru_cache(maxsize=16)

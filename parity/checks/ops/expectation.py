@@ -253,6 +253,7 @@ def _from_oracle(sample: Sample, oracle: Oracle) -> Truth:
             moves = np.nan_to_num(np.max([np.abs(each - truth) for each in others] or [0], 0) / _NUDGE, posinf=0.0)
             scale = size + np.sqrt(np.mean(size**2)) + moves
             unit = ORACLE_ROUNDINGS * formats.wide.unit_roundoff + 2 * step.unit_roundoff
+            unit += 2 * step.unit_roundoff * (sample.upstream is not None)  # it may start from the rounded output
             unit += 4 * formats.operand.unit_roundoff if formats.operand else 0  # its steps may be products
             truth = Tracked(truth, unit * scale + formats.wide.smallest_normal, 2).astype(
                 "float32" if truth.dtype == np.float32 else expected(name, truth, sample.dtype).dtype

@@ -24,6 +24,7 @@ from parity.known.entries import paddle_bugs
 from parity.protocol import Answer, Answers, Placement, left_on_cpu
 from parity.result import Failure, Mismatch, Subject
 from parity.runner.lab import Lab
+from parity.settings import Settings
 from parity.verdict.decide import decide
 from parity.verdict.evidence import Evidence, OfKernels
 from parity.vocabulary import HALVES
@@ -55,6 +56,7 @@ class Trial:
     stranded: list[Mismatch] = field(default_factory=list)  # wrong only because a kernel is missing
     lacking: dict[str, Answer] = field(default_factory=dict)  # by sample
     untried: int = 0
+    widened: bool = False  # by what is declared for a kernel that the op launches beside its own
     right_sizes: list[int] = field(default_factory=list)  # of the ordinary samples that were right
     crashes: list[Answer] = field(default_factory=list)  # of whole batches, which no one sample explains
     conclusive: dict[str, bool] = field(default_factory=dict)  # by tensor
@@ -85,14 +87,31 @@ class Trial:
 
     def _add(self, batch: Sequence[Sample], repeats: int, expect: Expect | None) -> None:
         wait = ask(self.lab.worker(self.target), self.op, batch, self.target.mode, repeats)
-        expectations = list(map(expect or self.expect, batch))  # while the device works
+        expect = expect if expect and not self.widened else self.expect
+        expectations = list(map(expect, batch))  # while the device works
         reply = wait()
         self.placement |= reply.placement
+        if self._take_on_declarations():
+            expectations = list(map(self.expect, batch))
         if reply.crash and reply.crash.crashed and self.kernels[0] in self.placement.fallback:
             self.stranded.append(replace(_of_call("", None, reply.crash), kernel=self.kernels[0]))
         elif reply.crash:
             self.crashes.append(reply.crash)
         self.take(batch, reply.answers, expectations)
+
+    def declared(self, settings: Settings) -> Arithmetic:
+        """For the op's own kernels, and for those that it was seen to be made of."""
+        parts = [name for each in self.placement.device for name in (each, each.removesuffix("_grad")) if name != "cast"]
+        return arithmetic_of([*self.op.kernels, *self.kernels, *parts], self.target, settings)
+
+    def _take_on_declarations(self) -> bool:
+        """Whether a kernel that the op has launched brings one that had not been allowed for."""
+        settings = self.lab.settings
+        own, declared = arithmetic_of([*self.op.kernels, *self.kernels], self.target, settings), self.declared(settings)
+        if settings.bundle or self.arithmetic != own or declared == own:
+            return False
+        self.arithmetic, self.widened = declared, True
+        return True
 
     def take(self, samples: Sequence[Sample], answers: Sequence[Answer], wanted: Iterable[Truth] | None = None) -> None:
         """Judge answers that were fetched already."""
@@ -227,14 +246,14 @@ class Trial:
         for suspect, cpu in zip(suspects, on_cpu, strict=True):
             if suspect.answer.raised and suspect.sample.empty and cpu.values is None:
                 continue  # an API may refuse an empty tensor, if it says so
-            if not is_the_cpu and self._shared(suspect, cpu):
+            if not is_the_cpu and self.is_shared(suspect, cpu):
                 self.inherited.append(suspect)
             elif kernel := missing_kernel(self, suspect):
                 self.stranded.append(replace(suspect.found[0], kernel=kernel))
             else:
                 self.wrong.append(suspect)
 
-    def _shared(self, suspect: Suspect, cpu: Answer) -> bool:
+    def is_shared(self, suspect: Suspect, cpu: Answer) -> bool:
         if inherits(self.op, *suspect, cpu, self.arithmetic):
             return True
         # The CPU's half-precision kernel may make the same mistake, but round it in its own way.
@@ -271,6 +290,12 @@ class Trial:
             replace(answer, values=answer.values and _narrowed(answer.values, each.wanted, self.target.precision))
             for each, answer in zip(suspects, answers, strict=True)
         ]
+
+
+def arithmetic_of(kernels: Sequence[str], target: Target, settings: Settings) -> Arithmetic:
+    """What is declared for any of these kernels, in the target's dtype. A cast meets every dtype."""
+    dtypes = None if "cast" in kernels else [target.precision]
+    return Arithmetic.declared(target.backend.declarations(settings), kernels, dtypes)
 
 
 def _of_call(tensor: str, sample: str | None, answer: Answer) -> Mismatch:

@@ -18,6 +18,7 @@ from parity.checks.training import ipu, ranks
 from parity.checks.training.curves import FreeRuns
 from parity.checks.training.history import WARM_UP, History
 from parity.checks.training.job import SESSION, prepare, samples_per_step
+from parity.checks.training.ops import OpsOfRun
 from parity.errors import BadCheckpoint, Unsupported
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.training import band, resume
@@ -30,9 +31,11 @@ from parity.runner.lab import Lab
 from parity.runner.process import RemoteError, WorkerCrash, WorkerError
 from parity.settings import Settings
 from parity.verdict.evidence import Evidence, OfModel
+from parity.verdict.proof import BOOKKEEPING
 from parity.vocabulary import HALVES, compute_dtype
 
 _MOST_SUSPECTS = 8  # each holds a copy of the model's state
+_OBSERVED_STEPS = 2  # the second is the first in which an optimizer has any history
 PADDLE_RULE = Tolerance(rtol=1e-5, atol=0.01)  # what Paddle's own IPU test asks of a loss curve
 
 
@@ -89,6 +92,13 @@ class Trial:
         self._step: int | None = None  # the one that the device is at
         self._afresh_at: int | None = None
         self._unstopped: StepRecord | None = None
+        self.ops = OpsOfRun(lab, target)
+        self._unverified: list[str] | None = None  # the kernels that were not shown right alone, if that was tried
+        # A user's rule replaces every budget; and the op checks say all there is to say of the CPU on our own models.
+        self._judges_ops = not check.tolerance and "eager" in target.backend.modes
+        self._always_judges_ops = self._judges_ops and not (
+            is_shipped(self.job.model) and (target.backend.name == "cpu" or target.mode != "eager")
+        )
 
     def run(self) -> Evidence:
         try:
@@ -98,11 +108,19 @@ class Trial:
             self._step = None
             if not self._check.brief:
                 self._details |= self._run_freely()
+            self._finish_ops()
         except INTERRUPTIONS as error:
             return self._after(error)
         except BadCheckpoint as error:  # it is the device that wrote it
             self._ledger.mismatches.append(Mismatch("", step=self._step, note=str(error), failure=Failure.EXCEPTION))
         return self._evidence()
+
+    def _finish_ops(self) -> None:
+        vague = self._ledger.unresolved and not self._ledger.mismatches
+        if not self.ops.steps and (self._always_judges_ops or (vague and self._judges_ops)):
+            self.ops.replay(self.job, self._placement)
+        if vague and self.ops.steps:
+            self._unverified = self.ops.unverified(self._placement)
 
     def _after(self, error: Exception) -> Evidence:
         evidence, backend = interrupted(self._evidence(), error, self._step), self._check.target.backend
@@ -131,7 +149,9 @@ class Trial:
         shares = backend.reusable and not backend.forkable and is_shipped(self.job.model)
         reuse = shares or (self._check.brief and self.job.mode == "eager" and not start)
         span: dict[str, Any] = {"start": start, "stop": stop, **files}
-        with ranks.training(self._lab, backend, self.job, self._ledger, reuse=reuse, **span) as records:
+        observes = under_test and self._always_judges_ops and self.job.mode == "eager"
+        job = replace(self.job, model=self._check.workload.model, observed_steps=_OBSERVED_STEPS * observes)
+        with ranks.training(self._lab, backend, job, self._ledger, reuse=reuse, **span) as records:
             self._open(start, next(records))
             self._step = start
             for step, record in zip(range(start, stop), records, strict=False):
@@ -139,6 +159,7 @@ class Trial:
                     self._placement |= record.placement
                 if step == start and self._unstopped and not (self._check.saver or self._check.loader):
                     resume.compare_draws(self._ledger, step, self._unstopped.draws, record.draws)
+                self.ops.add(record.observed)
                 self._judge(step, record)
                 self._history.add(record, timed=under_test and step >= start + WARM_UP)
                 self._step = step + 1
@@ -212,15 +233,15 @@ class Trial:
         missing = {x: behind_state(x, fallback, updates, x in lockstep.wrong_updates) for x in ledger.telling}
         return Evidence(
             right=max(lockstep.judged - len({each.step for each in (*ledger.mismatches, *lockstep.inherited)}), 0),
-            wrong=[each for each, kernel in missing.items() if not kernel],
+            wrong=[*(each for each, kernel in missing.items() if not kernel), *self.ops.mismatches()],
             stranded=[replace(each, kernel=kernel) for each, kernel in missing.items() if kernel],
-            inherited=lockstep.inherited,
+            inherited=[*lockstep.inherited, *self.ops.mismatches(inherited=True)],
             undecided=self._undecided(),
             placement=self._placement,
             under_test=OfModel(),
-            ratio=ledger.ratio,
-            notes=list(dict.fromkeys(self._notes + (inferred if lockstep.inferred else []))),
-            details=self._details,
+            ratio=max([ledger.ratio, *(each.ratio for each in self.ops.on_device.values())]),
+            notes=list(dict.fromkeys([*self._notes, *(inferred if lockstep.inferred else []), *self._account()])),
+            details=self._details | ({"ops": self.ops.coverage() | {"not_judged": self.ops.unjudged()}} if self.ops.steps else {}),
             trial=self,
         )
 
@@ -233,8 +254,22 @@ class Trial:
             return [lockstep.out_of_range]
         if len(lockstep.skipped) == self.job.steps:
             return ["every step overflowed and was skipped; lower the loss scale"]
-        vague = ", ".join(ledger.unresolved)
-        return [f"the budget is so wide that zeros would pass for {vague}"] if vague else []
+        if not ledger.unresolved or self._unverified == [] or self.ops.own_faults:
+            return []
+        return [f"the budget is so wide that zeros would pass for {_some(ledger.unresolved)}"]
+
+    def _account(self) -> list[str]:
+        """What was verified where the whole model could not decide, and what to try if nothing did."""
+        if self._ledger.mismatches or self.ops.own_faults or not (self._ledger.unresolved or self._undecided()):
+            return []
+        whole = f"the whole model is within its budgets at {self._lockstep.judged} of {self.job.steps} steps"
+        verified = f"verified: {self.ops.verified()}, and {whole}" if self.ops.steps else f"verified: {whole}"
+        if not self._undecided():
+            return [f"the model is too deep for its own budgets to decide, so its ops did; {verified}"]
+        if self._lockstep.out_of_range or self._lockstep.skipped:
+            return [verified, "to try: a lower loss scale or learning rate, smaller inputs, or bfloat16"]
+        kernels = self._unverified or [x for x in self._placement.device if not BOOKKEEPING.fullmatch(x)]
+        return [verified, f"to try: check the rest alone, with --parity-op {','.join(kernels)}"]
 
     def _reference(self, method: str, /, **arguments: Any) -> Any:
         return self._lab.reference().call(f"{SESSION}:call", method=method, arguments=arguments)
@@ -252,6 +287,10 @@ def dtypes_of(target: Target) -> list[str]:
     """A half-precision run computes in float32 too."""
     dtype = compute_dtype(target.precision)
     return [dtype, "float32"] if dtype in HALVES else [dtype]
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:6]) + f" and {len(names) - 6} more" * (len(names) > 6)
 
 
 def _first_line(text: str) -> str:

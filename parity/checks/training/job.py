@@ -19,7 +19,10 @@ SESSION = "parity.worker.training.reference.session"
 
 
 def prepare(workload: Workload, target: Target, lab: Lab) -> Job:
-    """Data and weights are rounded here, so that the device and the reference start from the very same numbers."""
+    """Data and weights are rounded here, so that the device and the reference start from the very same numbers.
+
+    Its model is the one that the reference runs.
+    """
     dtype = compute_dtype(target.precision)
     master = "float64" if dtype == "float64" else "float32"
     held = master if amp_level(target.precision) else dtype
@@ -36,7 +39,8 @@ def prepare(workload: Workload, target: Target, lab: Lab) -> Job:
 
     data = workload.data(np.random.default_rng(lab.settings.seed))
     job = Job(
-        **{name: getattr(workload, name) for name in ("model", "loss", "optimizer", "metrics", "steps", "accumulate")},
+        **{name: getattr(workload, name) for name in ("loss", "optimizer", "metrics", "steps", "accumulate")},
+        model=workload.reference or workload.model,
         batches=[batch_of(batch) for batch in data.batches],
         held_out=[batch_of(batch) for batch in data.held_out],
         keys=list(data.keys),

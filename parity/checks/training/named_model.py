@@ -20,18 +20,14 @@ Spec = tuple[list[int], str]  # a shape, in which -1 is any size, and a dtype
 _ANY_SIZE = 4
 
 
-def workload_of(lab: Lab, source: str, inputs: Sequence[str], steps: int) -> Workload:
-    """`source` is `FILE.py:NAME`, or the prefix of a saved model. Each of `inputs` is `SHAPE[:DTYPE]`."""
-    if source.endswith(".py"):
-        raise UsageError(f"name the function that builds the model too, as in {source}:build")
-    source = str(Path(source).absolute())
+def workload_of(lab: Lab, source: str, inputs: Sequence[str], steps: int, reference: str | None = None) -> Workload:
+    """`source` is `FILE.py:NAME`, or the prefix of a saved model. Each of `inputs` is `SHAPE[:DTYPE]`.
+
+    `reference` is another such source, whose model the CPU runs instead.
+    """
     specs = [_spec(text) for text in inputs]
-    try:
-        found: NamedModel = lab.reference().call(
-            "parity.worker.training.models.users:describe", source=source, most=steps
-        )
-    except RemoteError as error:
-        raise UsageError(f"{source} raised {error}") from None
+    source, found = _described(lab, source, steps)
+    reference = reference and _described(lab, reference, steps)[0]
     given = [] if specs else found.batches
     if not (given or specs or found.specs):
         raise UsageError(f"{source} gives no inputs; return (model, batches), or describe them: --input 8,3,32,32")
@@ -50,7 +46,18 @@ def workload_of(lab: Lab, source: str, inputs: Sequence[str], steps: int) -> Wor
         data=data,
         steps=steps,
         numpy_weights=False,
+        reference=shipped("users:part", source=reference, name="model") | {"call": True} if reference else None,
     )
+
+
+def _described(lab: Lab, source: str, steps: int) -> tuple[str, NamedModel]:
+    if source.endswith(".py"):
+        raise UsageError(f"name the function that builds the model too, as in {source}:build")
+    source = str(Path(source).absolute())
+    try:
+        return source, lab.reference().call("parity.worker.training.models.users:describe", source=source, most=steps)
+    except RemoteError as error:
+        raise UsageError(f"{source} raised {error}") from None
 
 
 def _spec(text: str) -> Spec:

@@ -10,7 +10,7 @@ import numpy as np
 import paddle
 
 from parity.errors import Unsupported
-from parity.protocol import LITTER, Answer, Answers, OpCall, gist, left_on_cpu, raising_kernel
+from parity.protocol import LITTER, Answer, Answers, Launch, OpCall, gist, left_on_cpu, raising_kernel
 from parity.worker import device, log, placement
 from parity.worker.missing import broken_installation, is_native, missing_inside, missing_kernel, refusal
 from parity.worker.ops.calls import Call, EagerCall, IpuCall, StaticCall, ToStaticCall
@@ -45,7 +45,7 @@ def run(
         seen = _run_all(calls, seeds[0] if seeds else None, litter)
         answered = [call for call in calls if call.answer.values is not None]
         if custom and not seen.launches:  # an extension's kernel passes through no dispatcher
-            seen.launches += [placement.Launch(custom[0], custom[1], call.on_device) for call in answered]
+            seen.launches += [Launch(custom[0], custom[1], call.on_device) for call in answered]
         for call in answered[:1]:
             _repeat(call, repeats if sum(x.size for x in call.arrays) < 1 << 20 else 0)
         for call in answered if seeds else ():

@@ -1,18 +1,70 @@
-"""Calling one op again, as a model called it."""
+"""The calls that can be recorded, and calling one again as a model called it."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import paddle
 from paddle import _C_ops
 
+from parity.errors import Unsupported
+from parity.protocol import DTYPE, PLACE, RECORDABLE, writes_to_input
+from parity.worker.ops.tensors import flattened
 
-def replay(name: str, *args: Any, **kwargs: Any) -> list:
-    """Its floating-point results, without those that a kernel saves for its own gradient, in a form of its choosing."""
-    if name.endswith("norm") and "16" in str(args[0].dtype):  # a norm's parameters and statistics stay in float32
-        args = (args[0], *(x.astype("float32") if isinstance(x, paddle.Tensor) else x for x in args[1:]))
+_BINARY = ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "matmul")
+OPERATORS = [f"__{side}{name}__" for name in _BINARY for side in ("", "r")]
+OPERATORS += [f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge", "getitem", "setitem")]
+# Of a tuple, only the first result is judged, but for these. The others are saved for the gradient in a form of the
+# kernel's choosing, or are indices, which a tie leaves free.
+_JUDGED = {"batch_norm": [0, 1, 2], "cross_entropy_with_softmax": [1], "cross_entropy_with_softmax_": [1]}
+
+
+def functions() -> dict:
+    return {name: each for name, each in vars(_C_ops).items() if callable(each) and RECORDABLE.fullmatch(name)}
+
+
+def judged(name: str, result: Any) -> list:
+    """The positions, among a call's flattened results, of those that its inputs determine."""
+    everything = isinstance(result, list) or name == "check_finite_and_unscale_"
+    return list(range(len(flattened(result)))) if everything else _JUDGED.get(name, [0])
+
+
+def plain(value: Any) -> Any:
+    """An argument that is no tensor, as it can be stored."""
+    kind = type(value).__name__
+    if isinstance(value, slice):
+        return slice(*map(plain, (value.start, value.stop, value.step)))
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or value is ... or isinstance(value, (bool, int, float, complex, str)):
+        return value
+    if kind in ("DataType", "VarType"):
+        name = str(value).rpartition(".")[2].lower()
+        return None if name == "undefined" else DTYPE + name.replace("fp", "float").replace("bf16", "bfloat16")
+    if kind.endswith("Place"):
+        return PLACE
+    raise Unsupported(f"one of its arguments cannot be recorded ({kind})")
+
+
+def replay(name: str, *args: Any, outputs: list, joined: bool = False, **kwargs: Any) -> list:
+    """The results at these positions. `joined` puts them end to end, for one upstream gradient to cover them all."""
+    tensors = [each for each in flattened(args) if isinstance(each, paddle.Tensor)]
+    widen = any(each.dtype == paddle.float64 for each in tensors)  # the reference has no kernels of mixed dtypes
+    args, kwargs = _revived(args, widen), {key: _revived(each, widen) for key, each in kwargs.items()}
+    if writes_to_input(name) and name.endswith("_") and not all(each.stop_gradient for each in tensors):
+        args = (args[0].clone(), *args[1:])  # a leaf of the graph cannot be written to
     result = getattr(paddle.Tensor if name.startswith("__") else _C_ops, name)(*args, **kwargs)
-    outputs = list(result) if isinstance(result, (list, tuple)) else [result]
-    floats = [x for x in outputs if isinstance(x, paddle.Tensor) and x._is_initialized() and x.is_floating_point()]
-    return floats[-1:] if "entropy" in name else floats if name.startswith(("split", "un")) else floats[:1]
+    results = flattened(args[0] if result is None else result)
+    chosen = [results[i] for i in outputs]
+    return [paddle.concat([each.reshape([-1]) for each in chosen])] if joined else chosen
+
+
+def _revived(value: Any, widen: bool) -> Any:
+    if isinstance(value, (list, tuple)):
+        return type(value)(_revived(each, widen) for each in value)
+    if isinstance(value, paddle.Tensor) and widen and value.is_floating_point():
+        return value.astype("float64")
+    if isinstance(value, str) and value.startswith(DTYPE):
+        return getattr(paddle, "float64" if widen and "float" in value else value[len(DTYPE) :])
+    return paddle.framework._current_expected_place() if isinstance(value, str) and value == PLACE else value

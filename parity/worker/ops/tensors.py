@@ -57,6 +57,11 @@ def dtype_of(tensor: Any) -> str:
     return {"bfloat16": "uint16", "bf16": "uint16"}.get(name, name.replace("fp", "float"))
 
 
+def dtype_name(tensor: Any) -> str:
+    """As Paddle's kernels name it."""
+    return dtype_of(tensor).replace("uint16", "bfloat16")
+
+
 def differentiated(outputs: list, skipped: list) -> list:
     """The positions of the outputs that take an upstream gradient."""
     used = [

@@ -28,6 +28,7 @@ _ARGUMENTS = {
 }
 _ARGUMENTS["merged_momentum"] = _ARGUMENTS["momentum"]
 _READ_ONLY = ("grad", "rate", "skip", "count")
+_DERIVED = ("mixed", "amsgrad", "lazy", "rows", "method", "with_decay")
 
 
 def update(kernel: str, **given: Any) -> list:
@@ -40,18 +41,37 @@ def update(kernel: str, **given: Any) -> list:
             kernel, **{**{k: v for k, v in given.items() if k != "master"}, "param": given["master"]}
         )
         return [weights, *rest, weights]
-    names = _ARGUMENTS[kernel].split()
-    if "amsgrad" in names and "amsgrad" not in inspect.signature(paddle.optimizer.Adam).parameters:
-        if "most" in given:
-            raise Unsupported(f"Paddle {paddle.__version__} has no amsgrad")
-        names = [name for name in names if name not in ("most", "amsgrad")]
+    names = _names(kernel)
+    if "most" in given and "most" not in names:
+        raise Unsupported(f"Paddle {paddle.__version__} has no amsgrad")
     values = {name: float(np.float32(value)) if isinstance(value, float) else value for name, value in given.items()}
     values.update(mixed="master" in given, amsgrad="most" in given, lazy=False, rows=1000)
     values.update(method="l2_decay" if given.get("decay") else "", with_decay=bool(given.get("decay")))
     if kernel == "merged_momentum":
-        values.update({name: [values[name]] * len(given["param"]) for name in ("method", "decay")})
+        decays = values["decay"] if isinstance(given["decay"], list) else [values["decay"]] * len(given["param"])
+        values.update(decay=decays, method=["l2_decay" if each else "" for each in decays])
     getattr(_C_ops, f"{kernel}_")(*map(values.get, names))
-    return [each for name, each in given.items() if isinstance(each, (paddle.Tensor, list)) and name not in _READ_ONLY]
+    return written(given)
+
+
+def written(given: dict) -> list:
+    return [each for name, each in given.items() if isinstance(_first(each), paddle.Tensor) and name not in _READ_ONLY]
+
+
+def as_given(name: str, args: tuple) -> dict | None:
+    """The arguments of a call of `_C_ops`, as `update` takes them. None if it is no optimizer's."""
+    if name[:-1] not in _ARGUMENTS:
+        return None
+    given = {key: value for key, value in zip(_names(name[:-1]), args) if value is not None and not _is_empty(value)}
+    if name == "merged_momentum_":
+        methods = given.get("method") or [""] * len(given["param"])
+        given["decay"] = [_l2_decay(*each) for each in zip(methods, given.get("decay") or methods)]
+    elif name == "momentum_":
+        given["decay"] = _l2_decay(given["method"], given["decay"])
+    if given.get("with_decay") is False:
+        given["decay"] = 0.0
+    unused = ["master"] * (not given.get("mixed")) + ["most"] * (not given.get("amsgrad"))
+    return {key: value for key, value in given.items() if key not in (*unused, *_DERIVED)}
 
 
 def unscale(gradients: list, scale: Any) -> list:
@@ -63,6 +83,19 @@ def rescale(gradients: list, found: Any, scale: Any, good: Any, bad: Any, **rule
     limits = [rule[name] for name in ("grow_after", "shrink_after", "growth", "shrinkage")]
     _C_ops.update_loss_scaling_(gradients, found, scale, good, bad, *limits, rule.get("stop", False))
     return [scale, good, bad, *gradients]
+
+
+def _l2_decay(method: str, decay: float) -> float:
+    return float(decay) if method == "l2_decay" else 0.0
+
+
+def _names(kernel: str) -> list:
+    has_amsgrad = "amsgrad" in inspect.signature(paddle.optimizer.Adam).parameters
+    return [name for name in _ARGUMENTS[kernel].split() if has_amsgrad or name not in ("most", "amsgrad")]
+
+
+def _is_empty(value: Any) -> bool:
+    return isinstance(value, list) and all(each is None for each in value)
 
 
 def _first(tensors: Any) -> Any:

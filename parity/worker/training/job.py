@@ -25,6 +25,8 @@ class Job(protocol.Job):
         model = source if isinstance(source, paddle.nn.Layer) else source()
         if not isinstance(model, paddle.nn.Layer):
             raise UsageError(f"the model must be a paddle.nn.Layer or build one, but it gave a {type(model).__name__}")
+        if self.weights and (odd := [name for name, _ in model.named_parameters() if name not in self.weights]):
+            raise UsageError(f"the reference model has no parameter {odd[0]}; both must name theirs alike")
         return model
 
     def build_optimizers(self, model: paddle.nn.Layer) -> list:

@@ -13,6 +13,7 @@ from parity.errors import Unsupported
 from parity.protocol import Closing, Opening, StepRecord
 from parity.worker import placement
 from parity.worker.missing import broken_installation, missing_kernel, refusal
+from parity.worker.recording.recorder import Recorder
 from parity.worker.training import drivers, schedules
 from parity.worker.training.drivers.base import Driver
 from parity.worker.training.job import Job
@@ -37,12 +38,16 @@ def train(
             opening = Opening(driver.state(), driver.restores_optimizer, lost)
         yield opening
         feed = driver.read(batch for step in range(start, stop + bool(save)) for batch in spec.batches_of(step))
+        observed: list = []
+        recorder = Recorder(observed.append) if spec.observed_steps else None
         for step in range(start, stop):
-            with placement.observe() as seen:
+            recording = recorder.recording(step) if recorder and step < start + spec.observed_steps else None
+            with placement.observe() as seen, recording or contextlib.nullcontext():
                 record = take_step(driver, feed, step)
                 record.evaluation = _evaluate(driver) if spec.evaluates(step) else None
-            record.placement, record.state = seen.summary(), driver.state()
+            record.placement, record.state, record.observed = seen.summary(), driver.state(), observed
             yield record
+            observed.clear()
         unstopped = None
         if save:
             with placement.observe():

@@ -1,0 +1,134 @@
+"""A call that a model made, as an op and a sample that any op check could take."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from parity.cases.kernels.definitions import definition_of
+from parity.cases.op import Op
+from parity.cases.ops import catalogue
+from parity.cases.samples import Array, Sample, replaced
+from parity.judge.arithmetic import working
+from parity.judge.formats import FORMATS, numpy_dtype
+from parity.judge.tracked import Tracked, roughly, stored
+from parity.judge.tracked.array import derive
+from parity.protocol import DTYPE, Launch, Observation, Slot, writes_to_input
+from parity.vocabulary import HALVES
+
+_REPLAY = "parity.worker.ops.recorded:replay"
+
+
+def op_of(seen: Observation, by_definition: bool = True) -> Op:
+    """Its truth is the catalogue's definition if there is one, and otherwise the CPU in float64."""
+    dtypes, mutates = list(seen.outputs.values()), writes_to_input(seen.name)
+    if _is_update(seen):
+        declared = catalogue()[seen.name[:-1]]
+        return replace(declared, truth=_in_dtypes(declared.truth, dtypes) if by_definition else None)
+    defined = definition_of(seen.name) if by_definition else None
+    kernel = main_launch(seen).kernel.removesuffix("_grad")
+    # A call of several kernels stores its results between them.
+    composite = len(seen.launches) > 1 or not defined
+    truth = defined and _as_replayed(defined, dtypes)
+    return Op(f"_C_ops.{seen.name}", truth, kernel=kernel, run=_REPLAY, composite=composite, mutates=mutates)
+
+
+def sample_of(seen: Observation) -> Sample:
+    def revive(slot: Slot) -> Array:
+        array = seen.arrays[slot.index]
+        return array if seen.upstream else replace(array, grad=False)
+
+    args, kwargs = replaced(seen.arguments, Slot, revive)
+    if _is_update(seen):
+        return Sample(where(seen), main_launch(seen).dtype, (seen.name[:-1],), kwargs)
+    kwargs["outputs"] = list(seen.outputs)
+    if seen.upstream and len(seen.outputs) > 1:
+        kwargs["joined"] = True
+    return Sample(where(seen), _dtype(seen), (seen.name, *args), kwargs, seen.upstream)
+
+
+def in_dtype(seen: Observation, dtype: str, grad: bool) -> Observation:
+    """A whole call that the reference made in float32, as a device would be asked it in `dtype`."""
+    stays_wide = seen.name in ("batch_norm", "instance_norm") and dtype in HALVES  # of its parameters and statistics
+
+    def converted(index: int, array: Array) -> Array:
+        is_cast = array.data.dtype.kind == "f" and not (stays_wide and index)
+        return replace(array, data=array.data.astype(numpy_dtype(dtype))) if is_cast else array
+
+    pool = np.random.default_rng(0).uniform(-1, 1, 61).astype(numpy_dtype(dtype))
+    outputs = {i: dtype if name in FORMATS and not (stays_wide and i) else name for i, name in seen.outputs.items()}
+    return replace(
+        seen,
+        arrays=[converted(*each) for each in enumerate(seen.arrays)],
+        launches=[replace(each, dtype=dtype) for each in seen.launches],
+        outputs=dict(list(outputs.items())[:1]) if grad and seen.name == "batch_norm" else outputs,
+        upstream=Array(pool) if grad else None,
+    )
+
+
+def main_launch(seen: Observation) -> Launch:
+    """Of a call that is several kernels, the first that computes."""
+    return next((each for each in seen.launches if each.kernel not in ("cast", "full")), seen.launches[-1])
+
+
+def where(seen: Observation) -> str:
+    site = seen.site
+    return ", ".join(filter(None, [site.layer, site.file and f"{site.file}:{site.line}"])) or "the model's call"
+
+
+def _dtype(seen: Observation) -> str:
+    """The coarsest format that takes part; a kernel's key may name that of its indices, or of a mask."""
+    launched = main_launch(seen).dtype
+    names = [each for each in (*(x.data.dtype.name for x in seen.arrays), *seen.outputs.values()) if each in FORMATS]
+    if launched in FORMATS and (seen.upstream is None or not names):
+        return launched
+    return min(names, key=lambda each: FORMATS[each].bits, default=launched)
+
+
+def _is_update(seen: Observation) -> bool:
+    return not seen.arguments[0] and "param" in seen.arguments[1]
+
+
+def _as_replayed(definition: Callable[..., Any], dtypes: Sequence[str]) -> Callable[..., Any]:
+    """A definition, with the arguments of `parity.worker.ops.recorded.replay`."""
+
+    def truth(name: str, *args: Any, outputs: Sequence[int], joined: bool = False, **kwargs: Any) -> Any:
+        args, kwargs = replaced((args, _by_paddles_names(kwargs)), str, lambda text: text.removeprefix(DTYPE))
+        operands = [kwargs.pop(name) for name in ("x", "y") if name in kwargs]  # NumPy takes these by position alone
+        results = flattened(definition(*args, *operands, **kwargs))
+        chosen = [_in_dtype(results[i], dtype) for i, dtype in zip(outputs, dtypes, strict=True)]
+        return _in_dtype(np.concatenate([each.ravel() for each in chosen]), dtypes[0]) if joined else chosen
+
+    return truth
+
+
+def _by_paddles_names(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    return {{"dim": "axis", "input": "x", "other": "y"}.get(name, name): value for name, value in kwargs.items()}
+
+
+def _in_dtypes(definition: Any, dtypes: Sequence[str]) -> Callable[..., Any]:
+    def truth(*args: Any, **kwargs: Any) -> list[Any]:
+        results = zip(flattened(definition(*args, **kwargs)), dtypes, strict=True)
+        return [each.astype(dtype) for each, dtype in results]
+
+    return truth
+
+
+def _in_dtype(result: Any, dtype: str) -> Any:
+    """Paddle infers a result's dtype on the host, so the device's is taken as right. It may have been widened."""
+    if dtype not in FORMATS:
+        return result.astype(dtype) if isinstance(result, Tracked | np.ndarray) else np.asarray(result, dtype)
+    if not isinstance(result, Tracked):
+        result = Tracked(result)
+        result.error, result.depth = 2 * working().wide.unit_roundoff * np.nan_to_num(abs(result.value), posinf=0), 2
+    if not result.cast and FORMATS[dtype].bits > working().storage.bits:  # then its gradient is narrowed on the way in
+        result = stored(derive(result.value, result.error, [(result, lambda g: stored(roughly(g, 0.0)))]))
+    return result.astype(dtype)
+
+
+def flattened(result: Any) -> list[Any]:
+    """None holds the place of a result that has no definition."""
+    return [leaf for each in result for leaf in flattened(each)] if isinstance(result, list | tuple) else [result]

@@ -1,0 +1,239 @@
+"""The catalogue's definitions, with their arguments as `paddle._C_ops` and a tensor's operators take them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from parity.cases.declare import constant, detached, plain, roughly, stored
+from parity.cases.ops import alignment, casts, classification, convolution, creation, normalization, pooling, resizing
+from parity.cases.ops import catalogue as _catalogue
+from parity.cases.ops.activations import log_softmax
+from parity.cases.ops.indexing import subscript
+from parity.cases.ops.matmul import linear
+from parity.cases.ops.reductions import logsumexp
+from parity.judge.formats import FORMATS
+from parity.judge.tracked import Tracked
+
+Definition = Callable[..., Any]
+
+# Kernels that take their arguments as the catalogue's op does. So does every pointwise op of a kernel's name.
+_ALIKE = """
+addmm assign bmm clip_by_norm concat dot equal expand flatten flip gather_nd greater_equal greater_than index_sample
+isfinite isinf isnan label_smooth less_equal less_than log_softmax logical_and logical_not logical_or masked_fill
+matmul mean_all mv not_equal one_hot reshape roll softmax squared_l2_norm stack swiglu take_along_axis tile transpose
+tril triu unbind unsqueeze where
+"""
+_RENAMED = {"elementwise_pow": "pow", "split_with_num": "split", "view_shape": "reshape", "logsigmoid": "log_sigmoid"}
+_OPERATORS = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "div": "divide", "pow": "pow"}
+
+
+def definition_of(name: str) -> Definition | None:
+    """It raises a `TypeError` or the like if the call has arguments that it does not know."""
+    return _definitions().get(name if name.endswith("__") else name.removesuffix("_"))
+
+
+def _truth(name: str) -> Any:
+    return _catalogue()[name].truth
+
+
+def _padding(paddings: Sequence[int], algorithm: str) -> Any:
+    return list(paddings) if algorithm == "EXPLICIT" else algorithm
+
+
+def conv(x: Any, w: Any, stride: Any, pads: Any, algorithm: str, dilation: Any, groups: int, layout: str) -> Any:
+    dilation = 1 if algorithm == "SAME" else dilation
+    return convolution.conv(x, w, None, stride, _padding(pads, algorithm), dilation, groups, data_format=layout)
+
+
+def depthwise_conv(x: Any, w: Any, stride: Any, pads: Any, how: str, groups: int, dilation: Any, layout: str) -> Any:
+    return conv(x, w, stride, pads, how, dilation, groups, layout)
+
+
+def conv_transpose(x: Any, w: Any, stride: Any, pads: Any, extra: Any, size: Any, *rest: Any) -> Any:
+    algorithm, groups, dilation, layout = rest
+    geometry = stride, _padding(pads, algorithm), dilation, groups, extra or 0, size or None
+    return convolution.conv_transpose(x, w, None, *geometry, data_format=layout)
+
+
+def pool(x: Any, kernel: Any, stride: Any, pads: Any, ceil_mode: bool, exclusive: bool, layout: str, *how: Any) -> Any:
+    kind, whole, adaptive, algorithm = how
+    if whole or adaptive:
+        function = pooling.adaptive_avg_pool if kind == "avg" else pooling.maximum(pooling.adaptive)
+        return function(x, output_size=1 if whole else kernel, data_format=layout)
+    function = partial(pooling.avg_pool, exclusive=exclusive) if kind == "avg" else pooling.maximum(pooling.sliding)
+    padding = _padding(pads, algorithm)
+    return function(x, kernel_size=kernel, stride=stride, padding=padding, ceil_mode=ceil_mode, data_format=layout)
+
+
+def max_pool_with_index(x: Any, kernel: Any, stride: Any, pads: Any, whole: bool, adaptive: bool, *ceil: bool) -> Any:
+    return pool(x, kernel, stride, pads, any(ceil), True, "NCHW", "max", whole, adaptive, "EXPLICIT")
+
+
+def batch_norm(x: Any, mean: Any, variance: Any, weight: Any, bias: Any, is_test: bool, *rest: Any) -> Any:
+    momentum, epsilon, layout, use_global_stats, trainable_statistics = rest
+    training = not (use_global_stats or (is_test and not trainable_statistics))
+    y = normalization.batch_norm(x, mean, variance, weight, bias, training, epsilon, data_format=layout)
+    if training:
+        how = {"training": True, "momentum": momentum, "data_format": layout}
+        mean, variance = normalization.running_statistics(detached(x), mean, variance, **how)
+    return y, mean.astype("float32"), variance.astype("float32")
+
+
+def layer_norm(x: Any, weight: Any, bias: Any, epsilon: float, first_axis: int) -> Any:
+    return normalization.layer_norm(x, x.shape[first_axis:], weight, bias, epsilon)
+
+
+def group_norm(x: Any, weight: Any, bias: Any, epsilon: float, groups: int, layout: str) -> Any:
+    return normalization.group_norm(x, groups, weight, bias, epsilon, data_format=layout)
+
+
+def cross_entropy(x: Any, label: Any, soft: bool, use_softmax: bool, stable: bool, ignored: int, axis: int) -> Any:
+    if not soft:
+        label = label if label.ndim < x.ndim else np.squeeze(label, axis)
+        losses = classification.cross_entropy(x, label, axis, use_softmax, reduction="none", ignore_index=ignored)
+        return None, np.expand_dims(losses, axis)
+    if not use_softmax:
+        return None, -np.sum(label * np.log(x), axis, keepdims=True)
+    # Its gradient kernel takes the labels to add up to one, which rounded ones do not quite.
+    total, missing = logsumexp(x, axis, True), 1 - plain(label).sum(axis, keepdims=True)
+    return None, classification.soft_entropy(x, label, axis) + (total - detached(total)) * Tracked(missing)
+
+
+def dropout(x: Any, seed: Any, p: float, is_test: bool, mode: str, *_: Any, kept: Any = None) -> Any:
+    """`kept` is where the device's result is not zero. A zero in `x` hides what the device did with it."""
+    upscaled, share = mode == "upscale_in_train", 1 - constant(float(p))
+    if is_test:
+        return x if upscaled else x * share
+    factor = stored(1 / share) if upscaled and p < 1 else constant(1)
+    return x * roughly(np.where(kept, factor, 0), np.where(plain(x) == 0, plain(factor), 0))
+
+
+def interpolate(x: Any, size: Any, sizes: Any, scale: Any, layout: str, *rest: Any) -> Any:
+    _, height, width, factors, mode, align_corners, align_mode = rest
+    if size is not None or sizes:
+        height, width = (int(np.ravel(each)[0]) for each in (sizes or size))
+    factors = None if scale is None and not factors else factors if scale is None else plain(scale).tolist()
+    size = None if factors else [height, width]
+    return resizing.interpolate(x, mode, size, factors, align_corners, align_mode * (mode == "bilinear"), data_format=layout)
+
+
+def reduction(name: str) -> Definition:
+    def reduced(x: Any, axis: Any = None, keepdim: bool = False) -> Any:
+        return _truth(name)(x, None if axis is None or not np.size(axis) else np.ravel(axis).tolist(), keepdim)
+
+    return reduced
+
+
+def total(x: Any, axis: Any = None, dtype: Any = None, keepdim: bool = False) -> Any:
+    return reduction("sum")(x if isinstance(x, Tracked) else x.astype("int64"), axis, keepdim)
+
+
+def index_of_extreme(sign: int, x: Any, axis: Any = None, keepdim: bool = False, flatten: bool = False, *_: Any) -> Any:
+    values, axis = sign * plain(x), None if flatten else axis
+    tied = (values == values.max(axis, keepdims=True)).sum(axis, keepdims=keepdim) != 1
+    return np.ma.masked_where(tied, values.argmax(axis, keepdims=keepdim))
+
+
+def sliced(x: Any, axes: Any, starts: Any, ends: Any, flags: Any, dropped: Sequence[int]) -> Any:
+    return np.squeeze(x[subscript([each % x.ndim for each in axes], _numbers(starts), _numbers(ends))], tuple(dropped))
+
+
+def assigned(x: Any, index: Any, value: Any) -> Any:
+    if any(np.ndim(plain(each)) and plain(each).dtype != bool for each in np.s_[index,][0:] if hasattr(each, "dtype")):
+        raise TypeError("an index that repeats leaves the result free")
+    x = x.copy()
+    x[index] = value
+    return x
+
+
+def unscaled(gradients: Sequence[Any], scale: Any) -> Any:
+    """After an overflow the step is skipped, so a device may leave anything in the gradients."""
+    found = not all(np.isfinite(plain(each)).all() for each in gradients)
+    results = [Tracked(plain(x), np.inf) if found else stored(x / scale.reshape(())) for x in gradients]
+    return [each.astype("float32") for each in results], np.array([found])
+
+
+def full(shape: Any, value: Any, dtype: str, *_: Any) -> Any:
+    return creation.full(_numbers(shape), _number(value), dtype)
+
+
+def full_like(x: Any, value: Any, dtype: str | None = None, *_: Any) -> Any:
+    return creation.full_like(x, _number(value), dtype)
+
+
+def cast(x: Any, dtype: str) -> Any:
+    return casts.cast(x, dtype)
+
+
+def _number(value: Any) -> Any:
+    return float(value) if isinstance(value, str) else np.ravel(plain(value))[0].item()
+
+
+def _numbers(values: Any) -> list[int]:
+    return [int(_number(each)) for each in values]
+
+
+def _operator(name: str, reflected: bool) -> Definition:
+    def apply(x: Any, y: Any) -> Any:
+        operands = (y, x) if reflected else (x, y)
+        if isinstance(y, Tracked | np.ndarray) and isinstance(x, Tracked) and name in _OPERATORS:
+            return _truth(_OPERATORS[name])(*operands)
+        if name in ("eq", "ne", "lt", "le", "gt", "ge") and isinstance(y, float):
+            return _compared(getattr(operator, name), x, y)
+        return getattr(operator, name.replace("div", "truediv") if name == "div" else name)(*operands)
+
+    return apply
+
+
+def _compared(comparison: Callable[[Any, Any], Any], x: Any, number: float) -> Any:
+    """Paddle may round the number to the tensor's dtype first."""
+    answers = [comparison(plain(x), each) for each in (number, *(each.round(number) for each in FORMATS.values()))]
+    return np.ma.masked_where(np.any(answers, 0) != np.all(answers, 0), answers[0])
+
+
+@cache
+def _definitions() -> dict[str, Definition]:
+    pointwise = [name for name, op in _catalogue().items() if op.pointwise and op.kernels[0] == name and op.truth]
+    operators = (*_OPERATORS, "floordiv", "mod", "matmul", "eq", "ne", "lt", "le", "gt", "ge")
+    return {
+        **{name: _truth(name) for name in (*pointwise, *_ALIKE.split())},
+        **{name: _truth(api) for name, api in _RENAMED.items()},
+        **{f"__{side}{name}__": _operator(name, bool(side)) for name in operators for side in ("", "r")},
+        **{name: reduction(name) for name in ("mean", "max", "min", "all", "any")},
+        **dict.fromkeys(["conv2d", "conv3d"], conv),
+        **dict.fromkeys(["conv2d_transpose", "depthwise_conv2d_transpose"], conv_transpose),
+        **dict.fromkeys(["pool2d", "pool3d"], pool),
+        **dict.fromkeys(["bilinear_interp", "nearest_interp", "bicubic_interp"], interpolate),
+        **{each.__name__: each for each in (batch_norm, layer_norm, group_norm, dropout, cast, full_like, linear)},
+        "__getitem__": operator.getitem,
+        "__setitem__": assigned,
+        "add_n": lambda tensors: _truth("add_n")(tensors),
+        "argmax": partial(index_of_extreme, 1),
+        "argmin": partial(index_of_extreme, -1),
+        "check_finite_and_unscale": unscaled,
+        "cross_entropy_with_softmax": cross_entropy,
+        "depthwise_conv2d": depthwise_conv,
+        "embedding": lambda ids, table, padding, *_: _truth("embedding")(ids, table, None if padding < 0 else padding),
+        "fill": full_like,
+        "full": full,
+        "gather": lambda x, index, axis=0: np.take(x, index.ravel() if index.ndim else index, _number(axis)),
+        "hardswish": _truth("hardswish"),
+        "index_select": lambda x, index, axis=0: np.take(x, index, axis),
+        "instance_norm": normalization.instance_norm,
+        "linear_v2": lambda x, weight, bias, transposed=False: linear(x, weight.T if transposed else weight, bias),
+        "log_softmax": log_softmax,
+        "max_pool2d_with_index": max_pool_with_index,
+        "mish": lambda x, threshold=20: _truth("mish")(x),
+        "pow": _truth("pow.scalar"),
+        "slice": sliced,
+        "split": lambda x, sections, axis=0: _truth("split")(x, _numbers(sections), _number(axis)),
+        "squeeze": lambda x, axis=None: _truth("squeeze")(x, None if axis in ([], ()) else axis),
+        "sum": total,
+        "topk": lambda x, k, axis, largest, *_: _truth("topk")(x, _number(k), axis, largest),
+        "warpctc": lambda x, y, steps, counts, blank, by_steps: alignment.ctc(x, y, steps, counts, "none", blank)[:, None],
+    }

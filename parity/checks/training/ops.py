@@ -1,0 +1,75 @@
+"""The ops of a training run, each judged alone. They decide where the budget of a whole deep model is too wide."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from parity.backends.base import Target
+from parity.cases.kernels import in_dtype, main_launch
+from parity.cases.ops import by_kernel
+from parity.checks.audit import Audit, Wrong
+from parity.checks.ops.check import OpCheck
+from parity.protocol import Job, Observation, Placement
+from parity.result import Mismatch
+from parity.runner.lab import Lab
+from parity.verdict.proof import BOOKKEEPING
+from parity.vocabulary import FLOATS
+
+RECORD = "parity.worker.training.reference.recording:record"
+_AGAIN = "parity.worker.recording.again:observe"
+_DRAWING = re.compile(r"uniform|gaussian|bernoulli|rand")  # the reference takes the device's draws as they are
+
+
+class OpsOfRun(Audit):
+    def __init__(self, lab: Lab, target: Target) -> None:
+        super().__init__(lab, target.backend)
+        self._target = target
+        self._from_catalogue: list[str] = []
+
+    def replay(self, job: Job, launched: Placement) -> None:
+        """For a graph: the first step's calls, on the reference's values, in each dtype that the graph launched."""
+        calls: list[Observation] = self._lab.reference().call(RECORD, job=job, step=0, state={})
+        dtypes = ((call, dtype) for call in calls for dtype in launched.device.get(main_launch(call).kernel, ()))
+        again = [in_dtype(call, dtype, grad=True) for call, dtype in dtypes if dtype in FLOATS]
+        for entries in self._lab.worker(self._target).stream(_AGAIN, calls=again):
+            self.add(entries)
+
+    def mismatches(self, inherited: bool = False) -> list[Mismatch]:
+        """Of each kernel's first wrong call. One that fell back is no test of the device."""
+        calls = [each for score in self.scores.values() for each in score.inherited] if inherited else self.own_faults
+        firsts = {each.kernel: each for each in reversed(calls)}
+        return [
+            replace(each, sample=None, tensor=f"{call.kernel} {each.tensor}", note=f"{each.note}; in {each.sample}")
+            for call in reversed(firsts.values())
+            for each in call.mismatches
+        ]
+
+    @property
+    def own_faults(self) -> list[Wrong]:
+        return [each for each in self.wrong if all(launch.on_device for launch in each.seen.launches)]
+
+    def unverified(self, launched: Placement) -> list[str]:
+        """The kernels of the run in which a wrong answer might have passed, even alone."""
+        verified = {(each.kernel, each.dtype) for each, score in self.on_device.items() if score.conclusive}
+        computing = (kernel for kernel in launched.device if not (BOOKKEEPING.fullmatch(kernel) or _DRAWING.match(kernel)))
+        left = [(x, dtype) for x in computing for dtype in launched.device[x] if dtype in FLOATS and (x, dtype) not in verified]
+        # A graph has kernels that no call makes, such as the one that adds up gradients.
+        unseen = [each for each in left if self.steps and each[0] not in self.placement.device]
+        self._from_catalogue = [kernel for kernel, dtype in unseen if self._is_right_alone(kernel, dtype)]
+        return list(dict.fromkeys(kernel for kernel, _ in left if kernel not in self._from_catalogue))
+
+    def verified(self) -> str:
+        """In words."""
+        counts = self.coverage()
+        where = f"steps {', '.join(map(str, self.steps))}" if self._target.mode == "eager" else "a replay of step 0"
+        alone = f"; so is {', '.join(dict.fromkeys(self._from_catalogue))}, on the catalogue's samples" * bool(self._from_catalogue)
+        return f"each of {counts['judged']} launches of {counts['kernels_judged']} kernels in {where} is right on its own{alone}"
+
+    def _is_right_alone(self, kernel: str, dtype: str) -> bool:
+        target = replace(self._target, precision=dtype)
+        for op in [each for each in by_kernel().get(kernel, ()) if dtype in each.dtypes and target.mode in each.modes][:1]:
+            check = OpCheck(name=op.name, op=op, target=target, variant="grad" * kernel.endswith("_grad"))
+            (trial := check.trial(self._lab)).add(check.typical(self._lab.settings))
+            return bool(trial.right) and kernel in trial.placement.device
+        return False

@@ -1,0 +1,1 @@
+"""Running a user's script unmodified, and judging the ops that it launches."""

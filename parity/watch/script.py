@@ -1,0 +1,83 @@
+"""Starting the user's command so that each of its Python processes records its ops."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import parity
+from parity.backends.base import Backend
+from parity.errors import UsageError
+from parity.protocol import WATCH_VARIABLE, last_kernel, without_trace
+from parity.watch.recording import About, Recording
+
+_STARTUP = Path(parity.__file__).with_name("worker") / "script" / "startup"
+
+
+def interpreter_of(command: Sequence[str]) -> str | None:
+    """The command's own Python, if it starts with one that is not in this environment."""
+    found = shutil.which(command[0])
+    if not found:
+        raise UsageError(f"cannot run {command[0]!r}: there is no such executable file")
+    is_ours = os.path.dirname(os.path.abspath(found)) == os.path.dirname(sys.executable)
+    return os.path.abspath(found) if re.fullmatch(r"python[\d.]*", os.path.basename(found)) and not is_ours else None
+
+
+def about(command: Sequence[str], backend: Backend) -> About:
+    # The script keeps Paddle's own settings, under which an NVIDIA card may use TF32.
+    tf32 = backend.name in ("gpu", "xpu") and not backend.simulated and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
+    return About(list(command), backend.name, backend.device, backend.simulated, [*backend.arithmetic, *["tf32"] * tf32])
+
+
+@contextlib.contextmanager
+def running(recording: Recording, backend: Backend, steps: range, stop: bool) -> Iterator[subprocess.Popen[bytes]]:
+    """The script has the terminal, and Ctrl-C is for it to act on. When it has ended, the recording says how."""
+    orders = {"folder": str(recording.folder), "device": asdict(backend.set_up), "stop": stop}
+    env = {
+        **os.environ,
+        **{name: value for name, value in backend.env.items() if name.startswith(("CUSTOM_DEVICE", "PARITY_SIM"))},
+        WATCH_VARIABLE: json.dumps(orders | {"start": steps.start, "steps": len(steps)}),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")])),
+    }
+    if backend.name == "cpu":
+        del env["CUSTOM_DEVICE_ROOT"]
+    try:
+        script = subprocess.Popen(recording.about.command, env=env)
+    except OSError as error:
+        raise UsageError(f"cannot run {recording.about.command[0]!r}: {error.strerror}") from None
+    handlers = {
+        signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: None),
+        signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: script.terminate()),
+    }
+    try:
+        yield script
+    finally:
+        recording.about.status = script.wait()  # an error of ours must not cost the user's run
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        _take_last_words(recording)
+        recording.save()
+
+
+def _take_last_words(recording: Recording) -> None:
+    """A process that died has left its log unread."""
+    for file in sorted(recording.folder.glob("*.log")):
+        log = file.read_text(errors="replace")
+        sys.stderr.write(without_trace(log))
+        if recording.about.status and re.search(r"SIG(SEGV|ABRT|BUS|FPE|ILL)", log + _signal(recording.about.status)):
+            recording.about.last_kernel = recording.about.last_kernel or last_kernel(log)
+        file.unlink()
+
+
+def _signal(status: int) -> str:
+    """A shell reports one as 128 more than its number."""
+    return next((each.name for each in signal.Signals if status in (-each, 128 + each)), "")

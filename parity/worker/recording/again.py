@@ -1,0 +1,36 @@
+"""Making the reference's calls one at a time on the device, under the recorder. A graph's own ops cannot be seen."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import replace
+from typing import Any, Iterator
+
+import paddle
+
+from parity.protocol import Observation, Tally
+from parity.worker import placement
+from parity.worker.ops.recorded import replay
+from parity.worker.ops.tensors import dtype_of, filled, to_tensor, upstream_for
+from parity.worker.recording.recorder import Recorder
+
+
+def observe(calls: list[Observation]) -> Iterator[list[Observation | Tally]]:
+    entries: list[Any] = []
+    recorder = Recorder(entries.append)
+    for call in calls:
+        # The recorder notes what a kernel raises, and a call that has no kernel here launches nothing.
+        with placement.observe(), recorder.recording(call.site.step), contextlib.suppress(Exception):
+            _make(call)
+        yield [replace(each, site=call.site) if isinstance(each, Observation) else each for each in entries]
+        entries.clear()
+
+
+def _make(call: Observation) -> None:
+    tensors = [to_tensor(each.data, grad=each.grad) for each in call.arrays]
+    args, kwargs = filled(call.arguments, tensors.__getitem__)
+    kwargs.pop("kept", None)
+    results = [each for each in replay(call.name, *args, outputs=list(call.outputs), **kwargs) if not each.stop_gradient]
+    if call.upstream and results:
+        upstreams = [to_tensor(upstream_for(call.upstream.data, 0, each.shape, dtype_of(each))) for each in results]
+        paddle.autograd.backward(results, upstreams)

@@ -1,0 +1,160 @@
+"""The axes along which an op's work divides, so that a slice of its inputs gives that slice of its results.
+
+Axes are labelled as in an einsum. Axes with one label are sliced together, and one with none is kept whole. A result
+can be judged on a slice along its own labels, and so can the gradient of an input.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Callable, Hashable, Sequence, Tuple
+
+Shape = Tuple[int, ...]
+Labels = Tuple[Hashable, ...]
+Rule = Callable[..., Any]  # from a call's shapes and arguments to the labels of its inputs and then of its results
+
+_POINTWISE = re.compile(
+    r"__r?(add|sub|mul|truediv|div|pow|mod|floordiv|eq|ne|lt|le|gt|ge)__|a?(sin|cos|tan)h?|atan2|log(2|10|1p|it)?|"
+    r"add(_n)?|subtract|multiply|divide|remainder|floor_divide|(elementwise_)?pow|f?m(ax|in)imum|scale|cast|assign|"
+    r"full(_like)?|fill|clip|abs|sign|ceil|floor|round|square|r?sqrt|reciprocal|exp(m1)?|erf|where|lerp|masked_fill|"
+    r"(leaky_|thresholded_)?relu6?|[cgs]?elu|silu|swish|mish|(log|hard)?sigmoid|hard(swish|tanh)|soft(plus|sign)|"
+    r"dropout|(not_)?equal|(less|greater)_\w+|logical_\w+|is(nan|inf|finite)|bce_loss|huber_loss"
+)
+_UPDATES = re.compile(r"(merged_)?(sgd|momentum|adam[wa]?x?|adagrad|adadelta|rmsprop|asgd)|check_finite_and_unscale")
+
+
+def labelled(name: str, arguments: Any, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[Labels]:
+    """For each input and then each output. An op that is not known, or is called in an unusual way, has no labels."""
+    shapes, (args, kwargs) = [*inputs, *outputs], arguments
+    name = name if name.endswith("__") else name.rstrip("_")
+    rule = _aligned if _POINTWISE.fullmatch(name) else _by_shape if _UPDATES.fullmatch(name) else _RULES.get(name)
+    whole: list[Labels] = [(None,) * len(shape) for shape in shapes]
+    try:
+        found = rule(list(inputs), list(outputs), *args, **kwargs) if rule else whole
+    except (TypeError, IndexError, ZeroDivisionError):
+        return whole
+    # An axis of size one is broadcast, and so belongs to every slice.
+    found = [tuple(None if size == 1 else label for label, size in zip(*each)) for each in zip(found, shapes)]
+    sizes = {(label, size) for each in zip(found, shapes) for label, size in zip(*each) if label is not None}
+    fits = list(map(len, found)) == list(map(len, shapes)) and len(sizes) == len(dict(sizes))
+    return found if fits else whole
+
+
+def _aligned(inputs: list, outputs: list, *_: Any, **__: Any) -> list:
+    return [range(-len(shape), 0) for shape in inputs + outputs]
+
+
+def _by_shape(inputs: list, outputs: list, *_: Any, **__: Any) -> list:
+    """Each of several parameters is updated apart, with the state that has its shape."""
+    return [[(shape, axis) for axis in range(len(shape))] for shape in inputs + outputs]
+
+
+def _leading(shape: Shape, *labels: Hashable) -> list:
+    return [*labels, *[None] * len(shape)][: len(shape)]
+
+
+def _image(shape: Shape, data_format: str, n: Hashable, c: Hashable) -> list:
+    return [n, *[None] * (len(shape) - 2), c] if data_format.endswith("C") else _leading(shape, n, c)
+
+
+def _layout(args: Sequence) -> str:
+    return next((each for each in args if isinstance(each, str) and re.fullmatch("N[CDHWL]+", each)), "NCHW")
+
+
+def _convolution(transposed: bool) -> Rule:
+    def rule(inputs: list, outputs: list, *args: Any) -> list:
+        (x, weight), (y,), layout = inputs, outputs, _layout(args)
+        channels, filters = (shape[-1 if layout.endswith("C") else 1] for shape in (x, y))
+        pair = weight[:2][::-1] if transposed else weight[:2]
+        c = f = None
+        if pair == (filters, channels):
+            c, f, own = "c", "f", "cf" if transposed else "fc"
+        elif weight[:2] == (channels, 1) and filters == channels:  # it is depthwise
+            c = f = own = "c"
+        return [_image(x, layout, "n", c), _leading(weight, *(own if c else "")), _image(y, layout, "n", f)]
+
+    return rule
+
+
+def _per_channel(n: Hashable, c: Hashable) -> Rule:
+    """An op on images, whose other floating-point tensors are vectors of one number for each channel."""
+
+    def rule(inputs: list, outputs: list, *args: Any) -> list:
+        return [[c] if len(shape) == 1 else _image(shape, _layout(args), n, c) for shape in inputs + outputs]
+
+    return rule
+
+
+def _resampling(inputs: list, outputs: list, *args: Any) -> list:
+    return [_image(x, _layout(args), "n", "c") if len(x) > 2 else _leading(x) for x in inputs + outputs]
+
+
+def _product(inputs: list, outputs: list, *args: Any, transpose_x: bool = False, transpose_y: bool = False) -> list:
+    flags = [each for each in args if isinstance(each, bool)]
+    if flags:
+        transpose_x, transpose_y = [False, *flags][-2:] if len(inputs) > 2 else [*flags, transpose_y][:2]
+    matrices = zip([*inputs[:2], *outputs], ["km" if transpose_x else "mk", "nk" if transpose_y else "kn", "mn"])
+    x, y, result = ([*range(2 - len(shape), 0), *last] for shape, last in matrices)
+    return [x, y, *[["n"]] * (len(inputs) - 2), result] if min(map(len, inputs[:2])) > 1 else []
+
+
+def _along(position: int, default: Any = -1) -> Rule:
+    """An op that works along the axes that one of its arguments names, and may drop or add them."""
+
+    def rule(inputs: list, outputs: list, *args: Any, axis: Any = default, keepdim: Any = None, **others: Any) -> list:
+        axis, rank = args[position] if len(args) > position else axis, len(inputs[0])
+        if axis is None or axis in ([], ()) or others.keys() - {"dtype", "name"}:
+            return []
+        axes = [each % rank for each in (axis if isinstance(axis, (list, tuple)) else [axis])]
+        kept = [None if each in axes else each for each in range(rank)]
+        return [kept if len(x) == rank else [each for each in kept if each is not None] for x in inputs + outputs]
+
+    return rule
+
+
+def _rows(inputs: list, outputs: list, count: int) -> list:
+    """The first `count` axes of the first input, and of the results, are independent."""
+    return [_leading(x, *range(count * (i == 0 or i >= len(inputs)))) for i, x in enumerate(inputs + outputs)]
+
+
+def _subscript(inputs: list, outputs: list, x: Any, index: Any) -> list:
+    index = list(index) if isinstance(index, tuple) else [index]
+    if len(inputs) > 1 or any(isinstance(each, (list, bool)) for each in index):
+        return []
+    if index[0] is ...:
+        return _rows(inputs, outputs, len(inputs[0]) - sum(each is not None for each in index[1:]))
+    return _rows(inputs, outputs, next((i for i, each in enumerate(index) if each != slice(None)), len(index)))
+
+
+def _embedding(inputs: list, outputs: list, *_: Any) -> list:
+    ids = list(range(len(inputs[0])))
+    return [ids, [None, "width"], [*ids, "width"]]
+
+
+def _ctc(inputs: list, outputs: list, *_: Any) -> list:
+    return [[None, "n", None], *(_leading(shape, "n") for shape in inputs[1:] + outputs)]
+
+
+_RULES: dict[str, Rule] = {
+    **dict.fromkeys(["conv2d", "conv3d", "depthwise_conv2d"], _convolution(transposed=False)),
+    **dict.fromkeys(["conv2d_transpose", "depthwise_conv2d_transpose"], _convolution(transposed=True)),
+    **dict.fromkeys(["pool2d", "pool3d", "max_pool2d_with_index", "pad3d"], _resampling),
+    **dict.fromkeys(["bilinear_interp", "nearest_interp", "bicubic_interp"], _resampling),
+    **dict.fromkeys(["matmul", "__matmul__", "bmm", "linear", "linear_v2"], _product),
+    **dict.fromkeys(["softmax", "log_softmax"], _along(1)),
+    **dict.fromkeys(["sum", "mean", "max", "min", "logsumexp"], _along(1, None)),
+    **dict.fromkeys(["concat", "unbind"], _along(1, 0)),
+    **dict.fromkeys(["split", "split_with_num", "topk"], _along(2)),
+    **dict.fromkeys(["swiglu", "tril", "triu"], lambda inputs, outputs, *_: _along(9, [-2, -1])(inputs, outputs)),
+    "cross_entropy_with_softmax": _along(6),
+    "batch_norm": _per_channel(None, "c"),
+    "instance_norm": _per_channel("n", "c"),
+    "group_norm": _per_channel("n", None),
+    "layer_norm": lambda inputs, outputs, *args: _rows(inputs, outputs, args[4]),
+    "slice": lambda inputs, outputs, x, axes, *_: _rows(inputs, outputs, min(each % len(inputs[0]) for each in axes)),
+    "transpose": lambda inputs, outputs, x, order: [range(len(order)), [each % len(order) for each in order]],
+    "one_hot": lambda inputs, outputs, *_: _rows(inputs, outputs, len(inputs[0])),
+    "__getitem__": _subscript,
+    "embedding": _embedding,
+    "warpctc": _ctc,
+}

@@ -1,0 +1,52 @@
+"""Standing between a model and the functions that it calls."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+from typing import Any, Callable, Mapping
+
+Handler = Callable[[str, Callable, tuple, dict], Any]  # takes a call's name, function and arguments, and makes it
+
+
+class Interceptor:
+    """Hands calls to `handler`, but for those that another such call makes, and those of other threads."""
+
+    def __init__(self, handler: Handler) -> None:
+        self._handler, self._thread = handler, threading.get_ident()
+        self.inside = self._on = False
+        self._replacements: list[tuple[Any, str, Any, Any]] = []
+
+    def methods(self, owner: Any, names: Mapping[str, str]) -> None:
+        """`names` has the name to report for each attribute."""
+        for attribute in (each for each in names if hasattr(owner, each)):
+            original = getattr(owner, attribute)
+            self._replacements.append((owner, attribute, original, self._wrapped(names[attribute], original)))
+
+    def functions(self, named: Mapping[str, Callable], modules: str = "") -> None:
+        """Code imports functions by name, so each is replaced in every module whose name starts with `modules`."""
+        wrappers = {id(function): self._wrapped(name, function) for name, function in named.items()}
+        for name, module in list(sys.modules.items()):
+            if name.startswith(modules) and ".libpaddle" not in name:
+                found = (each for each in list(getattr(module, "__dict__", {}).items()) if id(each[1]) in wrappers)
+                self._replacements += [(module, key, value, wrappers[id(value)]) for key, value in found]
+
+    def switch(self, on: bool) -> None:
+        self._on = on
+        for owner, name, original, wrapper in self._replacements:
+            setattr(owner, name, wrapper if on else original)
+
+    def _wrapped(self, name: str, function: Callable) -> Callable:
+        @functools.wraps(function)
+        def intercepted(*args: Any, **kwargs: Any) -> Any:
+            # A model may have kept a reference to this.
+            if self.inside or not self._on or threading.get_ident() != self._thread:
+                return function(*args, **kwargs)
+            self.inside = True
+            try:
+                return self._handler(name, function, args, kwargs)
+            finally:
+                self.inside = False
+
+        return intercepted

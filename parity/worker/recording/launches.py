@@ -1,0 +1,65 @@
+"""The launches in Paddle's log, read as they come, each to be claimed by at most one observation."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections import Counter
+from typing import Callable, Sequence
+
+from parity.protocol import Launch
+from parity.worker import log
+from parity.worker.placement import launches_in
+
+_THREAD = re.compile(r"^[IWE]\d{4} [\d:.]+ +(\d+) .*\n", re.MULTILINE)
+_MOST_UNCLAIMED = 1000
+
+
+class Launches:
+    """`read` gives what has been logged since it was last called. By default it reads the worker's own log."""
+
+    def __init__(self, read: Callable[[], str] | None = None) -> None:
+        self._read, self._position = read or self._read_own, 0 if read else log.mark()
+        self._thread = str(threading.get_native_id())
+        self._unclaimed: list[Launch] = []
+        self.seen: Counter = Counter()
+
+    def new(self) -> list[Launch]:
+        """This thread's. A data loader's thread may launch kernels meanwhile."""
+        text = self._read()
+        found = list(launches_in(_THREAD.sub(lambda line: line[0] * (line[1] == self._thread), text)))
+        self.seen.update(found)
+        return found
+
+    def catch_up(self) -> None:
+        self._unclaimed = [*self._unclaimed[-_MOST_UNCLAIMED:], *self.new()]
+
+    def claim(self, node: str) -> list[Launch]:
+        """The latest launch that a node of the backward graph, such as `Pool2dGradNode`, would make."""
+        self.catch_up()
+        op = node.partition("GradNode")[0].lower()
+        for wanted in (op + "grad", op):
+            for index in reversed(range(len(self._unclaimed))):
+                if self._unclaimed[index].kernel.replace("_", "") == wanted:
+                    return [self._unclaimed.pop(index)]
+        return []
+
+    def discard(self) -> None:
+        """Those of the recorder's own work."""
+        self._read()
+
+    def _read_own(self) -> str:
+        start, self._position = self._position, log.mark()
+        return log.since(start) if start < self._position else ""
+
+
+def dtypes_launched(dtypes: Sequence[str], launches: Sequence[Launch]) -> list[str]:
+    """The dtypes in which a kernel got its inputs. AMP and type promotion cast them inside the call, in order."""
+    casts = Counter(each.dtype for each in launches[:-1] if each.kernel == "cast")
+    wanted = next((each.dtype for each in launches if each.kernel not in ("cast", "full")), "")
+    found = []
+    for dtype in dtypes:
+        is_cast = bool(wanted) and dtype != wanted and casts[dtype] > 0
+        casts[dtype] -= is_cast
+        found.append(wanted if is_cast else dtype)
+    return found

@@ -1,0 +1,42 @@
+"""Where a call is made: in which layer of the model, and on which line of its user's code."""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+from typing import Any
+
+import paddle
+
+import parity
+from parity.protocol import Site
+
+_LIBRARIES = tuple(os.path.dirname(each.__file__ or "") + os.sep for each in (paddle, parity))
+
+
+class Sites:
+    def __init__(self) -> None:
+        self._names: dict[int, str] = {}  # of layers, by identity
+
+    def here(self, step: int) -> Site:
+        layers, lines = [], []
+        for frame, line in traceback.walk_stack(sys._getframe()):
+            owner = frame.f_locals.get("self") if frame.f_code.co_name == "forward" else None
+            if isinstance(owner, paddle.nn.Layer):
+                layers.append(owner)
+            if not lines and _is_the_users(frame):
+                lines.append((frame.f_code.co_filename, line))
+        return Site(step, self._name(layers[0], layers[-1]) if layers else "", *(lines[0] if lines else ()))
+
+    def _name(self, layer: Any, model: Any) -> str:
+        if id(layer) not in self._names:
+            self._names.update({id(each): name for name, each in model.named_sublayers()})
+        name = self._names.setdefault(id(layer), "")
+        return f"{name} ({type(layer).__name__})" if name else type(layer).__name__
+
+
+def _is_the_users(frame: Any) -> bool:
+    file, module = frame.f_code.co_filename, frame.f_globals.get("__name__", "")
+    generated = file.startswith("<") and module != "__main__"
+    return not (generated or file.startswith(_LIBRARIES) or module in ("contextlib", "decorator", "runpy"))
