@@ -246,7 +246,8 @@ class Answers:
 
 RECORDING_FORMAT = 1
 WATCH_VARIABLE = "PARITY_WATCH"  # tells the processes of a watched script what to record, and where
-DTYPE, PLACE = "dtype:", "place:"  # among a call's arguments, the start of a dtype's name, and the device itself
+# Among a call's arguments: the start of a dtype's name, the device itself, and a tensor that has no memory yet.
+DTYPE, PLACE, UNSET = "dtype:", "place:", "unset:"
 # The ops that compute from their arguments alone. Others are never recorded, and never run for a recording.
 RECORDABLE = re.compile(
     r"__[a-z]+__|(?!.*(save|load|file|print|program|send|recv|sync_|dist_|barrier|comm_|shadow|feed|fetch|share_))"

@@ -92,7 +92,9 @@ class Audit:
     def unjudged(self) -> dict[str, str]:
         """Why no launch of a kernel was judged."""
         left = ((launch, score) for launch, score in self.on_device.items() if not score.judged)
-        return {x.kernel: score.unjudged_because or "it was launched outside any call that can be seen" for x, score in left}
+        return {
+            x.kernel: score.unjudged_because or "it was launched outside any call that can be seen" for x, score in left
+        }
 
     def _count(self, tally: Tally) -> None:
         for launch, count in tally.launches:
@@ -107,7 +109,10 @@ class Audit:
         score = self.scores[main_launch(seen)]
         trial, suspect = self._examined(seen, score)
         if seen.overflowed and not self.first_overflow:
-            self.first_overflow = replace(seen, arrays=[], values=[], upstream=None), bool(suspect and not suspect.found)
+            self.first_overflow = (
+                replace(seen, arrays=[], values=[], upstream=None),
+                bool(suspect and not suspect.found),
+            )
         if suspect is None:
             score.unjudged_because = _NO_TRUTH
             return
@@ -131,7 +136,9 @@ class Audit:
         if seen.raised:
             note, answer = f"raised {seen.raised}", Answer(raised=seen.raised, kernel=main_launch(seen).kernel)
             raised = Mismatch("call", sample=sample.name, note=note, failure=Failure.EXCEPTION)
-            return self._trial(seen, op_of(seen, by_definition=False), sample.dtype), Suspect(sample, [], answer, [raised])
+            return self._trial(seen, op_of(seen, by_definition=False), sample.dtype), Suspect(
+                sample, [], answer, [raised]
+            )
         answer, misshapen = Answer(seen.values, seen.changed), None
         for op in self._ops(seen):
             trial = self._trial(seen, op, sample.dtype)
@@ -153,7 +160,9 @@ class Audit:
     def _trial(self, seen: Observation, op: Op, dtype: str) -> Trial:
         target, kernels = Target(self._backend, "eager", dtype), [main_launch(seen).kernel]
         arithmetic = arithmetic_of([*op.kernels, *(each.kernel for each in seen.launches)], target, self._lab.settings)
-        return Trial(op, target, self._lab, kernels, arithmetic, must_launch=False, placement=Placement.of(seen.launches))
+        return Trial(
+            op, target, self._lab, kernels, arithmetic, must_launch=False, placement=Placement.of(seen.launches)
+        )
 
 
 def _truth(trial: Trial, sample: object) -> list[Expected]:
@@ -162,6 +171,9 @@ def _truth(trial: Trial, sample: object) -> list[Expected]:
     except _MISREAD:
         import os
         import traceback
-        if os.environ.get("DBG"): traceback.print_exc(-3); print(sample)
+
+        if os.environ.get("DBG"):
+            traceback.print_exc(-3)
+            print(sample)
         return []
     return wanted if isinstance(wanted, list) else []

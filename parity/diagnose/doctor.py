@@ -158,7 +158,9 @@ class Doctor:
             at_edges, seen = all(each.sample.is_edge for each in group.wrong), str(group.wrong[0].found[0])
             late = self._crashing_late(group)
             culprits = [] if late else self._roots.of(group)
-            for each in late or self._examined(result, culprits) or [Examination(_acquitted(group.target.backend, result))]:
+            for each in (
+                late or self._examined(result, culprits) or [Examination(_acquitted(group.target.backend, result))]
+            ):
                 severity = Severity.of([at_edges or each.blame.severity is Severity.EDGE])
                 found.append(replace(each, blame=replace(each.blame, severity=severity, seen=seen)))
             in_graph = culprits and result.mode != "eager" and culprits[0].trial.target.mode == result.mode

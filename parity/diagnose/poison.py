@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from parity.backends.base import Backend, Target
 from parity.checks.base import Check, Visit, execute
 from parity.checks.ops.answers import is_poisoned
+from parity.checks.ops.check import OpCheck
 from parity.diagnose.locate import direct_checks
 from parity.runner.lab import Lab
 from parity.vocabulary import compute_dtype
@@ -64,12 +66,12 @@ class Hunter:
         alone = ((each, direct_checks(each, _for_one_kernel(visit.check.target))[:1]) for each in visit.kernels)
         return next((kernel for kernel, own in alone if own and self._goes_wrong([*own, *later, *later])), None)
 
-    def _spoils(self, check: Check) -> bool:
+    def _spoils(self, check: OpCheck) -> bool:
         """Damage to memory shows only when that memory is used again, so a call that has worked is made many times."""
         worker = self._lab.worker(check.target)
         worker.close()
         try:
-            faults = execute(check, self._lab).faults
+            faults = execute(replace(check, given=tuple(check.typical(self._lab.settings))), self._lab).faults
             if faults or not (worker.alive and worker.canary):
                 return any(each.failure.lost_worker for each in faults)
             # The first closes the worker, so the second shows that those calls do no damage of their own.

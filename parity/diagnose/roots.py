@@ -164,6 +164,7 @@ class Roots:
         if (
             culprit.kernel == trial.kernels[0]
             and not trial.op.composite
+            and len(trial.placement.launched) < 2
             and trial.right + len(trial.wrong) > _MOST_RETRIED
         ):
             return culprit

@@ -63,7 +63,9 @@ class Recording:
         try:
             about = json.loads((folder / _ABOUT).read_text(encoding="utf-8-sig"))
             if about["format"] != RECORDING_FORMAT:
-                raise UsageError(f"{folder} is in format {about['format']!r}; this paddle-parity reads {RECORDING_FORMAT}")
+                raise UsageError(
+                    f"{folder} is in format {about['format']!r}; this paddle-parity reads {RECORDING_FORMAT}"
+                )
             return cls(folder, About(**about))
         except OSError as error:
             raise UsageError(f"{folder} is not a recording: cannot read {_ABOUT} ({error.strerror})") from None

@@ -35,7 +35,9 @@ def interpreter_of(command: Sequence[str]) -> str | None:
 def about(command: Sequence[str], backend: Backend) -> About:
     # The script keeps Paddle's own settings, under which an NVIDIA card may use TF32.
     tf32 = backend.name in ("gpu", "xpu") and not backend.simulated and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
-    return About(list(command), backend.name, backend.device, backend.simulated, [*backend.arithmetic, *["tf32"] * tf32])
+    return About(
+        list(command), backend.name, backend.device, backend.simulated, [*backend.arithmetic, *["tf32"] * tf32]
+    )
 
 
 @contextlib.contextmanager

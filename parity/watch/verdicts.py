@@ -68,13 +68,20 @@ class Verdicts:
         variant = "grad" * (name != launch.kernel)
         subject = Subject(name, "watch", variant, backend.name, "eager", launch.dtype or "float32", process.paddle)
         outcome = decide(subject, evidence, known.about(subject) if known else (), self._lab.settings.strict)
-        parts = [launch.kernel, launch.dtype, "cpu" * (not launch.on_device), f"rank{process.rank}" * (process.rank is not None)]
+        parts = [
+            launch.kernel,
+            launch.dtype,
+            "cpu" * (not launch.on_device),
+            f"rank{process.rank}" * (process.rank is not None),
+        ]
         id = f"watch:{'-'.join(filter(None, parts))}"
         return Result(**vars(outcome), **subject._asdict(), id=id, device=backend.device, simulated=backend.simulated)
 
 
 def _evidence(process: Watched, launch: Launch, score: Score, audit: Audit) -> Evidence:
-    wrong, inherited = ([_ranked(x, process) for each in calls for x in each.mismatches] for calls in (score.wrong, score.inherited))
+    wrong, inherited = (
+        [_ranked(x, process) for each in calls for x in each.mismatches] for calls in (score.wrong, score.inherited)
+    )
     details: dict[str, Any] = {"rank": process.rank, "launches": max(score.seen, score.judged), "judged": score.judged}
     for first in (*score.wrong, *score.inherited)[:1]:
         details |= vars(first.seen.site)

@@ -124,8 +124,9 @@ def _in_dtype(result: Any, dtype: str) -> Any:
     if not isinstance(result, Tracked):
         result = Tracked(result)
         result.error, result.depth = 2 * working().wide.unit_roundoff * np.nan_to_num(abs(result.value), posinf=0), 2
-    if not result.cast and FORMATS[dtype].bits > working().storage.bits:  # then its gradient is narrowed on the way in
-        result = stored(derive(result.value, result.error, [(result, lambda g: stored(roughly(g, 0.0)))]))
+    if FORMATS[dtype].bits > working().storage.bits:  # then its gradient is narrowed on the way in
+        kept = result if result.cast else stored(result)
+        result = derive(kept.value, kept.error, [(kept, lambda g: stored(roughly(g, 0.0)))])
     return result.astype(dtype)
 
 

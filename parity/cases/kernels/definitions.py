@@ -119,7 +119,9 @@ def interpolate(x: Any, size: Any, sizes: Any, scale: Any, layout: str, *rest: A
         height, width = (int(np.ravel(each)[0]) for each in (sizes or size))
     factors = None if scale is None and not factors else factors if scale is None else plain(scale).tolist()
     size = None if factors else [height, width]
-    return resizing.interpolate(x, mode, size, factors, align_corners, align_mode * (mode == "bilinear"), data_format=layout)
+    return resizing.interpolate(
+        x, mode, size, factors, align_corners, align_mode * (mode == "bilinear"), data_format=layout
+    )
 
 
 def reduction(name: str) -> Definition:
@@ -235,5 +237,7 @@ def _definitions() -> dict[str, Definition]:
         "squeeze": lambda x, axis=None: _truth("squeeze")(x, None if axis in ([], ()) else axis),
         "sum": total,
         "topk": lambda x, k, axis, largest, *_: _truth("topk")(x, _number(k), axis, largest),
-        "warpctc": lambda x, y, steps, counts, blank, by_steps: alignment.ctc(x, y, steps, counts, "none", blank)[:, None],
+        "warpctc": lambda x, y, steps, counts, blank, by_steps: alignment.ctc(x, y, steps, counts, "none", blank)[
+            :, None
+        ],
     }

@@ -101,7 +101,9 @@ class Trial:
 
     def declared(self, settings: Settings) -> Arithmetic:
         """For the op's own kernels, and for those that it was seen to be made of."""
-        parts = [name for each in self.placement.device for name in (each, each.removesuffix("_grad")) if name != "cast"]
+        parts = [
+            name for each in self.placement.device for name in (each, each.removesuffix("_grad")) if name != "cast"
+        ]
         return arithmetic_of([*self.op.kernels, *self.kernels, *parts], self.target, settings)
 
     def _take_on_declarations(self) -> bool:

@@ -241,7 +241,8 @@ class Trial:
             under_test=OfModel(),
             ratio=max([ledger.ratio, *(each.ratio for each in self.ops.on_device.values())]),
             notes=list(dict.fromkeys([*self._notes, *(inferred if lockstep.inferred else []), *self._account()])),
-            details=self._details | ({"ops": self.ops.coverage() | {"not_judged": self.ops.unjudged()}} if self.ops.steps else {}),
+            details=self._details
+            | ({"ops": self.ops.coverage() | {"not_judged": self.ops.unjudged()}} if self.ops.steps else {}),
             trial=self,
         )
 

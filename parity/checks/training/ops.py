@@ -52,8 +52,15 @@ class OpsOfRun(Audit):
     def unverified(self, launched: Placement) -> list[str]:
         """The kernels of the run in which a wrong answer might have passed, even alone."""
         verified = {(each.kernel, each.dtype) for each, score in self.on_device.items() if score.conclusive}
-        computing = (kernel for kernel in launched.device if not (BOOKKEEPING.fullmatch(kernel) or _DRAWING.match(kernel)))
-        left = [(x, dtype) for x in computing for dtype in launched.device[x] if dtype in FLOATS and (x, dtype) not in verified]
+        computing = (
+            kernel for kernel in launched.device if not (BOOKKEEPING.fullmatch(kernel) or _DRAWING.match(kernel))
+        )
+        left = [
+            (x, dtype)
+            for x in computing
+            for dtype in launched.device[x]
+            if dtype in FLOATS and (x, dtype) not in verified
+        ]
         # A graph has kernels that no call makes, such as the one that adds up gradients.
         unseen = [each for each in left if self.steps and each[0] not in self.placement.device]
         self._from_catalogue = [kernel for kernel, dtype in unseen if self._is_right_alone(kernel, dtype)]
@@ -63,12 +70,16 @@ class OpsOfRun(Audit):
         """In words."""
         counts = self.coverage()
         where = f"steps {', '.join(map(str, self.steps))}" if self._target.mode == "eager" else "a replay of step 0"
-        alone = f"; so is {', '.join(dict.fromkeys(self._from_catalogue))}, on the catalogue's samples" * bool(self._from_catalogue)
+        alone = f"; so is {', '.join(dict.fromkeys(self._from_catalogue))}, on the catalogue's samples" * bool(
+            self._from_catalogue
+        )
         return f"each of {counts['judged']} launches of {counts['kernels_judged']} kernels in {where} is right on its own{alone}"
 
     def _is_right_alone(self, kernel: str, dtype: str) -> bool:
         target = replace(self._target, precision=dtype)
-        for op in [each for each in by_kernel().get(kernel, ()) if dtype in each.dtypes and target.mode in each.modes][:1]:
+        for op in [each for each in by_kernel().get(kernel, ()) if dtype in each.dtypes and target.mode in each.modes][
+            :1
+        ]:
             check = OpCheck(name=op.name, op=op, target=target, variant="grad" * kernel.endswith("_grad"))
             (trial := check.trial(self._lab)).add(check.typical(self._lab.settings))
             return bool(trial.right) and kernel in trial.placement.device

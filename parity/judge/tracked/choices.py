@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from parity.judge.tracked.array import RULES, Tracked, constant, derive, plain, rule
+from parity.judge.arithmetic import working
+from parity.judge.tracked.array import RULES, Tracked, constant, derive, plain, rounding, rule
 from parity.judge.tracked.elementwise import broadcasting, carried, computed, operands
 
 
@@ -23,7 +24,10 @@ def _scaled(g: Tracked, factor: Any, doubt: Any = 0) -> Tracked:
 
 def share(g: Tracked, chosen: Any, tied: Any) -> Tracked:
     """All of `g` where `chosen`, and anything from none to all of it where `tied`."""
-    return _scaled(g, np.where(tied, 0.5, chosen), 0.5 * tied)
+    part = _scaled(g, np.where(tied, 0.5, chosen), 0.5 * tied)
+    if np.any(tied):  # a budget takes the last rounding of every error to be the output's own
+        part.error = part.error + np.where(tied & np.isfinite(part.value), rounding(part.value, working().step), 0.0)
+    return part
 
 
 def picked(x: Any, indices: np.ndarray, axis: int) -> Any:

@@ -9,7 +9,7 @@ import paddle
 from paddle import _C_ops
 
 from parity.errors import Unsupported
-from parity.protocol import DTYPE, PLACE, RECORDABLE, writes_to_input
+from parity.protocol import DTYPE, PLACE, RECORDABLE, UNSET, writes_to_input
 from parity.worker.ops.tensors import flattened
 
 _BINARY = ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "matmul")
@@ -42,6 +42,8 @@ def plain(value: Any) -> Any:
     if kind in ("DataType", "VarType"):
         name = str(value).rpartition(".")[2].lower()
         return None if name == "undefined" else DTYPE + name.replace("fp", "float").replace("bf16", "bfloat16")
+    if isinstance(value, paddle.Tensor) and not value._is_initialized():
+        return UNSET
     if kind.endswith("Place"):
         return PLACE
     raise Unsupported(f"one of its arguments cannot be recorded ({kind})")
@@ -67,4 +69,6 @@ def _revived(value: Any, widen: bool) -> Any:
         return value.astype("float64")
     if isinstance(value, str) and value.startswith(DTYPE):
         return getattr(paddle, "float64" if widen and "float" in value else value[len(DTYPE) :])
-    return paddle.framework._current_expected_place() if isinstance(value, str) and value == PLACE else value
+    if isinstance(value, str) and value in (PLACE, UNSET):
+        return paddle.framework._current_expected_place() if value == PLACE else paddle.Tensor()
+    return value

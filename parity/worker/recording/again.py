@@ -30,7 +30,9 @@ def _make(call: Observation) -> None:
     tensors = [to_tensor(each.data, grad=each.grad) for each in call.arrays]
     args, kwargs = filled(call.arguments, tensors.__getitem__)
     kwargs.pop("kept", None)
-    results = [each for each in replay(call.name, *args, outputs=list(call.outputs), **kwargs) if not each.stop_gradient]
+    results = [
+        each for each in replay(call.name, *args, outputs=list(call.outputs), **kwargs) if not each.stop_gradient
+    ]
     if call.upstream and results:
         upstreams = [to_tensor(upstream_for(call.upstream.data, 0, each.shape, dtype_of(each))) for each in results]
         paddle.autograd.backward(results, upstreams)

@@ -26,6 +26,7 @@ from parity.worker.recording.slicing import LARGEST, Places, Whole, first_not_fi
 
 _RANDOM = re.compile(r"rand|uniform|gaussian|bernoulli|multinomial|poisson|binomial|exponential|gumbel|rrelu|dirichlet")
 _TOO_LARGE = "it is too large to judge whole, and its work does not divide"
+_MIXED = "its share of a gradient could not be told from those of other ops"
 _OVERFLOWED = "the gradient that it was handed had overflowed"
 
 
@@ -168,7 +169,9 @@ class Recorder:
                 self._observe_cast(call.inputs[i], inputs[i], dtype, [launch], site)
         return inputs
 
-    def _observe_cast(self, given: np.ndarray, made: np.ndarray, dtype: str, launches: list, site: Site, back: bool = False) -> None:
+    def _observe_cast(
+        self, given: np.ndarray, made: np.ndarray, dtype: str, launches: list, site: Site, back: bool = False
+    ) -> None:
         whole = Whole("cast", ((Slot(0), DTYPE + dtype), {}), [given], [made])
         arguments, inputs, values = whole.cut(whole.places([1], self.step) or {})
         overflowed = whole.wild[0] is None and whole.wild[1] is not None
@@ -185,6 +188,8 @@ class Recorder:
             else:
                 made = self._cut(whole, places, call, launches, site)[0]
                 slices[i] = places, replace(made, outputs={j: dtype_name(x) for j, (x, _) in wanted.items()})
+        for launch in launches:
+            self._skipped.setdefault(f"{launch.kernel}_grad", _MIXED)
         positions = {i: position for i, (_, position) in wanted.items()}
         finite = all(each is None for each in whole.wild)
         self._pending[key] = _Backward(site, whole.shapes, whole.labels, finite, slices)
@@ -323,4 +328,8 @@ def _holds_tensors(value: Any) -> bool:
 
 
 def _reason(error: Exception) -> str:
-    return str(error) if isinstance(error, Unsupported) else f"it could not be recorded ({gist(type(error).__name__, str(error))})"
+    return (
+        str(error)
+        if isinstance(error, Unsupported)
+        else f"it could not be recorded ({gist(type(error).__name__, str(error))})"
+    )

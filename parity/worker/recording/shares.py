@@ -42,7 +42,8 @@ class Shares:
                 hook = functools.partial(self._at_input, own, sources[index].node_ptr(), last.name(), index, sink)
                 self._handles.append(inputs[index].register_hook(self._guarded(hook)))
         for last, indices in exits.values():
-            hook = functools.partial(self._at_node, own, last.name(), indices, sink)
+            edges = sum(each is not None for each in last.next_functions)
+            hook = functools.partial(self._at_node, own, last.name(), indices, edges, sink)
             last._register_post_hook(_after(self._guarded(hook)))
 
     def begin_backward(self, roots: Sequence) -> None:
@@ -68,8 +69,11 @@ class Shares:
         self._hooked.clear()
         self._uses.clear()
 
-    def _at_node(self, own: int, name: str, indices: dict, sink: Sink, made: list, _: list) -> None:
-        if own not in self._hooked:
+    def _at_node(self, own: int, name: str, indices: dict, edges: int, sink: Sink, made: list, _: list) -> None:
+        made = [
+            each for each in made if each._is_initialized()
+        ]  # the others hold the places of inputs with no gradient
+        if own not in self._hooked and len(made) == edges:
             sink(name, {index: made[edge] for edge, index in indices.items()})
 
     def _at_input(self, own: int, source: int, name: str, index: int, sink: Sink, gradient: Any) -> None:
@@ -82,9 +86,7 @@ def _exits(node: Any, waiting: dict, depth: int = 0) -> Iterator[tuple[Any, int,
 
     The edges come in the order of the arguments, which tells apart two inputs that one node has made.
     """
-    for edge, following in enumerate(node.next_functions):
-        if following is None:
-            continue
+    for edge, following in enumerate(each for each in node.next_functions if each is not None):
         reached = following
         while reached and reached.name().startswith("Cast") and reached.node_ptr() not in waiting.values():
             reached = reached.next_functions[0]

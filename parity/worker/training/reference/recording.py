@@ -43,7 +43,10 @@ def _distinct_calls(step: int) -> Iterator[dict[str, Observation]]:
     def note(seen: Any) -> None:
         if not isinstance(seen, Observation) or seen.raised or seen.name.rstrip("_") == "cast":
             return
-        has_room = len(calls) < _MOST_CALLS and sum(x.data.size for each in calls.values() for x in each.arrays) < _MOST_ELEMENTS
+        has_room = (
+            len(calls) < _MOST_CALLS
+            and sum(x.data.size for each in calls.values() for x in each.arrays) < _MOST_ELEMENTS
+        )
         if has_room and any(each.data.dtype.kind == "f" for each in seen.arrays):
             key = repr([seen.name, seen.arguments, [(x.data.shape, x.data.dtype, x.grad) for x in seen.arrays]])
             calls.setdefault(key, replace(seen, values=[]))
