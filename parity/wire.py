@@ -40,7 +40,7 @@ def encode(value: Any) -> list[memoryview]:
 
 
 def decode(fill: Callable[[memoryview], object], bfloat16: Any = np.uint16, most: float = math.inf) -> Any:
-    """Read one message; `fill` fills a buffer with the next bytes. One that claims to be over `most` bytes is refused."""
+    """Read one message; `fill` fills a buffer with the next bytes. One that claims over `most` bytes is refused."""
 
     def read(size: int) -> bytearray:
         if size > most:

@@ -12,6 +12,7 @@ import numpy as np
 from parity.protocol import Array
 
 EXTREME = ("huge", "tiny", "nan", "inf", "-inf", "infinities")  # styles at which no gradient is agreed on
+FROM_MODEL = "model"  # the style of values that a model has computed
 GIANT = 20_000_003  # terms: a float32 accumulator stalls at 2**24
 Leaf = TypeVar("Leaf")
 

@@ -32,6 +32,8 @@ class Roots:
             return transfers[:1]
         if forward := self._wrong_forward(trial):
             return self.of(forward)
+        if spoilers := self._overwriting_copy(trial):
+            return spoilers
         backend, answer = trial.target.backend, trial.wrong[0].answer
         if helper := self.helper_that_raises(backend, trial.target.precision, answer.raised, answer.kernel):
             return [helper]
@@ -145,6 +147,17 @@ class Roots:
         forward.add(samples, REPEATS["quick"])
         varies = any(mismatch.sample == REPEATED for each in forward.wrong for mismatch in each.found)
         return next(iter(by_symptom(forward).values())) if varies or len(forward.wrong) == len(samples) else None
+
+    def _overwriting_copy(self, trial: Trial) -> list[Culprit]:
+        """A forward kernel that writes to its input does so unseen if that is the packed copy of a strided one."""
+        if not all(each.sample.upstream and each.sample.is_strided and each.answer.values for each in trial.wrong):
+            return []
+        forward = {
+            x.removesuffix("_grad"): dtypes for x, dtypes in trial.placement.device.items() if x.endswith("_grad")
+        }
+        return [
+            each for each in self._locator.among(trial.target.backend, forward) if each.symptom.cause == "changes_input"
+        ]
 
     def _launched(self, trial: Trial) -> dict[str, list[str]]:
         """On the device, for the first wrong sample alone, unless that would cost a process."""

@@ -67,7 +67,7 @@ class Arithmetic:
         found = {name: cls.declared([x for each, x in pairs if each == name], dtypes=dtypes) for name, _ in pairs}
         return {pattern: own for pattern, own in found.items() if own}
 
-    def working(self, dtype: str, stepwise: bool = False, averaged: bool = False) -> Working:
+    def working(self, dtype: str, stepwise: bool = False, averaged: bool = False, ordered: bool = False) -> Working:
         """`stepwise` says that intermediate results may be stored, as between the kernels of a composite op."""
         storage = FORMATS.get(dtype, FLOAT32)  # integer inputs to a real function give float32
         storage = FLOAT32 if storage is FLOAT64 and self.narrow_float64 else storage
@@ -83,6 +83,7 @@ class Arithmetic:
             operand=operand,
             declared=self,
             averaged=averaged,
+            ordered=ordered,
         )
 
 
@@ -100,6 +101,7 @@ class Working:
     operand: Format | None  # to which the operands of a matrix product are cut
     declared: Arithmetic
     averaged: bool = False  # bounds are on the mean error of many elements, in which their own roundings cancel
+    ordered: bool = False  # the terms of a sum may come in runs of one sign, as a model's do and drawn ones do not
 
     def underflow(self, format: Format) -> float:
         """The largest absolute error of a result too small to be normal."""

@@ -1,3 +1,5 @@
+from parity.cli import main
+
 MODEL = """
 import numpy as np
 import paddle
@@ -35,3 +37,11 @@ def test_a_captured_list_runs_and_its_bad_lines_do_not_stop_the_rest(project):
     verdicts = sorted((each["details"]["line"], each["verdict"]) for each in project.results())
     assert verdicts == [(1, "fail"), (2, "unsupported"), *((n, "pass") for n in range(3, 10) for _ in range(2))]
     assert not (project.path / "saved").exists()
+
+
+def test_under_amp_each_tensor_has_the_dtype_that_its_kernel_got(project, capsys):
+    project.write("model.py", MODEL)
+    assert main(["capture", f"{project.path}/model.py:build", "--amp", "O1-bf16"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[0].startswith('paddle.nn.functional.conv2d(Tensor([4, 2, 8, 4],"bfloat16"), Tensor([3, 2, 3, 3],"bfl')
+    assert lines[-1].startswith('paddle.nn.functional.cross_entropy(Tensor([4, 5],"float32")')

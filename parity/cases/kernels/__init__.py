@@ -11,7 +11,7 @@ import numpy as np
 from parity.cases.kernels.definitions import definition_of
 from parity.cases.op import Op
 from parity.cases.ops import catalogue
-from parity.cases.samples import Array, Sample, replaced
+from parity.cases.samples import FROM_MODEL, Array, Sample, replaced
 from parity.judge.arithmetic import working
 from parity.judge.formats import FORMATS, numpy_dtype
 from parity.judge.tracked import Tracked, roughly, stored
@@ -20,6 +20,7 @@ from parity.protocol import DTYPE, Launch, Observation, Slot, writes_to_input
 from parity.vocabulary import HALVES
 
 _REPLAY = "parity.worker.ops.recorded:replay"
+_RATE_AS_WEIGHTS = ("sgd", "asgd")  # Paddle casts their learning rate to the dtype of the weights, on any device
 
 
 def op_of(seen: Observation, by_definition: bool = True) -> Op:
@@ -27,7 +28,7 @@ def op_of(seen: Observation, by_definition: bool = True) -> Op:
     dtypes, mutates = list(seen.outputs.values()), writes_to_input(seen.name)
     if _is_update(seen):
         declared = catalogue()[seen.name[:-1]]
-        return replace(declared, truth=_in_dtypes(declared.truth, dtypes) if by_definition else None)
+        return replace(declared, truth=_as_updated(declared.truth, dtypes) if by_definition else None)
     defined = definition_of(seen.name) if by_definition else None
     kernel = main_launch(seen).kernel.removesuffix("_grad")
     # A call of several kernels stores its results between them.
@@ -47,7 +48,7 @@ def sample_of(seen: Observation) -> Sample:
     kwargs["outputs"] = list(seen.outputs)
     if seen.upstream and len(seen.outputs) > 1:
         kwargs["joined"] = True
-    return Sample(where(seen), _dtype(seen), (seen.name, *args), kwargs, seen.upstream)
+    return Sample(where(seen), _dtype(seen), (seen.name, *args), kwargs, seen.upstream, style=FROM_MODEL)
 
 
 def in_dtype(seen: Observation, dtype: str, grad: bool) -> Observation:
@@ -109,9 +110,11 @@ def _by_paddles_names(kwargs: Mapping[str, Any]) -> dict[str, Any]:
     return {{"dim": "axis", "input": "x", "other": "y"}.get(name, name): value for name, value in kwargs.items()}
 
 
-def _in_dtypes(definition: Any, dtypes: Sequence[str]) -> Callable[..., Any]:
-    def truth(*args: Any, **kwargs: Any) -> list[Any]:
-        results = zip(flattened(definition(*args, **kwargs)), dtypes, strict=True)
+def _as_updated(definition: Any, dtypes: Sequence[str]) -> Callable[..., Any]:
+    def truth(kernel: str, **given: Any) -> list[Any]:
+        if kernel in _RATE_AS_WEIGHTS:
+            given["rate"] = stored(roughly(given["rate"], 0.0))
+        results = zip(flattened(definition(kernel, **given)), dtypes, strict=True)
         return [each.astype(dtype) for each, dtype in results]
 
     return truth

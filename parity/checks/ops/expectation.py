@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from parity.cases.op import Op
-from parity.cases.samples import Array, Sample
+from parity.cases.samples import FROM_MODEL, Array, Sample
 from parity.checks.ops.allowances import or_else, past_int32, within_int32, without_subnormals
 from parity.judge.arithmetic import Arithmetic, Working, working
 from parity.judge.compare import Expected, expected
@@ -86,7 +86,7 @@ def _of_these_inputs(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Ora
         return _after_overflow(op, sample, arithmetic, oracle)
     if sample.aliasing == "view":
         sample = sample.with_arrays(lambda each: Array(np.zeros_like(each.data)) if each is arrays[0] else each)
-    with quietly(arithmetic.working(sample.dtype, stepwise=op.composite)):
+    with quietly(arithmetic.working(sample.dtype, stepwise=op.composite, ordered=sample.style == FROM_MODEL)):
         if op.truth is None:
             assert oracle is not None
             found = _from_oracle(sample, oracle)
@@ -197,7 +197,7 @@ def _from_definition(op: Op, sample: Sample, arithmetic: Arithmetic) -> Truth:
     pool = sample.upstream.data
     upstreams = [_upstream(pool[i:], y, FORMATS[y.cast or sample.dtype]) for i, y in used]
     # Gradient kernels commonly work in the tensors' own dtype, even in half precision.
-    with arithmetic.working(sample.dtype, stepwise=True, averaged=working().averaged).active():
+    with arithmetic.working(sample.dtype, True, working().averaged, working().ordered).active():
         found = gradients([y for _, y in used], upstreams, [x for x, _ in wanting])
         # That of a float32 parameter beside half-precision data may have passed through half precision.
         found = [g if dtype == sample.dtype else stored(g) for g, (_, dtype) in zip(found, wanting, strict=True)]

@@ -8,9 +8,9 @@ from dataclasses import replace
 from parity.backends.base import Target
 from parity.cases.kernels import in_dtype, main_launch
 from parity.cases.ops import by_kernel
-from parity.checks.audit import Audit, Wrong
+from parity.checks.audit import Audit, Score, Wrong
 from parity.checks.ops.check import OpCheck
-from parity.protocol import Job, Observation, Placement
+from parity.protocol import Job, Launch, Observation, Placement
 from parity.result import Mismatch
 from parity.runner.lab import Lab
 from parity.verdict.proof import BOOKKEEPING
@@ -61,8 +61,8 @@ class OpsOfRun(Audit):
             for dtype in launched.device[x]
             if dtype in FLOATS and (x, dtype) not in verified
         ]
-        # A graph has kernels that no call makes, such as the one that adds up gradients.
-        unseen = [each for each in left if self.steps and each[0] not in self.placement.device]
+        # Some kernels are launched by no call, such as the one that adds up the shares of a gradient.
+        unseen = [each for each in left if not self.scores.get(Launch(*each, True), Score()).unjudged_because]
         self._from_catalogue = [kernel for kernel, dtype in unseen if self._is_right_alone(kernel, dtype)]
         return list(dict.fromkeys(kernel for kernel, _ in left if kernel not in self._from_catalogue))
 
@@ -70,10 +70,9 @@ class OpsOfRun(Audit):
         """In words."""
         counts = self.coverage()
         where = f"steps {', '.join(map(str, self.steps))}" if self._target.mode == "eager" else "a replay of step 0"
-        alone = f"; so is {', '.join(dict.fromkeys(self._from_catalogue))}, on the catalogue's samples" * bool(
-            self._from_catalogue
-        )
-        return f"each of {counts['judged']} launches of {counts['kernels_judged']} kernels in {where} is right on its own{alone}"
+        said = f"each of {counts['judged']} launches of {counts['kernels_judged']} kernels in {where} is right alone"
+        others = ", ".join(dict.fromkeys(self._from_catalogue))
+        return f"{said} (as is {others}, on the catalogue's samples)" if others else said
 
     def _is_right_alone(self, kernel: str, dtype: str) -> bool:
         target = replace(self._target, precision=dtype)

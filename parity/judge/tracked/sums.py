@@ -30,6 +30,7 @@ from parity.judge.tracked.elementwise import unbroadcast
 
 SEQUENTIAL_TERMS = 4096  # the longest run of like terms that one accumulator may honestly add in sequence
 TERMS_IN_MEMORY = 64  # the most that a scatter may add to one element in half precision
+_LEGS = 8
 _MOST_REGROWTH = 64  # of a partial product that has underflowed
 DEVIATIONS = 1.5  # with the margin of two that every budget gets, about ten standard deviations of a sequential sum
 
@@ -60,12 +61,12 @@ def with_bias(product: Any, bias: Any, count: int) -> Any:
     return derive(total.value, total.error + carried, [(total, lambda g: g)])
 
 
-def _summed(x: Tracked, add: Callable[[np.ndarray], Any], count: Any, pull: Any) -> Tracked:
-    """`add` is any function that sums groups of elements."""
+def _summed(x: Tracked, add: Callable[[np.ndarray], Any], count: Any, pull: Any, furthest: Any = None) -> Tracked:
+    """`add` is any function that sums groups of elements. `furthest` is how far their partial sums get from zero."""
     value, sizes, carried = add(x.value), np.abs(x.value), incoming(x)
     total_size = add(sizes)
     sizes *= sizes
-    error = accumulation(value, total_size, add(sizes), count)
+    error = accumulation(value if furthest is None else furthest, total_size, add(sizes), count)
     if carried is not None:
         error = error + add(carried)
 
@@ -93,7 +94,11 @@ def _sum(x: Tracked, axis: Any = None, keepdims: bool = False) -> Tracked:
     axes = _axes(x, axis)
     count = math.prod(x.shape[each] for each in axes)
     add = partial(np.add.reduce, axis=axes, keepdims=keepdims)
-    return _summed(x, add, count, partial(_spread, axes=axes, shape=x.shape))
+    furthest = None
+    if working().ordered and count > 2 and x.size:
+        terms = np.moveaxis(x.value, sorted(axes), range(-len(axes), 0)).reshape(-1, count)
+        furthest = np.abs(np.cumsum(terms, 1)).max(1).reshape(np.shape(add(x.value)))
+    return _summed(x, add, count, partial(_spread, axes=axes, shape=x.shape), furthest)
 
 
 @rule("mean")
@@ -201,12 +206,23 @@ def _prod(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
     return np.expand_dims(product, axes) if keepdims else product
 
 
+def _furthest(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """How far from zero the partial sums of a matrix product get, at a few places along the way."""
+    total: Any = 0.0
+    furthest: Any = 0.0
+    for left, right in zip(np.array_split(a, _LEGS, -1), np.array_split(b, _LEGS, -2), strict=True):
+        total = total + left @ right
+        furthest = np.maximum(furthest, np.abs(total))
+    return furthest
+
+
 def _contracted(multiply: Callable[[Any, Any], Any], count: int, a: Tracked, b: Tracked, pulls: Any) -> Tracked:
     """`multiply` is any function that sums `count` products of an element of `a` and one of `b`."""
     formats = working()
     value, size_a, size_b = multiply(a.value, b.value), np.abs(a.value), np.abs(b.value)
     sizes, squares = multiply(size_a, size_b), multiply(size_a * size_a, size_b * size_b)
-    error = accumulation(value, sizes, squares, count) + formats.partial.unit_roundoff * sizes
+    reach = _furthest(a.value, b.value) if formats.ordered and count > _LEGS else value
+    error = accumulation(reach, sizes, squares, count) + formats.partial.unit_roundoff * sizes
     error = error + np.minimum(sizes, formats.underflow(formats.partial))
     if formats.operand is not None:  # cut, not rounded, on some hardware
         error = error + 2 * formats.operand.unit_roundoff * sizes

@@ -2,77 +2,84 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
-import sys
 from typing import Any, Callable
 
 import numpy as np
 import paddle
 
-from parity.worker.ops.tensors import dtype_of
+from parity.vocabulary import amp_level, compute_dtype
+from parity.worker import placement
+from parity.worker.ops.tensors import dtype_name, flattened
+from parity.worker.recording.intercept import Interceptor
+from parity.worker.recording.launches import Launches, dtypes_launched
 from parity.worker.training.models.users import parts
 from parity.worker.training.objective import Objective
 
+_CONVOLUTION = "_conv_nd"  # the layers call this, not conv2d
 
-def calls(source: str, batches: list, keys: list, apis: list, train: bool) -> dict:
+
+def calls(source: str, batches: list, keys: list, apis: list, train: bool, precision: str) -> dict:
     """`lines` has each distinct call once, in order; `unspelt`, the APIs whose arguments a list cannot hold."""
-    found = parts(source)
+    found, level, dtype = parts(source), amp_level(precision), compute_dtype(precision)
     model = found["model"] if isinstance(found["model"], paddle.nn.Layer) else found["model"]()
     model.train() if train else model.eval()
+    if level == "O2":
+        paddle.amp.decorate(model, level=level, dtype=dtype)
     tensors = [[paddle.to_tensor(each) for each in batch] for batch in batches]
     objective = Objective(model, found.get("loss"), len(tensors[0]), keys)
-    notes = _Notes()
-    notes.watch(apis)
-    for batch in tensors:
-        output = objective.apply(model, objective.inputs_of(batch))
-        if objective.loss is not None:
-            objective.loss_of(output, batch)
+    with placement.observe(), paddle.amp.auto_cast(level=level, dtype=dtype) if level else contextlib.nullcontext():
+        notes = _Notes(apis, under_amp=bool(level))
+        for batch in tensors:
+            output = objective.apply(model, objective.inputs_of(batch))
+            if objective.loss is not None:
+                objective.loss_of(output, batch)
     return {"lines": list(notes.lines), "unspelt": sorted(notes.unspelt)}
 
 
 class _Notes:
-    def __init__(self) -> None:
+    """What an API does to get its result is its own affair, so only the outermost call is noted."""
+
+    def __init__(self, apis: list, under_amp: bool) -> None:
         self.lines: dict = {}
         self.unspelt: set = set()
-        self._inside = False  # what an API does to get its result is its own affair
-
-    def watch(self, apis: list) -> None:
-        wrappers = {}
+        self._launches, self._under_amp = Launches(), under_amp
+        named = {id(paddle.nn.functional.conv._conv_nd): (_CONVOLUTION, paddle.nn.functional.conv._conv_nd)}
         for api in sorted(apis, key=lambda api: (api.startswith("nn."), -len(api))):  # a function's oldest name last
             function = functools.reduce(lambda holder, name: getattr(holder, name, None), api.split("."), paddle)
-            if callable(function) and api.startswith("Tensor."):
-                setattr(paddle.Tensor, api.partition(".")[2], self._noting(function, api))
-            elif callable(function) and (id(function) not in wrappers or api.endswith(function.__name__)):
-                wrappers[id(function)] = self._noting(function, api)
-        convolve = paddle.nn.functional.conv._conv_nd  # the layers call this, not conv2d
-        wrappers[id(convolve)] = self._noting(convolve, "", _as_public_convolution)
-        # Layers and models import functions by name, so each module's own reference must be replaced.
-        for module in list(sys.modules.values()):
-            for name, value in list(getattr(module, "__dict__", {}).items()):
-                if id(value) in wrappers:
-                    setattr(module, name, wrappers[id(value)])
+            is_function = callable(function) and not api.startswith("Tensor.")
+            if is_function and (id(function) not in named or api.endswith(function.__name__)):
+                named[id(function)] = api, function
+        methods = {api.partition(".")[2]: api for api in apis if api.startswith("Tensor.")}
+        interceptor = Interceptor(self._call)
+        interceptor.methods(
+            paddle.Tensor, {x: api for x, api in methods.items() if callable(getattr(paddle.Tensor, x, 0))}
+        )
+        interceptor.functions(dict(named.values()))
+        interceptor.switch(True)
 
-    def _noting(self, function: Callable, api: str, translate: Callable | None = None) -> Callable:
-        def noted(*args: Any, **kwargs: Any) -> Any:
-            if self._inside:
-                return function(*args, **kwargs)
-            self._inside = True
-            try:
-                self._note(*(translate(*args, **kwargs) if translate else (api, args, kwargs)))
-                return function(*args, **kwargs)
-            finally:
-                self._inside = False
+    def _call(self, api: str, function: Callable, args: tuple, kwargs: dict) -> Any:
+        api, given, named = _as_public_convolution(*args, **kwargs) if api == _CONVOLUTION else (api, args, kwargs)
+        tensors = [each for each in flattened([given, list(named.values())]) if isinstance(each, paddle.Tensor)]
+        dtypes = [dtype_name(each) for each in tensors]
+        line = self._line(api, given, named, dict(zip(map(id, tensors), dtypes)))  # a call may change its input's shape
+        self._launches.discard()
+        result = function(*args, **kwargs)
+        if self._under_amp and (launched := dtypes_launched(dtypes, self._launches.new())) != dtypes:
+            line = self._line(api, given, named, dict(zip(map(id, tensors), launched)))
+        self.lines.update({line: None} if line else {})
+        return result
 
-        return noted
-
-    def _note(self, api: str, args: Any, kwargs: dict) -> None:
+    def _line(self, api: str, args: Any, kwargs: dict, dtypes: dict) -> str | None:
         try:
-            words = [*map(_spelt, args), *(f"{key}={_spelt(each)}" for key, each in kwargs.items() if key != "name")]
+            words = [_spelt(each, dtypes) for each in args]
+            words += [f"{key}={_spelt(each, dtypes)}" for key, each in kwargs.items() if key != "name"]
         except TypeError:
             self.unspelt.add(api)
-        else:
-            self.lines[f"paddle.{api}({''.join(word + ', ' for word in words)})"] = None
+            return None
+        return f"paddle.{api}({''.join(word + ', ' for word in words)})"
 
 
 def _as_public_convolution(x: Any, weight: Any, **kwargs: Any) -> tuple:
@@ -82,19 +89,20 @@ def _as_public_convolution(x: Any, weight: Any, **kwargs: Any) -> tuple:
     return f"nn.functional.conv{len(x.shape) - 2}d", (x, weight), public
 
 
-def _spelt(value: Any) -> str:
+def _spelt(value: Any, dtypes: dict) -> str:
+    """`dtypes` has that of each tensor, by its identity."""
     if isinstance(value, paddle.Tensor):
         strides = "" if value.is_contiguous() else f",is_contiguous=False,strides={list(value.strides)}"
-        return f'Tensor({list(value.shape)},"{dtype_of(value).replace("uint16", "bfloat16")}"{strides})'
+        return f'Tensor({list(value.shape)},"{dtypes[id(value)]}"{strides})'
     if isinstance(value, np.generic):
-        return _spelt(value.item())
+        return _spelt(value.item(), dtypes)
     if isinstance(value, (list, tuple)):
-        items = "".join(_spelt(each) + "," for each in value)
+        items = "".join(_spelt(each, dtypes) + "," for each in value)
         return f"list[{items}]" if isinstance(value, list) else f"tuple({items})"
     if isinstance(value, slice):
         return f"slice({','.join(str(x if x is None else int(x)) for x in (value.start, value.stop, value.step))})"
     if isinstance(value, complex):
-        return f"complex({_spelt(value.real)},{_spelt(value.imag)})"
+        return f"complex({_spelt(value.real, dtypes)},{_spelt(value.imag, dtypes)})"
     if isinstance(value, float) and math.isinf(value):
         return repr(value).replace("inf", "math.inf")
     if isinstance(value, str) and value.isprintable() and not set(value) & set('"\\'):
