@@ -29,6 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--runs", type=_count, default=Extent.runs, metavar="N", help="honest training runs; none with --op")
     add("--kind", action="extend", type=lambda text: text.split(","), metavar="KIND[,KIND]", help="plant only these")
     add("--tuning", action="store_true", help="leave out the held-out kernels and kinds")
+    add("--training", action="store_true", help="measure the training runs alone")
     add("--json", type=Path, metavar="FILE", help="write every row there")
     add("--show", type=Path, nargs="+", metavar="FILE", help="measure nothing, and print the tables of these files")
     add_settings(parser, "ops", "precisions", "level", "seed", "shard", "python", "timeout")
@@ -47,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _measure(args: argparse.Namespace) -> Scores:
     settings = settings_from(args)
-    extent = Extent(args.per_kind, args.runs, tuple(args.kind or ()), args.tuning)
+    extent = Extent(args.per_kind, args.runs, tuple(args.kind or ()), args.tuning, args.training)
     if args.json and (args.json.is_dir() or not args.json.parent.is_dir()):
         raise UsageError(f"--json: {args.json} is not a file in a folder that exists")
     with contextlib.ExitStack() as stack:

@@ -25,6 +25,7 @@ class Extent:
     runs: int = 204  # honest training runs
     kinds: tuple[str, ...] = ()  # none is all
     tuning: bool = False  # leave out all that is held out
+    training_only: bool = False
 
 
 def prepare(lab: Lab, extent: Extent, torch: PyTorch | None = None) -> tuple[Scores, list[Job]]:
@@ -47,6 +48,7 @@ def prepare(lab: Lab, extent: Extent, torch: PyTorch | None = None) -> tuple[Sco
     honest = list(filter(chosen, honest_kernels(facts.kernels)))
     shown = {op: variants for op, variants in ops.items() if not (extent.tuning and held_out(op.kernels[0]))}
     jobs = OpMeasurement(lab, device, torch).jobs(shown, drawn(faulty, extent.per_kind, settings.seed), honest)
+    jobs = [] if extent.training_only else jobs
     if not settings.ops:
         jobs += TrainingMeasurement(lab, device, wanted).jobs(extent.runs)
     jobs.sort(key=lambda job: lot(settings.seed, job.label))  # so that any beginning is a fair sample
