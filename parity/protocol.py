@@ -125,12 +125,13 @@ def _union(*maps: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
 TRACE = "api=6,backward_api=6,backward_api_base=6,dygraph_api=6,fused_api=6,fused_backward_api*=6,api_custom_impl=6"
 TRACE += ",phi_kernel_instruction=6,onednn_instruction=6,kernel_factory=3,interpreter_util=4"
 _LAUNCH = re.compile(
-    r"\] (\w+) (?:API )?kernel: \{|"
+    r"\] (?:op type:)?(\w+)(?: (?:API )?kernel: \{|, expected_kernel_key)|"
     r"\] (?:Begin run op \w+\.(\w+?)_? kernel|Run op onednn_op\.(\w+?)_? infer meta)|"
     r"\] (?:End run|Run) op \w+\.(\w+?)_? kernel"  # oneDNN's instructions say this when they have finished
 )
 
 
+LEGACY_TRACE = f"{TRACE},operator=3"  # for the executor that runs a `.pdmodel` in the predictor
 # The same for eager mode alone. Paddle frees this text twice as a process exits, which is harmless only while it fits
 # inside a C++ string, in 15 characters. A worker never exits in that way, but a user's script does.
 EAGER_TRACE = "*api*=6,k*y=3"
@@ -518,3 +519,39 @@ class Inferred:
 class FreeRun:
     losses: np.ndarray
     metrics: list[dict[str, float]]
+
+
+# Inference
+
+
+@message
+@dataclass(frozen=True)
+class Export:
+    """The files of an exported model."""
+
+    program: str  # a `.json` or a `.pdmodel`
+    weights: str | None
+
+
+@message
+@dataclass(frozen=True)
+class Optimised:
+    """What a predictor made of a graph."""
+
+    passes: list[tuple[str, int]]  # in order, each with the number of places that it matched
+    placement: Placement
+
+    @property
+    def ran(self) -> list[str]:
+        return list(dict.fromkeys(name for name, _ in self.passes))
+
+    @property
+    def fired(self) -> list[str]:
+        return list(dict.fromkeys(name for name, matches in self.passes if matches))
+
+
+@message
+@dataclass(frozen=True)
+class Predicted:
+    outputs: list[np.ndarray]
+    placement: Placement

@@ -7,7 +7,7 @@ from typing import Mapping, Sequence
 
 from parity.errors import unknown
 
-KINDS = ("op", "layer", "train", "resume")
+KINDS = ("op", "layer", "train", "resume", "infer")
 BACKENDS = ("cpu", "onednn", "gpu", "xpu", "npu", "ipu", "sim")
 BUILT_IN = ("gpu", "xpu", "ipu")  # the device types that Paddle keeps from plug-ins
 MODES = ("eager", "to_static", "static")

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import parity
-from parity.bundles import arrays
+from parity import arrays
 from parity.bundles.records import Record, pack, unpack
 from parity.checks.ops.check import OpCheck
 from parity.errors import Damaged, ParityError, UsageError

@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from parity.backends.base import Backend
+from parity.checks.base import Check, execute
+from parity.diagnose.doctor import Doctor
 from parity.errors import UsageError
 from parity.report.document import Report
+from parity.report.environment import describe
 from parity.report.folder import Folder
 from parity.report.terminal import errors, summary
+from parity.runner.discovery import Found
+from parity.runner.lab import Lab
 from parity.verdict.exit import exit_status
 
 
@@ -26,6 +33,17 @@ def reporting(path: Path | None) -> Iterator[Folder | None]:
         except UsageError:
             folder.restore()
             raise
+
+
+def run_checks(checks: Iterable[Check], backends: Sequence[Backend], lab: Lab, folder: Folder | None) -> int:
+    """Run and diagnose each, print it, and conclude."""
+    named = [backend.label for backend in backends]
+    report, doctor = Report(describe(lab, Found(list(backends))) | {"named": named}, []), Doctor(lab)
+    for check in checks:
+        result = doctor.diagnose(check, execute(check, lab))
+        print(f"{result.title}\n{result.describe()}\n", flush=True)
+        report.results.append(replace(result, id=check.id))
+    return conclude(report, folder)
 
 
 def conclude(report: Report, folder: Folder | None) -> int:

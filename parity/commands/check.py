@@ -7,19 +7,13 @@ that was given to paddle.jit.save. It is trusted code, and runs in worker proces
 from __future__ import annotations
 
 import argparse
-from dataclasses import replace
 
-from parity.checks.base import execute
 from parity.checks.selection import Selection
 from parity.checks.training.check import TrainingCheck
 from parity.checks.training.named_model import workload_of
 from parity.commands._options import add_settings, named_backends, settings_from
-from parity.commands._outcome import conclude, reporting
-from parity.diagnose.doctor import Doctor
+from parity.commands._outcome import reporting, run_checks
 from parity.errors import UsageError
-from parity.report.document import Report
-from parity.report.environment import describe
-from parity.runner.discovery import Found
 from parity.runner.lab import Lab
 from parity.vocabulary import AMP, FLOATS
 
@@ -50,14 +44,14 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("--steps must be at least 1")
     with reporting(settings.report) as folder, Lab(settings) as lab:
         backends = named_backends(lab)
-        workload, doctor = workload_of(lab, args.model, args.input, args.steps, args.reference), Doctor(lab)
-        named = [backend.label for backend in backends]
-        report = Report(describe(lab, Found(backends)) | {"named": named}, [])
-        for backend in backends:
-            precisions = (*FLOATS, *AMP) if settings.precisions else ["float32"]
-            for target in Selection(settings, [backend]).targets(settings.modes or backend.modes[:1], precisions):
-                check = TrainingCheck(kind="train", name=workload.name, target=target, workload=workload)
-                result = doctor.diagnose(check, execute(check, lab))
-                print(f"{result.title}\n{result.describe()}\n", flush=True)
-                report.results.append(replace(result, id=check.id))
-        return conclude(report, folder)
+        workload = workload_of(lab, args.model, args.input, args.steps, args.reference)
+        if ".py:" not in args.model:
+            print("This trains the export. To run it as a deployment does, use `parity infer`.\n", flush=True)
+        precisions = (*FLOATS, *AMP) if settings.precisions else ["float32"]
+        targets = (
+            target
+            for backend in backends
+            for target in Selection(settings, [backend]).targets(settings.modes or backend.modes[:1], precisions)
+        )
+        checks = [TrainingCheck(kind="train", name=workload.name, target=each, workload=workload) for each in targets]
+        return run_checks(checks, backends, lab, folder)

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from parity.bundles import arrays, foreign
+from parity import arrays
+from parity.bundles import foreign
 from parity.bundles.folder import Bundle
 from parity.commands._options import add_settings, settings_from
 from parity.errors import UsageError

@@ -14,15 +14,17 @@ from parity.cases.kernels import main_launch
 from parity.checks.audit import Audit, Wrong
 from parity.checks.base import Check, execute
 from parity.checks.fallback import NO_MEMORY
+from parity.checks.inference.check import Trial as InferenceTrial
 from parity.checks.ops.answers import is_poisoned
 from parity.checks.ops.check import REPEATS
 from parity.checks.ops.trial import Trial as OpTrial
 from parity.checks.training.check import Trial as TrainingTrial
-from parity.checks.training.ops import RECORD
+from parity.checks.training.ops import RECORD, OpsOfRun
 from parity.diagnose.examination import Examination, Examiner
 from parity.diagnose.leniency import Leniency
 from parity.diagnose.locate import Culprit, Locator
 from parity.diagnose.observed import Retrial
+from parity.diagnose.passes import faulty_passes
 from parity.diagnose.poison import Hunter
 from parity.diagnose.roots import Roots
 from parity.diagnose.symptoms import by_symptom
@@ -111,6 +113,8 @@ class Doctor:
         with self._leniency.towards(check.target.backend):
             if isinstance(result.trial, OpTrial) and (faulty := _with_faults_alone(result.trial, result)).wrong:
                 return self._of_op(result, faulty)
+            if isinstance(result.trial, InferenceTrial):
+                return _blamed(result, self._of_inference(check, result, result.trial))
             if isinstance(result.trial, TrainingTrial) and result.faults[0].failure.has_result:
                 return self._of_training(check, result)
             return _blamed(result, self._of_interruption(check.target, result))
@@ -176,14 +180,31 @@ class Doctor:
             judged = execute(check, self._lab)
             if not judged.faults:
                 return _blamed(result, list(map(Examination, declarations)))
-        if isinstance(judged.trial, TrainingTrial) and (wrong := judged.trial.ops.own_faults):
-            kernels = list(dict.fromkeys(each.kernel for each in wrong))[:_MOST_KERNELS]
-            by_kernel = ([each for each in wrong if each.kernel == kernel] for kernel in kernels)
-            return _blamed(result, [x for calls in by_kernel for x in self._of_calls(result, calls, judged.trial.ops)])
+        if isinstance(judged.trial, TrainingTrial) and judged.trial.ops.own_faults:
+            return _blamed(result, self._of_ops(result, judged.trial.ops))
         culprits = list(self._behind_training(backend, judged)) if isinstance(judged.trial, TrainingTrial) else []
         found = self._examined(result, _without_echoes(culprits))
         found = [replace(each, blame=replace(each.blame, severity=Severity.ORDINARY)) for each in found]
         return _blamed(result, found or [Examination(_acquitted(backend, result))])
+
+    def _of_ops(self, result: Result, ops: OpsOfRun) -> list[Examination]:
+        kernels = list(dict.fromkeys(each.kernel for each in ops.own_faults))[:_MOST_KERNELS]
+        by_kernel = ([each for each in ops.own_faults if each.kernel == kernel] for kernel in kernels)
+        return [found for calls in by_kernel for found in self._of_calls(result, calls, ops)]
+
+    def _of_inference(self, check: Check, result: Result, trial: InferenceTrial) -> list[Examination]:
+        backend = check.target.backend
+        if trial.ops.own_faults:
+            return self._of_ops(result, trial.ops)
+        if (declarations := self._leniency.relevant(check.target)) and not execute(check, self._lab).faults:
+            return list(map(Examination, declarations))
+        if trial.optimised.optimised.ran and not trial.is_wrong(trial.plain) and (blame := faulty_passes(trial)):
+            return [Examination(blame)]
+        if not result.faults[0].failure.has_result:
+            return self._of_interruption(check.target, result)
+        # A graph launches some kernels that eager mode never does.
+        alone = [x for x in self._locator.among(backend, trial.plain.placement.device, "static") if _could_mislead(x)]
+        return self._examined(result, _without_echoes(alone)) or [Examination(_acquitted(backend, result))]
 
     def _behind_training(self, backend: Backend, result: Result) -> Iterator[Culprit]:
         launched, trial = result.placement.device, result.trial

@@ -34,7 +34,7 @@ def parametrize(metafunc: pytest.Metafunc, selection: Selection) -> None:
         metafunc.parametrize(("parity_target", "check"), rows, indirect=["parity_target"])
         return
     # A user's test is of the kind whose method it calls, so that `-m "npu and train"` finds it.
-    kinds = [kind for kind in ("op", "train") if kind in metafunc.function.__code__.co_names]
+    kinds = [kind for kind in ("op", "train", "infer") if kind in metafunc.function.__code__.co_names]
     targets = _targets(metafunc, selection, kinds)
     rows = [pytest.param(target, id=target.id, marks=_marks(target, *kinds)) for target in targets]
     metafunc.parametrize("parity_target", rows, indirect=True)
@@ -49,9 +49,12 @@ def _targets(metafunc: pytest.Metafunc, selection: Selection, kinds: list[str]) 
         raise UsageError("the parity marker takes only the keywords modes and precisions")
     settings = selection.settings
     usual = PRECISIONS if settings.precisions else (*FLOATS, *AMP) if settings.level == "full" else _USUAL
-    unfit = AMP if kinds == ["op"] else OTHER_DTYPES if kinds == ["train"] else ()
+    unfit: tuple[str, ...] = AMP if kinds == ["op"] else OTHER_DTYPES if kinds == ["train"] else ()
     precisions = [precision_named(name) for name in asked.get("precisions", usual)]
     modes = [mode_named(name) for name in asked.get("modes", MODES)]
+    if kinds == ["infer"]:  # a predictor has one mode, and no AMP
+        modes, unfit = ["static"], (*AMP, *OTHER_DTYPES, "float64")
+        precisions = precisions if settings.precisions or "precisions" in asked else ["float32"]
     return selection.targets(modes, [name for name in precisions if name not in unfit])
 
 

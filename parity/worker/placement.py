@@ -26,13 +26,14 @@ _EAGER_FALLBACK = re.compile(r"\] missing \w+ kernel: ")
 _EAGER_KERNEL = re.compile(r"\] (\w+) (?:API )?kernel: \{")
 _PIR = re.compile(r'kernel_key:<backend:(\w+)\|layout:[^|]*\|dtype:(\w+)>,kernel_name:"(\w+)"')
 _LEGACY = re.compile(
-    r"\] (\w+) : finally selected kernel_key: \{data_type\[(.*?)\]; data_layout\[(.*?)\]; place\[Place\((\w+)"
+    r"\] (?:op type:)?(\w+)( : finally selected |, expected_)kernel_key: ?"
+    r"\{data_type\[(.*?)\]; data_layout\[(.*?)\]; place\[Place\((\w+)"
 )
 _CPP_DTYPES = {"float": "float32", "double": "float64", "int": "int32"}
 # Instructions that compute nothing, or only shapes and attributes, which belong on the host.
 _PLUMBING = re.compile(
     r"(data|feed|fetch\w*|shadow_\w+|memcpy\w*|full_int_array|shape(64)?|share_(data|buffer)\w*|"
-    r"transfer_layout|onednn_to_paddle_layout)$"
+    r"load_combine|transfer_layout|onednn_to_paddle_layout)$"
 )
 
 
@@ -52,8 +53,11 @@ _interrupted: list[Seen] = []
 
 
 @contextlib.contextmanager
-def observe() -> Iterator[Seen]:
-    """After an exception the log is left as it is, so that the host can read which kernel raised."""
+def observe(from_log: bool = False) -> Iterator[Seen]:
+    """After an exception the log is left as it is, so that the host can read which kernel raised.
+
+    An IPU's launches are those that are reported, unless they are to be read `from_log` as any other device's are.
+    """
     global _depth
     seen, start, reported = Seen(), log.mark(), len(_reported)
     _depth += 1
@@ -65,7 +69,7 @@ def observe() -> Iterator[Seen]:
         raise
     finally:
         _depth -= 1
-        on_ipu = device.current().driver == "ipu"
+        on_ipu = device.current().driver == "ipu" and not from_log
         seen.launches.extend(_reported[reported:] if on_ipu else launches_in(log.since(start)))
         if not _depth:
             trace(False)
@@ -119,10 +123,19 @@ def launches_in(text: str) -> Iterator[Launch]:
             if not (lowered[3] == "full" and "place:Place(cpu)" in line and device.current().type != "cpu"):
                 yield from _launch(lowered[3], lowered[2], lowered[1])  # that `full` holds an attribute
         elif legacy := _LEGACY.search(line):
-            op, cpp_dtype, layout, place = legacy.groups()
-            cpp_dtype = re.sub(r"^.*::|_t$", "", cpp_dtype)
-            where = "ONEDNN" if layout == "ONEDNN" else place
-            yield from _launch(core._get_phi_kernel_name(op), _CPP_DTYPES.get(cpp_dtype, cpp_dtype), where)
+            yield from _legacy_launch(*legacy.groups())
+
+
+def _legacy_launch(op: str, how: str, cpp_dtype: str, layout: str, place: str) -> Iterator[Launch]:
+    """A predictor logs only the kernel that it hopes for, so the registry must tell whether that fell back."""
+    kernel, cpp_dtype = core._get_phi_kernel_name(op), re.sub(r"^.*::|_t$", "", cpp_dtype)
+    dtype, where = _CPP_DTYPES.get(cpp_dtype, cpp_dtype), "ONEDNN" if layout == "ONEDNN" else place
+    if "expected" in how and where == "cpu" and dtype == "int32" and device.current().name != "cpu":
+        return iter(())  # it computes a shape, which belongs on the host
+    spellings = (kernel + end for end in ("", "_raw", "_infer", "_with_xshape"))
+    if "expected" in how and where != "ONEDNN" and not any(dtype in device.kernels().get(x, ()) for x in spellings):
+        where = "cpu"
+    return _launch(kernel, dtype, where)
 
 
 def _launch(kernel: str, dtype: str, backend: str) -> Iterator[Launch]:

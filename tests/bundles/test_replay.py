@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from parity import arrays
 from parity.backends.sim.backend import sim
-from parity.bundles import arrays
 from parity.bundles.folder import Bundle, write
 from parity.bundles.recording import planned
 from parity.bundles.records import Record, pack, unpack

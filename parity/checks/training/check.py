@@ -18,7 +18,7 @@ from parity.checks.training import ipu, ranks
 from parity.checks.training.curves import FreeRuns
 from parity.checks.training.history import WARM_UP, History
 from parity.checks.training.job import SESSION, prepare, samples_per_step
-from parity.checks.training.ops import OpsOfRun
+from parity.checks.training.ops import RECORD, OpsOfRun
 from parity.errors import BadCheckpoint, Unsupported
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.training import band, resume
@@ -118,7 +118,8 @@ class Trial:
     def _finish_ops(self) -> None:
         vague = self._ledger.unresolved and not self._ledger.mismatches
         if not self.ops.steps and (self._always_judges_ops or (vague and self._judges_ops)):
-            self.ops.replay(self.job, self._placement)
+            calls = self._lab.reference().call(RECORD, job=self.job, step=0, state={})
+            self.ops.replay(calls, lambda kernel: self._placement.device.get(kernel, ()), grad=True)
         if vague and self.ops.steps:
             self._unverified = self.ops.unverified(self._placement)
 
@@ -282,6 +283,14 @@ def _arithmetic(job: Job, target: Target, settings: Settings) -> tuple[Arithmeti
     declared = Arithmetic.declared(declarations, dtypes=dtypes)
     half_partials = declared.half_partials or ipu.has_half_partials(job, target)
     return replace(declared, half_partials=half_partials), Arithmetic.by_kernel(declarations, dtypes)
+
+
+def rounding_of(target: Target, settings: Settings) -> Rounding:
+    """For a run that has no options of its own."""
+    declarations, dtypes = target.backend.declarations(settings), dtypes_of(target)
+    return Rounding.of(
+        target.precision, Arithmetic.declared(declarations, dtypes=dtypes), Arithmetic.by_kernel(declarations, dtypes)
+    )
 
 
 def dtypes_of(target: Target) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from parity.backends.base import Target
@@ -10,7 +11,7 @@ from parity.cases.kernels import in_dtype, main_launch
 from parity.cases.ops import by_kernel
 from parity.checks.audit import Audit, Score, Wrong
 from parity.checks.ops.check import OpCheck
-from parity.protocol import Job, Launch, Observation, Placement
+from parity.protocol import Launch, Observation, Placement
 from parity.result import Mismatch
 from parity.runner.lab import Lab
 from parity.verdict.proof import BOOKKEEPING
@@ -27,11 +28,10 @@ class OpsOfRun(Audit):
         self._target = target
         self._from_catalogue: list[str] = []
 
-    def replay(self, job: Job, launched: Placement) -> None:
-        """For a graph: the first step's calls, on the reference's values, in each dtype that the graph launched."""
-        calls: list[Observation] = self._lab.reference().call(RECORD, job=job, step=0, state={})
-        dtypes = ((call, dtype) for call in calls for dtype in launched.device.get(main_launch(call).kernel, ()))
-        again = [in_dtype(call, dtype, grad=True) for call, dtype in dtypes if dtype in FLOATS]
+    def replay(self, calls: Sequence[Observation], dtypes: Callable[[str], Sequence[str]], grad: bool) -> None:
+        """For a graph: the calls that the reference made, each in the `dtypes` in which its kernel was launched."""
+        pairs = ((call, dtype) for call in calls for dtype in dtypes(main_launch(call).kernel))
+        again = [in_dtype(call, dtype, grad) for call, dtype in pairs if dtype in FLOATS]
         for entries in self._lab.worker(self._target).stream(_AGAIN, calls=again):
             self.add(entries)
 
@@ -69,7 +69,11 @@ class OpsOfRun(Audit):
     def verified(self) -> str:
         """In words."""
         counts = self.coverage()
-        where = f"steps {', '.join(map(str, self.steps))}" if self._target.mode == "eager" else "a replay of step 0"
+        where = (
+            f"steps {', '.join(map(str, self.steps))}"
+            if self._target.mode == "eager"
+            else "a replay on the reference's values"
+        )
         said = f"each of {counts['judged']} launches of {counts['kernels_judged']} kernels in {where} is right alone"
         others = ", ".join(dict.fromkeys(self._from_catalogue))
         return f"{said} (as is {others}, on the catalogue's samples)" if others else said

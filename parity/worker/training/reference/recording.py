@@ -22,7 +22,7 @@ _MOST_ELEMENTS = 1 << 26
 def record(job: protocol.Job, state: dict, step: int) -> list[Observation]:
     """Each distinct call on floating-point tensors once, in order, whole and without its results."""
     replica = Replica(Job.of(job), "float32")
-    with _distinct_calls(step) as calls:
+    with distinct_calls(step) as calls:
         replica.backward({**replica.initial, **state}, step)
     return list(calls.values())
 
@@ -31,13 +31,13 @@ def record_op(function: Any, sample: OpCall) -> list[Observation]:
     """The same for one call of an op that is made of several."""
     call = EagerCall(resolve(function), sample)
     call.prepare()
-    with _distinct_calls(0) as calls:
+    with distinct_calls(0) as calls:
         call.forward()
     return list(calls.values())
 
 
 @contextlib.contextmanager
-def _distinct_calls(step: int) -> Iterator[dict[str, Observation]]:
+def distinct_calls(step: int) -> Iterator[dict[str, Observation]]:
     calls: dict[str, Observation] = {}
 
     def note(seen: Any) -> None:

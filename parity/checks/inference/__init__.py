@@ -1,0 +1,1 @@
+"""Checking an exported model through Paddle's predictor."""

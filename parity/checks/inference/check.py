@@ -1,0 +1,214 @@
+"""An export through the predictor, with its passes on and off, and then each of its ops alone."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from parity.backends.base import Target
+from parity.backends.cpu import REFERENCE
+from parity.cases.inference import Deployment, Input
+from parity.cases.training import Workload
+from parity.checks.base import INTERRUPTIONS, Check, interrupted
+from parity.checks.inference import files
+from parity.checks.training.check import rounding_of
+from parity.checks.training.job import prepare
+from parity.checks.training.ops import OpsOfRun
+from parity.errors import Unsupported, UsageError
+from parity.judge.inference import Outputs, Truth, top1_changes
+from parity.judge.training.rounding import PROBES
+from parity.protocol import LEGACY_TRACE, Export, Optimised, Placement, Probe
+from parity.result import Mismatch
+from parity.runner.lab import Lab
+from parity.runner.process import RemoteError, WorkerCrash
+from parity.runner.worker import Worker
+from parity.verdict.evidence import Evidence, OfModel
+
+PASSES_OFF = "passes off"
+_REFERENCE = "parity.worker.inference.reference"
+_PREDICT = "parity.worker.inference.predictor:predict"
+_TRAINING_STEPS = 3  # enough to move every weight and statistic from where it began
+_FEW_PROBES = 4  # once an op is known to be wrong, the outputs only add to the picture
+
+
+@dataclass(frozen=True, kw_only=True)
+class InferenceCheck(Check):
+    deployment: Deployment
+    kind: str = "infer"
+
+    def run(self, lab: Lab) -> Evidence:
+        return Trial(self, lab).run()
+
+
+@dataclass
+class Prediction:
+    """What one predictor made of all the calls."""
+
+    optimised: Optimised = field(default_factory=lambda: Optimised([], Placement()))
+    outputs: list[Outputs] = field(default_factory=list)
+    placement: Placement = field(default_factory=Placement)
+    error: Exception | None = None
+
+
+class Trial:
+    """It can go on asking for predictions after its run, until the reference is given another model."""
+
+    def __init__(self, check: InferenceCheck, lab: Lab) -> None:
+        self._deployment, self._target, self._lab = check.deployment, check.target, lab
+        self._folder = tempfile.TemporaryDirectory(dir=lab.scratch, ignore_cleanup_errors=True)
+        self._rounding = rounding_of(check.target, lab.settings)
+        self._notes: list[str] = []
+        self.ops = OpsOfRun(lab, check.target)
+        self._export, feed, specs = self._opened()
+        outputs, obstacle = self._reference("settle_dtype", inputs=list(feed.values()))
+        self._notes += [f"judged against float32, since float64 raised {obstacle}"] * bool(obstacle)
+        first = feed, self._truth(feed, outputs)
+        self._calls = [first, *self._at_another_size(specs, feed), first]
+        self.optimised, self.plain = Prediction(), Prediction()
+
+    def run(self) -> Evidence:
+        self.optimised, self.plain = self.predict(), self.predict(optimise=False)
+        # It is a pass that puts ops on oneDNN, so without the passes they are meant to run on the CPU.
+        plain = Placement() if self._target.backend.name == "onednn" else self.plain.placement
+        evidence = Evidence(placement=self.optimised.placement | plain, under_test=OfModel(), trial=self)
+        try:
+            self._judge_ops(evidence.placement)
+        except INTERRUPTIONS as error:
+            return interrupted(evidence, error)
+        evidence.wrong, evidence.inherited = self.ops.mismatches(), self.ops.mismatches(inherited=True)
+        evidence.ratio = max((each.ratio for each in self.ops.on_device.values()), default=0.0)
+        for prediction, label in ((self.plain, PASSES_OFF), (self.optimised, "")):
+            evidence = self._with_outputs(evidence, prediction, label)
+        if not evidence.wrong:
+            evidence.undecided += self._undecided(evidence.placement)
+            evidence.not_run += self._unfused()
+        return self._described(evidence)
+
+    def predict(self, optimise: bool = True, deleted: Sequence[str] = ()) -> Prediction:
+        prediction, calls = Prediction(), [feed for feed, _ in self._calls]
+        request = {"export": self._export, "precision": self._target.precision, "calls": calls, "optimise": optimise}
+        try:
+            with self._worker() as worker:
+                replies = worker.stream(_PREDICT, **request, added=self._deployment.passes, deleted=list(deleted))
+                prediction.optimised = next(replies)
+                prediction.placement = prediction.optimised.placement
+                for reply in replies:
+                    prediction.outputs.append(reply.outputs)
+                    prediction.placement |= reply.placement
+        except INTERRUPTIONS as error:
+            prediction.error = error
+        return prediction
+
+    def is_wrong(self, prediction: Prediction) -> bool:
+        return bool(self._with_outputs(Evidence(), prediction, "").wrong)
+
+    def _opened(self) -> tuple[Export, dict[str, np.ndarray], list[files.Spec]]:
+        source, inputs, seed = self._deployment.source, list(self._deployment.inputs), self._lab.settings.seed
+        random, prefix = np.random.default_rng(seed), f"{self._folder.name}/model"
+        if isinstance(source, Workload):
+            workload = replace(source, steps=min(source.steps, _TRAINING_STEPS), resume_at=None, options={})
+            job = prepare(workload, Target(REFERENCE, "eager", "float32"), self._lab)
+            inputs = [Input(values=x) for x in self._reference("export_trained", job=job, prefix=prefix)]
+        elif not isinstance(source, Export):
+            if not inputs:
+                raise UsageError("a Layer is exported for the inputs that it is given, and there are none")
+            inputs = [Input(values=_narrowed(files.drawn(each, "float32", random))) for each in inputs]
+            self._reference("export_layer", code=source, inputs=[x.values for x in inputs], prefix=prefix, seed=seed)
+        export = source if isinstance(source, Export) else files.export_at(Path(prefix))
+        try:
+            specs = self._reference("begin", export=export, of_layer=export is not source)
+        except WorkerCrash:
+            raise UsageError(f"{export.program} or its weights are damaged: Paddle crashed as it read them") from None
+        return export, files.feed_for(specs, inputs, random), specs
+
+    def _at_another_size(self, specs: list[files.Spec], feed: dict[str, np.ndarray]) -> list[tuple[Any, Truth]]:
+        for other in files.at_other_sizes(specs, feed):
+            with contextlib.suppress(RemoteError):
+                return [(other, self._truth(other, self._reference("outputs", inputs=list(other.values()))))]
+        self._notes.append("the model takes no other shape that was tried, so each call had the same")
+        return []
+
+    def _truth(self, feed: dict[str, np.ndarray], outputs: Outputs) -> Truth:
+        def probe(number: int) -> Outputs:
+            return self._reference("outputs", inputs=list(feed.values()), probe=Probe(self._rounding, number, 0))
+
+        return Truth(outputs, probe, self._rounding)
+
+    def _judge_ops(self, launched: Placement) -> None:
+        """A budget for the whole model widens with its depth, and one for each op does not."""
+        backend, dtype = self._target.backend, self._target.precision
+        if "eager" not in backend.modes or any(isinstance(x.error, Unsupported) for x in (self.optimised, self.plain)):
+            return
+        try:
+            calls = self._reference("calls", inputs=list(self._calls[0][0].values()))
+        except Unsupported as reason:
+            self._notes.append(f"its ops were not judged alone: {reason}")
+        else:
+            self.ops.replay(calls, lambda kernel: launched.device.get(kernel, [dtype]), grad=False)
+
+    def _with_outputs(self, evidence: Evidence, prediction: Prediction, label: str) -> Evidence:
+        """Each call up to the first wrong one."""
+        for number, (shown, (feed, truth)) in enumerate(zip(prediction.outputs, self._calls, strict=False)):
+            shapes = " ".join(str(list(each.shape)) for each in feed.values())
+            sample = ", ".join(filter(None, [f"call {number} on {shapes}", label]))
+            judged = truth.judge(shown, sample, _FEW_PROBES if self.ops.own_faults else PROBES)
+            evidence.right += not judged.mismatches
+            evidence.ratio = max(evidence.ratio or 0.0, judged.ratio)
+            evidence.undecided += judged.undecided
+            if judged.mismatches:
+                return replace(evidence, wrong=[*evidence.wrong, *judged.mismatches])
+        if prediction.error is None:
+            return evidence
+        ended = interrupted(Evidence(), prediction.error)
+        wrong: list[Mismatch] = [replace(each, sample=label or None) for each in ended.wrong]
+        return replace(evidence, wrong=evidence.wrong + wrong, not_run=evidence.not_run + ended.not_run)
+
+    def _undecided(self, launched: Placement) -> list[str]:
+        if not (vague := self._calls[0][1].vague()):
+            return []
+        left = self.ops.unverified(launched) if self.ops.steps else list(launched.device)
+        if not left:
+            self._notes.append("the model is too deep for its own budgets to decide, so its ops did")
+            return []
+        self._notes.append(f"to try: real inputs, or the rest alone, with parity run --parity-op {','.join(left)}")
+        return [f"the budget is so wide that zeros would pass for {', '.join(vague)}"]
+
+    def _unfused(self) -> list[str]:
+        pattern, fired = self._deployment.fused_by, self.optimised.optimised.fired
+        is_fused = not pattern or self.optimised.error or any(re.search(pattern, name) for name in fired)
+        return [] if is_fused else ["no pass of this predictor fuses it"]
+
+    def _described(self, evidence: Evidence) -> Evidence:
+        shown = self.optimised.outputs[0] if self.optimised.outputs else []
+        changed, total = top1_changes(shown, self._calls[0][1].outputs)
+        details = {"passes": self.optimised.optimised.fired, "calls": len(self._calls)}
+        notes = [f"top-1 answers that changed: {changed} of {total}"] * bool(total)
+        if self.ops.steps and not self.ops.own_faults:
+            notes.append(f"verified: {self.ops.verified()}")
+        details |= {"top1": {"changed": changed, "of": total}, "ops": self.ops.coverage()}
+        return replace(evidence, notes=[*self._notes, *notes], details=details)
+
+    @contextlib.contextmanager
+    def _worker(self) -> Iterator[Worker]:
+        """A pass or a fused kernel may damage a process, so each predictor has its own where that is cheap."""
+        backend, is_legacy = self._target.backend, self._export.program.endswith(".pdmodel")
+        if is_legacy or backend.forkable:
+            with self._lab.fresh(backend, {"GLOG_vmodule": LEGACY_TRACE} if is_legacy else None) as worker:
+                yield worker
+        else:
+            yield self._lab.worker(backend)
+
+    def _reference(self, function: str, /, **arguments: Any) -> Any:
+        return self._lab.reference().call(f"{_REFERENCE}:{function}", **arguments)
+
+
+def _narrowed(values: np.ndarray) -> np.ndarray:
+    """NumPy's floats are float64 unless it is told otherwise, and a Layer's weights are float32."""
+    return values.astype(np.float32) if values.dtype == np.float64 else values

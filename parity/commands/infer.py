@@ -1,0 +1,45 @@
+"""Run an exported model through Paddle's predictor, and find the pass or the kernel that breaks it.
+
+MODEL is the export's prefix or its folder, in Paddle 3's .json or Paddle 2's .pdmodel; or FILE.py:NAME, where NAME
+builds a Layer to export. It is trusted code, and runs in worker processes.
+"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from parity.cases.inference import Deployment
+from parity.cases.training import shipped
+from parity.checks.inference.check import InferenceCheck
+from parity.checks.inference.files import export_at, inputs_named
+from parity.checks.inference.plan import PRECISIONS
+from parity.checks.selection import Selection
+from parity.commands._options import add_settings, named_backends, settings_from
+from parity.commands._outcome import reporting, run_checks
+from parity.errors import UsageError
+from parity.runner.lab import Lab
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL")
+    inputs = "an .npy or .npz file, or SHAPE[:DTYPE] for random values; repeatable, in order or as NAME=..."
+    parser.add_argument("--input", action="append", default=[], metavar="INPUT", help=inputs)
+    passes = "an IR pass to run beside the predictor's own; repeatable"
+    parser.add_argument("--pass", dest="passes", action="append", default=[], metavar="NAME", help=passes)
+    names = ("devices", "precisions", "seed", "simulate", "python", "timeout", "strict", "arithmetic", "tf32", "report")
+    add_settings(parser, *names)
+
+
+def run(args: argparse.Namespace) -> int:
+    settings, path = settings_from(args), Path(args.model)
+    for precision in set(settings.precisions) - set(PRECISIONS):
+        raise UsageError(f"a predictor runs in {', '.join(PRECISIONS)}, not in {precision}")
+    layer = shipped("users:part", source=str(path.absolute()), name="model") | {"call": True}
+    inputs = [each for text in args.input for each in inputs_named(text)]
+    deployment = Deployment(layer if ".py:" in path.name else export_at(path), inputs, args.passes)
+    with reporting(settings.report) as folder, Lab(settings) as lab:
+        backends = named_backends(lab)
+        targets = Selection(settings, backends).targets(["static"], settings.precisions or ["float32"])
+        checks = [InferenceCheck(name=path.absolute().name, target=each, deployment=deployment) for each in targets]
+        return run_checks(checks, backends, lab, folder)

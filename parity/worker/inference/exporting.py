@@ -1,0 +1,46 @@
+"""From a Layer to an export, as its user would make one."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, Sequence
+
+import paddle
+
+from parity import protocol
+from parity.errors import UsageError
+from parity.worker import programs
+from parity.worker.training.code import load
+from parity.worker.training.drivers.eager import Eager
+from parity.worker.training.job import Job
+from parity.worker.training.loop import take_step
+
+
+def built(code: dict, seed: int) -> Any:
+    paddle.seed(seed)
+    with paddle.utils.unique_name.guard():
+        source = load(code)
+        layer = source if isinstance(source, paddle.nn.Layer) else source()
+    if not isinstance(layer, paddle.nn.Layer):
+        raise UsageError(f"the model must be a paddle.nn.Layer or build one, but it gave a {type(layer).__name__}")
+    return layer
+
+
+def trained(job: protocol.Job) -> tuple[Any, list]:
+    """The model after the job's steps, and its inputs from the first batch."""
+    spec = Job.of(job)
+    paddle.seed(spec.seed)
+    with contextlib.closing(Eager(spec)) as driver:
+        feed = driver.read(batch for step in range(spec.steps) for batch in spec.batches_of(step))
+        for step in range(spec.steps):
+            take_step(driver, feed, step)
+    return driver.model, driver.objective.inputs_of(spec.batches[0])
+
+
+def export(layer: Any, inputs: Sequence, prefix: str) -> None:
+    """The first axis of each input is left free."""
+    layer.eval()
+    specs = [paddle.static.InputSpec([None, *each.shape[1:]][: each.ndim], each.dtype) for each in inputs]
+    with programs.tracing():
+        paddle.jit.save(paddle.jit.to_static(layer, specs, full_graph=True), prefix)
+    layer.forward.rollback()

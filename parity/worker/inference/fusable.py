@@ -1,0 +1,62 @@
+"""Small graphs, each with a pattern that predictors commonly fuse."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import paddle
+from paddle import nn
+from paddle.nn import functional as F
+
+
+def _varied(layer: Any) -> Any:
+    """A norm starts as the identity and a bias as zero, which a wrong fusion would get right."""
+    for each in layer.parameters():
+        if each.ndim == 1:
+            each.set_value(paddle.uniform(each.shape, min=0.5, max=1.5))
+    return layer
+
+
+def conv_bn() -> Any:
+    return _varied(nn.Sequential(nn.Conv2D(3, 8, 3, bias_attr=False), nn.BatchNorm2D(8)))
+
+
+def conv_bias() -> Any:
+    return _varied(nn.Conv2D(3, 8, 3))
+
+
+def conv_activation() -> Any:
+    return _varied(nn.Sequential(nn.Conv2D(3, 8, 3), nn.ReLU()))
+
+
+def matmul_bias() -> Any:
+    return _varied(nn.Sequential(nn.Linear(16, 24), nn.ReLU(), nn.Linear(24, 5)))
+
+
+class MatmulScale(nn.Layer):
+    def __init__(self) -> None:
+        super().__init__()
+        self.weight = self.create_parameter([16, 8])
+
+    def forward(self, x: Any) -> Any:
+        return paddle.scale(paddle.matmul(x, self.weight), 0.375)
+
+
+class Attention(nn.Layer):
+    def __init__(self) -> None:
+        super().__init__()
+        self.projections = _varied(nn.LayerList([nn.Linear(16, 16) for _ in range(3)]))
+
+    def forward(self, x: Any) -> Any:
+        q, k, v = (each(x).reshape([0, 0, 2, 8]).transpose([0, 2, 1, 3]) for each in self.projections)
+        weights = F.softmax(paddle.scale(paddle.matmul(q, k, transpose_y=True), 8**-0.5))
+        return paddle.matmul(weights, v).transpose([0, 2, 1, 3]).reshape([0, 0, 16])
+
+
+class ResidualNorm(nn.Layer):
+    def __init__(self) -> None:
+        super().__init__()
+        self.linear, self.norm = _varied(nn.Linear(16, 16)), _varied(nn.LayerNorm(16))
+
+    def forward(self, x: Any) -> Any:
+        return self.norm(x + self.linear(x))
