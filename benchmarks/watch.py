@@ -33,9 +33,8 @@ def steps(folder, size):
     recorded, unwatched = step_seconds(times)[:JUDGED], statistics.median(step_seconds(times)[JUDGED:])
     judging = seconds([*WATCH, f"--from={folder / 'resnet18'}"]) / JUDGED
     print(f"resnet18 at {size} pixels: a plain step takes {plain:.2f} s")
-    print(
-        f"  recorded: {statistics.mean(recorded) / plain:.1f}x; and judged: {(statistics.mean(recorded) + judging) / plain:.1f}x"
-    )
+    recording = statistics.mean(recorded)
+    print(f"  recorded: {recording / plain:.1f}x; and judged: {(recording + judging) / plain:.1f}x")
     print(f"  not watched: {unwatched / plain:.2f}x")
 
 

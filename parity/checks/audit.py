@@ -14,6 +14,7 @@ from typing import NamedTuple
 from parity.backends.base import Backend, Target
 from parity.cases.kernels import main_launch, op_of, sample_of
 from parity.cases.op import Op
+from parity.cases.samples import Sample
 from parity.checks.ops.findings import examine
 from parity.checks.ops.trial import Suspect, Trial, arithmetic_of
 from parity.judge.compare import Expected
@@ -165,7 +166,7 @@ class Audit:
         )
 
 
-def _truth(trial: Trial, sample: object) -> list[Expected]:
+def _truth(trial: Trial, sample: Sample) -> list[Expected]:
     try:
         wanted = trial.expect(sample)
     except _MISREAD:

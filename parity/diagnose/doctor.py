@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from parity.backends.base import Backend, Target
 from parity.cases.kernels import main_launch
-from parity.checks.audit import Audit, Wrong
+from parity.checks.audit import Audit
 from parity.checks.base import Check, execute
 from parity.checks.fallback import NO_MEMORY
 from parity.checks.inference.check import Trial as InferenceTrial
@@ -19,7 +19,8 @@ from parity.checks.ops.answers import is_poisoned
 from parity.checks.ops.check import REPEATS
 from parity.checks.ops.trial import Trial as OpTrial
 from parity.checks.training.check import Trial as TrainingTrial
-from parity.checks.training.ops import RECORD, OpsOfRun
+from parity.checks.training.ops import RECORD
+from parity.diagnose.blames import BEYOND_THE_KERNELS, acquitted, as_logged, blamed, unfinished
 from parity.diagnose.examination import Examination, Examiner
 from parity.diagnose.leniency import Leniency
 from parity.diagnose.locate import Culprit, Locator
@@ -28,14 +29,10 @@ from parity.diagnose.passes import faulty_passes
 from parity.diagnose.poison import Hunter
 from parity.diagnose.roots import Roots
 from parity.diagnose.symptoms import by_symptom
-from parity.judge.causes import CAUSES, UNKNOWN
+from parity.judge.causes import CAUSES
 from parity.result import Action, Blame, Failure, Result, Severity
 from parity.runner.lab import Lab
 from parity.vocabulary import HELPERS, compute_dtype
-
-BEYOND_THE_KERNELS = "the graph, a fusion or the state"
-_MOST_KERNELS = 5
-_PLAIN_CAUSES = {Failure.EXCEPTION: "raises", Failure.CRASH: "crashes", Failure.TIMEOUT: "hangs"}
 
 
 class Doctor:
@@ -43,7 +40,7 @@ class Doctor:
         self._lab, self._locator = lab, Locator(lab)
         self._roots, self._hunter = Roots(lab, self._locator), Hunter(lab)
         self._leniency, self._examiner = Leniency(lab), Examiner()
-        self._retrial = Retrial(self._locator, self._roots)
+        self._retrial = Retrial(self._locator, self._roots, self._leniency, self._examiner)
         self._confirmed: set[tuple[Backend, str | None, Failure]] = set()
 
     def diagnose(self, check: Check, result: Result) -> Result:
@@ -57,7 +54,7 @@ class Doctor:
             seconds = round(result.seconds + time.monotonic() - began, 4)
             return replace(diagnosed, trial=None, preceded_by=[], seconds=seconds)
         except Exception as error:  # the failure itself must be reported, whatever becomes of this
-            return _unfinished(bare, error)
+            return unfinished(bare, error)
         finally:
             self._clear_up(check, result, requests)
 
@@ -65,30 +62,14 @@ class Doctor:
         """A kernel's result in a watched script. Without the device, its wrong calls can only be described."""
         bare, audit = replace(result, trial=None), result.trial
         if not (result.faults and isinstance(audit, Audit)):
-            return _blamed(bare, [Examination(_as_logged(result))]) if result.faults else bare
+            return blamed(bare, [Examination(as_logged(result))]) if result.faults else bare
         calls = [x for x in audit.wrong if (x.kernel, main_launch(x.seen).dtype) == (result.kernel, result.precision)]
         try:
             with self._lab.case(), self._leniency.towards(backend) if backend else contextlib.nullcontext():
-                found = self._of_calls(result, calls, audit) if backend else [self._examiner.describe(calls[0])]
+                found = self._retrial.of_calls(result, calls, audit) if backend else [self._examiner.describe(calls[0])]
         except Exception as error:  # the failure itself must be reported, whatever becomes of this
-            return _unfinished(bare, error)
-        return _blamed(bare, found)
-
-    def _of_calls(self, result: Result, calls: list[Wrong], audit: Audit) -> list[Examination]:
-        """One kernel's wrong calls in a model's run."""
-        explained = [self._leniency.explain(each.trial) for each in calls]
-        still = [each for each, (_, lenient) in zip(calls, explained, strict=True) if lenient.wrong]
-        if not still:
-            return [Examination(replace(each, severity=Severity.ORDINARY)) for each in explained[0][0]]
-        culprits = self._retrial.culprits(still)
-        # A gradient kernel is handed what the forward one saved, and what another may have overwritten.
-        forward = calls[0].kernel.removesuffix("_grad")
-        earlier = audit.wrong[: [each is calls[0] for each in audit.wrong].index(True)]
-        handing = [each for each in earlier if each.kernel == forward or (each.seen.changed and not culprits)]
-        if handing and forward != calls[0].kernel:
-            return self._of_calls(result, handing[:1], audit)
-        found = self._examined(result, culprits) or [self._examiner.describe(still[0], CAUSES["state"])]
-        return [replace(each, blame=replace(each.blame, severity=Severity.ORDINARY)) for each in found]
+            return unfinished(bare, error)
+        return blamed(bare, found)
 
     def _clear_up(self, check: Check, result: Result, requests_before: int) -> None:
         """The experiments have run faulty kernels, whose damage must not reach the next check."""
@@ -101,23 +82,23 @@ class Doctor:
 
     def _diagnose(self, check: Check, result: Result) -> Result:
         if result.faults[0].failure is Failure.TIMEOUT:  # each experiment might hang too
-            return _blamed(result, list(map(Examination, self._ending_hang(check) or [_as_logged(result)])))
+            return blamed(result, list(map(Examination, self._ending_hang(check) or [as_logged(result)])))
         crashed = any(each.failure is Failure.CRASH for each in result.faults)
         if not (crashed and self._crashing_copy(check)) and not self._recurs(check, result):
             if copy := [each for visit in result.preceded_by for each in self._crashing_copy(visit.check)]:
-                return _blamed(result, self._examined(result, copy[:1]))
+                return blamed(result, self._examiner.examined(result, copy[:1]))
             if kernel := self._hunter.poisoner(check, result.preceded_by):
                 why = f"{result.title} is right in a new process, and goes wrong after {kernel} has run."
-                return _blamed(result, [Examination(Blame(Action.MEND, kernel, CAUSES["damages_process"], why))])
+                return blamed(result, [Examination(Blame(Action.MEND, kernel, CAUSES["damages_process"], why))])
             result = replace(result, notes=[*result.notes, "it did not go wrong again in a new process"])
         with self._leniency.towards(check.target.backend):
             if isinstance(result.trial, OpTrial) and (faulty := _with_faults_alone(result.trial, result)).wrong:
                 return self._of_op(result, faulty)
             if isinstance(result.trial, InferenceTrial):
-                return _blamed(result, self._of_inference(check, result, result.trial))
+                return blamed(result, self._of_inference(check, result, result.trial))
             if isinstance(result.trial, TrainingTrial) and result.faults[0].failure.has_result:
                 return self._of_training(check, result)
-            return _blamed(result, self._of_interruption(check.target, result))
+            return blamed(result, self._of_interruption(check.target, result))
 
     def _ending_hang(self, check: Check) -> list[Blame]:
         """The one trait that can make a loop run for ever, if the check ends once that is declared."""
@@ -160,10 +141,12 @@ class Doctor:
         found = []
         for group in by_symptom(trial).values():
             at_edges, seen = all(each.sample.is_edge for each in group.wrong), str(group.wrong[0].found[0])
-            late = self._crashing_late(group)
+            late = list(map(Examination, self._hunter.behind_late_crash(group)))
             culprits = [] if late else self._roots.of(group)
             for each in (
-                late or self._examined(result, culprits) or [Examination(_acquitted(group.target.backend, result))]
+                late
+                or self._examiner.examined(result, culprits)
+                or [Examination(acquitted(group.target.backend, result))]
             ):
                 severity = Severity.of([at_edges or each.blame.severity is Severity.EDGE])
                 found.append(replace(each, blame=replace(each.blame, severity=severity, seen=seen)))
@@ -172,30 +155,25 @@ class Doctor:
                 result = replace(
                     result, notes=[*result.notes, f"it is right in eager mode, so look at {BEYOND_THE_KERNELS}"]
                 )
-        return _blamed(result, [*found, *map(Examination, declarations)])
+        return blamed(result, [*found, *map(Examination, declarations)])
 
     def _of_training(self, check: Check, result: Result) -> Result:
         backend, judged = check.target.backend, result
         if declarations := self._leniency.relevant(check.target):
             judged = execute(check, self._lab)
             if not judged.faults:
-                return _blamed(result, list(map(Examination, declarations)))
+                return blamed(result, list(map(Examination, declarations)))
         if isinstance(judged.trial, TrainingTrial) and judged.trial.ops.own_faults:
-            return _blamed(result, self._of_ops(result, judged.trial.ops))
+            return blamed(result, self._retrial.of_run(result, judged.trial.ops))
         culprits = list(self._behind_training(backend, judged)) if isinstance(judged.trial, TrainingTrial) else []
-        found = self._examined(result, _without_echoes(culprits))
+        found = self._examiner.examined(result, _without_echoes(culprits))
         found = [replace(each, blame=replace(each.blame, severity=Severity.ORDINARY)) for each in found]
-        return _blamed(result, found or [Examination(_acquitted(backend, result))])
-
-    def _of_ops(self, result: Result, ops: OpsOfRun) -> list[Examination]:
-        kernels = list(dict.fromkeys(each.kernel for each in ops.own_faults))[:_MOST_KERNELS]
-        by_kernel = ([each for each in ops.own_faults if each.kernel == kernel] for kernel in kernels)
-        return [found for calls in by_kernel for found in self._of_calls(result, calls, ops)]
+        return blamed(result, found or [Examination(acquitted(backend, result))])
 
     def _of_inference(self, check: Check, result: Result, trial: InferenceTrial) -> list[Examination]:
         backend = check.target.backend
         if trial.ops.own_faults:
-            return self._of_ops(result, trial.ops)
+            return self._retrial.of_run(result, trial.ops)
         if (declarations := self._leniency.relevant(check.target)) and not execute(check, self._lab).faults:
             return list(map(Examination, declarations))
         if trial.optimised.optimised.ran and not trial.is_wrong(trial.plain) and (blame := faulty_passes(trial)):
@@ -204,7 +182,7 @@ class Doctor:
             return self._of_interruption(check.target, result)
         # A graph launches some kernels that eager mode never does.
         alone = [x for x in self._locator.among(backend, trial.plain.placement.device, "static") if _could_mislead(x)]
-        return self._examined(result, _without_echoes(alone)) or [Examination(_acquitted(backend, result))]
+        return self._examiner.examined(result, _without_echoes(alone)) or [Examination(acquitted(backend, result))]
 
     def _behind_training(self, backend: Backend, result: Result) -> Iterator[Culprit]:
         launched, trial = result.placement.device, result.trial
@@ -228,7 +206,7 @@ class Doctor:
         backend, fault, dtype = target.backend, result.faults[0], compute_dtype(result.precision)
         said = fault.note.removeprefix("raised ") if fault.failure is Failure.EXCEPTION else ""
         if helper := self._roots.helper_that_raises(backend, dtype, said, fault.kernel):
-            return self._examined(result, [helper])
+            return self._examiner.examined(result, [helper])
         like = ("crashes",) if fault.failure is Failure.CRASH else ("raises", "sticky")
         dtypes = list(dict.fromkeys([dtype, "float32"]))
 
@@ -242,27 +220,18 @@ class Doctor:
         if NO_MEMORY.search(said):
             earlier = self._locator.among(backend, result.placement.device)
             if hollow := [each for each in earlier if each.symptom.cause == "unwritten"]:
-                return self._examined(result, [min(hollow, key=lambda each: each.kernel in HELPERS)])
+                return self._examiner.examined(result, [min(hollow, key=lambda each: each.kernel in HELPERS)])
         culprits = list(islice((each for each in alone() if each.on_ordinary_inputs and each.symptom.cause in like), 1))
         if not culprits and isinstance(result.trial, TrainingTrial):  # it may have raised at what another handed it
             replayed = self._locator.in_model(backend, {"": dtypes}, result.trial.job, (0, {}))
             culprits = [each for each in replayed if each.trial.wrong[0].answer.values is None]
         roots = [replace(root, layer=each.layer) for each in culprits[:1] for root in self._roots.behind(each)]
-        damaging = self._damaging(target, self._kernels(result)) if not roots and fault.failure is Failure.CRASH else []
-        return self._examined(result, roots) or damaging or [Examination(_as_logged(result))]
-
-    def _damaging(self, target: Target, kernels: Iterable[str]) -> list[Examination]:
-        kernel = self._hunter.among(target, kernels)
-        why = f"The process dies some time after {kernel} has run, in whichever kernel is running then."
-        return [Examination(Blame(Action.MEND, kernel, CAUSES["damages_process"], why))] if kernel else []
-
-    def _crashing_late(self, trial: OpTrial) -> list[Examination]:
-        """For an op of several kernels whose sample crashes only after other calls. The log names a bystander then."""
-        if not trial.wrong[0].answer.crashed or len(trial.placement.device) < 2 or self._lab.settings.bundle:
-            return []
-        self._lab.worker(trial.target).close()
-        once = trial.alone(trial.wrong[0].sample)
-        return [] if once.answers[0].crashed else self._damaging(trial.target, trial.placement.device)
+        damaging = (
+            list(map(Examination, self._hunter.damaging(target, self._kernels(result))))
+            if not roots and fault.failure is Failure.CRASH
+            else []
+        )
+        return self._examiner.examined(result, roots) or damaging or [Examination(as_logged(result))]
 
     def _kernels(self, result: Result) -> list[str]:
         """Those of a check that crashed. A training run may have died before it could say."""
@@ -270,57 +239,6 @@ class Doctor:
             return list(result.placement.device)
         calls = self._lab.reference().call(RECORD, job=result.trial.job, step=0, state={})
         return list({each.kernel + end: None for end in ("", "_grad") for call in calls for each in call.launches})
-
-    def _examined(self, result: Result, culprits: list[Culprit]) -> list[Examination]:
-        listed = {each.kernel for each in result.mismatches if each.known}  # these are not what there is to mend
-        firsts: dict[str, Culprit] = {}
-        for culprit in sorted(culprits, key=lambda each: each.kernel in listed):
-            first = firsts.setdefault(culprit.kernel, culprit)
-            firsts[culprit.kernel] = replace(first, layer=first.layer or culprit.layer)
-        chosen = list(firsts.values())[:_MOST_KERNELS]
-        return [replace(x, layer=each.layer) for each in chosen for x in self._examiner.examine(each)]
-
-
-def _blamed(result: Result, found: list[Examination]) -> Result:
-    """The result, with the first of these as its kernel and cause."""
-    distinct: dict[tuple[str | None, str | None], Examination] = {}
-    for each in sorted(found, key=lambda each: each.blame.severity is Severity.EDGE):
-        distinct.setdefault((each.blame.subject, each.blame.cause), each)
-    found = list(distinct.values())
-    first, blames = found[0], [replace(each.blame, seen=each.blame.seen or result.headline) for each in found]
-    mended = [each for each in blames if each.action is Action.MEND and each.subject]
-    diagnosis = {name: getattr(first.blame, name) for name in ("cause", "evidence", "smallest", "script")} | {
-        "error_map": first.error_map,
-        "kernels": list(dict.fromkeys(each.subject for each in mended)),
-        "layer": first.layer or None,
-        "step": next((each.step for each in result.faults if each.step is not None), None),
-    }
-    notes = [f"first wrong in the layer {first.layer}"] if first.layer else []
-    notes += [f"also wrong on its own: {each.subject} ({each.cause})" for each in mended if each is not blames[0]]
-    notes += [f"it is right if {x.subject} is declared" for x in blames if x.action is Action.DECLARE and not mended]
-    return replace(
-        result,
-        kernel=first.blame.subject if first.blame.action is Action.MEND else None,
-        cause=first.blame.cause,
-        repro=first.blame.repro,
-        severity=first.blame.severity,
-        blames=[*blames, *result.blames],
-        notes=[*result.notes, *notes],
-        details={**result.details, "diagnosis": diagnosis},
-    )
-
-
-def _unfinished(result: Result, error: Exception) -> Result:
-    why = f"{type(error).__name__}: {error}".partition("\n")[0]
-    return replace(result, notes=[*result.notes, f"the diagnosis did not finish: {why}"])
-
-
-def _as_logged(result: Result) -> Blame:
-    fault = result.faults[0]
-    cause = CAUSES.get(_PLAIN_CAUSES.get(fault.failure, ""), UNKNOWN)
-    kernel = fault.kernel or result.kernel
-    own = None if kernel in result.placement.fallback and kernel not in result.placement.device else kernel
-    return Blame(Action.MEND, own, cause, severity=result.severity or Severity.ORDINARY)
 
 
 def _could_mislead(culprit: Culprit) -> bool:
@@ -343,11 +261,3 @@ def _without_echoes(culprits: list[Culprit]) -> list[Culprit]:
         return bool(used & kernels - {culprit.kernel})
 
     return [each for each in culprits if not echoes(each)] or culprits
-
-
-def _acquitted(backend: Backend, result: Result) -> Blame:
-    if not backend.gradients:
-        why = f"Each forward op is right alone. The fault lies in a gradient, the update, {BEYOND_THE_KERNELS}."
-        return Blame(Action.MEND, None, UNKNOWN, why)
-    why = f"Each of the {len(result.placement.device)} kernels that it launched is right alone."
-    return Blame(Action.MEND, None, BEYOND_THE_KERNELS, why)

@@ -13,8 +13,9 @@ from parity.diagnose.locate import Culprit
 from parity.diagnose.shrink import SECONDS, smallest
 from parity.diagnose.symptoms import symptom_of, with_lost_nans
 from parity.judge.causes import CAUSES, UNKNOWN, name_cause
-from parity.result import Action, Blame, Severity
+from parity.result import Action, Blame, Result, Severity
 
+MOST_KERNELS = 5
 _ONLY_AT_EDGES = [CAUSES[name] for name in ("nan_handling", "flushed_subnormals")]
 _NOT_EVERY_CALL = [CAUSES[name] for name in ("varies", "state")]
 # Faults that leave a NaN as it is, so that a lost one is another fault.
@@ -32,6 +33,16 @@ class Examiner:
     def __init__(self) -> None:
         self._causes: dict[tuple[object, ...], tuple[str, str, dict[str, Any] | None]] = {}
         self._reproducers: dict[tuple[Backend, str, str], Blame] = {}
+
+    def examined(self, result: Result, culprits: list[Culprit]) -> list[Examination]:
+        """The first few kernels among these, each once."""
+        listed = {each.kernel for each in result.mismatches if each.known}  # these are not what there is to mend
+        firsts: dict[str, Culprit] = {}
+        for culprit in sorted(culprits, key=lambda each: each.kernel in listed):
+            first = firsts.setdefault(culprit.kernel, culprit)
+            firsts[culprit.kernel] = replace(first, layer=first.layer or culprit.layer)
+        chosen = list(firsts.values())[:MOST_KERNELS]
+        return [replace(x, layer=each.layer) for each in chosen for x in self.examine(each)]
 
     def examine(self, culprit: Culprit) -> list[Examination]:
         """Its fault, and a second if its wrong samples show one. They all have one symptom."""

@@ -8,20 +8,47 @@ from dataclasses import replace
 import numpy as np
 
 from parity.cases.samples import Array, Sample
-from parity.checks.audit import Wrong
+from parity.checks.audit import Audit, Wrong
 from parity.checks.ops.check import REPEATS
 from parity.checks.ops.trial import Trial
+from parity.checks.training.ops import OpsOfRun
+from parity.diagnose.examination import MOST_KERNELS, Examination, Examiner
+from parity.diagnose.leniency import Leniency
 from parity.diagnose.locate import Culprit, Locator
 from parity.diagnose.roots import Roots
+from parity.judge.causes import CAUSES
+from parity.result import Result, Severity
 
 _LARGEST_RETRIED = 1 << 21  # elements of a call at its full size
 
 
 class Retrial:
-    def __init__(self, locator: Locator, roots: Roots) -> None:
-        self._locator, self._roots = locator, roots
+    def __init__(self, locator: Locator, roots: Roots, leniency: Leniency, examiner: Examiner) -> None:
+        self._locator, self._roots, self._leniency, self._examiner = locator, roots, leniency, examiner
 
-    def culprits(self, calls: Sequence[Wrong]) -> list[Culprit]:
+    def of_run(self, result: Result, ops: OpsOfRun) -> list[Examination]:
+        """Each kernel that went wrong, in the order of running."""
+        kernels = list(dict.fromkeys(each.kernel for each in ops.own_faults))[:MOST_KERNELS]
+        by_kernel = ([each for each in ops.own_faults if each.kernel == kernel] for kernel in kernels)
+        return [found for calls in by_kernel for found in self.of_calls(result, calls, ops)]
+
+    def of_calls(self, result: Result, calls: list[Wrong], audit: Audit) -> list[Examination]:
+        """One kernel's wrong calls in a model's run."""
+        explained = [self._leniency.explain(each.trial) for each in calls]
+        still = [each for each, (_, lenient) in zip(calls, explained, strict=True) if lenient.wrong]
+        if not still:
+            return [Examination(replace(each, severity=Severity.ORDINARY)) for each in explained[0][0]]
+        culprits = self._culprits(still)
+        # A gradient kernel is handed what the forward one saved, and what another may have overwritten.
+        forward = calls[0].kernel.removesuffix("_grad")
+        earlier = audit.wrong[: [each is calls[0] for each in audit.wrong].index(True)]
+        handing = [each for each in earlier if each.kernel == forward or (each.seen.changed and not culprits)]
+        if handing and forward != calls[0].kernel:
+            return self.of_calls(result, handing[:1], audit)
+        found = self._examiner.examined(result, culprits) or [self._examiner.describe(still[0], CAUSES["state"])]
+        return [replace(each, blame=replace(each.blame, severity=Severity.ORDINARY)) for each in found]
+
+    def _culprits(self, calls: Sequence[Wrong]) -> list[Culprit]:
         """For one kernel's wrong calls. Empty if it is right whenever it runs alone."""
         first, backend = calls[0], calls[0].trial.target.backend
         launched = {each.kernel: [each.dtype] for each in first.seen.launches}

@@ -10,7 +10,8 @@ from parity.result import Action, Blame
 
 def faulty_passes(trial: Trial) -> Blame | None:
     """For a predictor that is wrong, and right with its passes off. None if deleting passes does not mend it."""
-    names = trial.optimised.optimised.ran
+    # Some run even with the passes off, and the predictor cannot do without them.
+    names = [name for name in trial.optimised.optimised.ran if name not in trial.plain.optimised.ran]
     guilty: list[str] = []
     while not guilty or trial.is_wrong(mended := trial.predict(deleted=guilty)):
         left = [name for name in names if name not in guilty]
@@ -20,12 +21,11 @@ def faulty_passes(trial: Trial) -> Blame | None:
             return None
         guilty.append(left[count - 1])
     made = [each for each in trial.optimised.placement.device if each not in mended.placement.launched]
-    lines = "; ".join(f'config.delete_pass("{name}")' for name in guilty)
+    remedies = [f'config.delete_pass("{x}")' if x not in trial.added else f"a list without {x}" for x in guilty]
+    cause = f"the pass {guilty[0]}; work around it with {' and '.join(remedies)}"
     why = "The graph is right with the passes off, and with all but that."
     why += f" It brings in {', '.join(made)}." * bool(made)
-    return Blame(
-        Action.MEND, made[0] if len(made) == 1 else None, f"the pass {guilty[0]}; work around it with {lines}", why
-    )
+    return Blame(Action.MEND, made[0] if len(made) == 1 else None, cause, why)
 
 
 def _is_wrong_without(trial: Trial, deleted: list[str]) -> bool:

@@ -9,7 +9,10 @@ from parity.backends.base import Backend, Target
 from parity.checks.base import Check, Visit, execute
 from parity.checks.ops.answers import is_poisoned
 from parity.checks.ops.check import OpCheck
+from parity.checks.ops.trial import Trial
 from parity.diagnose.locate import direct_checks
+from parity.judge.causes import CAUSES
+from parity.result import Action, Blame
 from parity.runner.lab import Lab
 from parity.vocabulary import compute_dtype
 
@@ -46,7 +49,20 @@ class Hunter:
             spoilt, sound = (middle, sound) if self._goes_wrong(checks[middle:]) else (spoilt, middle)
         return spoilt
 
-    def among(self, target: Target, kernels: Iterable[str]) -> str | None:
+    def damaging(self, target: Target, kernels: Iterable[str]) -> list[Blame]:
+        kernel = self._among(target, kernels)
+        why = f"The process dies some time after {kernel} has run, in whichever kernel is running then."
+        return [Blame(Action.MEND, kernel, CAUSES["damages_process"], why)] if kernel else []
+
+    def behind_late_crash(self, trial: Trial) -> list[Blame]:
+        """For an op of several kernels whose sample crashes only after other calls. The log names a bystander then."""
+        if not trial.wrong[0].answer.crashed or len(trial.placement.device) < 2 or self._lab.settings.bundle:
+            return []
+        self._lab.worker(trial.target).close()
+        once = trial.alone(trial.wrong[0].sample)
+        return [] if once.answers[0].crashed else self.damaging(trial.target, trial.placement.device)
+
+    def _among(self, target: Target, kernels: Iterable[str]) -> str | None:
         """The one after whose own check a process does not last."""
         found, alone = self._found.setdefault(target.backend, []), _for_one_kernel(target)
         kernels = dict.fromkeys(name for each in kernels for name in (each.removesuffix("_grad"), each))
@@ -59,7 +75,7 @@ class Hunter:
     def _in_visit(self, visit: Visit, later: Sequence[Check]) -> str | None:
         if len(visit.kernels) == 1 and not visit.kernels[0].endswith("_grad"):  # that one follows a forward kernel
             return visit.kernels[0]
-        if kernel := self.among(visit.check.target, visit.kernels):
+        if kernel := self._among(visit.check.target, visit.kernels):
             return kernel
         if self._goes_wrong([*later, *later]):  # then it would seem to, whichever kernel had run before
             return None

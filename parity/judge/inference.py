@@ -43,6 +43,7 @@ class Truth:
             name, runs = f"output {index}", self._runs(index, probes)
             # Where the size depends on the values, any run that came to this size is as true as the exact one.
             alike = (each for each in runs if each.shape == got.shape or each.size == got.size == 1)
+            found: Mismatch | None
             if (want := next(alike, None)) is None:
                 note = f"shape {list(got.shape)}, not {list(self.outputs[index].shape)}"
                 found = Mismatch(name, sample=sample, note=note, failure=Failure.SHAPE)

@@ -101,9 +101,7 @@ class Tally:
             why = ", since the report there was of a finished run" if self._was_finished else ""
             lines.append(f"--parity-continue kept {kept} result{'s' * (kept != 1)}{why}")
         if self.settings.bundle:
-            lines.append(
-                "a bundle holds op checks only: layer, training, resume and inference checks need the reference"
-            )
+            lines.append("a bundle holds op checks only: the checks of models need the reference")
         if self.settings.known and self.results:
             lines += stale.lines(self.settings.known, self.results)
         lines += summary(self.results, unnamed, self.settings.report)

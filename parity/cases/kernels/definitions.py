@@ -135,8 +135,9 @@ def total(x: Any, axis: Any = None, dtype: Any = None, keepdim: bool = False) ->
     return reduction("sum")(x if isinstance(x, Tracked) else x.astype("int64"), axis, keepdim)
 
 
-def index_of_extreme(sign: int, x: Any, axis: Any = None, keepdim: bool = False, flatten: bool = False, *_: Any) -> Any:
-    values, axis = sign * plain(x), None if flatten else axis
+def index_of_extreme(sign: int, x: Any, axis: Any = None, keepdim: bool = False, *more: Any, dtype: str = "") -> Any:
+    """In older versions, the next argument says whether to flatten."""
+    values, axis = sign * plain(x), None if more and more[0] is True else axis
     tied = (values == values.max(axis, keepdims=True)).sum(axis, keepdims=keepdim) != 1
     return np.ma.masked_where(tied, values.argmax(axis, keepdims=keepdim))
 

@@ -106,6 +106,11 @@ class Trial:
             prediction.error = error
         return prediction
 
+    @property
+    def added(self) -> Sequence[str]:
+        """The passes that `delete_pass` does not reach."""
+        return self._deployment.passes if self._export.program.endswith(".json") else ()
+
     def is_wrong(self, prediction: Prediction) -> bool:
         return bool(self._with_outputs(Evidence(), prediction, "").wrong)
 

@@ -234,7 +234,7 @@ def either(first: Any, second: Any) -> Any:
     return derive(first.value, np.fmax(first.bound(), second.bound()), [(first, lambda g: g)], 2)
 
 
-def roughly(x: Any, error: float) -> Any:
+def roughly(x: Any, error: Any) -> Any:
     """`x`, give or take an absolute error too small to matter to any use of it."""
     return derive(x.value, x.bound() + error, [(x, lambda g: g)], 2) if isinstance(x, Tracked) else x
 

@@ -83,7 +83,8 @@ def run(program: Any, inputs: Sequence, weight: Callable[[str], Any]) -> list:
 def _run_block(block: Any, values: dict, inputs: dict, weight: Callable[[str], Any]) -> list:
     outputs = []
     for op in block.ops:
-        name, operands = op.name(), [values[x.id] if x.initialized() else None for x in op.operands_source()]
+        name = op.name()
+        operands: list = [values[each.id] if each.initialized() else None for each in op.operands_source()]
         if name in _OUTPUTS:
             outputs += operands
             continue
@@ -124,8 +125,14 @@ def _call(op: Any, operands: list) -> list:
         elif "Place" in kind:
             value = paddle.framework._current_expected_place()
         arguments.append(_real(value) if "DataType" in kind else value)
+    if name in ("argmax", "argmin"):  # their bindings differ from the header, and from version to version
+        x, axis, keepdim, flatten, dtype = arguments
+        return [getattr(paddle, name)(x, None if flatten else axis, keepdim, dtype.name.lower())]
     result = getattr(_C_ops, name)(*arguments)
-    return list(result) if isinstance(result, tuple) else [result]
+    results = list(result) if isinstance(result, tuple) else [result]
+    if min(getattr(results[0], "shape", ()), default=0) < 0:  # Paddle goes on, and crashes later
+        raise ValueError(f"{name} gives the shape {list(results[0].shape)}, so its input is too small")
+    return results
 
 
 def _as_attribute(value: Any, maker: Any, kind: str) -> Any:

@@ -25,10 +25,11 @@ def predict(
     """One predictor answers all the calls, since its caches and its reused memory go wrong only from the second on."""
     config = _configured(export, precision)
     config.switch_ir_optim(optimise)
-    if optimise and added and export.program.endswith(".json"):
-        config.enable_custom_passes(list(added))
-    for name in added if optimise and not export.program.endswith(".json") else ():
-        config.pass_builder().append_pass(name)
+    if optimise and export.program.endswith(".pdmodel"):
+        for name in added:
+            config.pass_builder().append_pass(name)
+    elif optimise and added:  # `delete_pass` does not reach these
+        config.enable_custom_passes([name for name in added if name not in deleted])
     for name in deleted:
         config.delete_pass(name)
     with placement.observe():

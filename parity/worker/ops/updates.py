@@ -48,7 +48,7 @@ def update(kernel: str, **given: Any) -> list:
     values.update(mixed="master" in given, amsgrad="most" in given, lazy=False, rows=1000)
     values.update(method="l2_decay" if given.get("decay") else "", with_decay=bool(given.get("decay")))
     if kernel == "merged_momentum":
-        decays = values["decay"] if isinstance(given["decay"], list) else [values["decay"]] * len(given["param"])
+        decays: Any = values["decay"] if isinstance(given["decay"], list) else [values["decay"]] * len(given["param"])
         values.update(decay=decays, method=["l2_decay" if each else "" for each in decays])
     getattr(_C_ops, f"{kernel}_")(*map(values.get, names))
     return written(given)

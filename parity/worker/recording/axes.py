@@ -117,6 +117,10 @@ def _rows(inputs: list, outputs: list, count: int) -> list:
     return [_leading(x, *range(count * (i == 0 or i >= len(inputs)))) for i, x in enumerate(inputs + outputs)]
 
 
+def _matrices(inputs: list, outputs: list, *_: Any) -> list:
+    return _along(0)(inputs, outputs, [-2, -1])
+
+
 def _subscript(inputs: list, outputs: list, x: Any, index: Any) -> list:
     index = list(index) if isinstance(index, tuple) else [index]
     if len(inputs) > 1 or any(isinstance(each, (list, bool)) for each in index):
@@ -145,7 +149,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(["sum", "mean", "max", "min", "logsumexp"], _along(1, None)),
     **dict.fromkeys(["concat", "unbind"], _along(1, 0)),
     **dict.fromkeys(["split", "split_with_num", "topk"], _along(2)),
-    **dict.fromkeys(["swiglu", "tril", "triu"], lambda inputs, outputs, *_: _along(9, [-2, -1])(inputs, outputs)),
+    **dict.fromkeys(["swiglu", "tril", "triu"], _matrices),
     "cross_entropy_with_softmax": _along(6),
     "batch_norm": _per_channel(None, "c"),
     "instance_norm": _per_channel("n", "c"),

@@ -308,7 +308,7 @@ def _observation(name: str, arguments: Any, inputs: list, launches: list, site: 
 
 def _is_readable(tensor: Any) -> bool:
     dense = isinstance(tensor, paddle.Tensor) and tensor.is_dense()
-    return dense and (tensor._is_initialized() or 0 in tensor.shape)
+    return dense and min(tensor.shape, default=0) >= 0 and (tensor._is_initialized() or 0 in tensor.shape)
 
 
 def _read(tensor: Any) -> np.ndarray:

@@ -20,7 +20,8 @@ class Sites:
         self._names: dict[int, str] = {}  # of layers, by identity
 
     def here(self, step: int) -> Site:
-        layers, lines = [], []
+        layers: list = []
+        lines: list = []
         for frame, line in traceback.walk_stack(sys._getframe()):
             owner = frame.f_locals.get("self") if frame.f_code.co_name == "forward" else None
             if isinstance(owner, paddle.nn.Layer):

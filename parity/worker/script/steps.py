@@ -164,7 +164,7 @@ class Steps:
         self._output.write(struct.pack("<Q", len(data)) + data)
 
 
-def _subclasses(kind: type) -> Iterator[type]:
+def _subclasses(kind: Any) -> Iterator[type]:
     yield kind
     for each in kind.__subclasses__():
         yield from _subclasses(each)

@@ -1,0 +1,63 @@
+"""Putting what a diagnosis has found into a result."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from parity.backends.base import Backend
+from parity.diagnose.examination import Examination
+from parity.judge.causes import CAUSES, UNKNOWN
+from parity.result import Action, Blame, Failure, Result, Severity
+
+BEYOND_THE_KERNELS = "the graph, a fusion or the state"
+_PLAIN_CAUSES = {Failure.EXCEPTION: "raises", Failure.CRASH: "crashes", Failure.TIMEOUT: "hangs"}
+
+
+def blamed(result: Result, found: list[Examination]) -> Result:
+    """The result, with the first of these as its kernel and cause."""
+    distinct: dict[tuple[str | None, str | None], Examination] = {}
+    for each in sorted(found, key=lambda each: each.blame.severity is Severity.EDGE):
+        distinct.setdefault((each.blame.subject, each.blame.cause), each)
+    found = list(distinct.values())
+    first, blames = found[0], [replace(each.blame, seen=each.blame.seen or result.headline) for each in found]
+    mended = [each for each in blames if each.action is Action.MEND and each.subject]
+    diagnosis = {name: getattr(first.blame, name) for name in ("cause", "evidence", "smallest", "script")} | {
+        "error_map": first.error_map,
+        "kernels": list(dict.fromkeys(each.subject for each in mended)),
+        "layer": first.layer or None,
+        "step": next((each.step for each in result.faults if each.step is not None), None),
+    }
+    notes = [f"first wrong in the layer {first.layer}"] if first.layer else []
+    notes += [f"also wrong on its own: {each.subject} ({each.cause})" for each in mended if each is not blames[0]]
+    notes += [f"it is right if {x.subject} is declared" for x in blames if x.action is Action.DECLARE and not mended]
+    return replace(
+        result,
+        kernel=first.blame.subject if first.blame.action is Action.MEND else None,
+        cause=first.blame.cause,
+        repro=first.blame.repro,
+        severity=first.blame.severity,
+        blames=[*blames, *result.blames],
+        notes=[*result.notes, *notes],
+        details={**result.details, "diagnosis": diagnosis},
+    )
+
+
+def unfinished(result: Result, error: Exception) -> Result:
+    why = f"{type(error).__name__}: {error}".partition("\n")[0]
+    return replace(result, notes=[*result.notes, f"the diagnosis did not finish: {why}"])
+
+
+def as_logged(result: Result) -> Blame:
+    fault = result.faults[0]
+    cause = CAUSES.get(_PLAIN_CAUSES.get(fault.failure, ""), UNKNOWN)
+    kernel = fault.kernel or result.kernel
+    own = None if kernel in result.placement.fallback and kernel not in result.placement.device else kernel
+    return Blame(Action.MEND, own, cause, severity=result.severity or Severity.ORDINARY)
+
+
+def acquitted(backend: Backend, result: Result) -> Blame:
+    if not backend.gradients:
+        why = f"Each forward op is right alone. The fault lies in a gradient, the update, {BEYOND_THE_KERNELS}."
+        return Blame(Action.MEND, None, UNKNOWN, why)
+    why = f"Each of the {len(result.placement.device)} kernels that it launched is right alone."
+    return Blame(Action.MEND, None, BEYOND_THE_KERNELS, why)
