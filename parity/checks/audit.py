@@ -98,7 +98,7 @@ class Audit:
         }
 
     def _count(self, tally: Tally) -> None:
-        for launch, count in tally.launches:
+        for launch, count in (each for each in tally.launches if not each[0].kernel.startswith("empty")):
             score = self.scores[launch]
             score.seen += count
             score.unjudged_because = score.unjudged_because or tally.skipped.get(launch.kernel, "")

@@ -143,11 +143,8 @@ class Doctor:
             at_edges, seen = all(each.sample.is_edge for each in group.wrong), str(group.wrong[0].found[0])
             late = list(map(Examination, self._hunter.behind_late_crash(group)))
             culprits = [] if late else self._roots.of(group)
-            for each in (
-                late
-                or self._examiner.examined(result, culprits)
-                or [Examination(acquitted(group.target.backend, result))]
-            ):
+            examined = late or self._examiner.examined(result, culprits)
+            for each in examined or [Examination(acquitted(group.target.backend, result))]:
                 severity = Severity.of([at_edges or each.blame.severity is Severity.EDGE])
                 found.append(replace(each, blame=replace(each.blame, severity=severity, seen=seen)))
             in_graph = culprits and result.mode != "eager" and culprits[0].trial.target.mode == result.mode
@@ -226,12 +223,10 @@ class Doctor:
             replayed = self._locator.in_model(backend, {"": dtypes}, result.trial.job, (0, {}))
             culprits = [each for each in replayed if each.trial.wrong[0].answer.values is None]
         roots = [replace(root, layer=each.layer) for each in culprits[:1] for root in self._roots.behind(each)]
-        damaging = (
-            list(map(Examination, self._hunter.damaging(target, self._kernels(result))))
-            if not roots and fault.failure is Failure.CRASH
-            else []
-        )
-        return self._examiner.examined(result, roots) or damaging or [Examination(as_logged(result))]
+        is_unexplained = not roots and fault.failure is Failure.CRASH
+        if is_unexplained and (late := self._hunter.damaging(target, self._kernels(result))):
+            return list(map(Examination, late))
+        return self._examiner.examined(result, roots) or [Examination(as_logged(result))]
 
     def _kernels(self, result: Result) -> list[str]:
         """Those of a check that crashed. A training run may have died before it could say."""

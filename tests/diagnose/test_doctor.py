@@ -12,7 +12,8 @@ from parity.checks.ops.check import OpCheck
 from parity.checks.selection import Selection
 from parity.checks.training.job import prepare
 from parity.checks.training.plan import plan_training
-from parity.diagnose.doctor import BEYOND_THE_KERNELS, Doctor
+from parity.diagnose.blames import BEYOND_THE_KERNELS
+from parity.diagnose.doctor import Doctor
 from parity.diagnose.locate import Locator
 from parity.runner.process import RemoteError, WorkerCrash
 

@@ -45,6 +45,7 @@ def code(blocks):
     [
         ("README.md", "-m sim --parity-mode=eager"),
         ("docs/training.md", "-m cpu --parity-mode=to_static"),
+        ("docs/inference.md", "-m sim"),
         ("docs/ops.md", "-m sim --parity-mode=eager"),
         ("docs/ipu.md", "-m ipu --parity-mode=static --parity-simulate"),
     ],

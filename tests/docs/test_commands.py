@@ -41,6 +41,15 @@ MODEL = """
     if __name__ == "__main__":
         paddle.jit.save(build()[0], "exported/model", [paddle.static.InputSpec([3, 6])])
 """
+TRAIN = """
+    import paddle
+
+    model = paddle.nn.Linear(3, 2)
+    optimizer = paddle.optimizer.SGD(parameters=model.parameters())
+    for _ in range(6):
+        model(paddle.ones([2, 3])).sum().backward()
+        optimizer.step()
+"""
 MY_TANH = "import numpy\ndef my_tanh(x): return numpy.tanh(x.astype('float32')).astype(x.dtype)\n"
 
 
@@ -67,6 +76,7 @@ def save_a_kernels_results(folder):
 def test_each_command_exits_as_its_page_says(page, project, blocks, shell):
     project.write("first_check.py", FIRST_CHECK)
     project.write("model.py", MODEL)
+    project.write("train.py", TRAIN)
     save_a_kernels_results(project.path)
     narrowed = {"PYTEST_ADDOPTS": "-p first_check --parity-report=report"}
     for language, block in blocks(page):
@@ -79,6 +89,7 @@ def test_each_command_exits_as_its_page_says(page, project, blocks, shell):
             if "coverage report/" in command:
                 assert shell("parity run -m op", **narrowed).returncode == 0
             typed = re.sub(r"/\S+/python\b", sys.executable, re.sub("^pytest", "parity run", command))
+            typed = typed.replace("-- python ", f'-- "{sys.executable}" ')
             done = shell(typed, "npu" if "npu" in command.partition("#")[0] else "mydev", **narrowed)
             said = re.search(r"# .*exits (\d)", command)
             assert done.returncode == (int(said[1]) if said else 0), f"{command}\n{done.stdout}"

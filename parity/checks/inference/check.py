@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from packaging.version import Version
 
 from parity.backends.base import Target
 from parity.backends.cpu import REFERENCE
@@ -62,6 +63,7 @@ class Trial:
 
     def __init__(self, check: InferenceCheck, lab: Lab) -> None:
         self._deployment, self._target, self._lab = check.deployment, check.target, lab
+        _require_versions(check, lab)
         self._folder = tempfile.TemporaryDirectory(dir=lab.scratch, ignore_cleanup_errors=True)
         self._rounding = rounding_of(check.target, lab.settings)
         self._notes: list[str] = []
@@ -212,6 +214,17 @@ class Trial:
 
     def _reference(self, function: str, /, **arguments: Any) -> Any:
         return self._lab.reference().call(f"{_REFERENCE}:{function}", **arguments)
+
+
+def _require_versions(check: InferenceCheck, lab: Lab) -> None:
+    reference, tested = (Version(lab.facts(each).paddle_version) for each in (REFERENCE, check.target.backend))
+    if reference.major == 2:
+        raise Unsupported(f"the reference needs Paddle 3 to run an export, and has {reference}")
+    is_older = tested.major and tested.release[:2] < reference.release[:2]  # a build from source is 0.0.0
+    if is_older and not isinstance(check.deployment.source, Export):
+        raise Unsupported(
+            f"the reference would export the model, and Paddle {tested} cannot read what {reference} writes"
+        )
 
 
 def _narrowed(values: np.ndarray) -> np.ndarray:

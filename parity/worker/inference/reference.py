@@ -45,8 +45,6 @@ def export_trained(job: protocol.Job, prefix: str) -> list:
 def begin(export: Export, of_layer: bool) -> list:
     """Returns the name, shape and dtype of each input."""
     global _layer, _program, _weights, _dtype
-    if not paddle.framework.use_pir_api():
-        raise Unsupported(f"the reference needs Paddle 3 to run an export, and has {paddle.__version__}")
     try:
         _program, _weights = graph.load(export.program, export.weights)
     except Exception as error:

@@ -117,6 +117,22 @@ def _rows(inputs: list, outputs: list, count: int) -> list:
     return [_leading(x, *range(count * (i == 0 or i >= len(inputs)))) for i, x in enumerate(inputs + outputs)]
 
 
+def _layer_norm(inputs: list, outputs: list, *args: Any) -> list:
+    return _rows(inputs, outputs, args[4])
+
+
+def _slice(inputs: list, outputs: list, x: Any, axes: list, *_: Any) -> list:
+    return _rows(inputs, outputs, min(each % len(inputs[0]) for each in axes))
+
+
+def _transpose(inputs: list, outputs: list, x: Any, order: list) -> list:
+    return [range(len(order)), [each % len(order) for each in order]]
+
+
+def _one_hot(inputs: list, outputs: list, *_: Any) -> list:
+    return _rows(inputs, outputs, len(inputs[0]))
+
+
 def _matrices(inputs: list, outputs: list, *_: Any) -> list:
     return _along(0)(inputs, outputs, [-2, -1])
 
@@ -154,10 +170,10 @@ _RULES: dict[str, Rule] = {
     "batch_norm": _per_channel(None, "c"),
     "instance_norm": _per_channel("n", "c"),
     "group_norm": _per_channel("n", None),
-    "layer_norm": lambda inputs, outputs, *args: _rows(inputs, outputs, args[4]),
-    "slice": lambda inputs, outputs, x, axes, *_: _rows(inputs, outputs, min(each % len(inputs[0]) for each in axes)),
-    "transpose": lambda inputs, outputs, x, order: [range(len(order)), [each % len(order) for each in order]],
-    "one_hot": lambda inputs, outputs, *_: _rows(inputs, outputs, len(inputs[0])),
+    "layer_norm": _layer_norm,
+    "slice": _slice,
+    "transpose": _transpose,
+    "one_hot": _one_hot,
     "__getitem__": _subscript,
     "embedding": _embedding,
     "warpctc": _ctc,
