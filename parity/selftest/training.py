@@ -24,7 +24,7 @@ from parity.selftest.scores import LOSS_CURVE, OURS, PLAIN, TRAINING, Faulty, Ho
 from parity.selftest.split import held_out, lot
 
 ORDERS = ("pairwise", "blocked", "split", "sequential", "fma")
-FAULTS_PER_CHECK = 12
+FAULTS_PER_CHECK = 14
 
 
 @dataclass(frozen=True)

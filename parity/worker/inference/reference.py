@@ -11,7 +11,7 @@ import paddle
 from paddle import _C_ops
 
 from parity import protocol
-from parity.errors import ParityError, Unsupported, UsageError
+from parity.errors import ParityError, UsageError
 from parity.protocol import Export, Observation, Probe, gist
 from parity.worker.inference import exporting, graph
 from parity.worker.ops.tensors import flattened

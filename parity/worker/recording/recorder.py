@@ -53,7 +53,8 @@ class Recorder:
         self._skipped: dict[str, str] = {}
         self._pending: dict[object, _Backward] = {}
         self._interceptor = Interceptor(self._call)
-        self._interceptor.functions(recorded.functions(), "paddle")
+        self._functions = recorded.functions()
+        self._interceptor.functions(self._functions, "paddle")
         self._interceptor.methods(paddle.Tensor, {name: name for name in recorded.OPERATORS})
         self._around = Interceptor(self._in_autograd)
         self._around.methods(paddle.Tensor, {"register_hook": "hook"})
@@ -97,6 +98,10 @@ class Recorder:
     def _call(self, name: str, function: Callable, args: tuple, kwargs: dict) -> Any:
         if not paddle.in_dynamic_mode():
             return function(*args, **kwargs)
+        if name == "linear" and len(args) == 3 and _is_readable(args[2]):
+            # It has no kernel, and makes just these two calls. Apart, each has a tighter budget.
+            product = self._call("matmul", self._functions["matmul"], (*args[:2], False, False), {})
+            return self._call("add", self._functions["add"], (product, args[2]), {})
         self.launches.catch_up()
         try:
             call, why = _Call(name, args, kwargs), ""
