@@ -295,6 +295,11 @@ class Observation:
     in_backward: bool = False
     repeats_launch: bool = False  # another observation, of another gradient, has counted this launch
 
+    @property
+    def repeatable(self) -> bool:
+        """A dropout is not: its mask is among its arguments, and another call would draw another."""
+        return "kept" not in self.arguments[1]
+
 
 @message
 @dataclass(frozen=True)
@@ -306,6 +311,7 @@ class Tally:
     skipped: dict[str, str]  # why a kernel's launch has no observation
     graphs: dict[str, int] = field(default_factory=dict)  # the calls of each `to_static` function, or of a program
     loss_scaled: bool = False
+    raised: dict[str, str] = field(default_factory=dict)  # the exception of each kernel that raised in a backward pass
 
 
 @message

@@ -7,7 +7,7 @@ was handed.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from parity.cases.samples import Sample
 from parity.checks.ops.findings import examine
 from parity.checks.ops.trial import Suspect, Trial, arithmetic_of
 from parity.judge.compare import Expected
-from parity.protocol import RECORDABLE, Answer, Launch, Observation, Placement, Tally
+from parity.protocol import Answer, Launch, Observation, Placement, Tally
 from parity.result import Failure, Mismatch
 from parity.runner.lab import Lab
 
@@ -43,6 +43,12 @@ class Wrong(NamedTuple):
         return [replace(each, step=self.seen.site.step, kernel=self.kernel) for each in suspect.found]
 
 
+class _Examined(NamedTuple):
+    trial: Trial
+    suspect: Suspect  # it has no mismatches if the call was right
+    ratio: float
+
+
 @dataclass
 class Score:
     """Of one kernel in one dtype, on the device or off it."""
@@ -50,9 +56,11 @@ class Score:
     seen: int = 0
     judged: int = 0
     right: int = 0
+    by_the_cpu: int = 0  # observations whose truth came from no definition
     ratio: float = 0.0
     conclusive: bool = False  # whether a wrong answer would ever have failed
     unjudged_because: str = ""
+    raised: Mismatch | None = None  # in a backward pass
     wrong: list[Wrong] = field(default_factory=list)
     inherited: list[Wrong] = field(default_factory=list)
 
@@ -102,79 +110,66 @@ class Audit:
             score = self.scores[launch]
             score.seen += count
             score.unjudged_because = score.unjudged_because or tally.skipped.get(launch.kernel, "")
+            if said := tally.raised.get(launch.kernel):
+                note = f"raised {said}"
+                score.raised = Mismatch("", step=tally.step, note=note, failure=Failure.EXCEPTION, kernel=launch.kernel)
         self.steps.append(tally.step)
         self.graphs.update(tally.graphs)
         self.loss_scaled |= tally.loss_scaled
 
     def _judge(self, seen: Observation) -> None:
-        score = self.scores[main_launch(seen)]
-        trial, suspect = self._examined(seen, score)
+        score, sample = self.scores[main_launch(seen)], sample_of(seen)
+        examined = self._refused(seen, sample) if seen.raised else self._examined(seen, sample)
         if seen.overflowed and not self.first_overflow:
-            self.first_overflow = (
-                replace(seen, arrays=[], values=[], upstream=None),
-                bool(suspect and not suspect.found),
-            )
-        if suspect is None:
+            is_honest = bool(examined and not examined.suspect.found)
+            self.first_overflow = replace(seen, arrays=[], values=[], upstream=None), is_honest
+        if examined is None:
             score.unjudged_because = _NO_TRUTH
             return
-        for launch in () if seen.repeats_launch else seen.launches:
-            self.scores[launch].judged += 1
+        trial, suspect, ratio = examined
+        score.ratio, score.by_the_cpu = max(score.ratio, ratio), score.by_the_cpu + (trial.op.truth is None)
         conclusive = any(each.conclusive for each in suspect.wanted)
-        for launch in seen.launches:
-            self.scores[launch].conclusive |= conclusive
-            self.scores[launch].right += not suspect.found
+        for part in (self.scores[launch] for launch in seen.launches):
+            part.judged += not seen.repeats_launch
+            part.right += not suspect.found
+            part.conclusive |= conclusive
         if not suspect.found or len(score.wrong) >= _MOST_KEPT:
             return
-        if "kept" not in seen.arguments[1] and trial.is_shared(suspect, trial.on_cpu([suspect])[0]):
+        if seen.repeatable and trial.is_shared(suspect, trial.on_cpu([suspect])[0]):
             score.inherited = score.inherited or [Wrong(seen, replace(trial, inherited=[suspect]))]
         else:
             score.wrong.append(Wrong(seen, replace(trial, wrong=[suspect])))
             self.wrong.append(score.wrong[-1])
 
-    def _examined(self, seen: Observation, score: Score) -> tuple[Trial, Suspect | None]:
-        """The suspect has no mismatches if the call was right. There is none if it has no truth."""
-        sample = sample_of(seen)
-        if seen.raised:
-            note, answer = f"raised {seen.raised}", Answer(raised=seen.raised, kernel=main_launch(seen).kernel)
-            raised = Mismatch("call", sample=sample.name, note=note, failure=Failure.EXCEPTION)
-            return self._trial(seen, op_of(seen, by_definition=False), sample.dtype), Suspect(
-                sample, [], answer, [raised]
-            )
-        answer, misshapen = Answer(seen.values, seen.changed), None
-        for op in self._ops(seen):
+    def _examined(self, seen: Observation, sample: Sample) -> _Examined | None:
+        """A definition that gives another shape than the device may have misread the arguments, so the CPU is asked."""
+        defined, answer, examined = op_of(seen), Answer(seen.values, seen.changed), None
+        for op in (defined, op_of(seen, by_definition=False))[: 1 + bool(defined.truth and seen.repeatable)]:
             trial = self._trial(seen, op, sample.dtype)
             if wanted := _truth(trial, sample):
                 ratio, found = examine(op, sample, wanted, answer, trial.arithmetic)
-                misshapen = trial, Suspect(sample, wanted, answer, found)
+                examined = _Examined(trial, Suspect(sample, wanted, answer, found), ratio)
                 if not any(each.failure in (Failure.SHAPE, Failure.DTYPE) for each in found):
-                    score.ratio = max(score.ratio, ratio)
                     break
-        return misshapen or (trial, None)
+        return examined
 
-    def _ops(self, seen: Observation) -> Iterator[Op]:
-        """A definition that gives another shape than the device may have misread the arguments, so the CPU is asked."""
-        op = op_of(seen)
-        yield op
-        if op.truth and RECORDABLE.fullmatch(seen.name) and "kept" not in seen.arguments[1]:
-            yield op_of(seen, by_definition=False)
+    def _refused(self, seen: Observation, sample: Sample) -> _Examined | None:
+        """A call that raised. If the CPU refuses it too, the mistake is the script's."""
+        trial = self._trial(seen, op_of(seen, by_definition=False), sample.dtype)
+        raised = Mismatch("call", sample=sample.name, note=f"raised {seen.raised}", failure=Failure.EXCEPTION)
+        suspect = Suspect(sample, [], Answer(raised=seen.raised, kernel=main_launch(seen).kernel), [raised])
+        return _Examined(trial, suspect, 0.0) if trial.on_cpu([suspect])[0].values is not None else None
 
     def _trial(self, seen: Observation, op: Op, dtype: str) -> Trial:
-        target, kernels = Target(self._backend, "eager", dtype), [main_launch(seen).kernel]
-        arithmetic = arithmetic_of([*op.kernels, *(each.kernel for each in seen.launches)], target, self._lab.settings)
-        return Trial(
-            op, target, self._lab, kernels, arithmetic, must_launch=False, placement=Placement.of(seen.launches)
-        )
+        target, placement = Target(self._backend, "eager", dtype), Placement.of(seen.launches)
+        arithmetic = arithmetic_of([*op.kernels, *placement.launched], target, self._lab.settings)
+        return Trial(op, target, self._lab, [main_launch(seen).kernel], arithmetic, False, placement)
 
 
 def _truth(trial: Trial, sample: Sample) -> list[Expected]:
+    """Empty where there is none. A definition raises if the call has arguments that it does not know."""
     try:
         wanted = trial.expect(sample)
     except _MISREAD:
-        import os
-        import traceback
-
-        if os.environ.get("DBG"):
-            traceback.print_exc(-3)
-            print(sample)
         return []
     return wanted if isinstance(wanted, list) else []

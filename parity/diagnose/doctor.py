@@ -11,7 +11,6 @@ from typing import Any
 
 from parity.backends.base import Backend, Target
 from parity.cases.kernels import main_launch
-from parity.checks.audit import Audit
 from parity.checks.base import Check, execute
 from parity.checks.fallback import NO_MEMORY
 from parity.checks.inference.check import Trial as InferenceTrial
@@ -61,9 +60,12 @@ class Doctor:
     def of_watched(self, result: Result, backend: Backend | None) -> Result:
         """A kernel's result in a watched script. Without the device, its wrong calls can only be described."""
         bare, audit = replace(result, trial=None), result.trial
-        if not (result.faults and isinstance(audit, Audit)):
-            return blamed(bare, [Examination(as_logged(result))]) if result.faults else bare
-        calls = [x for x in audit.wrong if (x.kernel, main_launch(x.seen).dtype) == (result.kernel, result.precision)]
+        if not result.faults:
+            return bare
+        own = result.kernel, result.precision
+        calls = [each for each in (audit.wrong if audit else ()) if (each.kernel, main_launch(each.seen).dtype) == own]
+        if not calls:  # it crashed, or raised in a backward pass
+            return blamed(bare, [Examination(as_logged(result))])
         try:
             with self._lab.case(), self._leniency.towards(backend) if backend else contextlib.nullcontext():
                 found = self._retrial.of_calls(result, calls, audit) if backend else [self._examiner.describe(calls[0])]

@@ -106,8 +106,7 @@ class Locator:
         return [culprit for call, grad in passes for culprit in self._replay(backend, launched, call, grad)]
 
     def _replay(self, backend: Backend, launched: Launched, call: Observation, grad: bool) -> Iterator[Culprit]:
-        # Two devices cannot be compared on one call of a dropout.
-        if "kept" in call.arguments[1] or (grad and not any(each.grad for each in call.arrays)):
+        if not call.repeatable or (grad and not any(each.grad for each in call.arrays)):
             return
         used = launched.get(main_launch(call).kernel) or [dtype for dtypes in launched.values() for dtype in dtypes]
         for dtype in (dtype for dtype in FLOATS if dtype in used):

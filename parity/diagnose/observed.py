@@ -54,7 +54,7 @@ class Retrial:
         launched = {each.kernel: [each.dtype] for each in first.seen.launches}
         # The catalogue's samples say more of the cause than a model's do.
         found = [each for each in self._locator.among(backend, launched) if each.on_ordinary_inputs]
-        if not found and "kept" not in first.seen.arguments[1]:  # a dropout draws another mask
+        if not found and first.seen.repeatable:
             samples = [each.trial.wrong[0].sample for each in calls]
             retried = (_retried(first.trial, x) for x in (samples[:1], _at_full_size(first)))
             found = [Culprit(first.kernel, trial) for trial in retried if trial.wrong][:1]

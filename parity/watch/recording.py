@@ -15,6 +15,7 @@ import ml_dtypes
 
 from parity import wire
 from parity.backends.base import Backend
+from parity.cases.kernels import sample_of
 from parity.errors import UsageError
 from parity.protocol import RECORDABLE, RECORDING_FORMAT, Observation, Tally, Watched
 
@@ -108,6 +109,8 @@ def _next_entry(stream: Any) -> Any:
         entry = wire.decode(fill, ml_dtypes.bfloat16, most=length)
         if not isinstance(entry, Watched | Tally) and not (RECORDABLE.fullmatch(entry.name) and entry.launches):
             raise ValueError(f"{entry.name!r} is not an op that can be recorded")
+        if isinstance(entry, Observation):
+            sample_of(entry)  # it raises if the parts do not fit together
     except _DAMAGE as error:
         raise UsageError(f"{stream.name} is damaged ({type(error).__name__}: {error})") from None
     return entry

@@ -82,11 +82,13 @@ def _evidence(process: Watched, launch: Launch, score: Score, audit: Audit) -> E
     wrong, inherited = (
         [_ranked(x, process) for each in calls for x in each.mismatches] for calls in (score.wrong, score.inherited)
     )
+    wrong += [_ranked(score.raised, process)] if score.raised else []
     details: dict[str, Any] = {"rank": process.rank, "launches": max(score.seen, score.judged), "judged": score.judged}
+    details["truth"] = "the CPU in float64" if score.by_the_cpu else "the definition" if score.judged else None
     for first in (*score.wrong, *score.inherited)[:1]:
         details |= vars(first.seen.site)
     undecided = ["its budget would let zeros pass"] if score.judged and not (score.conclusive or wrong) else []
-    if launch.on_device and not score.judged:
+    if launch.on_device and not (score.judged or wrong):
         undecided = [f"it was not judged: {audit.unjudged().get(launch.kernel)}"]
     return Evidence(
         right=score.right or not launch.on_device,
@@ -104,7 +106,11 @@ def _evidence(process: Watched, launch: Launch, score: Score, audit: Audit) -> E
 
 
 def _ranked(mismatch: Mismatch, process: Watched) -> Mismatch:
-    return mismatch if process.rank is None else replace(mismatch, sample=f"rank {process.rank}, {mismatch.sample}")
+    return (
+        mismatch
+        if process.rank is None
+        else replace(mismatch, sample=", ".join(filter(None, [f"rank {process.rank}", mismatch.sample])))
+    )
 
 
 def _first_overflow(audit: Audit) -> dict[str, Any] | None:

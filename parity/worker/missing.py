@@ -65,14 +65,17 @@ def is_native(error: BaseException) -> bool:
     return any(not _raised_at(each.__traceback__) for each in _chain(error))
 
 
-def _line(error: BaseException, words: re.Pattern[str]) -> str | None:
-    text = str(error)
+def before_kernels(error: BaseException) -> bool:
+    """Whether Paddle's own code raised it, before it had come to any kernel."""
     if is_native(error):
-        source = _SOURCE.search(text)
-        before_kernels = bool(source and _DISPATCH.search(source[1]) and "/kernels/" not in source[1])
-    else:
-        before_kernels = all(_in_paddle(_raised_at(each.__traceback__)) for each in _chain(error))
-    return next((line.strip() for line in text.splitlines() if before_kernels and words.search(line)), None)
+        source = _SOURCE.search(str(error))
+        return bool(source and _DISPATCH.search(source[1]) and "/kernels/" not in source[1])
+    return all(_in_paddle(_raised_at(each.__traceback__)) for each in _chain(error))
+
+
+def _line(error: BaseException, words: re.Pattern[str]) -> str | None:
+    lines = str(error).splitlines() if before_kernels(error) else ()
+    return next((line.strip() for line in lines if words.search(line)), None)
 
 
 def _in_paddle(file: str) -> bool:

@@ -63,6 +63,7 @@ def test_the_slices_of_an_honest_device_are_right_and_each_kernel_is_judged(proj
     ran, report = watched(project, "")
     assert [each["message"] for each in report["results"] if each["verdict"] in ("fail", "inherited")] == []
     assert set(report["environment"]["watch"]["ranks"][0]["not_judged"]) == {"gaussian"}, ran.stdout
+    assert [each["id"] for each in report["results"] if "CPU" in str(each["details"]["truth"])] == []
 
 
 def test_a_fault_in_the_last_element_alone_is_seen(project):

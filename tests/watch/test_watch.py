@@ -48,6 +48,8 @@ def test_an_honest_device_passes_and_the_losses_are_the_same_to_the_bit(project,
     (rank,) = report["environment"]["watch"]["ranks"]
     assert rank["steps"] == [0, 1, 2] and set(rank["not_judged"]) <= {"gaussian", "uniform"}
     assert {each["verdict"] for each in report["results"]} <= {"pass", "fallback", "inconclusive"}
+    by_the_cpu = [each for each in report["results"] if "CPU" in str(each["details"]["truth"])]
+    assert [each["id"] for each in by_the_cpu if "float" in each["precision"]] == []
     if precision == "amp":
         assert rank["first_not_finite"]["under_loss_scaler"] and "an honest overflow" in ran.stdout
     else:
@@ -124,6 +126,17 @@ def test_a_scripts_failure_passes_through_and_a_crash_names_its_kernel(project):
     assert ran.returncode == 7 and "no data" in ran.stdout and report["errors"]
     ran, report = watch(project, "--", sys.executable, "small.py", faults="tanh:crash")
     assert ran.returncode == 139 and [(x["kernel"], x["cause"]) for x in report["findings"]] == [("tanh", "crashes")]
+
+
+def test_a_kernel_that_raises_is_named_and_a_call_that_the_cpu_refuses_too_is_not(project):
+    calls = ["paddle.tanh(x)", "paddle.matmul(x, x)", "paddle.exp(x).sum().backward()"]
+    body = f"for call in {calls}:\n        with __import__('contextlib').suppress(Exception): eval(call)"
+    project.write("small.py", SMALL.format(body))
+    _, report = watch(project, "--", sys.executable, "small.py", faults="tanh:raise;exp_grad:raise")
+    assert {(each["kernel"], each["cause"]) for each in report["findings"]} == {
+        ("tanh", "raises"),
+        ("exp_grad", "raises"),
+    }
 
 
 def test_a_finding_names_its_rank(project):

@@ -23,6 +23,7 @@ class Launches:
         self._thread = str(threading.get_native_id())
         self._unclaimed: list[Launch] = []
         self.seen: Counter = Counter()
+        self.skipped: dict[str, str] = {}  # why a kernel's launch has no observation
 
     def new(self) -> list[Launch]:
         """This thread's. A data loader's thread may launch kernels meanwhile."""
@@ -43,6 +44,13 @@ class Launches:
                 if self._unclaimed[index].kernel.replace("_", "") == wanted:
                     return [self._unclaimed.pop(index)]
         return []
+
+    def skip(self, launches: Sequence[Launch], why: str, suffix: str = "") -> None:
+        self.skipped.update({each.kernel + suffix: why for each in launches})
+
+    def latest(self) -> list[Launch]:
+        self.catch_up()
+        return self._unclaimed[-1:]
 
     def discard(self) -> None:
         """Those of the recorder's own work."""

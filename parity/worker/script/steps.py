@@ -77,7 +77,7 @@ class Steps:
         self._has_optimizer = True
         self._loss_scaled |= isinstance(owner, paddle.amp.grad_scaler.AmpScaler) and owner.is_enable()
         result = update(owner, *args, **kwargs)
-        self._recorder.forget_gradients()
+        self._recorder.gradients.forget()  # an older graph would now use other weights than were recorded
         self._end_step()
         return result
 

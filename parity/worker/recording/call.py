@@ -1,0 +1,83 @@
+"""One call of an op, read from the device before it is made and after."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+import paddle
+
+from parity.errors import Unsupported
+from parity.protocol import Slot, writes_to_input
+from parity.worker.ops import recorded, updates
+from parity.worker.ops.tensors import flattened
+
+_RANDOM = re.compile(r"rand|uniform|gaussian|bernoulli|multinomial|poisson|binomial|exponential|gumbel|rrelu|dirichlet")
+
+
+class Call:
+    """Its inputs are read at once, since it may write to them. Raises `Unsupported` if it can have no truth."""
+
+    def __init__(self, name: str, args: tuple, kwargs: dict) -> None:
+        if _RANDOM.search(name) or (name == "rnn" and args[5] and not args[12]):  # that one has a dropout inside
+            raise Unsupported("it draws random numbers")
+        if "empty" in name or kwargs.get("out") is not None or (name == "topk" and not args[4]):
+            raise Unsupported("its result is not determined by its inputs")
+        if name == "full_":  # an initializer's tensor has no memory yet
+            name, args = "full", args[1:]
+        self.name, self._first, self._update = name, args[:1], updates.as_given(name, args)
+        self.has_list = any(map(_is_list_with_gradients, (*args, *kwargs.values())))
+        if self._update:
+            args, kwargs = (), self._update
+        self.tensors: list = []
+        self.arguments = self._plain((args, {key: each for key, each in kwargs.items() if key not in ("name", "out")}))
+        self.inputs = [read(each) for each in self.tensors]
+        self.manners = [(not each.stop_gradient, _layout(each)) for each in self.tensors]  # as an `Array` has them
+        self.sources = [None if each.stop_gradient else each.grad_fn for each in self.tensors]
+
+    def results(self, returned: Any) -> tuple[list, list[int]]:
+        """Its tensors, and the positions of those that are to be judged."""
+        if self._update:
+            written = flattened(updates.written(self._update))
+            return written, list(range(len(written)))
+        return flattened(self._first if returned is None else returned), recorded.judged(self.name, returned)
+
+    def changed(self) -> list[int]:
+        """The inputs that it has written to, and should not have."""
+        pairs = () if writes_to_input(self.name) else enumerate(zip(self.tensors, self.inputs))
+        return [i for i, (tensor, before) in pairs if read(tensor).tobytes() != before.tobytes()]
+
+    def take_mask(self, output: np.ndarray) -> None:
+        """What a dropout has kept becomes an input of its definition."""
+        if self.name == "dropout" and not self.arguments[0][3]:
+            self.arguments[1]["kept"] = Slot(len(self.inputs))
+            self.inputs.append(np.asarray((output & 0x7FFF if output.dtype == np.uint16 else output) != 0))
+            self.manners.append((False, "contiguous"))
+
+    def _plain(self, value: Any) -> Any:
+        if is_readable(value):
+            self.tensors.append(value)
+            return Slot(len(self.tensors) - 1)
+        if isinstance(value, (list, tuple)):
+            return (tuple if isinstance(value, tuple) else list)(map(self._plain, value))
+        if isinstance(value, dict):
+            return {key: self._plain(each) for key, each in value.items()}
+        return recorded.plain(value)
+
+
+def is_readable(tensor: Any) -> bool:
+    dense = isinstance(tensor, paddle.Tensor) and tensor.is_dense()
+    return dense and min(tensor.shape, default=0) >= 0 and (tensor._is_initialized() or 0 in tensor.shape)
+
+
+def read(tensor: Any) -> np.ndarray:
+    return np.asarray(tensor.numpy(), order="C")
+
+
+def _layout(tensor: Any) -> str:
+    return "contiguous" if tensor.is_contiguous() else "transposed" if tensor.ndim > 1 else "sliced"
+
+
+def _is_list_with_gradients(value: Any) -> bool:
+    return isinstance(value, (list, tuple)) and any(not getattr(each, "stop_gradient", True) for each in value)
