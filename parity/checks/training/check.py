@@ -234,7 +234,8 @@ class Trial:
         missing = {x: behind_state(x, fallback, updates, x in lockstep.wrong_updates) for x in ledger.telling}
         return Evidence(
             right=max(lockstep.judged - len({each.step for each in (*ledger.mismatches, *lockstep.inherited)}), 0),
-            wrong=[*(each for each, kernel in missing.items() if not kernel), *self.ops.mismatches()],
+            # Where the whole is wrong too, the ops only explain it, so that a known failure need not list both.
+            wrong=[each for each, kernel in missing.items() if not kernel] or self.ops.mismatches(),
             stranded=[replace(each, kernel=kernel) for each, kernel in missing.items() if kernel],
             inherited=[*lockstep.inherited, *self.ops.mismatches(inherited=True)],
             undecided=self._undecided(),
