@@ -1,7 +1,7 @@
 """Whole runs on seeded sim devices that lack half their kernels.
 
 `honest` counts the alarms on devices with no fault. `faulty` plants several faults and a trait or two in each, and
-holds the findings against them.
+holds the findings against them. `processes` counts those of a default run on a plug-in that cannot be forked.
 """
 
 import argparse
@@ -131,11 +131,26 @@ def faulty(lab, without, kernels, draws, options):
     return count
 
 
+def processes(options):
+    """Each worker that loads the plug-in keeps a file open, as a runtime does its card, and writes a line there."""
+    with tempfile.TemporaryDirectory() as folder:
+        starts = Path(folder, "starts")
+        is_worker = "os.environ.get('CUSTOM_DEVICE_ROOT') and 'GLOG_vmodule' in os.environ"
+        holding = f"import os\nif {is_worker}: card = open({str(starts)!r}, 'a'); print(file=card, flush=True)\n"
+        Path(folder, "sitecustomize.py").write_text(holding)
+        paths = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
+        env = {**os.environ, **sim(type="mydev").env, "PYTHONPATH": paths}
+        subprocess.run([sys.executable, "-m", "parity", "run", "--parity-device=mydev", "-q", *options], env=env)
+        print(f"{len(starts.read_text())} processes loaded the plug-in")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["honest", "faulty"])
+    parser.add_argument("what", choices=["honest", "faulty", "processes"])
     parser.add_argument("--seeds", type=int, nargs=2, default=[0, 5], metavar=("FIRST", "END"))
     args, options = parser.parse_known_args()  # the rest are for `parity run`
+    if args.what == "processes":
+        return processes(options)
     total = Counter()
     for seed in range(*args.seeds):
         print(f"seed {seed}", flush=True)

@@ -246,6 +246,7 @@ class Answers:
 # Ops as a model calls them. A recording stores these by position, so a change to them needs a new format.
 
 RECORDING_FORMAT = 1
+DRAWS = "it draws random numbers"  # why a launch has no truth
 WATCH_VARIABLE = "PARITY_WATCH"  # tells the processes of a watched script what to record, and where
 # Among a call's arguments: the start of a dtype's name, the device itself, and a tensor that has no memory yet.
 DTYPE, PLACE, UNSET = "dtype:", "place:", "unset:"
@@ -311,6 +312,7 @@ class Tally:
     skipped: dict[str, str]  # why a kernel's launch has no observation
     graphs: dict[str, int] = field(default_factory=dict)  # the calls of each `to_static` function, or of a program
     loss_scaled: bool = False
+    fell_back: Sequence[str] = ()  # the kernels that ran on the CPU because the device has none
     raised: dict[str, str] = field(default_factory=dict)  # the exception of each kernel that raised in a backward pass
 
 

@@ -60,6 +60,7 @@ class Score:
     ratio: float = 0.0
     conclusive: bool = False  # whether a wrong answer would ever have failed
     unjudged_because: str = ""
+    fell_back: bool = False  # and was not put on the CPU on purpose
     raised: Mismatch | None = None  # in a backward pass
     wrong: list[Wrong] = field(default_factory=list)
     inherited: list[Wrong] = field(default_factory=list)
@@ -110,6 +111,7 @@ class Audit:
             score = self.scores[launch]
             score.seen += count
             score.unjudged_because = score.unjudged_because or tally.skipped.get(launch.kernel, "")
+            score.fell_back |= launch.kernel in tally.fell_back and not launch.on_device
             if said := tally.raised.get(launch.kernel):
                 note = f"raised {said}"
                 score.raised = Mismatch("", step=tally.step, note=note, failure=Failure.EXCEPTION, kernel=launch.kernel)

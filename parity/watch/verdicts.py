@@ -10,7 +10,7 @@ from parity.backends.base import Backend
 from parity.cases.kernels import main_launch, where
 from parity.checks.audit import Audit, Score
 from parity.known.entries import Known
-from parity.protocol import Launch, Placement, Watched
+from parity.protocol import DRAWS, Launch, Placement, Watched
 from parity.result import Failure, Mismatch, Result, Subject
 from parity.runner.lab import Lab
 from parity.verdict.decide import decide
@@ -40,7 +40,7 @@ class Verdicts:
         for process, audit in sorted(self.audits.items(), key=lambda each: each[0].rank or 0):
             for launch in dict.fromkeys([*(main_launch(each.seen) for each in audit.wrong), *audit.scores]):
                 score = audit.scores[launch]
-                if score.judged or score.wrong or "float" in launch.dtype:
+                if _deserves_result(launch, score):
                     yield self._result(process, launch, _evidence(process, launch, score, audit), known)
         if kernel := self._recording.about.last_kernel:
             crash = Mismatch("", note=f"the script died in {kernel}", failure=Failure.CRASH, kernel=kernel)
@@ -76,6 +76,13 @@ class Verdicts:
         ]
         id = f"watch:{'-'.join(filter(None, parts))}"
         return Result(**vars(outcome), **subject._asdict(), id=id, device=backend.device, simulated=backend.simulated)
+
+
+def _deserves_result(launch: Launch, score: Score) -> bool:
+    """The account has the others too: random draws, and what the script itself has put on the CPU."""
+    if not launch.on_device:
+        return score.fell_back
+    return bool(score.judged or score.raised) or ("float" in launch.dtype and score.unjudged_because != DRAWS)
 
 
 def _evidence(process: Watched, launch: Launch, score: Score, audit: Audit) -> Evidence:

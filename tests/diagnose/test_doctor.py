@@ -15,6 +15,7 @@ from parity.checks.training.plan import plan_training
 from parity.diagnose.blames import BEYOND_THE_KERNELS
 from parity.diagnose.doctor import Doctor
 from parity.diagnose.locate import Locator
+from parity.judge.training.rounding import Tolerance
 from parity.runner.process import RemoteError, WorkerCrash
 
 
@@ -113,9 +114,7 @@ def test_a_fault_that_only_the_models_own_shapes_meet_is_found(lab, tmp_path):
 
 
 def test_where_each_op_is_right_alone_it_says_so(lab):
-    check = replace(
-        training_check(lab, "conv_softmax"), tolerance=Tolerance(1e-3, 1e-5)
-    )  # so no op is judged in the run
+    check = replace(training_check(lab, "conv_softmax"), tolerance=Tolerance(1e-3, 1e-5))  # it judges no op alone
     faulty = replace(check, target=replace(check.target, backend=sim(faults="adam:no_update")))
     result = Doctor(lab).diagnose(check, execute(faulty, lab))  # the kernels are replayed on the honest device
     assert (result.kernel, result.cause) == (None, BEYOND_THE_KERNELS)

@@ -47,7 +47,7 @@ def test_an_honest_device_passes_and_the_losses_are_the_same_to_the_bit(project,
     assert "kernel key" not in ran.stdout and "backend:" not in ran.stdout
     (rank,) = report["environment"]["watch"]["ranks"]
     assert rank["steps"] == [0, 1, 2] and set(rank["not_judged"]) <= {"gaussian", "uniform"}
-    assert {each["verdict"] for each in report["results"]} <= {"pass", "fallback", "inconclusive"}
+    assert {each["verdict"] for each in report["results"]} == {"pass"}
     by_the_cpu = [each for each in report["results"] if "CPU" in str(each["details"]["truth"])]
     assert [each["id"] for each in by_the_cpu if "float" in each["precision"]] == []
     if precision == "amp":
@@ -118,6 +118,13 @@ def test_a_script_whose_ops_are_all_on_the_cpu_or_in_a_graph_exits_5_and_says_wh
     ran, _ = watch(project, "--", sys.executable, "small.py")
     assert ran.returncode == 5, ran.stdout
     assert "ran on the CPU: full, tanh" in ran.stdout and "inside to_static" in ran.stdout
+
+
+def test_a_kernel_that_the_device_lacks_is_a_fallback(project, monkeypatch):
+    monkeypatch.setenv("PARITY_SIM_WITHOUT", "tanh")
+    project.write("small.py", SMALL.format("paddle.tanh(x)"))
+    ran, report = watch(project, "--", sys.executable, "small.py")
+    assert ran.returncode == 5 and [each["verdict"] for each in report["results"]] == ["fallback"]
 
 
 def test_a_scripts_failure_passes_through_and_a_crash_names_its_kernel(project):

@@ -11,7 +11,7 @@ import paddle
 from paddle import _C_ops
 
 from parity import protocol
-from parity.errors import ParityError, UsageError
+from parity.errors import ParityError, Unsupported, UsageError
 from parity.protocol import Export, Observation, Probe, gist
 from parity.worker.inference import exporting, graph
 from parity.worker.ops.tensors import flattened
@@ -67,6 +67,8 @@ def settle_dtype(inputs: list) -> tuple[list, str]:
         return outputs(inputs), obstacle
     except Exception as error:
         why = gist(type(error).__name__, str(error))
+        if isinstance(error, (KeyError, TypeError, AttributeError)):  # no kernel raises these at a wrong shape
+            raise Unsupported(f"the model cannot be run op by op: {why}") from None
         raise UsageError(f"the model cannot run on these inputs, even on the CPU: {why}") from None
 
 

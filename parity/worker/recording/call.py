@@ -9,7 +9,7 @@ import numpy as np
 import paddle
 
 from parity.errors import Unsupported
-from parity.protocol import Slot, writes_to_input
+from parity.protocol import DRAWS, Slot, writes_to_input
 from parity.worker.ops import recorded, updates
 from parity.worker.ops.tensors import flattened
 
@@ -21,7 +21,7 @@ class Call:
 
     def __init__(self, name: str, args: tuple, kwargs: dict) -> None:
         if _RANDOM.search(name) or (name == "rnn" and args[5] and not args[12]):  # that one has a dropout inside
-            raise Unsupported("it draws random numbers")
+            raise Unsupported(DRAWS)
         if "empty" in name or kwargs.get("out") is not None or (name == "topk" and not args[4]):
             raise Unsupported("its result is not determined by its inputs")
         if name == "full_":  # an initializer's tensor has no memory yet

@@ -14,6 +14,7 @@ from paddle.base import core
 
 from parity.errors import Unsupported
 from parity.protocol import Launch, Site, Tally, gist, writes_to_input
+from parity.worker import device
 from parity.worker.missing import before_kernels, is_native
 from parity.worker.ops import recorded
 from parity.worker.ops.tensors import dtype_name
@@ -60,7 +61,9 @@ class Recorder:
         launches = self._launches
         launches.catch_up()
         self.gradients.forget()
-        tally = Tally(self.step, list(launches.seen.items()), launches.skipped, raised=self._raised)
+        on_cpu = (each for each in launches.seen if not each.on_device)
+        lacking = [each.kernel for each in on_cpu if each.dtype not in device.kernels().get(each.kernel, ())]
+        tally = Tally(self.step, list(launches.seen.items()), launches.skipped, fell_back=lacking, raised=self._raised)
         launches.seen.clear()
         launches.skipped, self._raised = {}, {}
         return tally
