@@ -22,7 +22,7 @@ from parity.checks.training.ops import RECORD
 from parity.diagnose.blames import BEYOND_THE_KERNELS, acquitted, as_logged, blamed, unfinished
 from parity.diagnose.examination import Examination, Examiner
 from parity.diagnose.leniency import Leniency
-from parity.diagnose.locate import Culprit, Locator
+from parity.diagnose.locate import Culprit, Launched, Locator
 from parity.diagnose.observed import Retrial
 from parity.diagnose.passes import faulty_passes
 from parity.diagnose.poison import Hunter
@@ -179,8 +179,7 @@ class Doctor:
             return [Examination(blame)]
         if not result.faults[0].failure.has_result:
             return self._of_interruption(check.target, result)
-        # A graph launches some kernels that eager mode never does.
-        alone = [x for x in self._locator.among(backend, trial.plain.placement.device, "static") if _could_mislead(x)]
+        alone = self._catalogued(backend, trial.plain.placement.device, in_graph=True)
         return self._examiner.examined(result, _without_echoes(alone)) or [Examination(acquitted(backend, result))]
 
     def _behind_training(self, backend: Backend, result: Result) -> Iterator[Culprit]:
@@ -189,16 +188,20 @@ class Doctor:
             trial.suspects.items(), key=lambda each: each[0] != result.faults[0].step, default=(0, {})
         )
         replayed = self._locator.in_model(backend, launched, trial.job, at)
-        catalogued = [each for each in self._locator.among(backend, launched) if _could_mislead(each)]
-        if not (replayed or catalogued) and result.mode != "eager" and "eager" in backend.modes:
-            # In eager mode a reshape, say, is a view, and never reaches the kernel that a graph launches.
-            catalogued = [each for each in self._locator.among(backend, launched, "static") if _could_mislead(each)]
+        catalogued = self._catalogued(backend, launched, in_graph=not replayed and result.mode != "eager")
         # The catalogue's samples say more of the cause; the model's own calls say which kernel comes first, and where.
         by_name = {each.kernel: each for each in reversed(catalogued)}
         for culprit in (*(replace(by_name.get(x.kernel, x), layer=x.layer) for x in replayed), *catalogued):
             yield from (replace(root, layer=culprit.layer) for root in self._roots.behind(culprit))
         if not (replayed or catalogued):
             yield from filter(_could_mislead, self._roots.helpers(backend, compute_dtype(result.precision)))
+
+    def _catalogued(self, backend: Backend, launched: Launched, in_graph: bool) -> list[Culprit]:
+        """The kernels that their own checks find wrong. A reshape, say, has a kernel only in a graph."""
+        found = list(filter(_could_mislead, self._locator.among(backend, launched)))
+        if not found and in_graph and "eager" in backend.modes:
+            found = list(filter(_could_mislead, self._locator.among(backend, launched, "static")))
+        return found
 
     def _of_interruption(self, target: Target, result: Result) -> list[Examination]:
         """It raised or crashed outside any one sample, and the worker's log may have named the kernel."""

@@ -138,8 +138,9 @@ class Locator:
     def _run(self, check: OpCheck, drawn: list[Sample]) -> Trial:
         trial = Trial(check.op, check.target, self._lab, check.kernels, check.arithmetic(self._lab.settings))
         if drawn:
-            # An op that writes to its inputs is not repeated, so it gets its first sample again instead.
-            again = drawn[:1] * REPEATS["quick"] if check.op.mutates and check.op.truth else []
+            # A graph is not repeated, nor an op that writes to its inputs, so they get the first sample again instead.
+            is_once = (check.op.mutates and check.op.truth) or check.target.mode != "eager"
+            again = drawn[:1] * REPEATS["quick"] if is_once else []
             trial.add([*drawn, *again], repeats=REPEATS["quick"])
         return replace(trial, wrong=trial.faults())
 

@@ -25,7 +25,7 @@ from parity.checks.training.ops import OpsOfRun
 from parity.errors import Unsupported, UsageError
 from parity.judge.inference import Outputs, Truth, top1_changes
 from parity.judge.training.rounding import PROBES
-from parity.protocol import LEGACY_TRACE, Export, Optimised, Placement, Probe
+from parity.protocol import LEGACY_TRACE, Export, Observation, Optimised, Placement, Probe
 from parity.result import Mismatch
 from parity.runner.lab import Lab
 from parity.runner.process import RemoteError, WorkerCrash
@@ -36,6 +36,7 @@ PASSES_OFF = "passes off"
 _REFERENCE = "parity.worker.inference.reference"
 _PREDICT = "parity.worker.inference.predictor:predict"
 _TRAINING_STEPS = 3  # enough to move every weight and statistic from where it began
+_SHIFT = 96  # its exponential overflows float32
 _FEW_PROBES = 4  # once an op is known to be wrong, the outputs only add to the picture
 
 
@@ -81,7 +82,9 @@ class Trial:
         plain = Placement() if self._target.backend.name == "onednn" else self.plain.placement
         evidence = Evidence(placement=self.optimised.placement | plain, under_test=OfModel(), trial=self)
         try:
-            self._judge_ops(evidence.placement)
+            self._judge_ops(evidence.placement, self._calls[0][0])
+            if not self.ops.own_faults and len(self._calls) > 2 and self.is_wrong(self.plain):
+                self._judge_ops(evidence.placement, self._calls[1][0])
         except INTERRUPTIONS as error:
             return interrupted(evidence, error)
         evidence.wrong, evidence.inherited = self.ops.mismatches(), self.ops.mismatches(inherited=True)
@@ -148,17 +151,19 @@ class Trial:
 
         return Truth(outputs, probe, self._rounding)
 
-    def _judge_ops(self, launched: Placement) -> None:
+    def _judge_ops(self, launched: Placement, feed: dict[str, np.ndarray]) -> None:
         """A budget for the whole model widens with its depth, and one for each op does not."""
         backend, dtype = self._target.backend, self._target.precision
         if "eager" not in backend.modes or any(isinstance(x.error, Unsupported) for x in (self.optimised, self.plain)):
             return
         try:
-            calls = self._reference("calls", inputs=list(self._calls[0][0].values()))
+            calls = self._reference("calls", inputs=list(feed.values()))
         except Unsupported as reason:
             self._notes.append(f"its ops were not judged alone: {reason}")
         else:
-            self.ops.replay(calls, lambda kernel: launched.device.get(kernel, [dtype]), grad=False)
+            self.ops.replay(
+                [*calls, *_off_centre(calls)], lambda kernel: launched.device.get(kernel, [dtype]), grad=False
+            )
 
     def _with_outputs(self, evidence: Evidence, prediction: Prediction, label: str) -> Evidence:
         """Each call up to the first wrong one."""
@@ -225,6 +230,13 @@ def _require_versions(check: InferenceCheck, lab: Lab) -> None:
         raise Unsupported(
             f"the reference would export the model, and Paddle {tested} cannot read what {reference} writes"
         )
+
+
+def _off_centre(calls: Sequence[Observation]) -> Iterator[Observation]:
+    """A shift means nothing to these ops and breaks their unstable formulas, as a later input of the model might."""
+    for call in {each.name: each for each in calls if each.name in ("softmax", "log_softmax", "layer_norm")}.values():
+        x, *others = call.arrays
+        yield replace(call, arrays=[replace(x, data=x.data + np.float32(_SHIFT)), *others])
 
 
 def _narrowed(values: np.ndarray) -> np.ndarray:

@@ -75,7 +75,11 @@ def test_a_slight_fault_is_named_with_its_cause_and_a_gradients_is_not_met(infer
 
 def test_a_fault_that_only_a_later_shape_meets_fails(infer):
     result = infer("new", IMAGE, faults="relu:scale,above=12")
-    assert result.verdict == "fail" and result.mismatches[0].sample.startswith("call 1 on [3, 3, 10, 6]")
+    assert result.kernel == "relu" and result.mismatches[-1].sample.startswith("call 1 on [3, 3, 10, 6]")
+
+
+def test_a_softmax_that_only_other_inputs_would_break_fails(infer):
+    assert infer(FUSIONS["attention"], faults="softmax:unstable_softmax").kernel == "softmax"
 
 
 @pytest.mark.parametrize("fault", ["scale,factor=1.01", "crash"])

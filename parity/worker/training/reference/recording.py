@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from dataclasses import replace
 from typing import Any, Iterator
 
+import numpy as np
+
 from parity import protocol
-from parity.protocol import Observation, OpCall
+from parity.protocol import Array, Observation, OpCall
 from parity.worker import placement
 from parity.worker.ops.batch import resolve
 from parity.worker.ops.calls import EagerCall
@@ -15,7 +18,7 @@ from parity.worker.recording.recorder import Recorder
 from parity.worker.training.job import Job
 from parity.worker.training.reference.replica import Replica
 
-_MOST_CALLS = 300
+_MOST_CALLS = 500
 _MOST_ELEMENTS = 1 << 26
 
 
@@ -48,8 +51,14 @@ def distinct_calls(step: int) -> Iterator[dict[str, Observation]]:
             and sum(x.data.size for each in calls.values() for x in each.arrays) < _MOST_ELEMENTS
         )
         if has_room and any(each.data.dtype.kind == "f" for each in seen.arrays):
-            key = repr([seen.name, seen.arguments, [(x.data.shape, x.data.dtype, x.grad) for x in seen.arrays]])
+            key = repr([seen.name, seen.arguments, list(map(_outline, seen.arrays))])
             calls.setdefault(key, replace(seen, values=[]))
 
     with placement.observe(), Recorder(note, whole=True).recording(step):
         yield calls
+
+
+def _outline(array: Array) -> tuple:
+    """Two calls of one shape count as distinct if their values differ much in size."""
+    sizes = np.abs(array.data[np.isfinite(array.data)]) if array.data.dtype.kind == "f" else np.zeros(0)
+    return array.data.shape, array.data.dtype, array.grad, math.frexp(sizes.max(initial=1.0))[1] // 2
