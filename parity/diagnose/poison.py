@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from parity.backends.base import Backend, Target
 from parity.checks.base import Check, Visit, execute
-from parity.checks.ops.answers import is_poisoned
 from parity.checks.ops.check import OpCheck
 from parity.checks.ops.trial import Trial
 from parity.diagnose.locate import direct_checks
@@ -16,7 +15,7 @@ from parity.result import Action, Blame
 from parity.runner.lab import Lab
 from parity.vocabulary import compute_dtype
 
-_CALLS_AFTER = 1000
+_MANY_CALLS = 300
 
 
 class Hunter:
@@ -32,7 +31,7 @@ class Hunter:
             return known[0]
         checks = [*(visit.check for visit in earlier), victim]
         if (start := self._latest_start(checks)) is None:
-            return None
+            return next(iter(found), None)
         kernel = self._in_visit(earlier[start], checks[start + 1 :])
         found += [kernel] if kernel and kernel not in found else []
         return kernel
@@ -55,43 +54,45 @@ class Hunter:
         return [Blame(Action.MEND, kernel, CAUSES["damages_process"], why)] if kernel else []
 
     def behind_late_crash(self, trial: Trial) -> list[Blame]:
-        """For an op of several kernels whose sample crashes only after other calls. The log names a bystander then."""
-        if not trial.wrong[0].answer.crashed or len(trial.placement.device) < 2 or self._lab.settings.bundle:
+        """For an op whose sample crashes only after other calls. The log names a bystander then."""
+        has_rival = len(trial.placement.device) > 1 or self._found.get(trial.target.backend)
+        if not (trial.wrong[0].answer.crashed and has_rival) or self._lab.settings.bundle:
             return []
         self._lab.worker(trial.target).close()
         once = trial.alone(trial.wrong[0].sample)
         return [] if once.answers[0].crashed else self.damaging(trial.target, trial.placement.device)
 
     def _among(self, target: Target, kernels: Iterable[str]) -> str | None:
-        """The one after whose own check a process does not last."""
+        """The one that a process does not survive. Or else one that is known for it, since no log shows every launch."""
         found, alone = self._found.setdefault(target.backend, []), _for_one_kernel(target)
         kernels = dict.fromkeys(name for each in kernels for name in (each.removesuffix("_grad"), each))
         for kernel in sorted(kernels, key=lambda each: each not in found):
             if kernel in found or any(map(self._spoils, direct_checks(kernel, alone)[:1])):
                 found += [kernel] * (kernel not in found)
                 return kernel
-        return None
+        return next(iter(found), None)
 
     def _in_visit(self, visit: Visit, later: Sequence[Check]) -> str | None:
-        if len(visit.kernels) == 1 and not visit.kernels[0].endswith("_grad"):  # that one follows a forward kernel
-            return visit.kernels[0]
         if kernel := self._among(visit.check.target, visit.kernels):
             return kernel
+        if len(visit.kernels) == 1:
+            return visit.kernels[0]
         if self._goes_wrong([*later, *later]):  # then it would seem to, whichever kernel had run before
             return None
         alone = ((each, direct_checks(each, _for_one_kernel(visit.check.target))[:1]) for each in visit.kernels)
         return next((kernel for kernel, own in alone if own and self._goes_wrong([*own, *later, *later])), None)
 
     def _spoils(self, check: OpCheck) -> bool:
-        """Damage to memory shows only when that memory is used again, so a call that has worked is made many times."""
+        """Damage to memory shows only when that memory is used again. So one call works, and many do not."""
+        typical = tuple(check.typical(self._lab.settings))
+        once, often = (replace(check, given=typical * count, repeats=1) for count in (1, _MANY_CALLS))
+        return bool(typical) and not self._loses_process(once) and self._loses_process(often)
+
+    def _loses_process(self, check: Check) -> bool:
         worker = self._lab.worker(check.target)
         worker.close()
         try:
-            faults = execute(replace(check, given=tuple(check.typical(self._lab.settings))), self._lab).faults
-            if faults or not (worker.alive and worker.canary):
-                return any(each.failure.lost_worker for each in faults)
-            # The first closes the worker, so the second shows that those calls do no damage of their own.
-            return bool(is_poisoned(worker, _CALLS_AFTER)) and not is_poisoned(worker, _CALLS_AFTER)
+            return any(each.failure.lost_worker for each in execute(check, self._lab).faults)
         finally:
             worker.close()
 

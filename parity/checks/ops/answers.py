@@ -48,13 +48,13 @@ def ask(
     return answers
 
 
-def is_poisoned(worker: Worker, repeats: int = 0) -> str:
+def is_poisoned(worker: Worker) -> str:
     """How a call that has worked goes wrong now, if it does. The worker is then closed; so is one with no such call."""
     trouble = "no call has worked yet"
     if worker.canary:
         request, before = worker.canary
         try:
-            now = worker.call(_RUN, **request, repeats=repeats).answers[0]
+            now = worker.call(_RUN, **request).answers[0]
             trouble = now.raised or ("" if _near(now.values or [], before) else "a call that was right is wrong now")
         except (RemoteError, WorkerCrash) as error:
             trouble = str(error)

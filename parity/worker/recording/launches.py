@@ -39,7 +39,7 @@ class Launches:
         """The latest launch that a node of the backward graph, such as `Pool2dGradNode`, would make."""
         self.catch_up()
         op = node.partition("GradNode")[0].lower()
-        for wanted in (op + "grad", op):
+        for wanted in (op + "grad", "scale" if op == "addn" else op):  # some gradients are forward kernels
             for index in reversed(range(len(self._unclaimed))):
                 if self._unclaimed[index].kernel.replace("_", "") == wanted:
                     return [self._unclaimed.pop(index)]
