@@ -63,7 +63,7 @@ class Hunter:
         return [] if once.answers[0].crashed else self.damaging(trial.target, trial.placement.device)
 
     def _among(self, target: Target, kernels: Iterable[str]) -> str | None:
-        """The one that a process does not survive. Or else one that is known for it, since no log shows every launch."""
+        """The one that a process does not survive; or else one known for it, since no log shows every launch."""
         found, alone = self._found.setdefault(target.backend, []), _for_one_kernel(target)
         kernels = dict.fromkeys(name for each in kernels for name in (each.removesuffix("_grad"), each))
         for kernel in sorted(kernels, key=lambda each: each not in found):
