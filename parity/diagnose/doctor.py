@@ -40,6 +40,7 @@ class Doctor:
         self._roots, self._hunter = Roots(lab, self._locator), Hunter(lab)
         self._leniency, self._examiner = Leniency(lab), Examiner()
         self._retrial = Retrial(self._locator, self._roots, self._leniency, self._examiner)
+        self._thorough = Locator(lab, repeats_graphs=True)  # a predictor has no eager run to compare with
         self._confirmed: set[tuple[Backend, str | None, Failure]] = set()
 
     def diagnose(self, check: Check, result: Result) -> Result:
@@ -179,7 +180,7 @@ class Doctor:
             return [Examination(blame)]
         if not result.faults[0].failure.has_result:
             return self._of_interruption(check.target, result)
-        alone = self._catalogued(backend, trial.plain.placement.device, in_graph=True)
+        alone = _catalogued(self._thorough, backend, trial.plain.placement.device, in_graph=True)
         return self._examiner.examined(result, _without_echoes(alone)) or [Examination(acquitted(backend, result))]
 
     def _behind_training(self, backend: Backend, result: Result) -> Iterator[Culprit]:
@@ -188,20 +189,13 @@ class Doctor:
             trial.suspects.items(), key=lambda each: each[0] != result.faults[0].step, default=(0, {})
         )
         replayed = self._locator.in_model(backend, launched, trial.job, at)
-        catalogued = self._catalogued(backend, launched, in_graph=not replayed and result.mode != "eager")
+        catalogued = _catalogued(self._locator, backend, launched, in_graph=not replayed and result.mode != "eager")
         # The catalogue's samples say more of the cause; the model's own calls say which kernel comes first, and where.
         by_name = {each.kernel: each for each in reversed(catalogued)}
         for culprit in (*(replace(by_name.get(x.kernel, x), layer=x.layer) for x in replayed), *catalogued):
             yield from (replace(root, layer=culprit.layer) for root in self._roots.behind(culprit))
         if not (replayed or catalogued):
             yield from filter(_could_mislead, self._roots.helpers(backend, compute_dtype(result.precision)))
-
-    def _catalogued(self, backend: Backend, launched: Launched, in_graph: bool) -> list[Culprit]:
-        """The kernels that their own checks find wrong. A reshape, say, has a kernel only in a graph."""
-        found = list(filter(_could_mislead, self._locator.among(backend, launched)))
-        if not found and in_graph and "eager" in backend.modes:
-            found = list(filter(_could_mislead, self._locator.among(backend, launched, "static")))
-        return found
 
     def _of_interruption(self, target: Target, result: Result) -> list[Examination]:
         """It raised or crashed outside any one sample, and the worker's log may have named the kernel."""
@@ -239,6 +233,14 @@ class Doctor:
             return list(result.placement.device)
         calls = self._lab.reference().call(RECORD, job=result.trial.job, step=0, state={})
         return list({each.kernel + end: None for end in ("", "_grad") for call in calls for each in call.launches})
+
+
+def _catalogued(locator: Locator, backend: Backend, launched: Launched, in_graph: bool) -> list[Culprit]:
+    """The kernels that their own checks find wrong. A reshape, say, has a kernel only in a graph."""
+    found = list(filter(_could_mislead, locator.among(backend, launched)))
+    if not found and in_graph and "eager" in backend.modes:
+        found = list(filter(_could_mislead, locator.among(backend, launched, "static")))
+    return found
 
 
 def _could_mislead(culprit: Culprit) -> bool:

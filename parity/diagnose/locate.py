@@ -52,9 +52,12 @@ class Culprit:
 
 
 class Locator:
-    def __init__(self, lab: Lab) -> None:
+    """With `repeats_graphs`, it also looks for faults that come now and then in graph modes, which is slow."""
+
+    def __init__(self, lab: Lab, repeats_graphs: bool = False) -> None:
         self._lab = lab
         self._alone: dict[tuple[Backend, str, str, str], list[Culprit]] = {}
+        self._repeats_graphs = repeats_graphs
 
     def alone(self, backend: Backend, kernel: str, dtype: str, mode: str) -> list[Culprit]:
         """The kernel under the catalogue's most direct check of it, once for each way in which that finds it wrong."""
@@ -139,7 +142,7 @@ class Locator:
         trial = Trial(check.op, check.target, self._lab, check.kernels, check.arithmetic(self._lab.settings))
         if drawn:
             # A graph is not repeated, nor an op that writes to its inputs, so they get the first sample again instead.
-            is_once = (check.op.mutates and check.op.truth) or check.target.mode != "eager"
+            is_once = (check.op.mutates and check.op.truth) or (self._repeats_graphs and check.target.mode != "eager")
             again = drawn[:1] * REPEATS["quick"] if is_once else []
             trial.add([*drawn, *again], repeats=REPEATS["quick"])
         return replace(trial, wrong=trial.faults())

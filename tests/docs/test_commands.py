@@ -13,6 +13,7 @@ NOT_TYPED = {
     r"pip |\.ci/run|pytest tests/": "CI itself does these",
     r"python docs/generate": "test_census.py does",
     r"parity (diff|merge|known) ": "test_gate.py does",
+    r"parity watch .*--(start|record|from)": "test_watch.py does",
     r"parity pytorch": "it needs PyTorch",
     r"parity selftest --(torch|kind)|parity coverage --device mydev +#|python benchmarks/": "it takes many minutes",
 }

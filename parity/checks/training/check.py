@@ -146,8 +146,9 @@ class Trial:
         if self.job.unbiased_variance:
             self._reference("keep_variance", unbiased=backend.name != "cpu")
         files = {"load": folder if start else None, "save": folder if stop < self.job.steps else None}
-        # A real device is slow to start, and the shipped models leave nothing behind in a process.
-        shares = backend.reusable and not backend.forkable and is_shipped(self.job.model)
+        # A real device is slow to start, and our models and Paddle's leave nothing behind in a process.
+        is_tidy = is_shipped(self.job.model) or self.job.model.get("module", "").startswith("paddle.")
+        shares = backend.reusable and not backend.forkable and is_tidy
         reuse = shares or (self._check.brief and self.job.mode == "eager" and not start)
         span: dict[str, Any] = {"start": start, "stop": stop, **files}
         observes = under_test and self._always_judges_ops and self.job.mode == "eager"
