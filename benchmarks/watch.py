@@ -16,7 +16,8 @@ from parity.backends.sim.backend import sim
 
 SCRIPT = Path(__file__).with_name("baselines") / "plain_steps.py"
 WATCH = [sys.executable, "-m", "parity", "watch"]
-JUDGED, UNWATCHED = 3, 8
+JUDGED, UNWATCHED = 3, 12
+SETTLING = 6  # steps after the judged ones, in which the allocator is still finding its size
 
 
 def step_seconds(times):
@@ -26,11 +27,11 @@ def step_seconds(times):
 def steps(folder, size):
     """Recording and judging are timed apart and added, although a run does both at once."""
     times, env = folder / "times.json", sim().env
-    script = [sys.executable, SCRIPT, "resnet18", str(JUDGED + UNWATCHED), str(size), times]
+    script = [sys.executable, SCRIPT, "resnet18", str(JUDGED + SETTLING + UNWATCHED), str(size), times]
     seconds(script, **env)
-    plain = statistics.median(step_seconds(times)[JUDGED:])
+    plain = statistics.median(step_seconds(times)[-UNWATCHED:])
     seconds([*WATCH, "--device=sim", f"--steps={JUDGED}", f"--record={folder / 'resnet18'}", "--", *script], **env)
-    recorded, unwatched = step_seconds(times)[:JUDGED], statistics.median(step_seconds(times)[JUDGED:])
+    recorded, unwatched = step_seconds(times)[:JUDGED], statistics.median(step_seconds(times)[-UNWATCHED:])
     judging = seconds([*WATCH, f"--from={folder / 'resnet18'}"]) / JUDGED
     print(f"resnet18 at {size} pixels: a plain step takes {plain:.2f} s")
     recording = statistics.mean(recorded)
