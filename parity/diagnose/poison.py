@@ -22,6 +22,7 @@ class Hunter:
     def __init__(self, lab: Lab) -> None:
         self._lab = lab
         self._found: dict[Backend, list[str]] = {}
+        self._harmless: set[tuple[Target, str]] = set()
 
     def poisoner(self, victim: Check, earlier: Sequence[Visit]) -> str | None:
         """A kernel of the last of the `earlier` checks without which the victim is right."""
@@ -66,10 +67,13 @@ class Hunter:
         """The one that a process does not survive; or else one known for it, since no log shows every launch."""
         found, alone = self._found.setdefault(target.backend, []), _for_one_kernel(target)
         kernels = dict.fromkeys(name for each in kernels for name in (each.removesuffix("_grad"), each))
-        for kernel in sorted(kernels, key=lambda each: each not in found):
+        registered = self._lab.facts(target.backend).kernels
+        untried = (each for each in kernels if each in registered and (alone, each) not in self._harmless)
+        for kernel in sorted(untried, key=lambda each: each not in found):
             if kernel in found or any(map(self._spoils, direct_checks(kernel, alone)[:1])):
                 found += [kernel] * (kernel not in found)
                 return kernel
+            self._harmless.add((alone, kernel))
         return next(iter(found), None)
 
     def _in_visit(self, visit: Visit, later: Sequence[Check]) -> str | None:
