@@ -22,6 +22,8 @@ from parity.errors import Unavailable
 # Paddle permits bfloat16 AMP to four device types. Of those that are not `npu`, it treats this one like any plug-in.
 DEFAULT_TYPE = "intel_hpu"
 LIBRARY = "libparity_sim.so"
+# The versions whose signatures the kernels in native/own have. A wheel has no headers to check them against.
+OWN_KERNELS_MATCH = ("3.3.1",)
 
 _HERE = Path(__file__).parent
 _NATIVE = _HERE / "native"
@@ -52,7 +54,7 @@ def build(paddle_root: Path, paddle_version: str, progress: Callable[[str], None
 def _fingerprint(paddle_root: Path) -> str:
     """Changes with the source, and with the Paddle installation, whose path is linked into the library."""
     digest = hashlib.sha256(os.fsencode(paddle_root.resolve()))
-    for path in [_HERE / "build.py", _HERE / "kernels.py", _HERE / "kernels.toml", *sorted(_NATIVE.iterdir())]:
+    for path in [_HERE / "build.py", _HERE / "kernels.py", _HERE / "kernels.toml", *sorted(_NATIVE.rglob("*.*"))]:
         digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
 
@@ -99,10 +101,13 @@ def _compile(compiler: list[str], paddle_root: Path, paddle_version: str, scratc
     (scratch / "kernels.inc").write_text(kernels.table(include))
     # Paddle's headers take most of the time, so all the files that need them form one translation unit.
     sources = [path for path in sorted(_NATIVE.glob("*.cc")) if path != _ENTRIES]
-    (scratch / "sim.cc").write_text("".join(f'#include "{path.name}"\n' for path in sources))
     defines = ["-DPADDLE_WITH_CUSTOM_DEVICE", "-DPADDLE_WITH_CUSTOM_KERNEL", f'-DSIM_DEFAULT_TYPE="{DEFAULT_TYPE}"']
     if paddle_version.startswith("2.") and any(paddle_root.glob("libs/libdnnl*")):
         defines.append("-DPADDLE_WITH_DNNL")  # which changes the size of a tensor there
+    if paddle_version in OWN_KERNELS_MATCH:
+        sources += kernels.OWN
+        defines.append("-DSIM_OWN_KERNELS")
+    (scratch / "sim.cc").write_text("".join(f'#include "{path.relative_to(_NATIVE)}"\n' for path in sources))
     paths = [f"-I{path}" for path in (_NATIVE, scratch, include, include / "third_party")]
     units = [["-O1", *defines, *paths, "sim.cc"], ["-O0", str(_ENTRIES)]]
     with ThreadPoolExecutor() as pool:

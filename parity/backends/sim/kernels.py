@@ -9,8 +9,10 @@ from typing import Any
 import tomlkit
 
 LIST = Path(__file__).with_name("kernels.toml")
+OWN = sorted((Path(__file__).with_name("native") / "own").glob("*.cc"))  # kernels that the CPU lacks
 _VARIANTS = ("", "_grad", "_raw", "_raw_grad", "_infer", "_with_xshape")
 _FUNCTION = re.compile(r"void\s+(\w+?)(?:Dense)?Kernel\(\s*const Context\s*&[^,]*,([^)]*)\)")
+_REGISTRATION = re.compile(r"^SIM_KERNEL\((\w+),", re.MULTILINE)
 _ACTIVATION = re.compile(r"^DECLARE_ACT\w+\(\s*(\w+),([\w\s,]+)\)", re.MULTILINE)
 
 
@@ -24,22 +26,23 @@ def families() -> dict[str, list[str]]:
 
 
 def table(include: Path) -> str:
-    """C++ initializers of `{kernel, family, inputs, attributes, outputs}`, from the headers under `include`."""
-    arguments = _argument_names(include / "paddle" / "phi" / "kernels")
+    """C++ initializers of `{kernel, family, inputs, attributes, outputs, is_own}`, given Paddle's headers."""
+    arguments = _argument_names([*OWN, *sorted((include / "paddle" / "phi" / "kernels").glob("*.h"))])
+    own = {kernel for source in OWN for kernel in _REGISTRATION.findall(source.read_text())}
     functions = _section("functions")
     rows = []
     for family, names in families().items():
         for kernel in (name + variant for name in names for variant in _VARIANTS):
             groups = arguments.get(functions.get(kernel, kernel).replace("_", "").lower(), ([], [], []))
             cells = [kernel, family, *map(" ".join, groups)]
-            rows.append("{" + ", ".join(f'"{cell}"' for cell in cells) + "},\n")
+            rows.append("{" + ", ".join(f'"{cell}"' for cell in cells) + f", {int(kernel in own)}}},\n")
     return "".join(rows)
 
 
-def _argument_names(headers: Path) -> dict[str, tuple[list[str], ...]]:
+def _argument_names(headers: list[Path]) -> dict[str, tuple[list[str], ...]]:
     """The names of each kernel function's inputs, attributes and outputs, by its name in lower case."""
     found: dict[str, tuple[list[str], ...]] = {}
-    for header in sorted(headers.glob("*.h")):
+    for header in headers:
         text = re.sub(r"//.*|/\*.*?\*/|\bUNUSED\b", "", header.read_text(errors="replace"))
         for function, parameters in _FUNCTION.findall(text):
             groups: tuple[list[str], ...] = ([], [], [])

@@ -34,7 +34,7 @@ struct NativeArguments {
   }
 };
 
-constexpr size_t kEntries = 4608;
+constexpr size_t kEntries = 4864;
 
 // A function that calls `LaunchEager(index, its arguments)`.
 void* EntryPoint(size_t index);

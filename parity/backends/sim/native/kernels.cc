@@ -1,7 +1,8 @@
-// Registers each listed kernel with Paddle, under the signature of its CPU counterpart.
+// Registers each listed kernel with Paddle, under the signature of the function that does its work.
 #include "kernels.h"
 
 #include "entries.h"
+#include "own.h"
 #include "paddle/phi/core/custom_kernel.h"
 
 namespace sim {
@@ -9,6 +10,7 @@ namespace {
 
 struct Listed {
   const char *name, *family, *inputs, *attributes, *outputs;
+  bool is_own;
 };
 
 const Listed kListed[] = {
@@ -20,6 +22,9 @@ const std::pair<DataType, const char*> kDtypes[] = {
     {DataType::FLOAT64, "float64"}, {DataType::BOOL, "bool"},           {DataType::UINT8, "uint8"},
     {DataType::INT8, "int8"},       {DataType::INT16, "int16"},         {DataType::INT32, "int32"},
     {DataType::INT64, "int64"},     {DataType::COMPLEX64, "complex64"}, {DataType::COMPLEX128, "complex128"},
+#ifdef SIM_OWN_KERNELS
+    {DataType::FLOAT8_E4M3FN, "float8_e4m3fn"}, {DataType::FLOAT8_E5M2, "float8_e5m2"},
+#endif
 };
 
 std::string WithoutAlias(std::string name) {
@@ -39,7 +44,29 @@ Names ArgumentNames(const char* listed, size_t count) {
 bool IsWanted(const Listed& listed, DataType dtype, const Names& floats) {
   const bool is_complex = dtype == DataType::COMPLEX64 || dtype == DataType::COMPLEX128;
   if ((is_complex || dtype == DataType::FLOAT64) && listed.family == std::string("plumbing")) return true;
+  if (DtypeName(dtype).rfind("float8", 0) == 0) return listed.is_own;
   return IsReal(dtype) ? IndexOf(floats, DtypeName(dtype)) >= 0 : !is_complex;
+}
+
+// The function that does a kernel's work in that dtype. It is not valid if there is none.
+phi::Kernel HostOf(const Listed& listed, DataType dtype) {
+  const phi::KernelKey key(phi::Backend::CPU, phi::DataLayout::ALL_LAYOUT, Widened(dtype));
+  if (!listed.is_own) {
+    const auto& all = phi::KernelFactory::Instance().kernels();
+    return all.count(listed.name) && all.at(listed.name).count(key) ? all.at(listed.name).at(key) : phi::Kernel();
+  }
+#ifdef SIM_OWN_KERNELS
+  if (const OwnKernel& own = own_kernels.at(listed.name); OneOf(DtypeName(dtype), own.dtypes)) {
+    const auto compute = [&own, dtype](phi::KernelContext* context) {
+      launched_dtype = dtype;
+      own.invoke(own.function, ArgumentQueue(context));
+    };
+    phi::Kernel host(compute, reinterpret_cast<void*>(own.function));
+    phi::SetKernelArgsDef(own.signature, key, host.mutable_args_def());
+    return host;
+  }
+#endif
+  return {};
 }
 
 void Register(const Kernel& kernel, size_t index, phi::Backend backend) {
@@ -90,20 +117,21 @@ void RegisterKernels(const std::string& device_type) {
   auto& all = phi::KernelFactory::Instance().kernels();
   for (const Listed& listed : kListed) {
     const std::string op = WithoutAlias(listed.name);
-    if (!all.count(listed.name) || IndexOf(without, listed.name) >= 0 || IndexOf(without, op) >= 0) continue;
-    const auto& existing = all.at(listed.name);
+    if (IndexOf(without, listed.name) >= 0 || IndexOf(without, op) >= 0) continue;
     // Paddle 3 has transfers of its own for every plug-in, which some plug-ins replace.
     const phi::KernelKey generic(phi::Backend::CUSTOM, phi::DataLayout::ALL_LAYOUT, DataType::FLOAT32);
-    if (op.rfind("memcpy", 0) == 0 && existing.count(generic) && Setting("PARITY_SIM_TRANSFERS") != "own") continue;
+    const bool has_generic = op.rfind("memcpy", 0) == 0 && all.count(listed.name) && all.at(listed.name).count(generic);
+    if (has_generic && Setting("PARITY_SIM_TRANSFERS") != "own") continue;
     for (const auto& [dtype, unused] : kDtypes) {
-      const auto host = existing.find({phi::Backend::CPU, phi::DataLayout::ALL_LAYOUT, Widened(dtype)});
-      if (host == existing.end() || !IsWanted(listed, dtype, floats) || !CanRead(host->second)) continue;
+      const phi::Kernel host = HostOf(listed, dtype);
+      if (!host.IsValid() || !IsWanted(listed, dtype, floats) || !CanRead(host)) continue;
       if (Kernels().size() == kEntries) Fail("there are more kernels than entry points; raise kEntries");
-      const auto& arguments = host->second.args_def();
+      const auto& arguments = host.args_def();
       Kernels().push_back({listed.name, op, listed.family, dtype,
                            ArgumentNames(listed.inputs, arguments.input_defs().size()),
                            ArgumentNames(listed.attributes, arguments.attribute_defs().size()),
-                           ArgumentNames(listed.outputs, arguments.output_defs().size()), host->second});
+                           ArgumentNames(listed.outputs, arguments.output_defs().size()), host,
+                           listed.is_own ? own_kernels.at(listed.name).wide_outputs : ""});
       Register(Kernels().back(), Kernels().size() - 1, backend);
     }
   }

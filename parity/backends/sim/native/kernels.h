@@ -23,7 +23,8 @@ struct Kernel {
   std::string family;  // from kernels.toml
   DataType dtype;
   Names inputs, attributes, outputs;  // an argument whose name is not known is called by its position
-  phi::Kernel host;                   // the CPU kernel that does the work
+  phi::Kernel host;                   // the CPU kernel, or sim's own, that does the work
+  std::string wide_outputs;           // those that an own kernel keeps in float32
 
   bool IsTransfer() const { return op == "memcpy_d2h" || op == "memcpy_h2d"; }
   bool IsGradient() const { return op.size() > 5 && op.compare(op.size() - 5, 5, "_grad") == 0; }
