@@ -17,6 +17,7 @@ from parity.judge.formats import numpy_dtype
 
 SUFFIXES = (".safetensors", ".npz", ".npy")
 _KINDS = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "C": "complex", "BOOL": "bool"}
+_FLOAT8 = {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
 
 
 def encode(arrays: Mapping[str, np.ndarray]) -> bytes:
@@ -28,7 +29,9 @@ def decode(data: bytes) -> dict[str, np.ndarray]:
     found = {}
     for name, tensor in safetensors.deserialize(data):
         dtype = re.sub(r"^[A-Z]+", lambda kind: _KINDS.get(kind[0], kind[0]), tensor["dtype"])
-        found[name] = np.frombuffer(tensor["data"], numpy_dtype(dtype)).reshape(tensor["shape"])
+        found[name] = np.frombuffer(tensor["data"], numpy_dtype(_FLOAT8.get(tensor["dtype"], dtype))).reshape(
+            tensor["shape"]
+        )
     return dict(sorted(found.items()))
 
 

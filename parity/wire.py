@@ -1,7 +1,8 @@
 """Messages between the host and a worker: JSON, followed by the raw bytes of its arrays.
 
 Pickle would tie the two interpreters' Python and NumPy versions together. bfloat16 travels as uint16, which is how
-Paddle spells it in NumPy; each side says which dtype it wants those arrays in.
+Paddle spells it in NumPy; each side says which dtype it wants those arrays in. A side that has no bfloat16 has no
+float8 either, and holds that as bytes in a field with the format's name.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ _SMALL = 1 << 14  # bytes: such blobs travel together, as a system call costs mo
 _TAG = "$"
 _PLAIN = {type(None), bool, int, float, str}
 _MESSAGES: dict[str, type] = {}
+FLOAT8_BYTES = {name: np.dtype([(name, np.uint8)]) for name in ("float8_e4m3fn", "float8_e5m2")}
 Class = TypeVar("Class", bound=type)
 
 
@@ -60,7 +62,9 @@ def decode(fill: Callable[[memoryview], object], bfloat16: Any = np.uint16, most
         if tag == "bytes":
             return bytes(fill_blob(np.empty(parts[0], np.uint8).data))
         if tag in ("array", "scalar"):
-            array = np.empty(parts[1], bfloat16 if parts[0] == "uint16" else parts[0])
+            as_bytes = parts[0] in FLOAT8_BYTES and bfloat16 is np.uint16
+            dtype = FLOAT8_BYTES[parts[0]] if as_bytes else bfloat16 if parts[0] == "uint16" else parts[0]
+            array = np.empty(parts[1], dtype)
             _spelling(array.dtype)  # it refuses an array of objects, whose bytes would be taken for pointers
             fill_blob(_bytes_of(array))
             return array if tag == "array" else array[()]
@@ -123,6 +127,9 @@ def _layout(cls: type) -> tuple[str, list[str]] | None:
 @functools.lru_cache(maxsize=None)
 def _spelling(dtype: np.dtype) -> tuple[str, np.dtype]:
     """Its name on the wire, and itself in native byte order."""
+    for name, as_bytes in FLOAT8_BYTES.items():
+        if dtype.name == name or dtype == as_bytes:
+            return name, dtype
     if dtype.name != "bfloat16" and dtype.kind not in "biufc":
         raise TypeError(f"an array of dtype {dtype} cannot be sent between the host and a worker")
     return "uint16" if dtype.name == "bfloat16" else dtype.name, dtype.newbyteorder("=")

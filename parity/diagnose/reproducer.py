@@ -6,6 +6,7 @@ import base64
 import math
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from parity.diagnose.evidence import REPEATS, witnesses
 from parity.diagnose.shrink import PERIOD, is_periodic
 from parity.diagnose.source import standalone
 from parity.judge.causes import Witness
-from parity.judge.formats import FORMATS
+from parity.judge.formats import FLOAT8, FORMATS
 
 _LONGEST_LITERAL = 200  # elements; more are packed
 _LONGEST_SCRIPT = 200_000
@@ -27,6 +28,7 @@ _LONGEST_SCRIPT = 200_000
 _HELPERS = {
     "flat": "def flat(x): return sum(map(flat, x), []) if isinstance(x, (list, tuple)) else [x] * (x is not None)",
     "bf16": "def bf16(x): return np.asarray(x.view('uint32') >> 16, 'uint16')  # as Paddle holds it in NumPy",
+    "float8": "def float8(x, dtype): return x.contiguous().view(dtype)",
     "transposed": "def transposed(x): return paddle.to_tensor(x.T.copy()).transpose(list(range(x.ndim))[::-1])",
     "sliced": "def sliced(x): return paddle.to_tensor(np.stack([np.flip(x), x], -1).reshape(*x.shape[:-1], -1))"
     "[..., 1::2]",
@@ -135,6 +137,9 @@ def _backward(sample: Sample, upstream: Array, mode: str) -> Iterator[str]:
 
 
 def _tensor(values: str, array: Array, mode: str) -> str:
+    if array.data.dtype.name in FLOAT8:
+        as_bytes = replace(array, data=array.data.view(np.uint8))
+        return f"float8({_tensor(values, as_bytes, mode)}, {array.data.dtype.name!r})"
     strided = array.layout != "contiguous" and array.data.ndim and array.data.size
     return f"{'fed' if mode == 'static' else array.layout if strided else 'paddle.to_tensor'}({values})"
 
@@ -142,6 +147,7 @@ def _tensor(values: str, array: Array, mode: str) -> str:
 def _values(data: np.ndarray) -> str:
     if data.dtype.name == "bfloat16":
         return f"bf16({_values(data.astype(np.float32))})"
+    data = data.view(np.uint8) if data.dtype.name in FLOAT8 else data
     dtype, shape = repr(data.dtype.name), list(data.shape)
     if data.size > 1 and np.resize(data.flat[:1], data.shape).tobytes() == data.tobytes():
         return f"np.full({shape}, {_literal(data.flat[0])}, {dtype})"
@@ -189,6 +195,8 @@ def _verdict(suspect: Suspect) -> list[str] | None:
 
 
 def _read(witness: Witness, index: int) -> str:
+    if witness.want.dtype in FLOAT8:
+        return f"out = results[{index}].cpu().astype('float32').numpy().ravel()"
     widened = "; out = (out.astype('uint32') << 16).view('float32')" * (witness.want.dtype == "bfloat16")
     return f"out = np.array(results[{index}]).ravel(){widened}"
 

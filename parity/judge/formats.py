@@ -29,7 +29,7 @@ class Format:
         """The nearest numbers of this format (ties to even, overflow to infinity), as float64."""
         values = np.asarray(values, np.float64)
         with np.errstate(all="ignore"):
-            if self.name != "tf32" and self.name != "bfloat16":
+            if self.name in ("float64", "float32", "float16"):
                 return values.astype(self.name).astype(np.float64)
             # Not by way of float32, which would round twice.
             spacing = self.spacing(values)
@@ -47,8 +47,11 @@ FLOAT32 = Format("float32", 24, 2.0**-126, float(np.finfo(np.float32).max))
 FLOAT16 = Format("float16", 11, 2.0**-14, 65504.0)
 BFLOAT16 = Format("bfloat16", 8, 2.0**-126, (2 - 2.0**-7) * 2.0**127)
 TF32 = Format("tf32", 11, 2.0**-126, (2 - 2.0**-10) * 2.0**127)
+E4M3 = Format("float8_e4m3fn", 4, 2.0**-6, 448.0)
+E5M2 = Format("float8_e5m2", 3, 2.0**-14, 57344.0)
 
-FORMATS = {each.name: each for each in (FLOAT64, FLOAT32, FLOAT16, BFLOAT16, TF32)}
+FLOAT8 = {each.name: each for each in (E4M3, E5M2)}
+FORMATS = {each.name: each for each in (FLOAT64, FLOAT32, FLOAT16, BFLOAT16, TF32, E4M3, E5M2)}
 FORMATS |= {"complex64": FLOAT32, "complex128": FLOAT64}  # the format of each part
 
 

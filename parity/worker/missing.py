@@ -23,6 +23,8 @@ _REFUSED = re.compile(
     r"(not |un)support(ed|s)? (the )?(data ?type|dtype)|(data ?type|dtype).* (not |un)support",
     re.IGNORECASE,
 )
+# Kernels that the CPU registers, but that only raise, or that need to be told a GPU's architecture.
+_STUB = re.compile(r"(Do not support \w+ for cpu kernel|arch only support)[\s\S]*/kernels/cpu/")
 _SOURCE = re.compile(r"\(at (\S+):\d+\)")
 # The parts of Paddle that choose a kernel or build a graph, and so run before any kernel does.
 _DISPATCH = re.compile(
@@ -34,6 +36,8 @@ _KEY = re.compile(r"\(\w+, [^,]+, (\w+)\) of (?:kernel )?`(\w+)`")
 
 def missing_kernel(error: BaseException) -> str | None:
     """The line in which Paddle's dispatcher says that it found no kernel, if the registry bears that out."""
+    if _STUB.search(str(error)):
+        return str(error).strip().splitlines()[0]
     line = _line(error, _NO_KERNEL)
     key = _KEY.search(line or "")
     return None if key and key[1] in device.kernels().get(key[2], ()) else line

@@ -12,7 +12,8 @@ from parity.judge.arithmetic import Arithmetic
 
 STEP = 1e-6
 OPS = [op for op in catalogue().values() if op.truth and op.grad and not op.random and "float32" in op.dtypes]
-OPS = [op for op in OPS if op.api != "cast"]  # a staircase, through which the gradient passes as it is
+# These are staircases, through which the gradient passes as it is.
+OPS = [op for op in OPS if op.api != "cast" and not op.name.startswith("fake_")]
 
 
 def slope_and_gradient(op):

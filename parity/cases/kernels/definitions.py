@@ -16,7 +16,7 @@ from parity.cases.ops.activations import log_softmax
 from parity.cases.ops.indexing import subscript
 from parity.cases.ops.matmul import linear
 from parity.cases.ops.reductions import logsumexp
-from parity.judge.formats import FORMATS
+from parity.judge.formats import FLOAT8, FORMATS
 from parity.judge.tracked import Tracked
 
 Definition = Callable[..., Any]
@@ -195,7 +195,8 @@ def _operator(name: str, reflected: bool) -> Definition:
 
 def _compared(comparison: Callable[[Any, Any], Any], x: Any, number: float) -> Any:
     """Paddle may round the number to the tensor's dtype first."""
-    answers = [comparison(plain(x), each) for each in (number, *(each.round(number) for each in FORMATS.values()))]
+    rounded = (each.round(number) for name, each in FORMATS.items() if name not in FLOAT8)
+    answers = [comparison(plain(x), each) for each in (number, *rounded)]
     return np.ma.masked_where(np.any(answers, 0) != np.all(answers, 0), answers[0])
 
 

@@ -9,6 +9,7 @@ import paddle
 
 from parity.errors import Unsupported
 from parity.protocol import Slot
+from parity.wire import FLOAT8_BYTES
 
 _FLOATS = ("float16", "float32", "float64", "uint16")  # uint16 is how Paddle spells bfloat16 in NumPy
 
@@ -33,22 +34,34 @@ def flattened(result: Any) -> list:
 
 def to_tensor(data: np.ndarray, layout: str = "contiguous", grad: bool = False) -> Any:
     if layout == "transposed" and data.ndim > 1:
-        tensor = paddle.transpose(paddle.to_tensor(np.ascontiguousarray(data.T)), list(range(data.ndim))[::-1])
+        tensor = paddle.transpose(_contiguous(np.ascontiguousarray(data.T)), list(range(data.ndim))[::-1])
     elif layout == "sliced" and data.ndim and data.size:
         # Every other element, from an offset, with something else between them.
         storage = np.repeat(np.flip(data), 2, -1)
         storage[..., 1::2] = data
-        tensor = paddle.strided_slice(paddle.to_tensor(storage), [data.ndim - 1], [1], [storage.shape[-1]], [2])
+        tensor = paddle.strided_slice(_contiguous(storage), [data.ndim - 1], [1], [storage.shape[-1]], [2])
     else:
-        tensor = paddle.to_tensor(data)
+        tensor = _contiguous(data)
     tensor.stop_gradient = not grad
     return tensor
+
+
+def _contiguous(data: np.ndarray) -> Any:
+    if not data.dtype.names:
+        return paddle.to_tensor(data)
+    # Paddle takes no float8 from NumPy, and a cast would be a kernel under test.
+    (dtype,) = data.dtype.names
+    if not hasattr(paddle, dtype):
+        raise Unsupported(f"Paddle {paddle.__version__} has no {dtype}")
+    on_cpu = paddle.to_tensor(data[dtype].reshape(-1), place=paddle.CPUPlace()).view(dtype).reshape(data.shape)
+    return on_cpu._copy_to(paddle.framework._current_expected_place(), True)
 
 
 def to_numpy(result: Any) -> np.ndarray:
     if not isinstance(result, paddle.Tensor):
         return np.asarray(result)
-    return result.numpy()
+    array = result.numpy()  # float8 comes as int8
+    return array.view(FLOAT8_BYTES.get(dtype_of(result), array.dtype)) if array.dtype == np.int8 else array
 
 
 def dtype_of(tensor: Any) -> str:

@@ -44,7 +44,7 @@ Names ArgumentNames(const char* listed, size_t count) {
 bool IsWanted(const Listed& listed, DataType dtype, const Names& floats) {
   const bool is_complex = dtype == DataType::COMPLEX64 || dtype == DataType::COMPLEX128;
   if ((is_complex || dtype == DataType::FLOAT64) && listed.family == std::string("plumbing")) return true;
-  if (DtypeName(dtype).rfind("float8", 0) == 0) return listed.is_own;
+  if (DtypeName(dtype).rfind("float8", 0) == 0) return listed.is_own || listed.family == std::string("plumbing");
   return IsReal(dtype) ? IndexOf(floats, DtypeName(dtype)) >= 0 : !is_complex;
 }
 

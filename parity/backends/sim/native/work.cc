@@ -78,6 +78,7 @@ DenseTensor* Work::OutputTwin(const DenseTensor* output) {
 // default where inference sets none, as in the legacy executor.
 DataType Work::OutputDtype(size_t argument, size_t element) const {
   if (OneOf(kernel.outputs[argument], kernel.wide_outputs)) return DataType::FLOAT32;
+  if (kernel.op == "weight_quantize" && Text("algo") == "llm.int8") return DataType::FLOAT32;
   for (const auto& attribute : call.attributes)
     if (const auto* dtype = paddle::get_if<DataType>(&attribute); dtype && IsReal(*dtype)) return *dtype;
   std::string name = kernel.outputs[argument];
