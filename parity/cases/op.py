@@ -91,6 +91,7 @@ class Op:
     kernel: str | Sequence[str] = ""  # the main one first; by default it is named as the API is
     name: str = ""  # by default the API's path, without `nn.functional.`
     run: Any = None  # "module:function" to call in the worker instead of the API
+    run_as_api: bool = False  # `run` takes the API's own arguments, so it serves for a listed call too
     composite: bool = False  # it is several kernels, so half precision is rounded between steps
     holds: Callable[..., Mapping[str, Any]] | None = None  # properties, from (outputs, *args, **kwargs)
     free: Collection[int] | bool = ()  # the outputs of which only `holds` judges the values

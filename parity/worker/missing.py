@@ -31,6 +31,14 @@ _DISPATCH = re.compile(
     r"paddle/(phi/(core/kernel_factory|api/|infermeta/)|fluid/(eager|framework|imperative|pir|pybind)/)"
 )
 _OF_ANOTHER_PACKAGE = re.compile(r"(module '(?!paddle)[\w.]+'|'(?!paddle)\w+(\.\w+)+' object) has no attribute")
+_NOT_IN_PADDLE = re.compile(r"module 'paddle[\w.]*' has no attribute '\w+'")
+# By API: its kernel under each name that it has had, and why the CPU's must never be called.
+_NEEDS_AVX512 = "kills the process on a processor without AVX-512"
+_UNFIT_ON_CPU = {
+    "fused_rms_norm": (("fused_rms_norm_quant", "rms_norm"), _NEEDS_AVX512),
+    "fused_layer_norm": (("fused_bias_residual_layernorm",), _NEEDS_AVX512),
+    "softmax_mask_fuse_upper_triangle": (("fused_softmax_mask_upper_triangle",), "does nothing but raise"),
+}
 _KEY = re.compile(r"\(\w+, [^,]+, (\w+)\) of (?:kernel )?`(\w+)`")
 
 
@@ -52,6 +60,21 @@ def missing_inside(error: BaseException) -> str | None:
 def refusal(error: BaseException) -> str | None:
     """The line in which Paddle turns down a dtype or a device, before it has come to any kernel."""
     return _line(error, _REFUSED)
+
+
+def absent_function(error: BaseException) -> str | None:
+    """The words in which this Paddle, or this build of it, says that it has no such function."""
+    found = _NOT_IN_PADDLE.search(str(error)) if isinstance(error, AttributeError) else None
+    return found[0] if found else None
+
+
+def unfit_on_cpu(api: str, dtype: str) -> str | None:
+    """Why a call must not be made, if it would come to a CPU kernel that is of no use."""
+    names, why = _UNFIT_ON_CPU.get(api.rpartition(".")[2], ((), ""))
+    kernel = next((each for each in names if hasattr(paddle._C_ops, each)), None)
+    if kernel is None or (device.current().type != "cpu" and dtype in device.kernels().get(kernel, ())):
+        return None
+    return f"only the CPU may have the kernel `{kernel}` in {dtype}, and that one {why}"
 
 
 def broken_installation(error: BaseException) -> str | None:

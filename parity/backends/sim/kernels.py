@@ -12,7 +12,7 @@ LIST = Path(__file__).with_name("kernels.toml")
 OWN = sorted((Path(__file__).with_name("native") / "own").glob("*.cc"))  # kernels that the CPU lacks
 _VARIANTS = ("", "_grad", "_raw", "_raw_grad", "_infer", "_with_xshape")
 _FUNCTION = re.compile(r"void\s+(\w+?)(?:Dense)?Kernel\(\s*const Context\s*&[^,]*,([^)]*)\)")
-_REGISTRATION = re.compile(r"^SIM_KERNEL\((\w+),", re.MULTILINE)
+_REGISTRATION = re.compile(r"^SIM_KERNEL\((\w+),\s*(\w+)Kernel\b", re.MULTILINE)
 _ACTIVATION = re.compile(r"^DECLARE_ACT\w+\(\s*(\w+),([\w\s,]+)\)", re.MULTILINE)
 
 
@@ -28,8 +28,8 @@ def families() -> dict[str, list[str]]:
 def table(include: Path) -> str:
     """C++ initializers of `{kernel, family, inputs, attributes, outputs, is_own}`, given Paddle's headers."""
     arguments = _argument_names([*OWN, *sorted((include / "paddle" / "phi" / "kernels").glob("*.h"))])
-    own = {kernel for source in OWN for kernel in _REGISTRATION.findall(source.read_text())}
-    functions = _section("functions")
+    own = dict(each for source in OWN for each in _REGISTRATION.findall(source.read_text()))
+    functions = _section("functions") | own
     rows = []
     for family, names in families().items():
         for kernel in (name + variant for name in names for variant in _VARIANTS):

@@ -52,7 +52,7 @@ def defines(op: Op, api: str) -> bool:
     """Whether a declaration takes its arguments as that API does."""
     name = api.rpartition(".")[2]
     swapped = name in _REFLECTED and name not in _COMMUTING
-    return op.api == api if swapped else op.run is None or op.api.startswith("Tensor.")
+    return op.api == api if swapped else op.run is None or op.run_as_api or op.api.startswith("Tensor.")
 
 
 def in_place(api: str) -> bool:

@@ -12,7 +12,15 @@ import paddle
 from parity.errors import Unsupported
 from parity.protocol import LITTER, Answer, Answers, Launch, OpCall, gist, left_on_cpu, raising_kernel
 from parity.worker import device, log, placement
-from parity.worker.missing import broken_installation, is_native, missing_inside, missing_kernel, refusal
+from parity.worker.missing import (
+    absent_function,
+    broken_installation,
+    is_native,
+    missing_inside,
+    missing_kernel,
+    refusal,
+    unfit_on_cpu,
+)
 from parity.worker.ops.calls import Call, EagerCall, IpuCall, StaticCall, ToStaticCall
 from parity.worker.training.code import load
 
@@ -42,6 +50,7 @@ def run(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         calls = [kind(in_place if each.aliasing in ("in-place", "self") else plain, each) for each in samples]
+        _keep_off_the_cpu(function, calls)
         seen = _run_all(calls, seeds[0] if seeds else None, litter)
         answered = [call for call in calls if call.answer.values is not None]
         if custom and not seen.launches:  # an extension's kernel passes through no dispatcher
@@ -51,6 +60,13 @@ def run(
         for call in answered if seeds else ():
             call.answer.reseeded = [_draw(kind(call.function, call.sample), seed) for seed in seeds[1:]]
     return Answers([call.answer for call in calls], seen.summary())
+
+
+def _keep_off_the_cpu(function: Any, calls: list[Call]) -> None:
+    name = function.get("name", "") if isinstance(function, dict) else function
+    for call in calls if isinstance(name, str) else ():
+        if call.arrays and (why := unfit_on_cpu(name, call.arrays[0].dtype.name.replace("uint16", "bfloat16"))):
+            call.end(Answer(lacking=why, lacking_on_device=True))
 
 
 def _repeat(call: Call, times: int) -> None:
@@ -97,7 +113,7 @@ def _answer_to(error: Exception, from_helper: bool) -> Answer:
     if broken := broken_installation(error):
         return Answer(lacking=broken)
     older_signature = isinstance(error, TypeError) and "unexpected keyword argument" in str(error)
-    if isinstance(error, Unsupported) or refusal(error) or older_signature:
+    if isinstance(error, Unsupported) or refusal(error) or absent_function(error) or older_signature:
         return Answer(lacking=_gist(error))
     kernel = raising_kernel(str(error), log.tail()) if is_native(error) else None
     return Answer(raised=_gist(error), kernel=kernel, missing=missing_inside(error))

@@ -17,6 +17,9 @@ inline bool IsHalf(DataType dtype) { return dtype == DataType::FLOAT16 || dtype 
 inline bool IsReal(DataType dtype) { return IsHalf(dtype) || dtype == DataType::FLOAT32 || dtype == DataType::FLOAT64; }
 inline DataType Widened(DataType dtype) { return IsHalf(dtype) ? DataType::FLOAT32 : dtype; }
 
+// In place of a list of wide outputs: each has the dtype that Paddle has inferred for it.
+constexpr char kAsInferred[] = "*";
+
 struct Kernel {
   std::string name;    // as registered
   std::string op;      // the same without `_raw` and the like; faults go by this
@@ -27,6 +30,10 @@ struct Kernel {
   std::string wide_outputs;           // those that an own kernel keeps in float32
 
   bool IsTransfer() const { return op == "memcpy_d2h" || op == "memcpy_h2d"; }
+  bool Draws() const {
+    const auto is_of_dropout = [](const std::string& name) { return name.find("dropout") != std::string::npos; };
+    return family == "random" || is_of_dropout(op) || std::any_of(attributes.begin(), attributes.end(), is_of_dropout);
+  }
   bool IsGradient() const { return op.size() > 5 && op.compare(op.size() - 5, 5, "_grad") == 0; }
 };
 

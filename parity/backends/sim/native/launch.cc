@@ -79,7 +79,7 @@ void Launch(const Call& call) {
     if (fault.Strikes(call)) striking.push_back(&fault);
 
   // Drawn from the device's generator, so that `paddle.seed` and the saved random state govern it.
-  const uint64_t seed = call.kernel.family == "random" ? call.device.GetGenerator()->Random64() : 0;
+  const uint64_t seed = call.kernel.Draws() ? call.device.GetGenerator()->Random64() : 0;
   Work honest(call, seed);
   honest.Compute();
   honest.RoundOutputs();

@@ -4,7 +4,7 @@
 //   SIM_KERNEL(rms_norm, RmsNormKernel, kFloats, "invvar");
 //
 // The last two are the dtypes that select it, and the outputs that stay float32 in half precision, if any. The build
-// reads the names of the arguments from the function, so it must be named after the kernel.
+// reads the names of the arguments from the function.
 #pragma once
 
 #include <cmath>

@@ -77,6 +77,7 @@ DenseTensor* Work::OutputTwin(const DenseTensor* output) {
 // What a float32 result becomes. The dtype that Paddle has inferred cannot simply be believed: float32 is also the
 // default where inference sets none, as in the legacy executor.
 DataType Work::OutputDtype(size_t argument, size_t element) const {
+  if (kernel.wide_outputs == kAsInferred) return call.outputs[argument][element]->dtype();
   if (OneOf(kernel.outputs[argument], kernel.wide_outputs)) return DataType::FLOAT32;
   if (kernel.op == "weight_quantize" && Text("algo") == "llm.int8") return DataType::FLOAT32;
   for (const auto& attribute : call.attributes)
@@ -118,7 +119,7 @@ void Work::Compute(const phi::Kernel& host) {
   if (OneOf(kernel.op, "amax_grad amin_grad max_grad min_grad") && HasFloats(inputs[0][0]) &&
       inputs[0][0]->numel() > kQuadraticFrom && inputs[1][0]->numel() == 1)
     return ShareAmongExtremes(*inputs[0][0], *inputs[1][0], *inputs[2][0], outputs[0][0]);
-  if (kernel.family == "random") Host().GetGenerator()->SetCurrentSeed(seed_);
+  if (kernel.Draws()) Host().GetGenerator()->SetCurrentSeed(seed_);
   // For each ignored label, the CPU writes a zero at its position, even past the end of a reduced result.
   if (kernel.op == "nll_loss") Host().Alloc(outputs[0][0], inputs[0][0]->dtype(), 8 * (inputs[1][0]->numel() + 1));
   phi::KernelContext context(&Host());
