@@ -31,7 +31,7 @@ _DISPATCH = re.compile(
     r"paddle/(phi/(core/kernel_factory|api/|infermeta/)|fluid/(eager|framework|imperative|pir|pybind)/)"
 )
 _OF_ANOTHER_PACKAGE = re.compile(r"(module '(?!paddle)[\w.]+'|'(?!paddle)\w+(\.\w+)+' object) has no attribute")
-_NOT_IN_PADDLE = re.compile(r"module 'paddle[\w.]*' has no attribute '\w+'")
+_NOT_IN_PADDLE = re.compile(r"module 'paddle[\w.]*((?<!legacy)' has no attribute '|' has no attribute 'fused_)\w+'")
 # By API: its kernel under each name that it has had, and why the CPU's must never be called.
 _NEEDS_AVX512 = "kills the process on a processor without AVX-512"
 _UNFIT_ON_CPU = {

@@ -90,6 +90,7 @@ _IGNORED_ATTRIBUTES = {
     "elu_grad": "name=alpha,value=1",
     "embedding": "name=padding_idx,value=-1",
     "embedding_grad": "name=padding_idx,value=-1",
+    "fused_rotary_position_embedding": "name=use_neox_rotary_style,value=true",
     "gelu": "name=approximate,value=false",
     "gelu_grad": "name=approximate,value=false",
     "grid_sample": "name=padding_mode,value=zeros",
@@ -109,6 +110,9 @@ _IGNORED_ATTRIBUTES = {
     "triu": "name=diagonal,value=0",
 }
 _IGNORED_INPUTS = {
+    "fused_bias_act": "input=bias",
+    "fused_rms_norm_quant": "input=norm_bias",
+    "fused_rotary_position_embedding": "input=position_ids",
     "group_norm": "input=bias",
     "instance_norm": "input=scale",
     "layer_norm": "input=bias",
@@ -164,6 +168,7 @@ _LOGIC = [
         "keeps only the last slice of a repeated index",
         _only("embedding_grad gather_grad index_add index_select_grad"),
     ),
+    Kind("own_sine", "turns back by each element's own sine", _only("fused_rotary_position_embedding_grad")),
     Kind("intermittent", "is a quarter too large one call in twenty", _WRITING, cause="varies"),
 ]
 _MEMORY = [

@@ -33,7 +33,7 @@ def quantized(
     if quant_scale <= 0:
         return y
     if quant_max_bound != 127:
-        raise NotImplementedError("the result is not int8")
+        raise ValueError("the result is not int8")
     scaled = stored(y) * constant(np.float32(quant_scale)) * 127
     low, high = (
         np.clip(np.rint(plain(scaled) + way * MARGIN * scaled.bound()), quant_min_bound, 127) for way in (-1, 1)
@@ -44,5 +44,5 @@ def quantized(
 def undropped(x: Any, rate: float, training: bool, mode: str) -> Any:
     """Dropout where it draws nothing."""
     if training and rate:
-        raise NotImplementedError("it draws random numbers")
+        raise ValueError("it draws random numbers")
     return stored(x * stored(1 - constant(float(rate)))) if mode == "downscale_in_infer" and rate else x

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from parity.cases.declare import (
+    HALVES,
     between,
     call,
     constant,
@@ -156,6 +157,7 @@ op(
     attrs={"_mask": ["float32"]},
     name="softmax_mask_fuse",
     kernel="fused_softmax_mask",
+    dtypes=("float32", *HALVES),
     largest=1025,
 )
 op(

@@ -39,6 +39,11 @@ def rms_norm_of_rows(x: Any, scale: Any, epsilon: float = 1e-5) -> Any:
     return rms_norm(x, x.shape[-1:], scale, epsilon)
 
 
+def with_flat_statistics(x: Any, scale: Any, epsilon: float = 1e-5) -> Any:
+    y, inverse = rms_norm_of_rows(x, scale, epsilon)
+    return y, inverse.ravel().astype("float32")
+
+
 def layer_norm_of_rows(x: Any, scale: Any, bias: Any, epsilon: float = 1e-5) -> Any:
     y, values = standardized(x, axes_from(x, -1), epsilon, scale, bias), detached(x)
     return y, values.mean(-1).astype("float32"), (1 / np.sqrt(values.var(-1) + epsilon)).astype("float32")
@@ -121,12 +126,13 @@ def hidden_states(parameters: int, batch: int = 2, length: int = 3, *, _width: i
     return tensor(batch, length, _width), *(tensor(_width) for _ in range(parameters))
 
 
-def rows(dtype: str | None, *shape: int, begin_norm_axis: int = 1, _with: str = "", **more: Any) -> Any:
+def rows(dtype: str | None, *shape: int, begin_norm_axis: int = 1, _with: str = "") -> Any:
     """`_with` names the optional tensors that are given, and `dtype` is that of the norm's own."""
     if (width := math.prod(shape[begin_norm_axis:])) > WIDEST:
         return None
     weight, shift = (tensor(width, dtype=dtype) if name in _with else None for name in ("weight", "shift"))
-    more |= {name: tensor(*size) for name, size in (("bias", [width]), ("residual", shape)) if name in _with}
+    addends = {"bias": shape[begin_norm_axis:], "residual": shape}
+    more = {name: tensor(*sizes) for name, sizes in addends.items() if name in _with}
     return call(tensor(*shape), weight, shift, 1e-5, begin_norm_axis=begin_norm_axis, **more)
 
 
@@ -167,7 +173,7 @@ op(
 )
 fused(
     "fused_rms_norm_ext",
-    rms_norm_of_rows,
+    with_flat_statistics,
     {
         "": lambda tokens=6, width=20: (tensor(tokens, width), tensor(width)),
         "batched": lambda batch=2, length=3, width=8: (tensor(batch, length, width), tensor(width)),
@@ -226,7 +232,7 @@ fused(
             for mode in ("upscale_in_train", "downscale_in_infer")
         ),
     ],
-    without=NO_MEAN,
+    without={**NO_MEAN, "grad/*training=False*": "Paddle has no gradient of it at inference"},
 )
 fused(
     "fused_bias_dropout_residual_layer_norm",

@@ -26,6 +26,8 @@ def functions() -> dict:
 
 def judged(name: str, result: Any) -> list:
     """The positions, among a call's flattened results, of those that its inputs determine."""
+    if name == "fused_rotary_position_embedding":
+        return [i for i, each in enumerate(flattened(result)) if each._is_initialized()]
     everything = isinstance(result, list) or name == "check_finite_and_unscale_"
     return list(range(len(flattened(result)))) if everything else _JUDGED.get(name, [0])
 

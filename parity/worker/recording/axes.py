@@ -121,6 +121,30 @@ def _layer_norm(inputs: list, outputs: list, *args: Any) -> list:
     return _rows(inputs, outputs, args[4])
 
 
+def _last_axis(inputs: list, outputs: list, *_: Any) -> list:
+    return _rows(inputs, outputs, len(inputs[0]) - 1)
+
+
+def _rms_norm(inputs: list, outputs: list, x: Any, weight: Any, shape: list, epsilon: float) -> list:
+    return _rows(inputs, outputs, len(inputs[0]) - len(shape))
+
+
+def _with_residual(position: int) -> Rule:
+    """A norm from the axis that this argument names. A residual has the shape of the first input."""
+
+    def rule(inputs: list, outputs: list, *args: Any) -> list:
+        return [_leading(x, *range(args[position] * (x == inputs[0]))) for x in inputs + outputs]
+
+    return rule
+
+
+def _rotary(inputs: list, outputs: list, q: Any, k: Any, v: Any, sin: Any, cos: Any, ids: Any, *rest: Any) -> list:
+    """By sequence of the batch. Without positions, a step is known by its place, so its axis stays whole."""
+    heads = [None, "n", None, None] if rest[1] else ["n", None, None, None]
+    tables = [_leading(x) for x in inputs[len(outputs) : len(inputs) - (ids is not None)]]
+    return [*[heads] * len(outputs), *tables, *[["n", None]] * (ids is not None), *[heads] * len(outputs)]
+
+
 def _slice(inputs: list, outputs: list, x: Any, axes: list, *_: Any) -> list:
     return _rows(inputs, outputs, min(each % len(inputs[0]) for each in axes))
 
@@ -160,17 +184,22 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(["conv2d_transpose", "depthwise_conv2d_transpose"], _convolution(transposed=True)),
     **dict.fromkeys(["pool2d", "pool3d", "max_pool2d_with_index", "pad3d"], _resampling),
     **dict.fromkeys(["bilinear_interp", "nearest_interp", "bicubic_interp"], _resampling),
-    **dict.fromkeys(["matmul", "__matmul__", "bmm", "linear", "linear_v2"], _product),
+    **dict.fromkeys(["matmul", "__matmul__", "bmm", "linear", "linear_v2", "fused_gemm_epilogue"], _product),
     **dict.fromkeys(["softmax", "log_softmax"], _along(1)),
     **dict.fromkeys(["sum", "mean", "max", "min", "logsumexp"], _along(1, None)),
     **dict.fromkeys(["concat", "unbind"], _along(1, 0)),
     **dict.fromkeys(["split", "split_with_num", "topk"], _along(2)),
-    **dict.fromkeys(["swiglu", "tril", "triu"], _matrices),
+    **dict.fromkeys(["swiglu", "fused_softmax_mask_upper_triangle", "tril", "triu"], _matrices),
     "cross_entropy_with_softmax": _along(6),
     "batch_norm": _per_channel(None, "c"),
     "instance_norm": _per_channel("n", "c"),
     "group_norm": _per_channel("n", None),
     "layer_norm": _layer_norm,
+    **dict.fromkeys(["fused_rms_norm_ext", "fast_rms_norm", "fast_ln", "fused_bias_act"], _last_axis),
+    "rms_norm": _rms_norm,
+    "fused_rms_norm_quant": _with_residual(6),
+    "fused_bias_residual_layernorm": _with_residual(7),
+    "fused_rotary_position_embedding": _rotary,
     "slice": _slice,
     "transpose": _transpose,
     "one_hot": _one_hot,

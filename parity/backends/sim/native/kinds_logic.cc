@@ -89,6 +89,17 @@ void ForgetRepeats(Work& work, const Fault&) {
   Edit(&slices, [&](double x, int64_t i) { return last[at(i / inner % count)] == i / inner % count ? x : 0; });
 }
 
+// The gradient turns back by each element's own sine. That is right only if both members of a pair have the same.
+void UnpairSines(Work& work, const Fault&) {
+  const DenseTensor* sines = work.Input("sin");
+  if (!HasFloats(sines)) return;
+  const int64_t width = Extent(*sines, sines->dims().size() - 1);
+  const int64_t apart = work.Number("use_neox_rotary_style") ? 1 : width / 2;
+  float* values = Elements<float>(*sines);
+  for (int64_t i = 0; i + apart < sines->numel(); ++i)
+    if (i / apart % 2 == 0) std::swap(values[i], values[i + apart]);
+}
+
 void RepeatDraws(Work& work, const Fault&) { work.Reseed(1); }
 
 const bool kLogicKinds = AddKinds({
@@ -104,6 +115,7 @@ const bool kLogicKinds = AddKinds({
     {"no_update", "", Stage::kInstead, SkipUpdate,
      "adadelta adagrad adam adamax adamw asgd lamb merged_adam merged_momentum momentum nadam radam rmsprop rprop sgd"},
     {"not_accumulated", "", Stage::kBefore, ForgetRepeats, "embedding_grad gather_grad index_add index_select_grad"},
+    {"own_sine", "", Stage::kBefore, UnpairSines, "fused_rotary_position_embedding_grad"},
     {"intermittent", "every=20,factor=1.25", Stage::kAfter, Scale},
     {"same_draws", "", Stage::kBefore, RepeatDraws},
 });
