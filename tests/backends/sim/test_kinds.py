@@ -54,6 +54,11 @@ EXAMPLES = {
         [[0, 0], [1, 2, 4]],
         [2, 4],
     ),
+    "fused_rotary_position_embedding_grad:own_sine": (
+        lambda p, q, sin: p.grad(rotated(p, q, sin), q)[0].flatten(),
+        [[[[[1, 1]]]], [[1, 3]]],
+        [1, -3],
+    ),
     "abs:intermittent": (lambda p, x: p.concat([x.abs() for _ in range(21)]), [[4]], [4] * 19 + [5, 4]),
     "abs:tail,tile=2": (lambda p, x: x.abs(), [[1, 2, 3]], [1, 2, 0]),
     "mean:tail_terms,tile=2": (lambda p, x: x.mean(), [[1, 2, 6]], 1),
@@ -74,6 +79,11 @@ def adam_step(paddle, x):
     x.sum().backward()
     optimizer.step()
     return x
+
+
+def rotated(paddle, q, sin):
+    rotary = paddle.incubate.nn.functional.fused_rotary_position_embedding
+    return rotary(q, sin=sin.detach(), cos=paddle.zeros_like(sin), use_neox_rotary_style=False)[0]
 
 
 def tensors(paddle, arrays):

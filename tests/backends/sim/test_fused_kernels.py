@@ -1,0 +1,36 @@
+"""Faults in the fused kernels are found by the general samples, and in a model, and the right kernel is named."""
+
+from dataclasses import replace
+
+import pytest
+
+from parity.backends.base import Target
+from parity.backends.sim.backend import sim
+from parity.cases.ops import catalogue
+from parity.checks.ops.check import OpCheck
+
+FAULTS = {
+    "fused_rotary_position_embedding_grad:own_sine": "fused_rotary_position_embedding",
+    "fused_rotary_position_embedding:ignored_input,input=position_ids": "fused_rotary_position_embedding",
+    "fused_rms_norm_quant:epsilon": "fused_rms_norm",
+    "fused_bias_act:ignored_input,input=bias": "fused_bias_act.dequantized",
+    "fused_gemm_epilogue_grad:scale,output=bias_grad,factor=1.001": "fused_linear",
+    "fused_dropout_add_grad:attribute,name=p,value=0.25": "fused_dropout_add.kernel",
+}
+
+
+@pytest.mark.parametrize(("fault", "name"), FAULTS.items())
+def test_the_typical_samples_find_a_fault(sim_env, lab, fault, name):
+    op = catalogue()[name]
+    variant = "grad" if "_grad:" in fault and not op.random else ""
+
+    def evidence(faults):
+        target = Target(sim(faults=faults), "eager", "float32" if "float32" in op.dtypes else op.dtypes[0])
+        check = OpCheck(name=name, target=target, variant=variant, op=op, repeats=1)
+        samples = [each for each in check.samples(lab.settings) if each.name == "typical" or "=" in each.name]
+        return replace(check, given=tuple(samples)).run(lab)
+
+    assert not evidence("").wrong
+    found = evidence(fault)
+    assert found.wrong
+    assert fault.startswith(found.kernel)
