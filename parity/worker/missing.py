@@ -24,7 +24,9 @@ _REFUSED = re.compile(
     re.IGNORECASE,
 )
 # Kernels that the CPU registers, but that only raise, or that need to be told a GPU's architecture.
-_STUB = re.compile(r"(Do not support \w+ for cpu kernel|arch only support)[\s\S]*/kernels/cpu/")
+_STUB = re.compile(
+    r"(Do not support \w+ for cpu kernel|arch only support|only supports GPU)[\s\S]*/kernels/(fusion/)?cpu/"
+)
 _SOURCE = re.compile(r"\(at (\S+):\d+\)")
 # The parts of Paddle that choose a kernel or build a graph, and so run before any kernel does.
 _DISPATCH = re.compile(
@@ -32,12 +34,10 @@ _DISPATCH = re.compile(
 )
 _OF_ANOTHER_PACKAGE = re.compile(r"(module '(?!paddle)[\w.]+'|'(?!paddle)\w+(\.\w+)+' object) has no attribute")
 _NOT_IN_PADDLE = re.compile(r"module 'paddle[\w.]*((?<!legacy)' has no attribute '|' has no attribute 'fused_)\w+'")
-# By API: its kernel under each name that it has had, and why the CPU's must never be called.
-_NEEDS_AVX512 = "kills the process on a processor without AVX-512"
-_UNFIT_ON_CPU = {
-    "fused_rms_norm": (("fused_rms_norm_quant", "rms_norm"), _NEEDS_AVX512),
-    "fused_layer_norm": (("fused_bias_residual_layernorm",), _NEEDS_AVX512),
-    "softmax_mask_fuse_upper_triangle": (("fused_softmax_mask_upper_triangle",), "does nothing but raise"),
+# The APIs whose CPU kernel kills a process without AVX-512, with each name that the kernel has had.
+_NEED_AVX512 = {
+    "fused_rms_norm": ("fused_rms_norm_quant", "rms_norm"),
+    "fused_layer_norm": ("fused_bias_residual_layernorm",),
 }
 _KEY = re.compile(r"\(\w+, [^,]+, (\w+)\) of (?:kernel )?`(\w+)`")
 
@@ -69,12 +69,12 @@ def absent_function(error: BaseException) -> str | None:
 
 
 def unfit_on_cpu(api: str, dtype: str) -> str | None:
-    """Why a call must not be made, if it would come to a CPU kernel that is of no use."""
-    names, why = _UNFIT_ON_CPU.get(api.rpartition(".")[2], ((), ""))
+    """Why a call must not be made, if it would come to a CPU kernel that only some processors survive."""
+    names = _NEED_AVX512.get(api.rpartition(".")[2], ())
     kernel = next((each for each in names if hasattr(paddle._C_ops, each)), None)
     if kernel is None or (device.current().type != "cpu" and dtype in device.kernels().get(kernel, ())):
         return None
-    return f"only the CPU may have the kernel `{kernel}` in {dtype}, and that one {why}"
+    return f"it would come to the CPU's kernel `{kernel}`, which kills a process without AVX-512"
 
 
 def broken_installation(error: BaseException) -> str | None:
