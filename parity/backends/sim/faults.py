@@ -59,7 +59,7 @@ def _order(name: str, meaning: str) -> Kind:
 
 _ELEMENTWISE = _family("arithmetic function activation")
 _PRODUCTS = _family("product convolution")
-_COMPUTING = _ELEMENTWISE | _PRODUCTS | _family("reduction resampling normalization loss optimizer")
+_COMPUTING = _ELEMENTWISE | _PRODUCTS | _family("reduction resampling normalization attention loss optimizer")
 _WRITING = _COMPUTING | _family("indexing movement quantization experts") | {"cast"}
 _ALL = _family(" ".join(_FAMILIES))
 _GRADIENTS = frozenset(kernel for kernel in _WRITING if kernel.endswith("_grad"))
