@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from parity.cases.declare import constant, detached, plain, roughly, stored
-from parity.cases.kernels import fused
+from parity.cases.kernels import attention, fused
 from parity.cases.ops import alignment, casts, classification, convolution, creation, normalization, pooling, resizing
 from parity.cases.ops import catalogue as _catalogue
 from parity.cases.ops.activations import log_softmax
@@ -216,6 +216,7 @@ def _definitions() -> dict[str, Definition]:
         **dict.fromkeys(["bilinear_interp", "nearest_interp", "bicubic_interp"], interpolate),
         **{each.__name__: each for each in (batch_norm, layer_norm, group_norm, dropout, cast, full_like, linear)},
         **fused.DEFINITIONS,
+        **attention.DEFINITIONS,
         "__getitem__": operator.getitem,
         "__setitem__": assigned,
         "add_n": lambda tensors: _truth("add_n")(tensors),

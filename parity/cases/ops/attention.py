@@ -26,9 +26,7 @@ fused_attention = partial(op, dtypes=("float32", *HALVES), largest=5000, without
 def flash_attention(
     q: Any, k: Any, v: Any, dropout: float = 0.0, causal: bool = False, training: bool = True, mask: Any = None
 ) -> Any:
-    """The causal diagonal starts at the first key, also where there are more keys than queries."""
-    if dropout and training:
-        raise TypeError("which weights are dropped is the device's choice")
+    """The causal diagonal starts at the first key, also where there are more keys than queries. Nothing is dropped."""
     return attend(q, k, v, np.tri(q.shape[1], k.shape[1], dtype=bool) if causal else True, mask)
 
 

@@ -179,6 +179,13 @@ def _ctc(inputs: list, outputs: list, *_: Any) -> list:
     return [[None, "n", None], *(_leading(shape, "n") for shape in inputs[1:] + outputs)]
 
 
+def _attention(inputs: list, outputs: list, *_: Any) -> list:
+    """The heads divide unless some share a key. A fourth tensor is a mask, whose heads are its second axis."""
+    heads = "heads" if inputs[0][2] == inputs[1][2] else None
+    tokens = ["n", None, heads, None]
+    return [*[tokens] * 3, *(_leading(each, "n", heads) for each in inputs[3:]), *[tokens] * len(outputs)]
+
+
 _RULES: dict[str, Rule] = {
     **dict.fromkeys(["conv2d", "conv3d", "depthwise_conv2d"], _convolution(transposed=False)),
     **dict.fromkeys(["conv2d_transpose", "depthwise_conv2d_transpose"], _convolution(transposed=True)),
@@ -190,6 +197,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(["concat", "unbind"], _along(1, 0)),
     **dict.fromkeys(["split", "split_with_num", "topk"], _along(2)),
     **dict.fromkeys(["swiglu", "fused_softmax_mask_upper_triangle", "tril", "triu"], _matrices),
+    **dict.fromkeys(["flash_attn", "flashmask_attention"], _attention),
     "cross_entropy_with_softmax": _along(6),
     "batch_norm": _per_channel(None, "c"),
     "instance_norm": _per_channel("n", "c"),
