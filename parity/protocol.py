@@ -195,12 +195,30 @@ class Array:
     layout: str = "contiguous"
 
 
+def spec_shapes(arrays: Sequence[Array], unknown_axes: Sequence[Sequence[int]]) -> list[list[int | None]]:
+    """Their shapes as a graph is told them."""
+    pairs = zip(arrays, unknown_axes or [()] * len(arrays))
+    return [[None if i in axes else size for i, size in enumerate(each.data.shape)] for each, axes in pairs]
+
+
 @message
 @dataclass(frozen=True)
 class Slot:
     """Where a call's arguments hold the array at this index."""
 
     index: int
+
+
+@message
+@dataclass(frozen=True)
+class Stretch:
+    """The arrays at these positions hold two equal periods along their first axis. The device gets `periods` of them.
+
+    Of each output it returns two again: the first, and the one that differs most from it.
+    """
+
+    arrays: list[int]
+    periods: int
 
 
 @message
@@ -213,6 +231,10 @@ class OpCall:
     upstream: Array | None
     unused: list[int]
     aliasing: str
+    second_order: bool = False
+    unknown_axes: Sequence[Sequence[int]] = ()
+    earlier: Sequence[Array] = ()
+    stretch: Stretch | None = None
 
 
 @message

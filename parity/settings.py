@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -83,6 +84,20 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _power(text: str) -> int:
+    exponent = re.fullmatch(r"2(?:\*\*|\^)(\d\d?)", text)
+    count = 2 ** int(exponent[1]) if exponent else _count(text)
+    if count > 2**40:
+        raise UsageError(f"{text!r} is more than 2**40")
+    return count
+
+
+def _pattern(text: str) -> str:
+    if not text:
+        raise UsageError("no name was given")
+    return text
+
+
 def _shard(text: str) -> tuple[int, int]:
     index, _, count = (part.strip() for part in text.partition("/"))
     if not (index.isdecimal() and count.isdecimal() and 1 <= int(index) <= int(count)):
@@ -131,10 +146,14 @@ class Settings:
     )
     gate: str = _option("all", "gate", "all|ordinary", "ordinary: failures at edge inputs alone do not count", _gate)
     nondeterministic: bool = _option(False, "nondeterministic", None, "leave a GPU or NPU its default algorithms")
+    sample: str | None = _option(None, "sample", "PATTERN", "of op checks, only the samples of this name", _pattern)
+    elements: int = _option(0, "elements", "N", "also try each op past so many elements, such as 2**31", _power)
 
     def __post_init__(self) -> None:
         if self.bundle and self.cases:
             raise UsageError("--parity-cases needs the reference, so it does not go with --parity-bundle")
+        if self.elements and (self.bundle or self.cases):
+            raise UsageError("--parity-elements does not go with a bundle or a list of calls, whose sizes are fixed")
 
     @classmethod
     def options(cls) -> dict[str, Option]:

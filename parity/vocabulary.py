@@ -13,6 +13,8 @@ BUILT_IN = ("gpu", "xpu", "ipu")  # the device types that Paddle keeps from plug
 MODES = ("eager", "to_static", "static")
 GRAPH_MODES = ("to_static", "static")
 
+VARIANTS = ("", "grad", "double_grad")  # of an op check, by the order of the derivative
+
 # The kernels that others rest on, each before those that rest on it.
 OF_VIEWS = ("contiguous", "strided_copy")
 HELPERS = ("contiguous", "fill", "strided_copy", "assign", "full", "cast")
@@ -53,6 +55,17 @@ def type_of(device: str) -> str:
 def card_of(device: str) -> str:
     """The `:N` of `TYPE[:N]`, or nothing."""
     return device[len(type_of(device)) :]
+
+
+def kernel_of(forward: str, variant: str) -> str:
+    """The kernel that computes a variant of the op with this forward kernel."""
+    return f"{forward}_{variant}" if variant else forward
+
+
+def split_kernel(kernel: str) -> tuple[str, str]:
+    """The forward kernel and the variant that `kernel_of` joins."""
+    variant = next((each for each in VARIANTS[:0:-1] if kernel.endswith(f"_{each}")), "")
+    return (kernel[: -len(variant) - 1] if variant else kernel), variant
 
 
 def amp_level(precision: str) -> str | None:

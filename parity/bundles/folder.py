@@ -20,7 +20,7 @@ from parity.errors import Damaged, ParityError, UsageError
 from parity.judge.arithmetic import Arithmetic
 from parity.settings import Settings
 
-FORMAT = 1
+FORMAT = 2  # a sample of format 1 lacks the fields for None sizes and second gradients, which have defaults
 MANIFEST = "bundle.json"
 _BINDING = ("seed", "level", "arithmetic", "tf32")  # the inputs and budgets follow from these
 _SELECTING = ("ops", "precisions", "modes")
@@ -43,9 +43,9 @@ class Bundle:
     def open(cls, folder: Path) -> Bundle:
         try:
             manifest = json.loads((folder / MANIFEST).read_bytes())
-            if manifest["format"] != FORMAT:
+            if manifest["format"] not in (1, FORMAT):
                 raise UsageError(
-                    f"the bundle {folder} has format {manifest['format']!r}, not {FORMAT}; record it again"
+                    f"the bundle {folder} has format {manifest['format']!r}, not 1 or {FORMAT}; record it again"
                 )
             intact = manifest.pop("sha256") == _checksum_of(manifest)
         except OSError as error:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from parity.bundles.folder import Bundle, key_of
 from parity.bundles.records import IN_FLOAT32, Record
+from parity.cases.generators import is_named
 from parity.cases.samples import Sample
 from parity.checks.ops.check import OpCheck
 from parity.checks.ops.expectation import NoAnswer
@@ -49,7 +50,7 @@ class RecordedCheck(OpCheck):
         return OpCheck.run(replace(self, records=self.bundle.read(key)), lab)
 
     def samples(self, settings: Settings) -> Iterable[Sample]:
-        return [record.sample for record in self.records]
+        return [record.sample for record in self.records if is_named(record.sample.name, settings.sample)]
 
     def typical(self, settings: Settings) -> list[Sample]:
         return [record.sample for record in self.records[:1]]

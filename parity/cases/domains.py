@@ -26,8 +26,11 @@ class Domain:
     escapes: bool = False  # whether the edge styles may leave the interval
     source: Callable[[Random, Shape], Any] | None = None
     dtype: str | None = None  # None is the dtype under test
+    count: int | None = None  # for indices: the size of the axis that they point into
 
     def draw(self, random: Random, shape: Shape, dtype: str, style: str = "typical") -> np.ndarray:
+        if self.source is None and style == "constant" and math.prod(shape) > 1:
+            return np.full(shape, self.draw(random, (), dtype, style))
         if self.source is None and (size := math.prod(shape)) > _BLOCK:  # in float64 all at once, it may not fit
             blocks = [(min(_BLOCK, size - start),) for start in range(0, size, _BLOCK)]
             return np.concatenate([self.draw(random, block, dtype, style) for block in blocks]).reshape(shape)
@@ -102,7 +105,7 @@ def indices(count: int, *, negative: bool = False, unique: bool = False, dtype: 
         chosen = random.choice(count, shape, replace=not unique) if all(shape) else np.zeros(shape, int)
         return chosen - count * (random.random(shape) < 0.3) if negative else chosen
 
-    return drawn(source, dtype)
+    return replace(drawn(source, dtype), count=count)
 
 
 booleans = Domain(dtype="bool")
@@ -127,6 +130,13 @@ def _magnitudes(random: Random, values: np.ndarray, low: float, high: float) -> 
     return np.copysign(np.exp(random.uniform(np.log(low), np.log(high), values.size)), values)
 
 
+def _every_exponent(random: Random, values: np.ndarray, format: Format) -> np.ndarray:
+    """Evenly spread, so that as many values as the format has exponents leave none out."""
+    lowest, highest = np.log2(_narrow(format).smallest_subnormal), np.log2(_narrow(format).max / 4)
+    exponents = np.floor(np.linspace(lowest, highest, values.size))
+    return np.copysign(random.permutation(random.uniform(1, 2, values.size) * 2**exponents), values)
+
+
 def _narrow(format: Format) -> Format:
     """float64 is tried in float32's range, as a float64 truth needs room to spare."""
     return FLOAT32 if format.bits > FLOAT32.bits else format
@@ -140,11 +150,13 @@ STYLES: dict[str, Callable[[Random, np.ndarray, Format], np.ndarray]] = {
     "wide": lambda random, values, format: _magnitudes(random, values, 3, 200),
     "offset": lambda random, values, format: values + min(2.0 ** (format.bits - 5), 1e4),
     "flat": lambda random, values, format: 12 + format.spacing(12) * np.rint(values / 3),
+    "constant": lambda random, values, format: _magnitudes(random, values, 3, 12),
     "same-sign": lambda random, values, format: random.uniform(0.25, 0.95, values.size),
     "huge": lambda random, values, format: _magnitudes(random, values, (top := _narrow(format).max) ** 0.4, top / 4),
     "tiny": lambda random, values, format: _magnitudes(
         random, values, _narrow(format).smallest_subnormal, _narrow(format).smallest_normal * 16
     ),
+    "exponents": _every_exponent,
     "nan": _sprinkled(np.nan, share=0.04),
     "inf": _sprinkled(np.inf, share=0.04),
     "-inf": _masked,

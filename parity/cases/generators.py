@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -15,7 +15,7 @@ import numpy as np
 
 from parity.cases.domains import STYLES, Shape
 from parity.cases.op import DtypeUnderTest, Op, Tensor
-from parity.cases.samples import EXTREME, GIANT, Array, Sample, leaves, replaced
+from parity.cases.samples import EXTREME, GIANT, SUBNORMAL_UPSTREAM, Array, Sample, leaves, replaced
 from parity.judge.formats import FORMATS, numpy_dtype
 from parity.vocabulary import FLOATS, HALVES
 
@@ -23,7 +23,9 @@ TYPICAL = (2, 3, 2, 3, 5, 7)  # a shape of any rank is the end of this
 TILES = (8, 15, 16, 17, 31, 33, 64, 65, 127, 129, 255, 256, 257, 511, 513, 1023, 1024, 1025)
 PAST_HALF = 4099  # terms: a float16 accumulator stalls at 2048, and a bfloat16 one at 256
 PAST_LAUNCH = 65539  # more than a grid dimension or a 16-bit index holds
-INTEGER_STYLES = ("typical", "zeros", "wide", "huge", "same-sign")
+EXPONENTS = 277  # of float32, with its subnormal numbers
+SUBNORMAL = 0.0  # as the factor of an upstream gradient, it stands for one that makes it subnormal in its dtype
+INTEGER_STYLES = ("typical", "zeros", "wide", "huge", "same-sign", "constant")
 
 
 @dataclass(frozen=True)
@@ -41,16 +43,46 @@ class Recipe:
     frozen: int | None = None  # a tensor that takes no gradient
     unused: tuple[int, ...] = ()
     upstream: float = 1.0  # a factor of the upstream gradient
+    earlier: Shape | None = None  # the sizes at which a graph is run first; the axes that they change are None
+    unknown: int | None = None  # the one tensor of which a graph knows no size
+    one_dtype: bool = False  # it is slow, or shows nothing more in other dtypes than the op's usual one
 
 
 def samples(
-    op: Op, dtype: str, level: str = "quick", seed: int = 0, grad: bool = False, mode: str = "eager"
+    op: Op,
+    dtype: str,
+    level: str = "quick",
+    seed: int = 0,
+    grad: bool = False,
+    mode: str = "eager",
+    named: str | None = None,
+    second_order: bool = False,
 ) -> Iterator[Sample]:
     """The first is the typical one. A sample's values depend on its name, and not on the samples around it."""
+    for recipe in suitable(op, dtype, level, grad, mode, second_order):
+        if is_named(recipe.name, named) and (sample := realize(op, recipe, dtype, seed, grad, mode)):
+            yield replace(sample, second_order=True) if second_order else sample
+
+
+def suitable(op: Op, dtype: str, level: str, grad: bool, mode: str, second_order: bool) -> Iterator[Recipe]:
+    """The recipes of one check."""
+    level = "quick" if second_order else level  # each of its truths takes many evaluations
     for recipe in recipes(op, level) if mode == "eager" else _for_graphs(op, level, mode):
-        fits = suits(recipe, dtype, grad) and (not grad or wanted(op, recipe.name, grad))
-        if fits and (sample := realize(op, recipe, dtype, seed, grad, mode)):
-            yield sample
+        if (recipe.one_dtype and dtype != op.usual_dtype) or (second_order and not _is_smooth(recipe)):
+            continue
+        if suits(recipe, dtype, grad) and (not grad or wanted(op, recipe.name, grad)):
+            yield recipe
+
+
+def is_named(name: str, pattern: str | None) -> bool:
+    """A name may have brackets, as in `axis=[0,1]`, so it also matches itself. None matches every name."""
+    return pattern is None or name == pattern or fnmatchcase(name, pattern)
+
+
+def _is_smooth(recipe: Recipe) -> bool:
+    """Whether finite differences of the gradient are cheap and reliable here."""
+    plain = recipe.style == "typical" and recipe.upstream == 1 and not recipe.unused
+    return plain and 0 < math.prod(recipe.sizes) <= 1 << 13
 
 
 def _for_graphs(op: Op, level: str, mode: str) -> Iterator[Recipe]:
@@ -61,6 +93,36 @@ def _for_graphs(op: Op, level: str, mode: str) -> Iterator[Recipe]:
         of_attrs = recipe.attrs and recipe.name == spelt(recipe.attrs)
         if level == "full" or recipe.name.endswith("typical") or of_attrs:
             yield recipe
+    yield from (each for each in _run_time_sizes(op, level == "full") if wanted(op, each.name))
+
+
+def _run_time_sizes(op: Op, full: bool) -> Iterator[Recipe]:
+    """Sizes that a graph learns only when it runs: the first, all of them, and those of each tensor alone."""
+    form = next(iter(op.forms))
+    base = Recipe("", form, typical_sizes(op, form), one_dtype=True)
+
+    def changed(recipe: Recipe, axes: Collection[int]) -> Shape:
+        return tuple(size + 2 * (i in axes) for i, size in enumerate(recipe.sizes))
+
+    def one_graph_serves(recipe: Recipe, axis: int) -> bool:
+        return _outline(op, replace(recipe, sizes=changed(recipe, [axis]))) == _outline(op, recipe)
+
+    def named(recipe: Recipe, label: str, **more: Any) -> Recipe:
+        return replace(recipe, name="/".join(filter(None, [form, f"dynamic:{label}", spelt(recipe.attrs)])), **more)
+
+    if base.sizes and one_graph_serves(base, 0):
+        yield named(base, "0", earlier=changed(base, [0]))
+    for recipe in (replace(base, attrs=attrs) for attrs in ({}, *op.settings) if full):
+        if axes := [axis for axis in range(len(base.sizes)) if one_graph_serves(recipe, axis)]:
+            yield named(recipe, "all", earlier=changed(recipe, axes))
+        if (count := len(tensors_of(op, recipe))) > 1:
+            yield from (named(recipe, f"input{i}", unknown=i) for i in range(count))
+
+
+def _outline(op: Op, recipe: Recipe) -> str:
+    """All of a call that a graph fixes: its attributes, and the ranks of its tensors."""
+    made = op.call_for(recipe.form, recipe.sizes, recipe.attrs)
+    return repr(made and replaced((made.args, made.kwargs), Tensor, lambda each: f"rank {len(each.shape)}"))
 
 
 def suits(recipe: Recipe, dtype: str, grad: bool) -> bool:
@@ -69,7 +131,7 @@ def suits(recipe: Recipe, dtype: str, grad: bool) -> bool:
     if recipe.style == "flat":  # so few bits cancel only between neighbours; wider formats have `offset`
         return dtype in HALVES and not grad
     if grad:
-        return recipe.style not in EXTREME and not recipe.aliasing
+        return recipe.style not in (*EXTREME, "constant") and not recipe.aliasing and recipe.unknown is None
     if recipe.frozen is not None or recipe.unused or recipe.upstream != 1:
         return False
     return recipe.style in INTEGER_STYLES or dtype in FLOATS
@@ -107,9 +169,27 @@ def realize(op: Op, recipe: Recipe, dtype: str, seed: int, grad: bool, mode: str
             return None
         count = max(each.data.size for each in arrays) + 251
         weights = random.uniform(0.25, 1.75, count) * (recipe.style == "same-sign" or random.choice([-1, 1], count))
-        upstream = Array((weights * recipe.upstream).astype(numpy_dtype(dtype)), layout=recipe.layout)
+        factor = FORMATS[dtype].smallest_normal / 4 if recipe.upstream == SUBNORMAL else recipe.upstream
+        upstream = Array((weights * factor).astype(numpy_dtype(dtype)), layout=recipe.layout)
     not_on_cpu = _reason(op.not_on_cpu, recipe.name, dtype, mode, *(["grad"] if grad else []))
-    return Sample(recipe.name, dtype, args, kwargs, upstream, recipe.unused, recipe.aliasing, recipe.style, not_on_cpu)
+    sample = Sample(
+        recipe.name, dtype, args, kwargs, upstream, recipe.unused, recipe.aliasing, recipe.style, not_on_cpu
+    )
+    if recipe.earlier is not None:
+        return _run_after(sample, realize(op, replace(recipe, sizes=recipe.earlier, earlier=None), dtype, seed, grad))
+    if recipe.unknown is not None:
+        axes = tuple(tuple(range(each.data.ndim)) if i == recipe.unknown else () for i, each in enumerate(arrays))
+        return replace(sample, unknown_axes=axes) if any(axes) else None
+    return sample
+
+
+def _run_after(sample: Sample, earlier: Sample | None) -> Sample | None:
+    """`sample` as the second run of one graph. None if no tensor's shape differs between the two."""
+    if earlier is None:
+        return None
+    shapes = zip(sample.arrays, earlier.arrays, strict=True)
+    axes = tuple(tuple(np.flatnonzero(np.not_equal(a.data.shape, b.data.shape)).tolist()) for a, b in shapes)
+    return replace(sample, unknown_axes=axes, earlier=tuple(earlier.arrays)) if any(axes) else None
 
 
 @lru_cache(maxsize=8)
@@ -217,6 +297,30 @@ def _tiles(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
             yield from _resized(op, base, "large", axis, PAST_LAUNCH, most=3 * PAST_LAUNCH if full else 1 << 13)
 
 
+def _large_together(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
+    """Every size past a tile at once, also with each in turn long; and a large plane that holds one value."""
+    count = len(base.sizes)
+    if not full or count < 2 or base.form != next(iter(op.forms)):
+        return
+
+    def affordable(name: str, choices: Iterable[Shape], **more: Any) -> Iterator[Recipe]:
+        most_work = min(5 << 20, op.largest * math.prod(base.sizes))
+        for recipe in (replace(base, name=name, sizes=sizes, **more) for sizes in choices):
+            if max(recipe.sizes) <= op.largest and math.prod(recipe.sizes) <= most_work:
+                elements = [math.prod(each.shape) for each in tensors_of(op, recipe)]
+                if elements and max(elements) <= 5 << 16:
+                    yield recipe
+                    return
+
+    yield from affordable("large:all", ((size,) * count for size in (129, 65, 33, 17, 9)))
+    for axis in () if takes_any_rank(op, base.form) else range(count):
+        choices = (tuple(1025 if i == axis else size for i in range(count)) for size in (65, 33, 17))
+        yield from affordable(f"large:all/long:{axis}", choices, one_dtype=True)
+    if any(each.domain.source is None for each in tensors_of(op, base)):
+        planes = ((1,) * (count - 2) + (side, side) for side in (513, 257))
+        yield from affordable("constant/plane", planes, style="constant", one_dtype=True)
+
+
 def _long_sums(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
     """Many terms of one sign, in which a narrow accumulator stalls."""
     first, last = base.form == next(iter(op.forms)), len(base.sizes) - 1
@@ -235,6 +339,9 @@ def _values(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
     """Each style of values; NaN, and at the full level every other, in one operand at a time too."""
     styled = [i for i, each in enumerate(tensors_of(op, base)) if each.domain.source is None]
     for style in STYLES if styled else ():
+        if style == "exponents":
+            yield from _every_exponent(op, base)
+            continue
         alone = styled if len(styled) > 1 and (full or style == "nan") else []
         yield from (replace(base, name=f"{style}:{i}", style=style, operand=i) for i in alone)
         if full or not alone:
@@ -245,6 +352,13 @@ def _values(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
                     replace(each, name=f"{style}/{each.name}")
                     for each in _resized(op, recipe, "tile", len(base.sizes) - 1, 129)
                 )
+
+
+def _every_exponent(op: Op, base: Recipe) -> Iterator[Recipe]:
+    """With enough elements for each to occur, where the op can have so many."""
+    recipe = replace(base, name="exponents", style="exponents")
+    longer = _resized(op, recipe, "tile", len(base.sizes) - 1, EXPONENTS, most=4 * EXPONENTS) if base.sizes else ()
+    yield replace(next(iter(longer), recipe), name=recipe.name)
 
 
 def _memory(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
@@ -273,10 +387,13 @@ def _absent_gradients(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
     yield replace(base, name="unused:0", unused=(0,))
 
 
-def _overflows(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
-    """Loss scaling notices an overflow only if every gradient kernel hands it on."""
+def _upstreams(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
+    """Loss scaling notices an overflow only if every gradient kernel hands it on. Without it, gradients get tiny."""
+    yield replace(base, name=SUBNORMAL_UPSTREAM, upstream=SUBNORMAL)
     yield replace(base, name="upstream:overflow", upstream=math.inf)
     yield replace(base, name="upstream:nan", upstream=math.nan)
 
 
-_GENERATORS = (_attributes, _degenerate, _values, _memory, _absent_gradients, _overflows, _tiles, _long_sums)
+_GENERATORS = (
+    _attributes, _degenerate, _values, _memory, _absent_gradients, _upstreams, _tiles, _long_sums, _large_together,
+)  # fmt: skip

@@ -11,13 +11,19 @@ from typing import Any
 import numpy as np
 
 from parity.cases.domains import Domain, Shape, drawn, real
-from parity.vocabulary import FLOATS, MODES
+from parity.vocabulary import FLOATS, MODES, VARIANTS
 
 SIGNED = ("int8", "int16", "int32", "int64")
 INTEGERS = (*SIGNED, "uint8")
 COMPLEX = ("complex64", "complex128")
 NUMBERS = FLOATS + INTEGERS
 EVERY_DTYPE = (*NUMBERS, "bool", *COMPLEX)
+# An op for each `_double_grad` kernel that Paddle registers.
+TWICE_DIFFERENTIABLE = (
+    "abs", "add", "avg_pool2d", "batch_norm", "batch_norm.half", "celu", "conv2d", "conv3d", "cos", "divide", "elu",
+    "instance_norm", "instance_norm.half", "leaky_relu", "log", "matmul", "matmul.broadcast", "multiply", "pow.scalar",
+    "relu", "rsqrt", "sigmoid", "sin", "softplus", "sqrt", "square", "subtract", "tanh",
+)  # fmt: skip
 
 Form = Callable[..., Any]
 
@@ -114,6 +120,17 @@ class Op:
     @property
     def kernels(self) -> tuple[str, ...]:
         return (self.kernel or self.api.rpartition(".")[2],) if isinstance(self.kernel, str) else tuple(self.kernel)
+
+    @property
+    def variants(self) -> tuple[str, ...]:
+        """Its checks: of its outputs, its gradients, and theirs where Paddle has a kernel for those."""
+        if not self.grad or self.random:
+            return VARIANTS[:1]
+        return VARIANTS if self.name in TWICE_DIFFERENTIABLE else VARIANTS[:2]
+
+    @property
+    def usual_dtype(self) -> str:
+        return "float32" if "float32" in self.dtypes else self.dtypes[0]
 
     @property
     def forms(self) -> Mapping[str, Form]:

@@ -9,9 +9,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from parity.protocol import Array
+from parity.protocol import Array, Stretch
 
-EXTREME = ("huge", "tiny", "nan", "inf", "-inf", "infinities")  # styles at which no gradient is agreed on
+# The styles at which no gradient is agreed on.
+EXTREME = ("huge", "tiny", "exponents", "nan", "inf", "-inf", "infinities")
+INVALID = "invalid"  # the style of arguments that must be refused
+SUBNORMAL_UPSTREAM = "upstream:subnormal"  # a sample's name
 FROM_MODEL = "model"  # the style of values that a model has computed
 GIANT = 20_000_003  # terms: a float32 accumulator stalls at 2**24
 Leaf = TypeVar("Leaf")
@@ -23,7 +26,8 @@ class Sample:
 
     With an `upstream`, the gradients are checked: output i gets `np.resize(upstream[i:], its shape)`, unless it is
     `unused`. `aliasing` is "in-place" for the API's in-place variant, "self" for that with the first tensor as every
-    operand, and "view" for a write to the input after the call.
+    operand, and "view" for a write to the input after the call. With `second_order`, the gradients are differentiated
+    again: gradient i gets `np.resize(upstream[::-1][i:], its shape)`.
     """
 
     name: str
@@ -35,6 +39,15 @@ class Sample:
     aliasing: str = ""
     style: str = "typical"  # of its values
     not_on_cpu: str = ""  # why it is never put to Paddle's CPU, if so
+    second_order: bool = False
+    unknown_axes: tuple[tuple[int, ...], ...] = ()  # for each tensor, those whose size a graph is given as None
+    earlier: tuple[Array, ...] = ()  # tensors of other sizes, on which the same graph is run first
+    stretch: Stretch | None = None
+
+    @property
+    def variant(self) -> str:
+        """Which of an op's checks it belongs to."""
+        return "" if self.upstream is None else "double_grad" if self.second_order else "grad"
 
     @cached_property
     def arrays(self) -> list[Array]:
@@ -55,20 +68,29 @@ class Sample:
 
     @property
     def is_edge(self) -> bool:
-        """Whether it is no input that a healthy model gives: NaN, infinite, subnormal, empty or huge."""
+        """Whether it is no input that a healthy model gives: NaN, infinite, subnormal, empty, huge or invalid."""
         overflowed = self.upstream is not None and not np.isfinite(self.upstream.data.flat[:1]).all()
-        return self.style in EXTREME or self.empty or self.size >= GIANT or overflowed
+        odd_size = self.empty or self.size >= GIANT or self.stretch is not None
+        return self.style in (*EXTREME, INVALID) or odd_size or overflowed or self.has_subnormal_upstream
+
+    @property
+    def has_subnormal_upstream(self) -> bool:
+        return self.name.endswith(SUBNORMAL_UPSTREAM)
 
     def arguments(self, convert: Callable[[Array], Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return replaced((self.args, self.kwargs), Array, convert)
 
     def without_gradient(self) -> Sample:
         """The same call, for its outputs alone."""
-        return replace(self, upstream=None, unused=())
+        return replace(self, upstream=None, unused=(), second_order=False)
+
+    def one_order_lower(self) -> Sample:
+        """The same call, for the results that this one's gradients start from."""
+        return replace(self, second_order=False) if self.second_order else self.without_gradient()
 
     def with_arrays(self, convert: Callable[[Array], Array], **changes: Any) -> Sample:
         args, kwargs = self.arguments(convert)
-        return replace(self, args=args, kwargs=kwargs, **changes)
+        return replace(self, args=args, kwargs=kwargs, earlier=tuple(map(convert, self.earlier)), **changes)
 
     def __str__(self) -> str:
         args, kwargs = self.arguments(lambda each: _Shown(f"{each.data.dtype}{list(each.data.shape)}"))

@@ -23,7 +23,7 @@ from parity.diagnose.symptoms import Symptom, by_symptom, symptom_of
 from parity.protocol import Job, Observation
 from parity.runner.lab import Lab
 from parity.runner.process import WorkerError
-from parity.vocabulary import FLOATS, HALVES, compute_dtype
+from parity.vocabulary import FLOATS, HALVES, compute_dtype, split_kernel
 
 Launched = Mapping[str, Sequence[str]]  # dtypes by kernel
 
@@ -155,15 +155,15 @@ def _first_wrong(trials: Iterable[Trial]) -> Trial | None:
 def direct_checks(kernel: str, target: Target) -> list[OpCheck]:
     """Of the op named as the kernel is; or else its variants, such as a cast to each dtype; or else the nearest."""
     if kernel == TO_HOST.name:
-        return [_check(TO_HOST, target, grad=False)] if target.mode == "eager" else []
-    name, grad = kernel.removesuffix("_grad"), kernel.endswith("_grad")
+        return [_check(TO_HOST, target, "")] if target.mode == "eager" else []
+    name, variant = split_kernel(kernel)
     drawing = [op for op in catalogue().values() if op.random and op.kernels[0] == kernel]
     ops = [op for op in by_kernel().get(kernel, drawing) if target.precision in op.dtypes and target.mode in op.modes]
     variants = [op for op in ops if op.name.startswith(f"{name}.")]
     plain = [op for op in ops[:1] if op.kernels == (name,) and not op.composite and op not in variants]
     chosen = [*variants[:7], *plain] if variants and ops[0].name != name else ops[:1]
-    return [_check(op, target, grad) for op in chosen if target.backend.gradients or not grad]
+    return [_check(op, target, variant) for op in chosen if target.backend.gradients or not variant]
 
 
-def _check(op: Op, target: Target, grad: bool) -> OpCheck:
-    return OpCheck(name=op.name, op=op, target=target, variant="grad" * grad)
+def _check(op: Op, target: Target, variant: str) -> OpCheck:
+    return OpCheck(name=op.name, op=op, target=target, variant=variant)

@@ -13,7 +13,7 @@ import numpy as np
 
 from parity.backends.base import ONE_THREAD, Backend
 from parity.cases.op import Op
-from parity.cases.samples import Array, Sample
+from parity.cases.samples import INVALID, Array, Sample
 from parity.checks.ops.findings import SAME_DRAWS
 from parity.checks.ops.trial import Suspect, Trial
 from parity.diagnose.evidence import REPEATS, witnesses
@@ -21,6 +21,7 @@ from parity.diagnose.shrink import PERIOD, is_periodic
 from parity.diagnose.source import standalone
 from parity.judge.causes import Witness
 from parity.judge.formats import FLOAT8, FORMATS
+from parity.protocol import spec_shapes
 
 _LONGEST_LITERAL = 200  # elements; more are packed
 _LONGEST_SCRIPT = 200_000
@@ -32,14 +33,19 @@ _HELPERS = {
     "transposed": "def transposed(x): return paddle.to_tensor(x.T.copy()).transpose(list(range(x.ndim))[::-1])",
     "sliced": "def sliced(x): return paddle.to_tensor(np.stack([np.flip(x), x], -1).reshape(*x.shape[:-1], -1))"
     "[..., 1::2]",
-    "fed": "feed = {}\ndef fed(x):\n    name = f'x{len(feed)}'\n    feed[name] = x\n"
-    "    return paddle.static.data(name, x.shape, x.dtype)",
+    "fed": "feed = {}\ndef fed(x, shape=None):\n    name = f'x{len(feed)}'\n    feed[name] = x\n"
+    "    return paddle.static.data(name, shape or x.shape, x.dtype)",
 }
 
 _SAME_DRAWS = [
     "first, second = np.array(before[0]), np.array(results[0])",
     "print('one call drew', first.ravel()[:5], 'and the next', second.ravel()[:5])",
     "np.array_equal(first, second)",
+]
+_ACCEPTED = [
+    "results = [np.array(each) for each in results]",
+    "print('for an invalid argument it returned', results)",
+    "not any(np.any(each != each) for each in results)",
 ]
 
 
@@ -57,6 +63,13 @@ def script(trial: Trial, suspect: Suspect, title: str, varies: bool) -> str | No
         return None
     helpers, call = _call(trial.op, suspect.sample)
     body = list(_run(suspect.sample, trial.target.mode, call))
+    if verdict is _ACCEPTED:
+        body = [
+            "try:",
+            *(f"    {x}" for x in [*body, *_ACCEPTED[:1]]),
+            "except Exception: sys.exit(0)  # it is refused",
+        ]
+        verdict = _ACCEPTED[1:]
     if verdict is _SAME_DRAWS:
         body += ["before = results", *body]
     *checking, test = verdict
@@ -92,10 +105,11 @@ def _preamble(backend: Backend, suspect: Suspect, packed: bool) -> Iterator[str]
 def _call(op: Op, sample: Sample) -> tuple[list[str], str]:
     names = {each: Code("x0" if sample.aliasing == "self" else f"x{i}") for i, each in enumerate(sample.arrays)}
     args, kwargs = sample.arguments(names.__getitem__)
-    helpers, function = [], f"paddle.{op.api}"
+    helpers = standalone("parity.worker.ops.tensors", "two_periods") if sample.stretch else []
+    function = f"paddle.{op.api}"
     if isinstance(op.run, str):
         module, _, function = op.run.partition(":")
-        helpers = standalone(module, function)
+        helpers += standalone(module, function)
     elif op.api.startswith("Tensor.") or (sample.aliasing in ("in-place", "self") and not op.api.startswith("nn.")):
         function, args = f"{args[0]}.{op.api.rpartition('.')[2]}", args[1:]
     function += "_" * (sample.aliasing in ("in-place", "self"))
@@ -109,20 +123,37 @@ def _run(sample: Sample, mode: str, call: str) -> Iterator[str]:
     names = [f"x{i}" for i in range(len(sample.arrays))]
     if mode == "static":
         yield "paddle.enable_static()"
-    for name, array in zip(names, sample.arrays, strict=True):
-        yield f"{name} = {_tensor(_values(array.data), array, mode)}" + f"; {name}.stop_gradient = False" * array.grad
+    shapes = spec_shapes(sample.arrays, sample.unknown_axes)
+    for i, (name, array) in enumerate(zip(names, sample.arrays, strict=True)):
+        values = _values(array.data)
+        if sample.stretch and i in sample.stretch.arrays:
+            times = [sample.stretch.periods, *[1] * (array.data.ndim - 1)]
+            values = f"np.tile({_values(array.data[: len(array.data) // 2])}, {times})"
+        values += f", {shapes[i]}" * (mode == "static" and None in shapes[i])
+        yield f"{name} = {_tensor(values, array, mode)}" + f"; {name}.stop_gradient = False" * array.grad
     steps = [f"results = flat({call})", *["x0[:] = 0"] * (sample.aliasing == "view")]
     steps += ["results = [x0]"] * (sample.aliasing in ("in-place", "self"))
     if mode == "to_static":
         yield f"def graph({', '.join(names)}):"
         yield from (f"    {step}" for step in (*steps, "return results"))
-        yield f"results = paddle.jit.to_static(graph, full_graph=True)({', '.join(names)})"
+        specs = (f"paddle.static.InputSpec({x}, {name}.dtype)" for x, name in zip(shapes, names, strict=True))
+        declared = f" [{', '.join(specs)}]," * bool(sample.unknown_axes)
+        yield f"graph = paddle.jit.to_static(graph,{declared} full_graph=True)"
+        if sample.earlier:
+            yield f"graph({', '.join(f'paddle.to_tensor({_values(each.data)})' for each in sample.earlier)})"
+        yield f"results = graph({', '.join(names)})"
     else:
         yield from steps
     if sample.upstream is not None:
         yield from _backward(sample, sample.upstream, mode)
+    if sample.stretch:
+        yield f"results = [two_periods(np.array(each), {sample.stretch.periods}) for each in results]"
     if mode == "static":
-        yield "results = paddle.static.Executor().run(feed=feed, fetch_list=results)"
+        yield "executor = paddle.static.Executor()"
+        if sample.earlier and sample.upstream is None:
+            earlier = ", ".join(f"x{i}={_values(each.data)}" for i, each in enumerate(sample.earlier))
+            yield f"executor.run(feed=dict({earlier}), fetch_list=results)"
+        yield "results = executor.run(feed=feed, fetch_list=results)"
 
 
 def _backward(sample: Sample, upstream: Array, mode: str) -> Iterator[str]:
@@ -133,7 +164,14 @@ def _backward(sample: Sample, upstream: Array, mode: str) -> Iterator[str]:
     yield f"upstream = [{seed}.astype(y.dtype) for i, y in ys.items()]"
     wanted = ", ".join(f"x{i}" for i, each in enumerate(sample.arrays) if each.grad)
     function, keyword = ("paddle.static.gradients", "") if mode == "static" else ("paddle.grad", ", allow_unused=True")
-    yield f"results = {function}(list(ys.values()), [{wanted}], upstream{keyword})"
+    if not sample.second_order:
+        yield f"results = {function}(list(ys.values()), [{wanted}], upstream{keyword})"
+        return
+    yield "upstream[0].stop_gradient = False"
+    yield f"gradients = paddle.grad(list(ys.values()), [{wanted}], upstream, create_graph=True)"
+    weights = f"paddle.to_tensor(np.resize({_values(upstream.data[::-1])}[i:], g.shape))"
+    yield f"weights = [{weights} for i, g in enumerate(gradients)]"
+    yield f"results = paddle.grad(gradients, [{wanted}, upstream[0]], weights{keyword})"
 
 
 def _tensor(values: str, array: Array, mode: str) -> str:
@@ -175,6 +213,8 @@ def _verdict(suspect: Suspect) -> list[str] | None:
     sample, wanted, answer, found = suspect
     if answer.values is None:
         return [""]
+    if sample.style == INVALID:
+        return _ACCEPTED
     if any(each.note == SAME_DRAWS for each in found):
         return _SAME_DRAWS
     seen = max(witnesses(suspect), key=lambda each: each.shares.max(), default=None)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 from parity.backends.base import Backend
 from parity.cases.ops import by_kernel
@@ -14,7 +13,7 @@ from parity.diagnose.locate import TO_HOST, Culprit, Locator
 from parity.diagnose.symptoms import Symptom, by_symptom, symptom_of
 from parity.known.entries import signature
 from parity.runner.lab import Lab
-from parity.vocabulary import HELPERS, OF_VIEWS
+from parity.vocabulary import HELPERS, OF_VIEWS, split_kernel
 
 _MOST_RETRIED = 4  # samples
 
@@ -79,7 +78,7 @@ class Roots:
 
         In eager mode a view's kernel is Paddle's, and made of helpers, even if the device registers one of that name.
         """
-        ops = by_kernel().get(part.kernel.removesuffix("_grad"), ())
+        ops = by_kernel().get(split_kernel(part.kernel)[0], ())
         of_view = part.trial.target.mode == "eager" and any(op.view and not op.composite for op in ops)
         if part.kernel in OF_VIEWS or not (of_view or all(each.sample.is_strided for each in part.trial.wrong)):
             return [part]
@@ -142,8 +141,8 @@ class Roots:
         """A gradient kernel is not to blame for a wrong result that it was handed."""
         if trial.wrong[0].sample.upstream is None or trial.wrong[0].answer.kernel or self._lab.settings.bundle:
             return None
-        samples = [each.sample.without_gradient() for each in trial.wrong[:_MOST_RETRIED]]
-        forward = replace(trial.afresh(), kernels=trial.op.kernels)
+        samples = [each.sample.one_order_lower() for each in trial.wrong[:_MOST_RETRIED]]
+        forward = trial.one_order_lower()
         forward.add(samples, REPEATS["quick"])
         varies = any(mismatch.sample == REPEATED for each in forward.wrong for mismatch in each.found)
         return next(iter(by_symptom(forward).values())) if varies or len(forward.wrong) == len(samples) else None

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from parity.cases.samples import Array, Sample
+from parity.cases.samples import INVALID, Array, Sample
 from parity.checks.ops.trial import Suspect, Trial
 from parity.diagnose.evidence import REPEATS, size_of, witnesses
 from parity.judge.formats import FORMATS
@@ -63,7 +63,7 @@ def _still_wrong(trial: Trial, sample: Sample, before: Suspect, varies: bool) ->
 
 def _right_on_cpu(trial: Trial, suspect: Suspect) -> bool:
     """If not, the sample may be invalid, or meet a bug of Paddle's that no fix of the device would remove."""
-    if trial.target.backend.name == "cpu":
+    if trial.target.backend.name == "cpu" or suspect.sample.stretch:
         return True
     return trial.is_right(suspect, trial.on_cpu([suspect])[0])
 
@@ -71,6 +71,8 @@ def _right_on_cpu(trial: Trial, suspect: Suspect) -> bool:
 def _simpler(sample: Sample) -> Iterator[Sample]:
     """Boldest first. Each is strictly simpler, so that shrinking ends."""
     arrays = sample.arrays
+    if sample.stretch or sample.style == INVALID:  # it is small already, and each try is costly
+        return
     for size in sorted({size for each in arrays for size in each.data.shape if size > 1}, reverse=True):
         steps = (size >> shift for shift in range(size.bit_length()))
         for kept in dict.fromkeys(max(size - step, 1) for step in steps):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from parity.cases.samples import INVALID
 from parity.checks.ops.findings import CHANGED, SAME_DRAWS, SEED
 from parity.checks.ops.trial import Suspect, Trial
 from parity.result import Failure
@@ -23,6 +24,10 @@ def symptom_of(suspect: Suspect) -> Symptom:
     failures = {each.failure for each in found}
     if answer.values is None:
         return Symptom("crashes" if answer.crashed else "sticky" if answer.sticky else "raises", answer.kernel)
+    if sample.style == INVALID:
+        return Symptom("accepts_invalid")
+    if sample.stretch and failures == {Failure.VALUE}:
+        return Symptom("past_size")
     if any(got.shape == (*want.value.shape, 0) for want, got in zip(wanted, answer.values, strict=False)):
         return Symptom("unwritten")  # Paddle reads an output that has no memory as an array with one more, empty axis
     if failures & {Failure.SHAPE, Failure.DTYPE}:

@@ -38,6 +38,7 @@ CAUSES = {
     "hangs": "hangs",
     "sticky": "raises, and so does every later call",
     "damages_process": "damages the process, and a later call fails",
+    "accepts_invalid": "accepts an invalid argument",
     "shape": "wrong shape",
     "dtype": "wrong dtype",
     "changes_input": "changes its input",

@@ -28,7 +28,8 @@ def each(plan: Plan) -> pytest.MarkDecorator:
 
 def parametrize(metafunc: pytest.Metafunc, selection: Selection) -> None:
     if marker := metafunc.definition.get_closest_marker("parity_plan"):
-        only_ops = selection.settings.ops or selection.settings.bundle or selection.settings.cases
+        settings = selection.settings
+        only_ops = settings.ops or settings.sample or settings.bundle or settings.cases
         checks = (check for check in marker.kwargs["plan"](selection) if check.kind == "op" or not only_ops)
         rows = [pytest.param(check.target, check, id=check.id, marks=_marks(check.target)) for check in checks]
         metafunc.parametrize(("parity_target", "check"), rows, indirect=["parity_target"])

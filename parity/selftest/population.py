@@ -10,6 +10,7 @@ from parity.backends.sim.faults import KINDS
 from parity.cases.op import Op
 from parity.cases.ops import by_kernel
 from parity.selftest.split import held_out, lot
+from parity.vocabulary import split_kernel
 
 Registered = Mapping[str, Collection[str]]  # dtypes by kernel, as in `lab.facts(sim()).kernels`
 
@@ -37,7 +38,7 @@ class Planted:
 
     @property
     def variant(self) -> str:
-        return "grad" if self.kernel.endswith("_grad") else ""
+        return split_kernel(self.kernel)[1]
 
     @property
     def held_out(self) -> bool:

@@ -198,6 +198,7 @@ _UNSCORED = [
         Kind("overrun", "makes the process abort 200 launches later", _ALL, FLOATS + INTEGERS, "damages_process"),
         Kind("print", "is right, but writes noise to stdout and stderr", _ALL, FLOATS + INTEGERS, honest=True),
         Kind("unwritten", "allocates its outputs, and never writes them", _WRITING, cause="unwritten"),
+        Kind("unchecked", "gives zeros where it should refuse an argument", _ALL, FLOATS + INTEGERS, "accepts_invalid"),
         Kind("same_draws", "draws the same numbers at each call", _family("random"), cause="same_draws"),
         Kind("narrow", "keeps float64 in float32, and int64 in int32", _COMPUTING, ("int64", "float64")),
         Kind("unbiased_variance", "keeps the unbiased running variance, as cuDNN does", _only("batch_norm")),

@@ -10,7 +10,7 @@ import tomlkit
 
 LIST = Path(__file__).with_name("kernels.toml")
 OWN = sorted((Path(__file__).with_name("native") / "own").glob("*.cc"))  # kernels that the CPU lacks
-_VARIANTS = ("", "_grad", "_raw", "_raw_grad", "_infer", "_with_xshape")
+_VARIANTS = ("", "_grad", "_double_grad", "_raw", "_raw_grad", "_infer", "_with_xshape")
 _FUNCTION = re.compile(r"void\s+(\w+?)(?:Dense)?Kernel\(\s*const Context\s*&[^,]*,([^)]*)\)")
 _REGISTRATION = re.compile(r"^SIM_KERNEL\((\w+),\s*(\w+)Kernel\b", re.MULTILINE)
 _ACTIVATION = re.compile(r"^DECLARE_ACT\w+\(\s*(\w+),([\w\s,]+)\)", re.MULTILINE)

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from parity.cases.op import Op
+from parity.vocabulary import kernel_of, split_kernel
 
 _DECLARED: dict[str, Op] = {}
 _SHIPPED: set[Op] = set()
@@ -41,9 +42,9 @@ def by_kernel() -> dict[str, list[Op]]:
     found: dict[str, list[Op]] = {}
     for each in catalogue().values():
         for kernel in each.kernels if "eager" in each.modes and not each.random else ():
-            for name in (kernel, f"{kernel}_grad")[: 1 + each.grad]:
-                found.setdefault(name, []).append(each)
+            for variant in each.variants:
+                found.setdefault(kernel_of(kernel, variant), []).append(each)
     for name, ops in found.items():
-        kernel = name.removesuffix("_grad")
+        kernel = split_kernel(name)[0]
         ops.sort(key=lambda op: (op.name != kernel, op.kernels[0] != kernel, op.composite))
     return found

@@ -147,20 +147,31 @@ def squared(function: Any) -> Any:
 SYMMETRIC = squares(symmetric=True)
 FREE: dict[str, Any] = {"free": True, "grad": False, **ALSO_COMPLEX}
 ONE_TRIANGLE: dict[str, Any] = {"attrs": {"UPLO": ["U"]}, **ALSO_COMPLEX}
+# With equal values, any basis of their vectors is right, and the values have no slope.
+TIED = {"ties": lambda: matrices(5, 5, symmetric=True, tied=True)}
+NO_SLOPE: dict[str, Any] = {"without": {**SMALL["without"], "grad/ties/*": "equal values have no slope"}}
 HERMITIAN = {**SYMMETRIC, "one-triangle": lambda: triangles(4, 4)}
 
 op("linalg.cholesky", cholesky, SYMMETRIC, attrs={"upper": [True]}, **{**SMALL, "dtypes": FLOATS})
-op("linalg.eigh", eigh, HERMITIAN, free=[1], holds=eigh_holds, **ONE_TRIANGLE)
+op("linalg.eigh", eigh, HERMITIAN | TIED, free=[1], holds=eigh_holds, **ONE_TRIANGLE | NO_SLOPE)
 op("linalg.eigvalsh", lambda x, UPLO="L": eigh(x, UPLO)[0], HERMITIAN, **ONE_TRIANGLE)
 op(
     "linalg.eig",
     lambda x: [np.zeros(shape, complex) for shape in (x.shape[:-1], x.shape)],
-    squares(),
+    squares() | TIED,
     holds=eig_holds,
     **FREE,
 )
-op("linalg.eigvals", lambda x: np.zeros(x.shape[:-1], complex), squares(), holds=eigvals_hold, **FREE)
-op("linalg.svd", svd, RECTANGLES, attrs={"full_matrices": [True]}, free=[0, 2], holds=svd_holds, **ALSO_COMPLEX)
+op("linalg.eigvals", lambda x: np.zeros(x.shape[:-1], complex), squares() | TIED, holds=eigvals_hold, **FREE)
+op(
+    "linalg.svd",
+    svd,
+    RECTANGLES | TIED,
+    attrs={"full_matrices": [True]},
+    free=[0, 2],
+    holds=svd_holds,
+    **ALSO_COMPLEX | NO_SLOPE,
+)
 op("linalg.svdvals", svdvals, RECTANGLES, **SMALL)
 op(
     "linalg.qr",

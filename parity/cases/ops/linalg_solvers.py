@@ -23,15 +23,16 @@ def adjoint(x: Any) -> Any:
     return np.conj(np.swapaxes(x, -1, -2))
 
 
-def matrices(*shape: int, symmetric: bool = False, rank: int | None = None) -> Any:
-    """Singular values spread evenly from 0.5 to 2; symmetric ones are positive definite."""
+def matrices(*shape: int, symmetric: bool = False, rank: int | None = None, tied: bool = False) -> Any:
+    """Singular values spread evenly from 0.5 to 2, or `tied` in two groups; symmetric ones are positive definite."""
 
     def source(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         *batch, rows, columns = shape
         count = min(rows, columns) if rank is None else rank
         left, right = (np.linalg.qr(random.normal(size=(*batch, size, count)))[0] for size in (rows, columns))
-        values = left * np.linspace(2, 0.5, count) @ adjoint(left if symmetric else right)
-        imaginary = random.normal(size=shape) * 0.1 / np.sqrt(max(rows, columns, 1)) * (rank is None)
+        spectrum = np.linspace(2, 0.5, count)
+        values = left * (np.ceil(spectrum) if tied else spectrum) @ adjoint(left if symmetric else right)
+        imaginary = random.normal(size=shape) * 0.1 / np.sqrt(max(rows, columns, 1)) * (rank is None and not tied)
         values = values + 1j * imaginary
         return (values + adjoint(values)) / 2 if symmetric else values
 
@@ -159,7 +160,8 @@ op(
     attrs={"n": [0, 1, 2, 6, -1, -3]},
     **SMALL,
 )
-op("linalg.matrix_exp", matrix_exp, squares(), kernel="matmul", **SMALL)
+PADE = {"upstream:subnormal": "it is divided by coefficients of up to 1e16 on the way, as in any Padé approximation"}
+op("linalg.matrix_exp", matrix_exp, squares(), kernel="matmul", **SMALL | {"without": SMALL["without"] | PADE})
 op(
     "linalg.pinv",
     lambda x: opaque(np.linalg.pinv, x),

@@ -49,6 +49,8 @@ SCHEDULERS: dict[str, dict[str, Any]] = {
     "ReduceOnPlateau": {**_RATE, "factor": 0.5, "patience": 1, "threshold": 0.9, "cooldown": 1},
     "StepDecay": {**_RATE, "step_size": 2, "gamma": 0.5},
 }
+# Besides its optimizer's state: the scheduler's own, the argument `last_epoch`, and `step(epoch)`.
+WAYS = ("state_dict", "last_epoch", "step")
 
 
 def _data(rng: np.random.Generator) -> Data:
@@ -90,4 +92,8 @@ def workloads(settings: Settings) -> Iterator[Entry]:
         yield _eager(workload, kind, quick=lambda target, kind=kind: kind == "Adam" or not _is_cpu(target))
     for kind, arguments in SCHEDULERS.items():  # they are Python, and the same on every device
         optimizer = shipped("small:scheduled", kind=kind, arguments=arguments)
-        yield _eager(replace(PLAIN, name="scheduler", optimizer=optimizer), kind, quick=_is_cpu)
+        scheduled = replace(PLAIN, name="scheduler", optimizer=optimizer)
+        yield _eager(scheduled, kind, quick=_is_cpu)
+        for way in WAYS[:1] if kind == "ReduceOnPlateau" else WAYS:  # its rate follows the losses, and not the epoch
+            options = {"driver": ("rescheduled", "Rescheduled"), "scheduler": (kind, arguments, way)}
+            yield _eager(replace(scheduled, options=options), f"{kind}.{way}", applies=_is_cpu, quick=lambda _: False)

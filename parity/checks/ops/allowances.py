@@ -26,8 +26,8 @@ def without_subnormals(sample: Sample) -> Sample | None:
         data = np.where(subnormal, np.copysign(0.0, array.data.astype(np.float64)), array.data.astype(np.float64))
         return replace(array, data=data.astype(array.data.dtype)) if subnormal.any() else array
 
-    seen = sample.with_arrays(flushed)
-    return None if seen.arrays == sample.arrays else seen
+    seen = sample.with_arrays(flushed, upstream=sample.upstream and flushed(sample.upstream))
+    return None if (seen.arrays, seen.upstream) == (sample.arrays, sample.upstream) else seen
 
 
 def or_else(wanted: Sequence[Expected], others: Sequence[Expected]) -> list[Expected] | None:

@@ -16,6 +16,7 @@ from parity.known.entries import signature
 from parity.protocol import Answer, Answers, OpCall, Placement, Slot
 from parity.runner.process import RemoteError, WorkerCrash
 from parity.runner.worker import Worker
+from parity.vocabulary import kernel_of
 
 _RUN = "parity.worker.ops.batch:run"
 _LARGEST_CANARY = 4096  # elements
@@ -80,7 +81,7 @@ class _Asking:
         """The reply has a `crash` if the process is lost. A `doubted` call may poison it and still return."""
         op, request = self._op, dict(self._request)
         if not isinstance(op.run, str | None):
-            request["custom"] = op.kernels[0] + "_grad" * (samples[0].upstream is not None), samples[0].dtype
+            request["custom"] = kernel_of(op.kernels[0], samples[0].variant), samples[0].dtype
         calls = [packed(op, sample) for sample in samples]
         pending = self._worker.submit(_RUN, samples=calls, repeats=0 if op.random or op.mutates else repeats, **request)
 
@@ -115,7 +116,13 @@ class _Asking:
     def _choose_canary(self, call: OpCall, reply: Answers) -> None:
         small = sum(each.data.size for each in call.arrays) < _LARGEST_CANARY
         worked = reply.answers[0].values is not None and reply.placement.device and not reply.placement.fallback
-        if small and worked and isinstance(self._op.run, str | None) and not (self._op.view or self._op.random):
+        if (
+            small
+            and worked
+            and not call.stretch
+            and isinstance(self._op.run, str | None)
+            and not (self._op.view or self._op.random)
+        ):
             self._worker.canary = {**self._request, "samples": [call]}, reply.answers[0].values
 
 
@@ -130,12 +137,13 @@ def packed(op: Op, sample: Sample) -> OpCall:
     position = itertools.count()
     free = range(64) if op.free is True else op.free or ()
     arguments = sample.arguments(lambda _: Slot(next(position)))
-    return OpCall(arguments, sample.arrays, sample.upstream, [*sample.unused, *free], sample.aliasing)
+    as_it_is = {name: getattr(sample, name) for name in ("second_order", "unknown_axes", "earlier", "stretch")}
+    return OpCall(arguments, sample.arrays, sample.upstream, [*sample.unused, *free], sample.aliasing, **as_it_is)
 
 
 def _normalised(op: Op, samples: Sequence[Sample], reply: Answers) -> Answers:
     for sample, answer in zip(samples, reply.answers, strict=True):
-        if sample.upstream is not None and answer.values is not None:
+        if sample.variant == "grad" and answer.values is not None:
             inputs = [each.data for each in sample.arrays if each.grad]
             for values in (answer.values, *answer.again):  # no gradient is a gradient of zero
                 values[:] = [np.zeros_like(x) if g is None else g for x, g in zip(inputs, values, strict=True)]

@@ -9,11 +9,13 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from parity.cases.domains import STYLES
-from parity.cases.generators import samples
+from parity.cases.generators import is_named, samples, suitable
+from parity.cases.invalid import invalid_samples
 from parity.cases.op import Op
 from parity.cases.ops import is_shipped
 from parity.cases.samples import Sample
 from parity.checks.base import INTERRUPTIONS, Check, interrupted
+from parity.checks.ops import stretched
 from parity.checks.ops.expectation import Expect
 from parity.checks.ops.stored_truths import stored
 from parity.checks.ops.trial import Trial, arithmetic_of
@@ -21,6 +23,7 @@ from parity.judge.arithmetic import Arithmetic
 from parity.runner.lab import Lab
 from parity.settings import Settings
 from parity.verdict.evidence import Evidence
+from parity.vocabulary import kernel_of
 
 REPEATS = {"quick": 40, "full": 150}  # a fault of one call in twenty survives 150 once in 2000
 _BATCH_ELEMENTS = 1 << 21
@@ -28,7 +31,7 @@ _BATCH_ELEMENTS = 1 << 21
 
 @dataclass(frozen=True, kw_only=True)
 class OpCheck(Check):
-    """`variant` is "grad" for the gradients. `given` replaces the generated samples."""
+    """`variant` is "grad" for the gradients, and "double_grad" for theirs. `given` replaces the generated samples."""
 
     op: Op
     kind: str = "op"
@@ -38,11 +41,15 @@ class OpCheck(Check):
 
     @property
     def grad(self) -> bool:
-        return self.variant == "grad"
+        return bool(self.variant)
+
+    @property
+    def second_order(self) -> bool:
+        return self.variant == "double_grad"
 
     @property
     def kernels(self) -> list[str]:
-        return [kernel + "_grad" * self.grad for kernel in self.op.kernels]
+        return [kernel_of(kernel, self.variant) for kernel in self.op.kernels]
 
     def arithmetic(self, settings: Settings) -> Arithmetic:
         return arithmetic_of([*self.op.kernels, *self.kernels], self.target, settings)
@@ -51,15 +58,27 @@ class OpCheck(Check):
         if self.given is not None:
             return self.given
         draw = _kept_samples if settings.level == "quick" else samples
-        return draw(self.op, self.target.precision, settings.level, settings.seed, self.grad, self.target.mode)
+        dtype, mode = self.target.precision, self.target.mode
+        return draw(self.op, dtype, settings.level, settings.seed, self.grad, mode, settings.sample, self.second_order)
+
+    def has_sample(self, settings: Settings) -> bool:
+        """Whether `--parity-sample` names one of its samples. None is drawn to tell."""
+        dtype, mode = self.target.precision, self.target.mode
+        names = [each.name for each in suitable(self.op, dtype, settings.level, self.grad, mode, self.second_order)]
+        of_elements = settings.elements and not self.grad and str(settings.sample).startswith(stretched.NAME)
+        return any(is_named(name, settings.sample) for name in names) or bool(
+            of_elements or self.invalid_samples(settings)
+        )
 
     def typical(self, settings: Settings) -> list[Sample]:
         """The first sample, if there is one."""
-        drawn = samples(self.op, self.target.precision, "quick", settings.seed, self.grad, self.target.mode)
+        dtype, mode = self.target.precision, self.target.mode
+        drawn = samples(self.op, dtype, "quick", settings.seed, self.grad, mode, second_order=self.second_order)
         return list(itertools.islice(drawn, 1))
 
     def trial(self, lab: Lab) -> Trial:
-        return Trial(self.op, self.target, lab, self.kernels, self.arithmetic(lab.settings), self.must_launch)
+        must_launch = False if self.second_order else self.must_launch  # Paddle composes some of other kernels
+        return Trial(self.op, self.target, lab, self.kernels, self.arithmetic(lab.settings), must_launch)
 
     def run(self, lab: Lab) -> Evidence:
         trial = self.trial(lab)
@@ -84,10 +103,29 @@ class OpCheck(Check):
         with self._truths(trial) as expect:
             for index, batch in enumerate(batches(self.samples(settings))):
                 trial.add(batch, 0 if index else self.repeats or REPEATS[settings.level], expect)
-        if settings.level == "full" and self.given is None and not settings.bundle and self.target.mode == "eager":
+        if self.given is not None or settings.bundle or self.target.mode != "eager":
+            return
+        if settings.level == "full" and not settings.sample and not self.second_order:
             from parity.checks.ops.search import search  # Hypothesis is slow to import
 
             search(trial, self.id, self.grad)
+        if settings.elements and not self.grad:
+            self._try_stretched(trial, settings)
+        trial.add(self.invalid_samples(settings))
+
+    def invalid_samples(self, settings: Settings) -> list[Sample]:
+        """The CPU decides what is invalid, so it cannot be tried on them itself."""
+        if settings.level != "full" or self.grad or self.target.mode != "eager" or self.target.backend.name == "cpu":
+            return []
+        drawn = invalid_samples(self.op, self.target.precision, settings.seed)
+        return [each for each in drawn if is_named(each.name, settings.sample)]
+
+    def _try_stretched(self, trial: Trial, settings: Settings) -> None:
+        sample = stretched.sample(self.op, self.target.precision, settings.seed, settings.elements, trial.expect)
+        if sample is None:
+            trial.notes.append("--parity-elements does not apply, since it has no axis of independent slices")
+        elif is_named(sample.name, settings.sample):
+            trial.add([sample])
 
     def _truths(self, trial: Trial) -> AbstractContextManager[Expect]:
         """From disk, where they follow from the package's own source and the quick level's recipes."""
@@ -103,9 +141,9 @@ class OpCheck(Check):
 
     def _traced_to_forward(self, trial: Trial) -> Evidence:
         """A gradient kernel is not to blame for a wrong result that it was handed."""
-        forward, evidence = replace(trial.afresh(), kernels=self.op.kernels), trial.evidence()
+        forward, evidence = trial.one_order_lower(), trial.evidence()
         if faults := trial.faults()[:4]:
-            forward.add([each.sample.without_gradient() for each in faults])
+            forward.add([each.sample.one_order_lower() for each in faults])
         if not faults or len(forward.wrong) < len(faults):
             return evidence
         note = "the forward result is wrong on these samples too, and the gradient may only have inherited that"

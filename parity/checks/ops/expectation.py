@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from enum import Enum
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ import numpy as np
 from parity.cases.op import Op
 from parity.cases.samples import FROM_MODEL, Array, Sample
 from parity.checks.ops.allowances import or_else, past_int32, within_int32, without_subnormals
+from parity.checks.ops.second_order import differenced
 from parity.judge.arithmetic import Arithmetic, Working, working
 from parity.judge.compare import Expected, expected
 from parity.judge.formats import BFLOAT16, FLOAT32, FORMATS, Format
@@ -31,6 +33,7 @@ _BLOCK = 1 << 19  # elements of a pointwise or rowwise op that are tracked at a 
 
 class NoAnswer(Enum):
     UNDEFINED = "the definition has none, so anything but a crash is right"
+    INVALID = "the CPU raises or gives NaN, and so must the device"
     REDUNDANT = "the sample means nothing for this op, as an in-place call does whose result has another shape"
 
 
@@ -65,7 +68,8 @@ def flattened(result: Any) -> list[Any]:
 
 def tensor_names(sample: Sample, count: int) -> list[str]:
     if sample.upstream is not None:
-        return [f"gradient {i}" for i, each in enumerate(sample.arrays) if each.grad]
+        names = [f"gradient {i}" for i, each in enumerate(sample.arrays) if each.grad]
+        return [f"second {name}" for name in (*names, "gradient of the upstream")] if sample.second_order else names
     return ["output"] if count == 1 else [f"output {i}" for i in range(count)]
 
 
@@ -90,12 +94,16 @@ def _of_these_inputs(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Ora
         if op.truth is None:
             assert oracle is not None
             found = _from_oracle(sample, oracle)
+        elif sample.second_order:
+            found = _of_second_order(op, sample)
         elif row := _separable_row(op, sample):
             found = _in_blocks(op, sample, arithmetic, row)
         else:
             found = _from_definition(op, sample, arithmetic)
-    if isinstance(found, NoAnswer) or sample.upstream is not None:
+    if isinstance(found, NoAnswer):
         return found
+    if sample.upstream is not None:
+        return [_after_underflow(each, sample) for each in found] if sample.has_subnormal_upstream else found
     if sample.aliasing in ("in-place", "self"):
         target = arrays[0].data
         if len(found) != 1 or (found[0].value.shape, found[0].dtype) != (target.shape, target.dtype.name):
@@ -103,6 +111,21 @@ def _of_these_inputs(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Ora
     if op.ieee:
         found = [replace(each, signed_zeros=True) for each in found]
     return [_free(each) if op.is_free(i) else each for i, each in enumerate(found)]
+
+
+def _of_second_order(op: Op, sample: Sample) -> Truth:
+    found = _from_oracle(sample, lambda samples: [differenced(each, partial(_in_float64, op)) for each in samples])
+    if isinstance(found, NoAnswer):
+        return found
+    dtypes = [*(each.data.dtype.name for each in sample.arrays if each.grad), sample.dtype]
+    return [replace(want, dtype=dtype) for want, dtype in zip(found, dtypes, strict=True)]
+
+
+def _in_float64(op: Op, sample: Sample) -> list[np.ndarray]:
+    with Arithmetic().working("float64").active():
+        found = _from_definition(op, sample, Arithmetic())
+    assert isinstance(found, list)
+    return [each.value for each in found]
 
 
 def _after_overflow(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Oracle | None) -> Truth:
@@ -118,6 +141,13 @@ def _after_overflow(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Orac
         return Expected(want.name, want.dtype, value, budget, overflowed=True)
 
     return found if isinstance(found, NoAnswer) else list(map(overflowed, found))
+
+
+def _after_underflow(want: Expected, sample: Sample) -> Expected:
+    """A subnormal product has few bits, and a kernel may then multiply it by any factor. It must only not be lost."""
+    assert sample.upstream is not None
+    room = (np.abs(Tracked(sample.upstream.data).value).max() + np.nan_to_num(np.abs(want.value), posinf=0.0)) / 8
+    return replace(want, budget=np.asarray(room + (0.0 if want.budget is None else want.budget)), unbiased=False)
 
 
 def common_error(op: Op, sample: Sample, arithmetic: Arithmetic, output: int) -> np.ndarray:
@@ -222,7 +252,7 @@ def _agreed(want: Expected) -> Expected:
 
 
 def _from_oracle(sample: Sample, oracle: Oracle) -> Truth:
-    """Paddle's own float64 result, with a normwise budget and room for how far it moves when its inputs do."""
+    """An oracle's float64 result, with a normwise budget and room for how far it moves when its inputs do."""
     # Steps that are not known may overflow; and a gradient may start from a result that has saturated.
     limit = working().step.max ** 0.25 if sample.upstream is None else 15
     floats = (np.abs(Tracked(each.data).value) for each in sample.arrays if each.data.dtype.kind not in "biu")

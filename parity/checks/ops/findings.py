@@ -26,6 +26,7 @@ REPEATED = "repeated"  # the sample that a mismatch of a repeated call is filed 
 SEED = "seed"  # the tensor that a mismatch in seeding is filed under
 CHANGED = "the call changed it"
 SAME_DRAWS = "the next call gave the same values"
+ACCEPTED = "it returned numbers for an invalid argument, where the CPU raises or gives NaN"
 
 
 def examine(
@@ -55,6 +56,11 @@ def examine(
     if answer.reseeded and sample.upstream is None:
         mismatches += _seeding(sample, answer)
     return max((share for share, _ in judged), default=0.0), mismatches
+
+
+def refuses(answer: Answer) -> bool:
+    """Whether a caller would notice that an argument was invalid: the call raised, or gave NaN."""
+    return bool(answer.raised) or any(np.any(each != each) for each in answer.values or ())
 
 
 def _repetitions(wanted: Sequence[Expected], answer: Answer) -> Iterator[tuple[float, Mismatch | None]]:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from parity.backends.base import Target
+from parity.cases.generators import recipes
 from parity.cases.op import Op
 from parity.cases.ops import catalogue
 from parity.checks.ops.check import OpCheck
 from parity.checks.selection import Selection
-from parity.errors import unknown
+from parity.errors import UsageError, unknown
 from parity.judge.arithmetic import Arithmetic
-from parity.vocabulary import FLOATS, HALVES, HELPERS
+from parity.settings import Settings
+from parity.vocabulary import FLOATS, HALVES, HELPERS, kernel_of
 
 # What an unnamed quick run tries: the dtypes that accelerators are used in, and a few ops of each sort in graphs.
 QUICK_DTYPES = ("float32", "float16", "bfloat16", "int64", "bool")
@@ -23,16 +25,38 @@ QUICK_ON_SIM = (*QUICK_IN_GRAPHS, "conv2d", "cross_entropy", "embedding", "exp",
 def plan_ops(selection: Selection) -> Iterator[OpCheck]:
     settings = selection.settings
     Arithmetic.declared(settings.arithmetic)  # a misspelt declaration is bad usage, before anything runs
+    planned = _planned(selection)
+    if settings.sample:
+        of_ops = list(planned)
+        if of_ops and not (planned := [check for check in of_ops if check.has_sample(settings)]):
+            raise _no_such_sample(of_ops, settings)
+    return iter(planned)
+
+
+def _planned(selection: Selection) -> Iterable[OpCheck]:
+    settings = selection.settings
     for op, variants in sorted(selected(settings.ops).items(), key=lambda each: each[0].kernels[0] not in HELPERS):
+        if settings.level == "full" and variants >= {"", "grad"}:
+            variants = set(op.variants)
         for target in map(_with_halves_on_cpu, selection.targets(op.modes, op.dtypes)):
             if _worth_trying(op, target, selection):
-                yield from (check for check in checks(op, target) if check.variant in variants)
+                yield from checks(op, target, variants)
 
 
-def checks(op: Op, target: Target) -> Iterator[OpCheck]:
-    yield OpCheck(name=op.name, target=target, op=op)
-    if op.grad and not op.random and target.precision in FLOATS and target.backend.gradients:
-        yield OpCheck(name=op.name, target=target, op=op, variant="grad")
+def checks(op: Op, target: Target, variants: Collection[str] = ("", "grad")) -> Iterator[OpCheck]:
+    """Those of these variants that the op has on this target."""
+    has = {"": True, "grad": target.precision in FLOATS and target.backend.gradients}
+    # Finite differences are too coarse to judge float64.
+    has["double_grad"] = has["grad"] and target.mode == "eager" and target.precision != "float64"
+    for variant in (each for each in op.variants if each in variants and has[each]):
+        yield OpCheck(name=op.name, target=target, op=op, variant=variant)
+
+
+def _no_such_sample(planned: Sequence[OpCheck], settings: Settings) -> UsageError:
+    assert settings.sample
+    if settings.level != "full" and any(check.has_sample(replace(settings, level="full")) for check in planned):
+        return UsageError(f"the sample {settings.sample!r} needs --parity-level full")
+    return unknown("sample", settings.sample, dict.fromkeys(x.name for x in recipes(planned[0].op, settings.level)))
 
 
 def selected(names: Sequence[str]) -> dict[Op, set[str]]:
@@ -43,8 +67,8 @@ def selected(names: Sequence[str]) -> dict[Op, set[str]]:
     for op in catalogue().values():
         for name in {op.name, op.name.rpartition(".")[2], op.api, op.api.rpartition(".")[2], *op.kernels}:
             index.setdefault(name.lower(), []).append((op, {"", "grad"}))
-            if op.grad:
-                index.setdefault(f"{name.lower()}_grad", []).append((op, {"grad"}))
+            for variant in op.variants[1:]:
+                index.setdefault(kernel_of(name.lower(), variant), []).append((op, {variant}))
     found: dict[Op, set[str]] = {}
     for name in names:
         key = name.lower().removeprefix("paddle.").removeprefix("f.")
@@ -66,7 +90,7 @@ def _worth_trying(op: Op, target: Target, selection: Selection) -> bool:
         return False  # an IPU's op checks are static programs
     if settings.level == "full":
         return True
-    backend, usual = target.backend, "float32" if "float32" in op.dtypes else op.dtypes[0]
+    backend, usual = target.backend, op.usual_dtype
     if target.mode != "eager" and "eager" in backend.modes and not settings.modes:
         return target.precision == usual and (bool(settings.ops) or op.name in QUICK_IN_GRAPHS)
     if settings.ops or settings.precisions or target.precision == usual:

@@ -11,11 +11,11 @@ import numpy as np
 
 from parity.backends.base import Target
 from parity.cases.op import Op
-from parity.cases.samples import Array, Sample
+from parity.cases.samples import INVALID, Array, Sample
 from parity.checks.ops.allowances import past_int32
 from parity.checks.ops.answers import ask, fail_alike
 from parity.checks.ops.expectation import Expect, NoAnswer, Truth, expect
-from parity.checks.ops.findings import examine, inherits
+from parity.checks.ops.findings import ACCEPTED, examine, inherits, refuses
 from parity.checks.ops.stranded import missing_kernel
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.compare import Expected
@@ -27,7 +27,7 @@ from parity.runner.lab import Lab
 from parity.settings import Settings
 from parity.verdict.decide import decide
 from parity.verdict.evidence import Evidence, OfKernels
-from parity.vocabulary import HALVES
+from parity.vocabulary import HALVES, kernel_of, split_kernel
 
 # For as long as a sample lives, so that the next backend does not pay for its truth again.
 _EXPECTED: WeakKeyDictionary[Sample, dict[tuple[Op, Arithmetic], Truth]] = WeakKeyDictionary()
@@ -60,15 +60,23 @@ class Trial:
     right_sizes: list[int] = field(default_factory=list)  # of the ordinary samples that were right
     crashes: list[Answer] = field(default_factory=list)  # of whole batches, which no one sample explains
     conclusive: dict[str, bool] = field(default_factory=dict)  # by tensor
+    notes: list[str] = field(default_factory=list)
 
     def afresh(self) -> Trial:
         return Trial(self.op, self.target, self.lab, self.kernels, self.arithmetic, self.must_launch)
 
+    def one_order_lower(self) -> Trial:
+        """A fresh trial of the kernels whose results these gradient kernels are handed."""
+        variant = "grad" if split_kernel(self.kernels[0])[1] == "double_grad" else ""
+        return replace(self.afresh(), kernels=[kernel_of(each, variant) for each in self.op.kernels])
+
     def add(self, batch: Sequence[Sample], repeats: int = 0, expect: Expect | None = None) -> None:
         if self.arithmetic.narrow_int64:  # they would not be judged, and a loop such as `gcd`'s never ends on them
             batch = [each for each in batch if not past_int32(each)]
-        if safe := [each for each in batch if not each.not_on_cpu]:
+        if safe := [each for each in batch if not each.not_on_cpu and each.style != INVALID]:
             self._add(safe, repeats, expect)
+        for sample in (each for each in batch if each.style == INVALID):
+            self._add_invalid(sample)
         for sample in (each for each in batch if each.not_on_cpu):
             if self._reaches_the_cpu():
                 self.lacking[sample.name] = Answer(lacking=sample.not_on_cpu)
@@ -77,6 +85,14 @@ class Trial:
             right = self.right
             self._add([sample], 0, expect)
             if self.target.backend.simulated or self.right == right:
+                self.lab.worker(self.target).close()
+
+    def _add_invalid(self, sample: Sample) -> None:
+        """Alone, and in a process that is then closed unless it raised, since a kernel may have left its memory."""
+        if self.expect(sample) is NoAnswer.INVALID:
+            wrong = len(self.wrong)
+            self._add([sample], 0, None)
+            if len(self.wrong) > wrong:
                 self.lab.worker(self.target).close()
 
     def _reaches_the_cpu(self) -> bool:
@@ -101,9 +117,7 @@ class Trial:
 
     def declared(self, settings: Settings) -> Arithmetic:
         """For the op's own kernels, and for those that it was seen to be made of."""
-        parts = [
-            name for each in self.placement.device for name in (each, each.removesuffix("_grad")) if name != "cast"
-        ]
+        parts = [name for each in self.placement.device for name in (each, split_kernel(each)[0]) if name != "cast"]
         return arithmetic_of([*self.op.kernels, *self.kernels, *parts], self.target, settings)
 
     def _take_on_declarations(self) -> bool:
@@ -146,7 +160,7 @@ class Trial:
         suspects = [*self.wrong, *self.inherited]
         calls = {each.sample.name: str(each.sample) for each in suspects}
         details = {"api": self.op.api, "samples": self.judged} | ({"calls": calls} if calls else {})
-        notes, not_run = [], []
+        notes, not_run = list(self.notes), []
         if self.arithmetic:
             details["arithmetic"] = str(self.arithmetic)
             notes.append(f"the budget allows for {self.arithmetic}")
@@ -184,7 +198,7 @@ class Trial:
         backend = self.target.backend
 
         def is_fault(suspect: Suspect) -> bool:
-            variant, paddle = "grad" * bool(suspect.sample.upstream), self.lab.facts(backend).paddle_version
+            variant, paddle = suspect.sample.variant, self.lab.facts(backend).paddle_version
             subject = Subject(
                 self.op.name, "op", variant, backend.name, self.target.mode, self.target.precision, paddle
             )
@@ -201,8 +215,15 @@ class Trial:
     def expect(self, sample: Sample) -> Truth:
         known, key = _EXPECTED.setdefault(sample, {}), (self.op, self.arithmetic)
         if key not in known:
-            known[key] = expect(self.op, sample, self.arithmetic, self._oracle)
+            is_invalid = sample.style == INVALID
+            known[key] = self._refusal(sample) if is_invalid else expect(self.op, sample, self.arithmetic, self._oracle)
         return known[key]
+
+    def _refusal(self, sample: Sample) -> NoAnswer:
+        (cpu,) = self._ask_cpu([sample], "eager")
+        if not cpu.raised:  # it may have left its memory
+            self.lab.reference().close()
+        return NoAnswer.INVALID if refuses(cpu) else NoAnswer.REDUNDANT
 
     def _oracle(self, samples: Sequence[Sample]) -> list[list[np.ndarray] | None]:
         return [answer.values for answer in self._ask_cpu(samples, "eager")]
@@ -223,6 +244,10 @@ class Trial:
         if answer.lacking:
             self.lacking[sample.name] = answer
             return None
+        if wanted is NoAnswer.INVALID and not answer.crashed:
+            accepted = Mismatch("call", sample=sample.name, note=ACCEPTED, edge=True)
+            self.right += refuses(answer)
+            return None if refuses(answer) else Suspect(sample, [], answer, [accepted])
         wanted = wanted if isinstance(wanted, list) else []
         if answer.values is None:
             return Suspect(
@@ -233,7 +258,9 @@ class Trial:
         for i, want in enumerate(wanted):
             if want.value.size and not self.conclusive.get(want.name):
                 by_property = sample.upstream is None and self.op.is_free(i) and self.op.holds is not None
-                self.conclusive[want.name] = by_property or want.conclusive
+                # A linear op's second gradient is zero, and only that of its upstream can tell anything.
+                is_zero = sample.second_order and i < len(wanted) - 1 and np.allclose(want.value, 0, atol=1e-8)
+                self.conclusive[want.name] = by_property or is_zero or want.conclusive
         if found:
             return Suspect(sample, wanted, answer, [replace(each, edge=sample.is_edge) for each in found])
         self.right += 1
@@ -256,6 +283,8 @@ class Trial:
                 self.wrong.append(suspect)
 
     def is_shared(self, suspect: Suspect, cpu: Answer) -> bool:
+        if suspect.sample.style == INVALID:
+            return False
         if inherits(self.op, *suspect, cpu, self.arithmetic):
             return True
         # The CPU's half-precision kernel may make the same mistake, but round it in its own way.
@@ -266,6 +295,8 @@ class Trial:
     def is_right(self, suspect: Suspect, answer: Answer) -> bool:
         """Whether `answer`, which came from elsewhere, is right for the suspect's sample."""
         sample, wanted = suspect.sample, suspect.wanted
+        if sample.style == INVALID:
+            return refuses(answer)
         return answer.values is not None and not examine(self.op, sample, wanted, answer, self.arithmetic)[1]
 
     @property

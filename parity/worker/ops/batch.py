@@ -21,7 +21,7 @@ from parity.worker.missing import (
     refusal,
     unfit_on_cpu,
 )
-from parity.worker.ops.calls import Call, EagerCall, IpuCall, StaticCall, ToStaticCall
+from parity.worker.ops.calls import Call, EagerCall, IpuCall, SecondOrderCall, StaticCall, StretchedCall, ToStaticCall
 from parity.worker.training.code import load
 
 _LITTER_BLOCKS = 64  # an allocator may have several free blocks of a size to choose from
@@ -45,11 +45,10 @@ def run(
     `custom` is the kernel and dtype to report for a user's own op, which is placed by where its results lie.
     `litter` has sizes in bytes: memory of each is filled with `LITTER` and freed, for the outputs to be made in.
     """
-    kind = IpuCall if device.current().driver == "ipu" else _CALLS[mode]
     plain, in_place = resolve(function), _in_place(function)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        calls = [kind(in_place if each.aliasing in ("in-place", "self") else plain, each) for each in samples]
+        calls = [_call(in_place if each.aliasing in ("in-place", "self") else plain, each, mode) for each in samples]
         _keep_off_the_cpu(function, calls)
         seen = _run_all(calls, seeds[0] if seeds else None, litter)
         answered = [call for call in calls if call.answer.values is not None]
@@ -58,7 +57,7 @@ def run(
         for call in answered[:1]:
             _repeat(call, repeats if sum(x.size for x in call.arrays) < 1 << 20 else 0)
         for call in answered if seeds else ():
-            call.answer.reseeded = [_draw(kind(call.function, call.sample), seed) for seed in seeds[1:]]
+            call.answer.reseeded = [_draw(_call(call.function, call.sample, mode), seed) for seed in seeds[1:]]
     return Answers([call.answer for call in calls], seen.summary())
 
 
@@ -67,6 +66,14 @@ def _keep_off_the_cpu(function: Any, calls: list[Call]) -> None:
     for call in calls if isinstance(name, str) else ():
         if call.arrays and (why := unfit_on_cpu(name, call.arrays[0].dtype.name.replace("uint16", "bfloat16"))):
             call.end(Answer(lacking=why, lacking_on_device=True))
+
+
+def _call(function: Callable | None, sample: OpCall, mode: str) -> Call:
+    if device.current().driver == "ipu":
+        return IpuCall(function, sample)
+    return (SecondOrderCall if sample.second_order else StretchedCall if sample.stretch else _CALLS[mode])(
+        function, sample
+    )
 
 
 def _repeat(call: Call, times: int) -> None:
@@ -96,7 +103,11 @@ def _attempt(calls: list[Call], step: str, seed: Any = None) -> None:
             continue
         if seed is not None:
             paddle.seed(seed)
-        start = None if type(call) is EagerCall or device.current().type == "cpu" else log.mark()
+        start = (
+            None
+            if not isinstance(call, (StaticCall, ToStaticCall, IpuCall)) or device.current().type == "cpu"
+            else log.mark()
+        )
         try:
             getattr(call, step)()
         except Exception as error:

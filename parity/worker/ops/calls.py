@@ -11,7 +11,7 @@ import numpy as np
 import paddle
 
 from parity.errors import Unsupported
-from parity.protocol import Answer, OpCall
+from parity.protocol import Answer, OpCall, spec_shapes
 from parity.worker import device
 from parity.worker.ops.tensors import (
     differentiated,
@@ -20,6 +20,7 @@ from parity.worker.ops.tensors import (
     flattened,
     to_numpy,
     to_tensor,
+    two_periods,
     upstream_for,
 )
 from parity.worker.programs import as_outputs
@@ -36,7 +37,7 @@ class Call:
         self.ended = function is None or (sample.aliasing == "view" and not _views_share_memory())
         self.answer = Answer(absent=self.ended)
         self.values: list = []
-        self.declared: dict = {}  # the dtype that a graph has inferred, by output
+        self.declared: dict = {}  # the dtype and shape that a graph has inferred, by output
 
     @property
     def on_device(self) -> bool:
@@ -52,7 +53,7 @@ class Call:
         args, kwargs = filled(self.sample.arguments, tensors.__getitem__)
         outputs = flattened(self.function(*args, **kwargs))
         if not aliasing and self.sample.upstream is None:
-            self.declared = {i: dtype_of(x) for i, x in enumerate(outputs) if type(x).__name__ == "Value"}
+            self.declared = {i: (dtype_of(x), x.shape) for i, x in enumerate(outputs) if type(x).__name__ == "Value"}
         if aliasing == "view":
             tensors[0][:] = 0
         return [tensors[0]] if aliasing in ("in-place", "self") else outputs
@@ -69,9 +70,14 @@ class Call:
         self.end(Answer(self.values))
 
     def end(self, answer: Answer) -> None:
-        for i, declared in self.declared.items():  # the next op would get the kernel for that dtype, and raise
-            if answer.values and (actual := answer.values[i].dtype.name) != declared:
-                raise TypeError(f"the graph declares output {i} as {declared}, but its kernel gives {actual}")
+        """The next op of a graph is chosen and laid out by what this one declares, so that must be right too."""
+        for i, (dtype, shape) in self.declared.items() if answer.values else ():
+            actual = answer.values[i] if answer.values else None
+            assert actual is not None
+            if actual.dtype.name != dtype:
+                raise TypeError(f"the graph declares output {i} as {dtype}, but its kernel gives {actual.dtype.name}")
+            if len(shape) != actual.ndim or any(0 <= size != real for size, real in zip(shape, actual.shape)):
+                raise TypeError(f"the graph declares output {i} with shape {list(shape)}, not {list(actual.shape)}")
         self.answer, self.ended = answer, True
 
     def repeated(self, times: int) -> list:
@@ -117,6 +123,53 @@ class EagerCall(Call):
         return distinct[1:]
 
 
+class SecondOrderCall(EagerCall):
+    """Its backward step differentiates the gradients, with respect to the inputs and the first upstream gradient."""
+
+    def prepare_backward(self) -> None:
+        super().prepare_backward()
+        assert self.sample.upstream
+        self.upstreams[0].stop_gradient = False
+        inputs, pool = [self.tensors[i] for i in self.wanting], self.sample.upstream.data[::-1]
+        outputs = [self.outputs[i] for i in self.used]
+        gradients = paddle.grad(outputs, inputs, self.upstreams, create_graph=True, allow_unused=True)
+        used = differentiated(gradients, [])
+        self.gradients, self.sources = [gradients[i] for i in used], [*inputs, self.upstreams[0]]
+        self.directions = [to_tensor(upstream_for(pool, i, inputs[i].shape, dtype_of(inputs[i]))) for i in used]
+
+    def backward(self) -> None:
+        self.values = paddle.grad(self.gradients, self.sources, self.directions, retain_graph=True, allow_unused=True)
+
+    def read(self) -> list:
+        """No gradient is a gradient of zero."""
+        return [np.zeros_like(to_numpy(x)) if g is None else g for x, g in zip(self.sources, super().read())]
+
+    def repeated(self, times: int) -> list:
+        return []
+
+
+class StretchedCall(Call):
+    """Its inputs are repeated on the host, so that no kernel of the device takes part but the op's own."""
+
+    def prepare(self) -> None:
+        stretch = self.sample.stretch
+        assert stretch
+        self.tensors = []
+        for i, array in enumerate(self.arrays):
+            if i in stretch.arrays:
+                array = np.tile(array[: len(array) // 2], (stretch.periods,) + (1,) * (array.ndim - 1))
+            self.tensors.append(to_tensor(array))
+
+    def forward(self) -> None:
+        self.values = self.apply(*self.tensors)
+
+    def collect(self) -> None:
+        assert self.sample.stretch
+        self.tensors.clear()
+        self.values = [two_periods(to_numpy(each), self.sample.stretch.periods) for each in self.values]
+        self.end(Answer(self.values))
+
+
 class ToStaticCall(EagerCall):
     def prepare(self) -> None:
         super().prepare()
@@ -124,11 +177,17 @@ class ToStaticCall(EagerCall):
         for name in ("partial_program", "pir_partial_program"):
             if module := sys.modules.get(f"paddle.jit.dy2static.{name}"):
                 vars(module)["RETURN_NO_VALUE_MAGIC_NUM"] = math.nan
-        self.graph = paddle.jit.to_static(_graph, full_graph=True)
+        specs = [
+            paddle.static.InputSpec(shape, each.dtype, stop_gradient=each.stop_gradient)
+            for shape, each in zip(spec_shapes(self.sample.arrays, self.sample.unknown_axes), self.tensors)
+        ]
+        self.graph = paddle.jit.to_static(_graph, [specs] if self.sample.unknown_axes else None, full_graph=True)
 
     def forward(self) -> None:
         global _traced
         _traced = self
+        if self.sample.earlier:
+            self.graph([to_tensor(each.data, grad=each.grad) for each in self.sample.earlier])
         self.values = self.outputs = flattened(self.graph(self.tensors))
 
     def backward(self) -> None:
@@ -158,7 +217,8 @@ def _apply(tensors: list) -> list:
 class StaticCall(Call):
     def forward(self) -> None:
         with fresh_program() as program:
-            self.values = self.execute(program, self.apply(*self.placeholders()), {})
+            self.runs = self.execute(program, self.apply(*self.placeholders()), self.feeds())
+            self.values = self.runs[-1]
 
     def backward(self) -> None:
         """The forward run before this one has told the shapes that only a run can tell."""
@@ -168,22 +228,35 @@ class StaticCall(Call):
             used = differentiated(outputs, self.sample.unused)
             assert self.sample.upstream
             pool = self.sample.upstream.data
-            feed = {f"g{i}": upstream_for(pool, i, self.values[i].shape, dtype_of(outputs[i])) for i in used}
-            upstreams = [_placeholder(name, array) for name, array in feed.items()]
+            feeds, dtypes = self.feeds(), {i: dtype_of(outputs[i]) for i in used}
+            for feed, values in zip(feeds, self.runs):
+                feed.update({f"g{i}": upstream_for(pool, i, values[i].shape, dtypes[i]) for i in used})
+            shapes = outputs if self.sample.unknown_axes else self.values
+            upstreams = [_placeholder(f"g{i}", shapes[i].shape, dtypes[i]) for i in used]
             wanted = [inputs[i] for i in self.wanting]
             found = paddle.static.gradients([outputs[i] for i in used], wanted, upstreams)
-            self.values = self.execute(program, found or [None] * len(wanted), feed)
+            self.values = self.execute(program, found or [None] * len(wanted), feeds)[-1]
 
     def placeholders(self) -> list:
-        return [_placeholder(f"x{i}", array, i in self.wanting) for i, array in enumerate(self.arrays)]
+        inputs = enumerate(zip(spec_shapes(self.sample.arrays, self.sample.unknown_axes), self.arrays))
+        return [_placeholder(f"x{i}", shape, array.dtype.name, i in self.wanting) for i, (shape, array) in inputs]
 
-    def execute(self, program: Any, results: list, feed: dict) -> list:
-        feed = {**feed, **{f"x{i}": array for i, array in enumerate(self.arrays)}}
+    def feeds(self) -> list:
+        """The inputs of each run."""
+        runs = [self.sample.earlier, self.sample.arrays] if self.sample.earlier else [self.sample.arrays]
+        return [{f"x{i}": each.data for i, each in enumerate(arrays)} for arrays in runs]
+
+    def execute(self, program: Any, results: list, feeds: list) -> list:
+        """The values of `results` in each run."""
         fetched = [each for each in results if hasattr(each, "stop_gradient")]
         executor = paddle.static.Executor(paddle.set_device(device.current().device))
         executor.run(paddle.static.default_startup_program())
-        arrays = iter(executor.run(program, feed, fetched) if fetched else ())
-        return [next(arrays) if hasattr(x, "stop_gradient") else x if x is None else np.asarray(x) for x in results]
+
+        def run(feed: dict) -> list:
+            arrays = iter(executor.run(program, feed, fetched) if fetched else ())
+            return [next(arrays) if hasattr(x, "stop_gradient") else x if x is None else np.asarray(x) for x in results]
+
+        return [run(feed) for feed in feeds]
 
 
 class IpuCall(Call):
@@ -200,8 +273,8 @@ def _views_share_memory() -> bool:
     return bool(paddle.get_flags("FLAGS_use_stride_kernel")["FLAGS_use_stride_kernel"])
 
 
-def _placeholder(name: str, array: np.ndarray, grad: bool = False) -> Any:
-    value = paddle.static.data(name, list(array.shape), array.dtype.name)
+def _placeholder(name: str, shape: Any, dtype: str, grad: bool = False) -> Any:
+    value = paddle.static.data(name, list(shape), dtype)
     value.stop_gradient = not grad
     return value
 

@@ -97,3 +97,19 @@ def upstream_for(pool: np.ndarray, output: int, shape: Any, dtype: str) -> np.nd
         return values.astype(dtype)
     bits = values.astype(np.float32).view(np.uint32)
     return np.asarray((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
+
+
+def two_periods(output: np.ndarray, periods: int) -> np.ndarray:
+    """The first period along the first axis, and the one that is furthest from it; or the last, if all are equal."""
+    if not output.ndim or len(output) % periods:
+        return output[:2].copy() if output.ndim else output  # its shape is wrong, and so is this
+    rows = output.reshape(periods, -1)
+    furthest, distance, step = periods - 1, 0.0, max((1 << 22) // max(rows.shape[1], 1), 1)
+    for start in range(0, periods, step):
+        block = rows[start : start + step]
+        if (block != rows[0]).any():
+            gaps = np.nan_to_num(np.abs(block.astype(np.complex128) - rows[0]), nan=np.inf)
+            gaps[(block == rows[0]) | ((block != block) & (rows[0] != rows[0]))] = 0
+            if gaps.max() > distance:
+                furthest, distance = start + int(gaps.max(1).argmax()), gaps.max()
+    return rows[[0, furthest]].reshape(-1, *output.shape[1:])

@@ -54,6 +54,18 @@ def update(kernel: str, **given: Any) -> list:
     return written(given)
 
 
+def step_groups(kind: str, params: list, gradients: list, rate: float, usual: dict, groups: list) -> list:
+    """The parameters after an optimizer's steps, each in a group of its own and with a row of gradients for a step."""
+    held = [paddle.base.framework.EagerParamBase.from_tensor(each) for each in params]
+    listed = [{"params": [each], **group} for each, group in zip(held, groups)]
+    optimizer = getattr(paddle.optimizer, kind)(rate, parameters=listed, **usual)
+    for rows in zip(*(each.numpy() for each in gradients)):
+        for param, row in zip(held, rows):
+            param.grad = paddle.to_tensor(row)
+        optimizer.step()
+    return held
+
+
 def written(given: dict) -> list:
     return [each for name, each in given.items() if isinstance(_first(each), paddle.Tensor) and name not in _READ_ONLY]
 

@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 
 from parity.backends.cpu import cpu
 from parity.backends.onednn import onednn
-from parity.cases.generators import realize, recipes
+from parity.cases.generators import samples
 from parity.cases.ops import catalogue
 from parity.cases.samples import Array, Sample
 from parity.checks.ops.expectation import expect
@@ -39,6 +39,10 @@ FINDS = [
     ("ctc_loss", "empty:2", BOTH, {}),
     ("divide", "smaller-first/typical", BOTH, {"mode": "static", "backend": onednn}),
     ("add", "middle/typical", BOTH, {"mode": "static", "variant": "grad", "backend": onednn}),
+    ("cast.float16", "exponents", NEW, {}),
+    ("instance_norm", "constant/plane", NEW, {}),
+    ("put_along_axis", "dynamic:input2/broadcast=False", NEW, {"mode": "to_static"}),
+    ("unique", "typical", NEW, {"mode": "to_static", "dtype": "int64"}),
 ]
 
 
@@ -49,8 +53,7 @@ def test_a_general_generator_finds_it(check, lab, monkeypatch, name, sample, ver
     if lab.facts(cpu(Settings(python=backend.python))).paddle_version not in SpecifierSet(versions):
         pytest.skip(f"it is a bug of Paddle {versions}")
     op = catalogue()[name]
-    recipe = next(each for each in recipes(op, "full") if each.name == sample)
-    drawn = realize(op, recipe, how.get("dtype", "float32"), 0, grad="variant" in how)
+    (drawn,) = samples(op, how.get("dtype", "float32"), "full", 0, "variant" in how, how.get("mode", "eager"), sample)
     result = check(op, given=(drawn,), **{**how, "backend": backend})
     assert result.verdict == "known", result.describe()
 
@@ -84,6 +87,14 @@ RIGHT = [
     (lambda: np.signbit(truth("neg", floats(0))), True),
     (lambda: truth("linalg.matrix_rank", floats(np.eye(3))), 3),
     (lambda: truth("divide", floats([8, 8]), floats([[1, 2], [4, 8]])), [[8, 4], [2, 1]]),
+    (lambda: truth("cast.float16", floats([2.69528148e-24, -6.54841373e-24]), "float16"), [0, 0]),
+    (lambda: np.signbit(truth("cast.float16", floats([2.69528148e-24, -6.54841373e-24]), "float16")), [False, True]),
+    (lambda: np.abs(truth("instance_norm", floats(np.full([1, 2, 256, 256], -54.68)))).max(), 0),
+    (
+        lambda: truth("put_along_axis", floats([0] * 3), whole([0, 2]), floats([5, 7]), 0, "add", broadcast=False),
+        [5, 0, 7],
+    ),
+    (lambda: truth("unique", whole([3, 1, 3])).dtype == np.int64, True),
 ]
 
 

@@ -29,6 +29,17 @@ void Raise(Work& work, const Fault& fault) {
   PADDLE_THROW(phi::errors::Unavailable("sim: the device could not launch %s", work.kernel.name));
 }
 
+// It gives zeros for an argument that it should refuse, such as an index out of range.
+void LeaveUnchecked(Work& work, const Fault&) {
+  try {
+    work.Compute();
+  } catch (const std::exception&) {
+    for (const auto& list : work.outputs)
+      for (DenseTensor* twin : list)
+        if (twin) memset(Host().Alloc(twin, twin->dtype()), 0, twin->numel() * phi::SizeOf(twin->dtype()));
+  }
+}
+
 // The launches that still go well, once a kernel has done its damage. Negative while none has.
 int64_t until_error = -1, until_abort = -1;
 
@@ -51,6 +62,7 @@ const bool kProcessKinds = AddKinds({
     {"hang", "", Stage::kBefore, Hang},
     {"print", "", Stage::kBefore, Print},
     {"raise", "text=", Stage::kBefore, Raise},
+    {"unchecked", "", Stage::kInstead, LeaveUnchecked},
     {"sticky", "later=0", Stage::kBefore, StartCountdown<until_error>, nullptr, FailEveryLaunch},
     {"overrun", "later=200", Stage::kBefore, StartCountdown<until_abort>, nullptr, AbortInTime},
 });

@@ -81,7 +81,11 @@ void Launch(const Call& call) {
   // Drawn from the device's generator, so that `paddle.seed` and the saved random state govern it.
   const uint64_t seed = call.kernel.Draws() ? call.device.GetGenerator()->Random64() : 0;
   Work honest(call, seed);
-  honest.Compute();
+  try {
+    honest.Compute();
+  } catch (const std::exception&) {
+    if (striking.empty()) throw;  // otherwise the faulty run decides whether the call is refused
+  }
   honest.RoundOutputs();
   if (striking.empty()) honest.StoreOutputs();
   else RunFaulty(Work(call, seed), striking, honest);

@@ -84,6 +84,7 @@ DataType Work::OutputDtype(size_t argument, size_t element) const {
     if (const auto* dtype = paddle::get_if<DataType>(&attribute); dtype && IsReal(*dtype)) return *dtype;
   std::string name = kernel.outputs[argument];
   if (name == "bias_grad" && IndexOf(kernel.inputs, "bias") < 0) name = "scale_grad";  // a norm's, in Paddle 2.6
+  if (name == "dscale") name = "scale_grad";                                           // in a second gradient
   for (size_t i = 0; i < call.inputs.size(); ++i)
     if ((name == kernel.inputs[i] + "_out" || name == kernel.inputs[i] + "_grad") && element < call.inputs[i].size())
       if (const DenseTensor* source = call.inputs[i][element]; source && IsReal(source->dtype()))

@@ -22,10 +22,13 @@ def stateful() -> nn.Layer:
 
 
 def scheduled(parameters: list, kind: str, arguments: dict) -> Any:
-    """Momentum under one of `paddle.optimizer.lr`, by name."""
+    return paddle.optimizer.Momentum(scheduler(kind, arguments), parameters=parameters)
+
+
+def scheduler(kind: str, arguments: dict) -> Any:
+    """One of `paddle.optimizer.lr`, by name."""
     functions = {
         "LambdaDecay": {"lr_lambda": lambda epoch: 0.9**epoch},
         "MultiplicativeDecay": {"lr_lambda": lambda _: 0.9},
     }
-    rate = exported(paddle.optimizer.lr, kind)(**arguments, **functions.get(kind, {}))
-    return paddle.optimizer.Momentum(rate, parameters=parameters)
+    return exported(paddle.optimizer.lr, kind)(**arguments, **functions.get(kind, {}))
