@@ -115,7 +115,7 @@ class Locator:
         for dtype in (dtype for dtype in FLOATS if dtype in used):
             again = in_dtype(call, dtype, grad)
             op, sample = replace(op_of(again, by_definition=False), mutates=True), sample_of(again)
-            trial = self._run(_check(op, Target(backend, "eager", dtype), grad), [sample])
+            trial = self._run(_check(op, Target(backend, "eager", dtype), "grad" if grad else ""), [sample])
             ran = trial.placement.device
             if any(dtype not in launched.get(each, [dtype]) for each in ran):
                 continue  # the model never ran this call in that dtype
@@ -132,7 +132,7 @@ class Locator:
         for op in (catalogue()[name] for name in _IN_PLACE if dtype in registered.get(name, ())):
             if dtype not in op.dtypes or "eager" not in backend.modes:
                 continue
-            check = _check(op, Target(backend, "eager", dtype), grad=False)
+            check = _check(op, Target(backend, "eager", dtype), "")
             drawn = {each.name: each for each in check.samples(replace(self._lab.settings, level="quick"))}
             if not self._run(check, [drawn["sliced"], drawn["in-place"]]).wrong:
                 return _first_wrong([self._run(check, [drawn["in-place/sliced"]])])

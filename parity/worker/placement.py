@@ -70,7 +70,8 @@ def observe(from_log: bool = False) -> Iterator[Seen]:
     finally:
         _depth -= 1
         on_ipu = device.current().driver == "ipu" and not from_log
-        seen.launches.extend(_reported[reported:] if on_ipu else launches_in(log.since(start)))
+        seen.launches.extend(() if on_ipu else launches_in(log.since(start)))
+        seen.launches.extend(() if from_log else _reported[reported:])
         if not _depth:
             trace(False)
             _reported.clear()
@@ -89,7 +90,7 @@ def interrupted() -> Placement | None:
 
 
 def report(launches: list[Launch]) -> None:
-    """An IPU's ops pass through no dispatcher, so whoever runs its compiled program says what that holds."""
+    """For launches that the log does not name: those of an IPU's compiled program, and those of sparse kernels."""
     if _depth:
         _reported.extend(launches)
 

@@ -52,15 +52,16 @@ std::vector<Fault> ParseFaults(const std::string& text);
 // The position of an argument given by name or by position; -1 if there is none.
 int Position(const Names& arguments, const std::string& wanted);
 
-// Replaces each element x, at flat index i, of a floating-point twin by change(x, i).
+// Replaces each element x, at flat index i, of a floating-point twin by change(x, i). A complex one counts as two.
 template <typename Change>
 void Edit(DenseTensor* twin, Change change) {
   if (!HasData(twin)) return;
-  const auto edit = [&](auto* values) {
-    for (int64_t i = 0, count = twin->numel(); i < count; ++i) values[i] = change(double{values[i]}, i);
+  const auto edit = [&](auto* values, int parts) {
+    for (int64_t i = 0, count = parts * twin->numel(); i < count; ++i) values[i] = change(double{values[i]}, i);
   };
-  if (twin->dtype() == DataType::FLOAT32) edit(Elements<float>(*twin));
-  if (twin->dtype() == DataType::FLOAT64) edit(Elements<double>(*twin));
+  if (twin->dtype() == DataType::FLOAT32) edit(Elements<float>(*twin), 1);
+  if (twin->dtype() == DataType::COMPLEX64) edit(Elements<float>(*twin), 2);
+  if (twin->dtype() == DataType::FLOAT64) edit(Elements<double>(*twin), 1);
 }
 
 template <typename Change>

@@ -45,6 +45,9 @@ bool IsWanted(const Listed& listed, DataType dtype, const Names& floats) {
   const bool is_complex = dtype == DataType::COMPLEX64 || dtype == DataType::COMPLEX128;
   if ((is_complex || dtype == DataType::FLOAT64) && listed.family == std::string("plumbing")) return true;
   if (DtypeName(dtype).rfind("float8", 0) == 0) return listed.is_own || listed.family == std::string("plumbing");
+  if (dtype == DataType::COMPLEX64 && listed.family == std::string("fourier")) return true;
+  // It looks for the message that equals a maximum, which rounding the maximum alone would break.
+  if (IsHalf(dtype) && listed.name == std::string("send_ue_recv_grad")) return false;
   return IsReal(dtype) ? IndexOf(floats, DtypeName(dtype)) >= 0 : !is_complex;
 }
 

@@ -1,0 +1,110 @@
+"""Calls of the sparse functions on dense tensors. The host converts both ways, so few helper kernels take part."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import paddle
+
+from parity.errors import Unsupported
+from parity.protocol import Launch
+from parity.worker import device, placement
+from parity.worker.ops.batch import resolve
+from parity.worker.ops.tensors import dtype_name
+
+
+def on_sparse(api: str, kernel: str, *args: Any, **kwargs: Any) -> Any:
+    """A sparse argument is a dict of its `layout`, its dense `values`, and the `pattern` of those that it stores.
+
+    The result is dense, and so are the gradients. The upstream gradient is stored where the result is.
+    """
+    given = {i: each["values"] if isinstance(each, dict) else each for i, each in enumerate(args)}
+    given = {i: each for i, each in given.items() if isinstance(each, paddle.Tensor)}
+    dtype, arguments = dtype_name(given[0]), list(args)
+    for i, each in given.items():
+        arguments[i] = _operand(args[i]) if isinstance(args[i], dict) else each.detach()
+        arguments[i].stop_gradient = each.stop_gradient
+    _require(kernel, dtype)
+    result = _unless_a_stub(resolve(api), *arguments, **kwargs)
+    _report(kernel, dtype, [result])
+
+    class Densified(paddle.autograd.PyLayer):
+        @staticmethod
+        def forward(context: Any, *tensors: Any) -> Any:
+            return paddle.to_tensor(_dense(result))
+
+        @staticmethod
+        def backward(context: Any, upstream: Any) -> Any:
+            name = kernel if kernel.startswith("scale") else kernel + "_grad"
+            _require(name, dtype)
+            _unless_a_stub(paddle.autograd.backward, [result], [_stored_like(result, upstream.numpy())])
+            found = [None if each.stop_gradient else arguments[i].grad for i, each in given.items()]
+            _report(name, dtype, [each for each in found if each is not None])
+            return tuple(None if x.stop_gradient else _gradient(x, g) for x, g in zip(given.values(), found))
+
+    return paddle.to_tensor(_dense(result)) if result.stop_gradient else Densified.apply(*given.values())
+
+
+def _require(kernel: str, dtype: str) -> None:
+    """Paddle would hand the device's memory to the CPU's kernel without copying it."""
+    if dtype not in device.kernels().get(kernel, ()):
+        raise Unsupported(f"the device has no {kernel} for {dtype}, and a sparse kernel cannot safely fall back")
+
+
+def _unless_a_stub(function: Any, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return function(*args, **kwargs)
+    except NotImplementedError as error:
+        if "Not support CPU" not in str(error):
+            raise
+        raise Unsupported(f"Paddle's CPU registers only a stub: {error}") from None
+
+
+def _report(kernel: str, dtype: str, results: list) -> None:
+    """Paddle's log names only the function. But the result of a sparse kernel that ran on the CPU stays there."""
+    on_device = device.current().type == "cpu" or not any(each.place.is_cpu_place() for each in results)
+    placement.report([Launch(kernel, dtype, on_device)])
+
+
+def _operand(described: dict) -> Any:
+    values, places = described["values"].numpy(), np.argwhere(described["pattern"].numpy()).T
+    if described["layout"] == "repeated":  # each element twice, and out of order
+        places = np.concatenate([places[:, ::-1], places], 1)
+    return _sparse(described["layout"] == "csr", places, values)
+
+
+def _sparse(is_csr: bool, places: np.ndarray, dense: np.ndarray) -> Any:
+    values = paddle.to_tensor(dense[tuple(places)])
+    if not is_csr:
+        return paddle.sparse.sparse_coo_tensor(paddle.to_tensor(places.copy()), values, dense.shape)
+    counts = np.zeros((*dense.shape[:-2], dense.shape[-2] + 1), "int64")
+    np.add.at(counts, (*places[:-2], places[-2] + 1), 1)
+    starts, columns = paddle.to_tensor(counts.cumsum(-1).ravel()), paddle.to_tensor(places[-1].copy())
+    return paddle.sparse.sparse_csr_tensor(starts, columns, values, dense.shape)
+
+
+def _places(x: Any) -> np.ndarray:
+    """The coordinates of the stored elements, a row for each sparse axis."""
+    if x.is_sparse_coo():
+        return x.indices().numpy().astype("int64")
+    counts = np.diff(x.crows().numpy().reshape(*x.shape[:-2], x.shape[-2] + 1))
+    rows = np.repeat(np.indices(counts.shape).reshape(counts.ndim, -1), counts.ravel(), 1)
+    return np.vstack([rows, x.cols().numpy()]).astype("int64")
+
+
+def _dense(x: Any) -> np.ndarray:
+    if not x.is_sparse():
+        return x.numpy()
+    values = x.values().numpy()
+    dense = np.zeros(x.shape, values.dtype)
+    dense[tuple(_places(x))] = values
+    return dense
+
+
+def _stored_like(x: Any, dense: np.ndarray) -> Any:
+    return _sparse(x.is_sparse_csr(), _places(x), dense) if x.is_sparse() else paddle.to_tensor(dense)
+
+
+def _gradient(x: Any, found: Any) -> Any:
+    return paddle.to_tensor(np.zeros_like(x.numpy()) if found is None else _dense(found))
