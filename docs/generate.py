@@ -12,7 +12,7 @@ from parity.checks.ops.census import Census, take_census
 from parity.known.entries import Entry, paddle_bugs
 from parity.runner.lab import Lab
 
-DOCS = Path(__file__).parent
+REFERENCE = Path(__file__).parent / "reference"
 _NOTICE = "<!-- Written by `python docs/generate.py`; edit that, or the data that it reads. -->"
 
 
@@ -21,8 +21,8 @@ def bugs_page() -> str:
         "# Paddle's own bugs\n",
         _NOTICE,
         "\nThese are wrong results of Paddle's CPU wheels, from 2.6.2 to 3.3.1. They ship as",
-        "[known failures](known-failures.md) in `parity/known/paddle/`. A device that goes wrong in the same way is",
-        "`inherited`, and one that is right passes.",
+        "[known failures](../vendor/known-failures.md) in `parity/known/paddle/`. A device that goes wrong in the",
+        "same way is `inherited`, and one that is right passes.",
         "\nThe older wheels and oneDNN were swept at the default level only. For a bug that only `full` shows, the",
         "lower bound of the versions is therefore assumed.",
     ]
@@ -64,8 +64,8 @@ def catalogue_page(census: Census) -> str:
         "\nThe public functions are those of `paddle`, `paddle.Tensor`, `paddle.linalg` and `paddle.nn.functional`. An",
         "alias or a method counts with the function that it stands for. The vendors' kernels are those that four",
         "plug-ins of [PaddleCustomDevice](https://github.com/PaddlePaddle/PaddleCustomDevice) register, and one counts",
-        "as launched when Paddle's dispatcher is seen to choose it. [`parity coverage`](coverage.md) measures the same",
-        "for your device. The reasons are in `parity/cases/unchecked/`.",
+        "as launched when Paddle's dispatcher is seen to choose it. [`parity coverage`](../vendor/coverage.md)",
+        "measures the same for your device. The reasons are in `parity/cases/unchecked/`.",
     ]
     for title, key in (("Functions that are not checked", "apis"), ("Kernels that are not launched", "kernels")):
         rows = ([_names(names), _text(entry.reason)] for entry in unchecked() if (names := getattr(entry, key)))
@@ -87,6 +87,6 @@ def _text(text: str) -> str:
 
 
 if __name__ == "__main__":
-    (DOCS / "paddle-bugs.md").write_text(bugs_page(), encoding="utf-8")
+    (REFERENCE / "paddle-bugs.md").write_text(bugs_page(), encoding="utf-8")
     with Lab() as lab:
-        (DOCS / "catalogue.md").write_text(catalogue_page(take_census(lab)), encoding="utf-8")
+        (REFERENCE / "catalogue.md").write_text(catalogue_page(take_census(lab)), encoding="utf-8")

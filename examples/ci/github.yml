@@ -1,5 +1,5 @@
 # Copy to .github/workflows/. The runners have your Paddle build and paddle-parity installed,
-# and the repository has the settings and known failures of docs/gate.md.
+# and the repository has the settings and known failures of docs/vendor/gate.md.
 name: parity
 on: [push, pull_request]
 

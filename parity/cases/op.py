@@ -84,7 +84,7 @@ def binary(left: Domain = real, right: Domain | None = None, broadcast: bool = T
 
 @dataclass(frozen=True, eq=False)
 class Op:
-    """One declaration, from which every check of an op follows. `docs/ops.md` explains each field with examples."""
+    """One declaration, from which every check of an op follows. `docs/kernels/ops.md` explains each field."""
 
     api: str  # its path under `paddle`
     truth: Callable[..., Any] | None  # NumPy code with the same arguments; None is Paddle's CPU in float64

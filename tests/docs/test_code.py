@@ -44,10 +44,10 @@ def code(blocks):
     ("page", "selection"),
     [
         ("README.md", "-m sim --parity-mode=eager"),
-        ("docs/training.md", "-m cpu --parity-mode=to_static"),
-        ("docs/inference.md", "-m sim"),
-        ("docs/ops.md", "-m sim --parity-mode=eager"),
-        ("docs/ipu.md", "-m ipu --parity-mode=static --parity-simulate"),
+        ("docs/models/training.md", "-m cpu --parity-mode=to_static"),
+        ("docs/models/inference.md", "-m sim"),
+        ("docs/kernels/ops.md", "-m sim --parity-mode=eager"),
+        ("docs/vendor/ipu.md", "-m ipu --parity-mode=static --parity-simulate"),
     ],
 )
 def test_a_users_test_passes(page, selection, project, code):
@@ -56,7 +56,7 @@ def test_a_users_test_passes(page, selection, project, code):
     assert {result["verdict"] for result in project.results()} == {"pass"}, done.stdout
 
 
-@pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/ops.md"])
+@pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/kernels/ops.md"])
 def test_the_declarations_of_ops_pass(page, code, lab):
     declared = []
     names = {**vars(declare), "np": np, "softmax": softmax}
@@ -66,7 +66,7 @@ def test_the_declarations_of_ops_pass(page, code, lab):
 
 
 def test_the_declaration_of_a_layer_passes(code, lab):
-    declared = eval(code("docs/layers.md", "layer("), {"layer": layer})
+    declared = eval(code("docs/reference/layers.md", "layer("), {"layer": layer})
     assert execute(check_of(declared, "train", Target(sim(), "eager", "float32")), lab).verdict == "pass"
 
 
@@ -76,17 +76,17 @@ def test_the_new_backend_is_one(code):
 
 
 def test_a_program_can_go_through_the_faulty_kernels(code, lab):
-    exec(code("docs/selftest.md", "faulty_kernels"), names := {"lab": lab, "sim": sim})
+    exec(code("docs/reference/selftest.md", "faulty_kernels"), names := {"lab": lab, "sim": sim})
     assert names["each"].kernel in names["each"].spec
 
 
 def test_the_data_files_open(code, project):
-    project.write("known.toml", code("docs/known-failures.md", "[[known]]", "toml"))
+    project.write("known.toml", code("docs/vendor/known-failures.md", "[[known]]", "toml"))
     assert load(project.path / "known.toml")[0].patterns["name"] == ("softmax",)
-    project.write("report.json", code("docs/reports.md", "format", "json"))
+    project.write("report.json", code("docs/reference/reports.md", "format", "json"))
     assert Report.load(project.path).finished
-    project.write("pytest.ini", code("docs/arithmetic.md", "parity_arithmetic", "ini"))
-    project.write("calls.txt", code("docs/call-lists.md", "paddle.concat", "text"))
+    project.write("pytest.ini", code("docs/vendor/arithmetic.md", "parity_arithmetic", "ini"))
+    project.write("calls.txt", code("docs/kernels/call-lists.md", "paddle.concat", "text"))
     done = project.parity("run", "-m", "sim", "--parity-cases=calls.txt", "--parity-report=report")
     assert {result["verdict"] for result in project.results()} == {"pass"}, done.stdout
     assert {result["details"]["arithmetic"] for result in project.results()} == {"flush_to_zero"}

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = sorted({str(page.relative_to(ROOT)) for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]})
+PAGES = sorted({str(page.relative_to(ROOT)) for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]})
 NOT_TYPED = {
     r"pip |\.ci/run|pytest tests/": "CI itself does these",
     r"python docs/generate": "test_census.py does",
@@ -61,7 +61,7 @@ def commands(block):
 
 def typed_on(page):
     found = re.findall(r"```console\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
-    return page != "docs/gate.md" and any(map(commands, found))
+    return page != "docs/vendor/gate.md" and any(map(commands, found))
 
 
 def save_a_kernels_results(folder):

@@ -1,4 +1,4 @@
-"""docs/gate.md, followed to the letter on a plug-in with planted faults. Only the selection is narrowed."""
+"""docs/vendor/gate.md, followed to the letter on a plug-in with planted faults. Only the selection is narrowed."""
 
 import re
 from functools import partial
@@ -21,7 +21,7 @@ def verdicts(project, folder):
 
 
 def test_the_page_leads_to_a_gate_that_is_green_until_something_gets_worse(project, blocks, shell):
-    for language, block in blocks("docs/gate.md"):
+    for language, block in blocks("docs/vendor/gate.md"):
         if language == "ini":
             with open(project.path / "pytest.ini", "a") as settings:
                 settings.write(block)

@@ -57,8 +57,8 @@ def test_an_op_that_is_left_out_is_missed(lab, monkeypatch):
 
 
 def test_the_catalogue_page_is_current(census, pages):
-    assert (DOCS / "catalogue.md").read_text(encoding="utf-8") == pages["catalogue_page"](census), STALE
+    assert (DOCS / "reference/catalogue.md").read_text(encoding="utf-8") == pages["catalogue_page"](census), STALE
 
 
 def test_the_page_of_paddles_bugs_is_current(pages):
-    assert (DOCS / "paddle-bugs.md").read_text(encoding="utf-8") == pages["bugs_page"](), STALE
+    assert (DOCS / "reference/paddle-bugs.md").read_text(encoding="utf-8") == pages["bugs_page"](), STALE
