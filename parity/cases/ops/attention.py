@@ -276,6 +276,10 @@ def variable_length(
     return np.swapaxes(unjudged(out, ~queries[..., None, None]), 1, 2)
 
 
+def lengths_up_to(n: int, longest: int) -> Any:
+    return tensor(n, 1, domain=drawn(lambda _, shape: uneven(shape[0], longest).reshape(shape), "int32"))
+
+
 def heads_first(
     n: int = 3,
     queries: int = 5,
@@ -289,10 +293,7 @@ def heads_first(
     if n * 2 * _group * queries * keys > MOST_SCORES:
         return None
     q, k = tensor(n, 2 * _group, queries, WIDTH), tensor(n, 2, keys + pre_cache_length, WIDTH)
-    lengths = [
-        tensor(n, 1, domain=drawn(lambda _, shape, most=most: uneven(shape[0], most).reshape(shape), "int32"))
-        for most in (queries, keys)
-    ]
+    lengths = [lengths_up_to(n, most) for most in (queries, keys)]
     masks = {"exact": (n, 1, queries, k.shape[2]), "larger": (n, 1, queries + 3, k.shape[2] + 7)}
     mask = tensor(*masks[_mask]) if _mask else None
     return call(q, k, tensor(*k.shape[:3], _value_width), *lengths, mask=mask)
@@ -326,7 +327,8 @@ def sparse_attention(
         seen &= plain(key_padding_mask)[:, None, None] != 0
     if attn_mask is not None:
         seen &= plain(attn_mask) != 0
-    return np.swapaxes(attend(*(np.swapaxes(x, 1, 2) for x in (q, k, v)), seen), 1, 2)
+    q, k, v = (np.swapaxes(x, 1, 2) for x in (q, k, v))
+    return np.swapaxes(attend(q, k, v, seen), 1, 2)
 
 
 def few_pairs(n: int = 2, length: int = 8, *, _masks: bool = False) -> Any:

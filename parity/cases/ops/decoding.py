@@ -9,7 +9,7 @@ import numpy as np
 
 from parity.cases.declare import HALVES, between, call, drawn, given, op, plain, roughly, stored, tensor
 from parity.cases.ops._attention import MOST_SCORES, attend, offsets, padded, uneven, within, without_padding
-from parity.cases.ops.attention import MEANINGLESS, RUN, WIDTH, fused_attention
+from parity.cases.ops.attention import MEANINGLESS, RUN, WIDTH, fused_attention, lengths_up_to
 from parity.judge.arithmetic import working
 from parity.judge.compare import MARGIN
 
@@ -97,12 +97,11 @@ def one_step(
     shared, width = (2, _width or WIDTH) if cached < 100 else (1, _width or 32)
     heads, room = shared * _group, cached + 3
     size = (heads + 2 * shared) * width
-    lengths = drawn(lambda _, shape: uneven(shape[0], cached).reshape(shape), "int32")
     # A kernel may take the new token's own mask to be zero.
     added = drawn(lambda random, shape: random.normal(size=shape) * ~np.isin(range(shape[3]), uneven(3, cached)))
     masks = {"shared": (n, 1, 1, room), "per-head": (n, heads, 1, room), "alone": (n, 1, 1, cached + 1)}
     optional = {
-        "sequence_lengths": _mask != "alone" and tensor(n, 1, domain=lengths),
+        "sequence_lengths": _mask != "alone" and lengths_up_to(n, cached),
         "src_mask": _mask and tensor(*masks[_mask], domain=added),
         "bias": _bias and tensor(heads + 2 * shared, width),
         "rotary_tensor": rotary_emb_dims and tensor(2, n, 1, 1, width, domain=between(-1, 1), dtype="float32"),
@@ -180,7 +179,7 @@ def block_multihead_attention(
     # The mask of the prompts takes the place of the causal one.
     seen = used[:, None] & present[..., None] & ((steps <= position[..., None]) | (mask is not None))
     added = mask if tgt_mask is None else np.where((prompts == 0).reshape(-1, 1, 1, 1), tgt_mask[..., steps], 0)
-    out = attend(padded(q, present), *past, seen[:, None], added)[present]
+    out = attend(padded(q, present), past[0], past[1], seen[:, None], added)[present]
     return out.reshape(len(qkv), -1), *caches
 
 

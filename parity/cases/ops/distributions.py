@@ -238,8 +238,8 @@ def called(name: str, method: str, n: int = 19) -> Any:
         return [tensor(n, *family.event, domain=each, grad=each is not _FIXED_TRIALS) for each in family.parameters]
 
     value = tensor(n, *family.event, domain=family.value, grad=False)
-    arguments = {"log_prob": [value], "entropy": [], "kl_divergence": [parameters()]}[method]
-    return name, "log_pmf" if (name, method) == ("Geometric", "log_prob") else method, parameters(), *arguments
+    arguments: dict[str, list[Any]] = {"log_prob": [value], "entropy": [], "kl_divergence": [parameters()]}
+    return name, "log_pmf" if (name, method) == ("Geometric", "log_prob") else method, parameters(), *arguments[method]
 
 
 for _name, _family in FAMILIES.items():

@@ -155,7 +155,8 @@ def block(batch: int = 2, length: int = 3, width: int = 20, *, _without: str = "
 
 
 def separable(length: int = 32) -> Any:
-    large, small = (drawn(lambda random, shape, low=low: random.uniform(low, low + 0.25, shape)) for low in (4, 0))
+    large = drawn(lambda random, shape: random.uniform(4, 4.25, shape))
+    small = drawn(lambda random, shape: random.uniform(0, 0.25, shape))
     return tensor(1, length, 128, domain=large), tensor(1, length, 128, domain=small)
 
 

@@ -10,7 +10,12 @@ import numpy as np
 from parity.cases.declare import FLOATS, call, drawn, given, indices, nonzero, op, real, stored, tensor
 
 INDICES = ("int64", "int32")
-_MESSAGES = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": lambda x, y: x * stored(1 / (y + 1e-12))}
+_MESSAGES: dict[str, Any] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": lambda x, y: x * stored(1 / (y + 1e-12)),
+}
 
 
 def pooled(x: Any, groups: np.ndarray, count: int, how: str) -> Any:
@@ -81,7 +86,7 @@ def graph_op(name: str, *args: Any, **kwargs: Any) -> None:
 
 
 _INT32 = {"_index": ["int32"]}
-_REDUCING = {"reduce_op": ["mean", "max", "min"], "out_size": [9], **_INT32}
+_REDUCING: dict[str, list[Any]] = {"reduce_op": ["mean", "max", "min"], "out_size": [9], **_INT32}
 _COMBINING = {"message_op": ["sub", "mul", "div"], "_narrow": ["x", "y"], **_INT32}
 for _how in ("sum", "mean", "max", "min"):
     graph_op(

@@ -1,4 +1,4 @@
-"""Sparse tensors, with a declaration for each layout. A definition is that of the dense op, on zeros where none is stored."""
+"""Sparse ops, declared for each layout. A definition is that of the dense op, with zeros where nothing is stored."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def sparse(
     }
 
 
-def where_stored(pattern: np.ndarray, values: Any, otherwise: float = 0) -> Any:
+def where_stored(pattern: Any, values: Any, otherwise: float = 0) -> Any:
     return np.where(pattern.reshape(pattern.shape + (1,) * (values.ndim - pattern.ndim)), values, otherwise)
 
 
@@ -88,7 +88,7 @@ def _told(api: str, kernel: str, form: Any) -> Any:
 
 
 _INSIDE_ONE = between(-1, 1)
-for _api, _function, _domain in [
+_UNARY: list[tuple[str, Any, Any]] = [
     ("abs", np.abs, real),
     ("asin", np.arcsin, _INSIDE_ONE),
     ("asinh", np.arcsinh, real),
@@ -104,7 +104,8 @@ for _api, _function, _domain in [
     ("tanh", np.tanh, real),
     ("nn.functional.relu", lambda x: np.maximum(x, 0), real),
     ("nn.functional.relu6", lambda x: np.clip(x, 0, 6), real),
-]:
+]
+for _api, _function, _domain in _UNARY:
     declare(_api, densely(_function), matrix(_domain))
 declare(
     "nn.functional.leaky_relu",
