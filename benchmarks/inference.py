@@ -18,7 +18,7 @@ from parity.backends.sim.backend import sim
 from parity.backends.sim.faults import KINDS
 from parity.cases.inference import Deployment
 from parity.checks.base import execute
-from parity.checks.inference.check import InferenceCheck, Trial
+from parity.checks.inference.check import InferenceCheck, InferenceTrial
 from parity.checks.inference.files import export_at, inputs_named
 from parity.diagnose.doctor import Doctor
 from parity.runner.lab import Lab
@@ -38,7 +38,7 @@ def on_sim(check, faults):
 
 def outputs(check, lab):
     """Of the predictor alone, to tell a fault that changes nothing in this model."""
-    prediction = Trial(check, lab).predict(optimise=False)
+    prediction = InferenceTrial(check, lab).predict(optimise=False)
     return None if prediction.error else b"".join(np.asarray(x).tobytes() for call in prediction.outputs for x in call)
 
 

@@ -249,8 +249,8 @@ class Answer:
     raised: str = ""
     crashed: str = ""
     kernel: str | None = None  # the one that raised or crashed
-    lacking: str = ""  # the kernel, function or argument that is not there
-    lacking_on_device: bool = False  # it is a kernel, which the device could have had
+    unsupported: str = ""  # the kernel, function or argument that is not there
+    unsupported_on_device: bool = False  # it is a kernel, which the device could have had
     absent: bool = False  # the call does not exist here, as an in-place variant may not
     missing: str | None = None  # the kernel that another called inside, and did not find
     sticky: bool = False  # after it, calls that had worked raise too
@@ -424,7 +424,7 @@ class NamedModel:
 
 @message
 @dataclass(frozen=True)
-class Opening:
+class RunStart:
     """A training process's state before its first step."""
 
     state: dict[str, Any]
@@ -451,8 +451,8 @@ class StepRecord:
 
 @message
 @dataclass(frozen=True)
-class Closing:
-    unstopped: StepRecord | None  # after saving, the step that the run would have taken next
+class RunEnd:
+    next_step: StepRecord | None  # after saving, the step that the run would have taken next
     notes: list[str]
 
 
@@ -491,7 +491,7 @@ class Probe:
 
 @message
 @dataclass(frozen=True)
-class Begun:
+class ReferenceInfo:
     """What the reference found on building a job."""
 
     obstacle: str  # why it cannot run in float64, if so
@@ -525,7 +525,7 @@ class TrueUpdate:
 
 @message
 @dataclass(frozen=True)
-class Moved:
+class ProbeShift:
     """How far a probe moved each tensor, and the largest magnitudes that it met."""
 
     by: dict[str, float]
@@ -535,7 +535,7 @@ class Moved:
 
 @message
 @dataclass(frozen=True)
-class Inferred:
+class InferredGradient:
     """A gradient that was read back from the state `witness`, which moves by `slope` times it."""
 
     witness: str

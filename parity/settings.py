@@ -133,7 +133,7 @@ class Settings:
     strict: bool = _option(False, "strict", None, "count fallback, unsupported and inconclusive as failures")
     report: Path | None = _option(None, "report", "DIR", "write report.json, report.html and repro/ there", path)
     mnist: Path | None = _option(None, "mnist", "DIR", "train lenet on the MNIST IDX files in this folder", path)
-    go_on: bool = _option(False, "continue", None, "keep the results already in the report, and run the rest")
+    continue_run: bool = _option(False, "continue", None, "keep the results already in the report, and run the rest")
     shard: tuple[int, int] | None = _option(None, "shard", "I/N", "run the I-th of N parts, counted from 1", _shard)
     arithmetic: tuple[str, ...] = _option(
         (), "arithmetic", "[KERNEL:]NAME", "what the hardware legitimately does, such as matmul:tf32", many=True

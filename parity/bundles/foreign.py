@@ -30,7 +30,7 @@ Arrays = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Score:
+class SampleScore:
     """Of one sample's results."""
 
     sample: Sample
@@ -40,7 +40,7 @@ class Score:
     tensors: set[str]
 
 
-def evidence(scores: Sequence[Score]) -> Evidence:
+def evidence(scores: Sequence[SampleScore]) -> Evidence:
     vague = {name for each in scores for name in each.tensors} - {name for each in scores for name in each.conclusive}
     undecided = [f"the budget of {', '.join(sorted(vague))} would let zeros pass"] if vague else []
     return Evidence(
@@ -51,7 +51,9 @@ def evidence(scores: Sequence[Score]) -> Evidence:
     )
 
 
-def against_bundle(bundle: Bundle, key: str, results: Arrays, only: str | None = None) -> tuple[list[Score], list[str]]:
+def against_bundle(
+    bundle: Bundle, key: str, results: Arrays, only: str | None = None
+) -> tuple[list[SampleScore], list[str]]:
     """Results are named `SAMPLE/TENSOR`, or else are those of the sample `only`. Also gives the samples with none."""
     if key not in bundle.checks:
         raise unknown("check", key, bundle.checks)
@@ -74,7 +76,7 @@ def _unnamed(name: str) -> UsageError:
 
 def against_definition(
     text: str, inputs: Arrays, results: Arrays, upstream: np.ndarray | None, declared: Sequence[str]
-) -> Score:
+) -> SampleScore:
     """`text` is an op's name, which takes the inputs in order, or a call in which they are named."""
     name, is_call, _ = text.strip().removeprefix("paddle.").removeprefix("F.").partition("(")
     arrays = {key: Array(data, upstream is not None and data.dtype.name in FLOATS) for key, data in inputs.items()}
@@ -127,7 +129,7 @@ def _require_upstream_of(op: Op, outputs: Sequence[Expected], upstream: np.ndarr
         raise UsageError(f"--upstream must be finite, and have the output's shape {shapes[0]}")
 
 
-def _score(op: Op, sample: Sample, wanted: list[Expected], results: Arrays, arithmetic: Arithmetic) -> Score:
+def _score(op: Op, sample: Sample, wanted: list[Expected], results: Arrays, arithmetic: Arithmetic) -> SampleScore:
     names = [want.name for want in wanted]
     if len(results) != len(names):
         raise UsageError(f"{sample.name} has {', '.join(names)}, but the results are {', '.join(results) or 'none'}")
@@ -137,7 +139,7 @@ def _score(op: Op, sample: Sample, wanted: list[Expected], results: Arrays, arit
         for got, want in zip(ordered, wanted, strict=True)
     ]
     ratio, mismatches = examine(op, sample, wanted, Answer(values), arithmetic)
-    return Score(
+    return SampleScore(
         sample, ratio, mismatches, set(_conclusive(op, sample, wanted)), {x.name for x in wanted if x.value.size}
     )
 

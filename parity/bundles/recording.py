@@ -65,5 +65,5 @@ def _asked(lab: Lab, ask: Callable[[list[Suspect]], list[Answer]], suspects: lis
             return ask(suspects)
     except (WorkerLost, Unsupported) as error:
         if len(suspects) == 1:
-            return [Answer(lacking=str(error))]
+            return [Answer(unsupported=str(error))]
         return [answer for each in suspects for answer in _asked(lab, ask, [each])]

@@ -26,6 +26,9 @@ class Record:
 
 
 _CLASSES = {each.__name__: each for each in (Record, Sample, Array, Expected, Answer)}
+# The names under which bundles have always stored these fields of an `Answer`.
+_STORED_AS = {"unsupported": "lacking", "unsupported_on_device": "lacking_on_device"}
+_FIELD_OF = {stored: name for name, stored in _STORED_AS.items()}
 _BUILDERS: dict[str, Any] = {
     "tuple": lambda *items: items,
     "dict": lambda *pairs: dict(pairs),
@@ -58,7 +61,8 @@ def _packed(record: Record, arrays: dict[str, np.ndarray]) -> Any:
             arrays[name] = np.stack([value.real, value.imag], -1) if is_complex else np.asarray(value)
             return {"tensor": name, "is_complex": is_complex, "is_scalar": isinstance(value, np.generic)}
         if type(value) in _CLASSES.values():
-            return {type(value).__name__: {name: plain(getattr(value, name)) for name in value.__dataclass_fields__}}
+            fields = {_STORED_AS.get(name, name): plain(getattr(value, name)) for name in value.__dataclass_fields__}
+            return {type(value).__name__: fields}
         if isinstance(value, list):
             return [plain(each) for each in value]
         if tagged := _tagged(value):
@@ -97,5 +101,5 @@ def unpack(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         return array[()] if node["is_scalar"] else array
     ((tag, parts),) = node.items()
     if tag in _CLASSES:
-        return _CLASSES[tag](**{name: unpack(part, arrays) for name, part in parts.items()})
+        return _CLASSES[tag](**{_FIELD_OF.get(name, name): unpack(part, arrays) for name, part in parts.items()})
     return _BUILDERS[tag](*unpack(parts, arrays))

@@ -65,8 +65,8 @@ class RecordedTrial(Trial):
 
     records: Mapping[Sample, Record] = field(default_factory=dict)
 
-    def afresh(self) -> Trial:
-        return RecordedTrial(**vars(super().afresh()), records=self.records)
+    def empty_copy(self) -> Trial:
+        return RecordedTrial(**vars(super().empty_copy()), records=self.records)
 
     def expect(self, sample: Sample) -> list[Expected] | NoAnswer:
         if sample in self.records:

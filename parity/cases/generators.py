@@ -90,7 +90,7 @@ def _for_graphs(op: Op, level: str, mode: str) -> Iterator[Recipe]:
     for recipe in recipes(op, "quick"):
         if recipe.layout != "contiguous" or (recipe.aliasing and mode == "static"):
             continue
-        of_attrs = recipe.attrs and recipe.name == spelt(recipe.attrs)
+        of_attrs = recipe.attrs and recipe.name == attrs_label(recipe.attrs)
         if level == "full" or recipe.name.endswith("typical") or of_attrs:
             yield recipe
     yield from (each for each in _run_time_sizes(op, level == "full") if wanted(op, each.name))
@@ -108,7 +108,9 @@ def _run_time_sizes(op: Op, full: bool) -> Iterator[Recipe]:
         return _outline(op, replace(recipe, sizes=changed(recipe, [axis]))) == _outline(op, recipe)
 
     def named(recipe: Recipe, label: str, **more: Any) -> Recipe:
-        return replace(recipe, name="/".join(filter(None, [form, f"dynamic:{label}", spelt(recipe.attrs)])), **more)
+        return replace(
+            recipe, name="/".join(filter(None, [form, f"dynamic:{label}", attrs_label(recipe.attrs)])), **more
+        )
 
     if base.sizes and one_graph_serves(base, 0):
         yield named(base, "0", earlier=changed(base, [0]))
@@ -234,7 +236,7 @@ def tensors_of(op: Op, recipe: Recipe) -> list[Tensor]:
     return [] if made is None else leaves((made.args, made.kwargs), Tensor)
 
 
-def spelt(attrs: Mapping[str, Any]) -> str:
+def attrs_label(attrs: Mapping[str, Any]) -> str:
     def text(value: Any) -> str:
         return "tensor" if isinstance(value, Tensor) else str(value).replace(" ", "")
 
@@ -242,7 +244,7 @@ def spelt(attrs: Mapping[str, Any]) -> str:
 
 
 def _with_attrs(recipe: Recipe, attrs: Mapping[str, Any]) -> Recipe:
-    return replace(recipe, name=f"{recipe.name}/{spelt(attrs)}", attrs=attrs)
+    return replace(recipe, name=f"{recipe.name}/{attrs_label(attrs)}", attrs=attrs)
 
 
 def _resized(
@@ -270,7 +272,7 @@ def _attributes(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
         random = np.random.default_rng(0)
         for _ in range(12 if full else 2):
             settings.append({name: values[int(random.integers(len(values)))] for name, values in op.attrs.items()})
-    return (replace(base, name=spelt(attrs), attrs=attrs) for attrs in settings)
+    return (replace(base, name=attrs_label(attrs), attrs=attrs) for attrs in settings)
 
 
 def _degenerate(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:

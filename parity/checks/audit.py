@@ -27,7 +27,7 @@ _MOST_KEPT = 4  # wrong calls of one kernel
 _NO_TRUTH = "neither a definition nor the CPU in float64 gives a truth for its arguments"
 
 
-class Wrong(NamedTuple):
+class WrongCall(NamedTuple):
     """A call that the device got wrong. It is the trial's one wrong sample."""
 
     seen: Observation
@@ -40,7 +40,7 @@ class Wrong(NamedTuple):
     @property
     def mismatches(self) -> list[Mismatch]:
         suspect = [*self.trial.wrong, *self.trial.inherited][0]
-        return [replace(each, step=self.seen.site.step, kernel=self.kernel) for each in suspect.found]
+        return [replace(each, step=self.seen.site.step, kernel=self.kernel) for each in suspect.mismatches]
 
 
 class _Examined(NamedTuple):
@@ -50,7 +50,7 @@ class _Examined(NamedTuple):
 
 
 @dataclass
-class Score:
+class KernelScore:
     """Of one kernel in one dtype, on the device or off it."""
 
     seen: int = 0
@@ -62,8 +62,8 @@ class Score:
     unjudged_because: str = ""
     fell_back: bool = False  # and was not put on the CPU on purpose
     raised: Mismatch | None = None  # in a backward pass
-    wrong: list[Wrong] = field(default_factory=list)
-    inherited: list[Wrong] = field(default_factory=list)
+    wrong: list[WrongCall] = field(default_factory=list)
+    inherited: list[WrongCall] = field(default_factory=list)
 
 
 class Audit:
@@ -71,8 +71,8 @@ class Audit:
 
     def __init__(self, lab: Lab, backend: Backend) -> None:
         self._lab, self._backend = lab, backend
-        self.scores: dict[Launch, Score] = defaultdict(Score)
-        self.wrong: list[Wrong] = []  # in the order of running
+        self.scores: dict[Launch, KernelScore] = defaultdict(KernelScore)
+        self.wrong: list[WrongCall] = []  # in the order of running
         self.first_overflow: tuple[Observation, bool] | None = None  # and whether it was right
         self.steps: list[int] = []
         self.graphs, self.loss_scaled = Counter[str](), False
@@ -82,7 +82,7 @@ class Audit:
             self._judge(entry) if isinstance(entry, Observation) else self._count(entry)
 
     @property
-    def on_device(self) -> dict[Launch, Score]:
+    def on_device(self) -> dict[Launch, KernelScore]:
         """The floating-point kernels that the device ran."""
         return {each: score for each, score in self.scores.items() if each.on_device and "float" in each.dtype}
 
@@ -123,7 +123,7 @@ class Audit:
         score, sample = self.scores[main_launch(seen)], sample_of(seen)
         examined = self._refused(seen, sample) if seen.raised else self._examined(seen, sample)
         if seen.overflowed and not self.first_overflow:
-            is_honest = bool(examined and not examined.suspect.found)
+            is_honest = bool(examined and not examined.suspect.mismatches)
             self.first_overflow = replace(seen, arrays=[], values=[], upstream=None), is_honest
         if examined is None:
             score.unjudged_because = _NO_TRUTH
@@ -133,14 +133,14 @@ class Audit:
         conclusive = any(each.conclusive for each in suspect.wanted)
         for part in (self.scores[launch] for launch in seen.launches):
             part.judged += not seen.repeats_launch
-            part.right += not suspect.found
+            part.right += not suspect.mismatches
             part.conclusive |= conclusive
-        if not suspect.found or len(score.wrong) >= _MOST_KEPT:
+        if not suspect.mismatches or len(score.wrong) >= _MOST_KEPT:
             return
         if seen.repeatable and trial.is_shared(suspect, trial.on_cpu([suspect])[0]):
-            score.inherited = score.inherited or [Wrong(seen, replace(trial, inherited=[suspect]))]
+            score.inherited = score.inherited or [WrongCall(seen, replace(trial, inherited=[suspect]))]
         else:
-            score.wrong.append(Wrong(seen, replace(trial, wrong=[suspect])))
+            score.wrong.append(WrongCall(seen, replace(trial, wrong=[suspect])))
             self.wrong.append(score.wrong[-1])
 
     def _examined(self, seen: Observation, sample: Sample) -> _Examined | None:

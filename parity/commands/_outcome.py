@@ -15,7 +15,7 @@ from parity.report.document import Report
 from parity.report.environment import describe
 from parity.report.folder import Folder
 from parity.report.terminal import errors, summary
-from parity.runner.discovery import Found
+from parity.runner.discovery import Discovery
 from parity.runner.lab import Lab
 from parity.verdict.exit import exit_status
 
@@ -38,7 +38,7 @@ def reporting(path: Path | None) -> Iterator[Folder | None]:
 def run_checks(checks: Iterable[Check], backends: Sequence[Backend], lab: Lab, folder: Folder | None) -> int:
     """Run and diagnose each, print it, and conclude."""
     named = [backend.label for backend in backends]
-    report, doctor = Report(describe(lab, Found(list(backends))) | {"named": named}, []), Doctor(lab)
+    report, doctor = Report(describe(lab, Discovery(list(backends))) | {"named": named}, []), Doctor(lab)
     for check in checks:
         result = doctor.diagnose(check, execute(check, lab))
         print(f"{result.title}\n{result.describe()}\n", flush=True)

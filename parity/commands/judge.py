@@ -86,7 +86,7 @@ def _read(files: Sequence[Path], dtype: str | None = None) -> dict[str, np.ndarr
     return found
 
 
-def _show(title: str, scores: Sequence[foreign.Score], extent: str = "") -> Result:
+def _show(title: str, scores: Sequence[foreign.SampleScore], extent: str = "") -> Result:
     subject = Subject(title, "op", variant="", backend="", mode="", precision="", paddle="")
     result = Result(**vars(decide(subject, foreign.evidence(scores))), **subject._asdict(), id=title)
     print(f"{result.verdict}: {title}{extent}; the worst error is {result.ratio:.3g} of its budget")

@@ -25,12 +25,12 @@ from parity.report.document import Report
 from parity.report.environment import describe
 from parity.report.folder import Folder
 from parity.runner import discovery
-from parity.runner.discovery import Found
+from parity.runner.discovery import Discovery
 from parity.runner.lab import Lab
 from parity.settings import path
 from parity.watch import script
 from parity.watch.recording import Recording
-from parity.watch.verdicts import Verdicts, told
+from parity.watch.verdicts import Verdicts, summary_lines
 
 _NOTHING_SEEN = (
     "no op was seen. The command must run Python with Paddle, for at least as many steps as --start skips; "
@@ -58,11 +58,11 @@ def run(args: argparse.Namespace) -> int:
         if args.recorded:
             recording = Recording.open(args.recorded)
             backend = _device(lab) if settings.devices else None
-            environment = describe(lab, Found([backend] if backend else []))
+            environment = describe(lab, Discovery([backend] if backend else []))
             verdicts = Verdicts(lab, _as_run(backend, recording), recording)
         else:
             backend = _device(lab)
-            environment = describe(lab, Found([backend]))
+            environment = describe(lab, Discovery([backend]))
             lab.worker(backend).close()  # the card may admit only one process
             recording = Recording.create(args.record or lab.scratch / "recording", script.about(command, backend))
             verdicts = Verdicts(lab, _as_run(backend, recording), recording)
@@ -111,7 +111,7 @@ def _warn(lines: Iterable[str]) -> None:
 
 
 def _recorded(recording: Recording) -> int:
-    seen = next(recording.news(), None) is not None
+    seen = next(recording.unread_entries(), None) is not None
     _warn([f"recorded; judge it with `parity watch --from {recording.folder}`" if seen else _NOTHING_SEEN])
     return _passed_on(recording) or (0 if seen else 5)
 
@@ -120,7 +120,11 @@ def _conclude(report: Report, recording: Recording, folder: Folder | None, live:
     status = _passed_on(recording)
     report.errors += [f"the script exited with status {status}"] * bool(status)
     report.errors += [f"{file} ends inside an entry" for file in recording.cut_short() if not status]
-    print(*told(report.environment["watch"]), *[_NOTHING_SEEN] * (not report.environment["watch"]["ranks"]), sep="\n")
+    print(
+        *summary_lines(report.environment["watch"]),
+        *[_NOTHING_SEEN] * (not report.environment["watch"]["ranks"]),
+        sep="\n",
+    )
     own = conclude(report, folder)
     return status if status and live else own
 

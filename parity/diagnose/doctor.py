@@ -13,11 +13,11 @@ from parity.backends.base import Backend, Target
 from parity.cases.kernels import main_launch
 from parity.checks.base import Check, execute
 from parity.checks.fallback import NO_MEMORY
-from parity.checks.inference.check import Trial as InferenceTrial
+from parity.checks.inference.check import InferenceTrial
 from parity.checks.ops.answers import is_poisoned
 from parity.checks.ops.check import REPEATS
 from parity.checks.ops.trial import Trial as OpTrial
-from parity.checks.training.check import Trial as TrainingTrial
+from parity.checks.training.check import TrainingTrial
 from parity.checks.training.ops import RECORD
 from parity.diagnose.blames import BEYOND_THE_KERNELS, acquitted, as_logged, blamed, unfinished
 from parity.diagnose.examination import Examination, Examiner
@@ -132,7 +132,7 @@ class Doctor:
         worker.close()
         recurs = False
         if faulty:  # one sample is usually enough
-            (again := trial.afresh()).add([faulty[0].sample], REPEATS["quick"])
+            (again := trial.empty_copy()).add([faulty[0].sample], REPEATS["quick"])
             recurs = bool(again.wrong)
         recurs = recurs or bool(execute(check, self._lab).faults)
         if recurs and fault.kernel:
@@ -143,7 +143,7 @@ class Doctor:
         declarations, trial = self._leniency.explain(trial)
         found = []
         for group in by_symptom(trial).values():
-            at_edges, seen = all(each.sample.is_edge for each in group.wrong), str(group.wrong[0].found[0])
+            at_edges, seen = all(each.sample.is_edge for each in group.wrong), str(group.wrong[0].mismatches[0])
             late = list(map(Examination, self._hunter.behind_late_crash(group)))
             culprits = [] if late else self._roots.of(group)
             examined = late or self._examiner.examined(result, culprits)
@@ -251,7 +251,7 @@ def _could_mislead(culprit: Culprit) -> bool:
 def _with_faults_alone(trial: OpTrial, result: Result) -> OpTrial:
     """Without the samples on which all that is wrong is known."""
     samples = {each.sample for each in result.faults}
-    return replace(trial, wrong=[each for each in trial.wrong if any(x.sample in samples for x in each.found)])
+    return replace(trial, wrong=[each for each in trial.wrong if any(x.sample in samples for x in each.mismatches)])
 
 
 def _without_echoes(culprits: list[Culprit]) -> list[Culprit]:

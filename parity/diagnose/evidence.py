@@ -13,7 +13,7 @@ from parity.cases.samples import Array, Sample
 from parity.checks.ops.answers import ask
 from parity.checks.ops.findings import examine
 from parity.checks.ops.trial import Suspect, Trial
-from parity.judge.causes import Evidence, Witness
+from parity.judge.causes import Clues, Witness
 from parity.judge.compare import Expected
 from parity.judge.formats import FORMATS, Format
 from parity.protocol import LITTER
@@ -42,7 +42,7 @@ def witnesses(suspect: Suspect) -> Iterator[Witness]:
             yield worst
 
 
-def gather(trial: Trial, kernel: str, on_device: bool = True) -> Evidence:
+def gather(trial: Trial, kernel: str, on_device: bool = True) -> Clues:
     """Unless `on_device`, the experiments that need the device show nothing."""
     suspects = {each: suspect for suspect in trial.wrong for each in witnesses(suspect) if each.got.size <= _LARGEST}
     distinct = list({id(suspect): suspect for suspect in suspects.values()}.values())
@@ -51,7 +51,7 @@ def gather(trial: Trial, kernel: str, on_device: bool = True) -> Evidence:
         return on_device and any(_varies(trial, suspect) for suspect in sorted(distinct, key=size_of)[-8::2])
 
     def right_if_flushed() -> float:
-        lenient = replace(trial.afresh(), arithmetic=replace(trial.arithmetic, flush_to_zero=True))
+        lenient = replace(trial.empty_copy(), arithmetic=replace(trial.arithmetic, flush_to_zero=True))
         return float(np.mean([_passes(lenient, suspect) for suspect in distinct[:12]]))
 
     def truth_on_rounded(witness: Witness, format: Format) -> Expected | None:
@@ -70,7 +70,7 @@ def gather(trial: Trial, kernel: str, on_device: bool = True) -> Evidence:
         len(trial.wrong) / max(trial.judged, 1),
         (varies, right_if_flushed, truth_on_rounded, unwritten),
     )
-    return Evidence(list(suspects), breadth, *experiments, kernel, trial.right_sizes)
+    return Clues(list(suspects), breadth, *experiments, kernel, trial.right_sizes)
 
 
 def size_of(suspect: Suspect) -> int:

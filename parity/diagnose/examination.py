@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from parity.backends.base import Backend
-from parity.checks.audit import Wrong
+from parity.checks.audit import WrongCall
 from parity.diagnose import evidence, reproducer
 from parity.diagnose.locate import Culprit
 from parity.diagnose.shrink import SECONDS, smallest
@@ -51,7 +51,7 @@ class Examiner:
             return [first, self._examine(replace(culprit, trial=rest))]
         return [first]
 
-    def describe(self, call: Wrong, cause: str = "") -> Examination:
+    def describe(self, call: WrongCall, cause: str = "") -> Examination:
         """A wrong call that cannot be repeated: there is no device at hand, or it is right when made alone."""
         trial, symptom = call.trial, symptom_of(call.trial.wrong[0])
         seen = evidence.gather(trial, call.kernel, on_device=False)
@@ -65,7 +65,7 @@ class Examiner:
         key = backend, culprit.kernel, symptom, trial.target.precision, culprit.on_ordinary_inputs
         if key not in self._causes:
             if symptom.cause:
-                self._causes[key] = CAUSES[symptom.cause], trial.wrong[0].found[0].note.partition("\n")[0], None
+                self._causes[key] = CAUSES[symptom.cause], trial.wrong[0].mismatches[0].note.partition("\n")[0], None
             else:
                 gathered = evidence.gather(trial, culprit.kernel)
                 self._causes[key] = (*name_cause(gathered), evidence.error_map(gathered.witnesses))

@@ -47,7 +47,9 @@ class Leniency:
         relevant = [each for each in self._traits if self._arithmetic(trial, [each]) != trial.arithmetic]
         needed = [x for x in relevant if len(relevant) > 1 and self._rejudged(explained, set(relevant) - {x}).wrong]
         first = min(explained.wrong, key=lambda each: each.sample.is_edge)
-        return [_blame(each, str(first.found[0]), first.sample.is_edge) for each in needed or relevant[:1]], lenient
+        return [
+            _blame(each, str(first.mismatches[0]), first.sample.is_edge) for each in needed or relevant[:1]
+        ], lenient
 
     def relevant(self, target: Target) -> list[Blame]:
         """The traits that would widen the budgets of a training run."""

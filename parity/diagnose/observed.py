@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from parity.cases.samples import Array, Sample
-from parity.checks.audit import Audit, Wrong
+from parity.checks.audit import Audit, WrongCall
 from parity.checks.ops.check import REPEATS
 from parity.checks.ops.trial import Trial
 from parity.checks.training.ops import OpsOfRun
@@ -32,7 +32,7 @@ class Retrial:
         by_kernel = ([each for each in ops.own_faults if each.kernel == kernel] for kernel in kernels)
         return [found for calls in by_kernel for found in self.of_calls(result, calls, ops)]
 
-    def of_calls(self, result: Result, calls: list[Wrong], audit: Audit) -> list[Examination]:
+    def of_calls(self, result: Result, calls: list[WrongCall], audit: Audit) -> list[Examination]:
         """One kernel's wrong calls in a model's run."""
         explained = [self._leniency.explain(each.trial) for each in calls]
         still = [each for each, (_, lenient) in zip(calls, explained, strict=True) if lenient.wrong]
@@ -48,7 +48,7 @@ class Retrial:
         found = self._examiner.examined(result, culprits) or [self._examiner.describe(still[0], CAUSES["state"])]
         return [replace(each, blame=replace(each.blame, severity=Severity.ORDINARY)) for each in found]
 
-    def _culprits(self, calls: Sequence[Wrong]) -> list[Culprit]:
+    def _culprits(self, calls: Sequence[WrongCall]) -> list[Culprit]:
         """For one kernel's wrong calls. Empty if it is right whenever it runs alone."""
         first, backend = calls[0], calls[0].trial.target.backend
         launched = {each.kernel: [each.dtype] for each in first.seen.launches}
@@ -63,13 +63,13 @@ class Retrial:
 
 
 def _retried(trial: Trial, samples: Sequence[Sample]) -> Trial:
-    again = trial.afresh()
+    again = trial.empty_copy()
     if samples:
         again.add(samples, REPEATS["quick"])
     return again
 
 
-def _at_full_size(call: Wrong) -> list[Sample]:
+def _at_full_size(call: WrongCall) -> list[Sample]:
     """A large call was judged on a slice, and the kernel may be wrong only past a size."""
     sample, shapes = call.trial.wrong[0].sample, iter(call.seen.whole_shapes)
     sizes = [int(np.prod(each)) for each in call.seen.whole_shapes]

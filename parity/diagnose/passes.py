@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import bisect
 
-from parity.checks.inference.check import Trial
+from parity.checks.inference.check import InferenceTrial
 from parity.result import Action, Blame
 
 
-def faulty_passes(trial: Trial) -> Blame | None:
+def faulty_passes(trial: InferenceTrial) -> Blame | None:
     """For a predictor that is wrong, and right with its passes off. None if deleting passes does not mend it."""
     # Some run even with the passes off, and the predictor cannot do without them.
     names = [name for name in trial.optimised.optimised.ran if name not in trial.plain.optimised.ran]
@@ -28,5 +28,5 @@ def faulty_passes(trial: Trial) -> Blame | None:
     return Blame(Action.MEND, made[0] if len(made) == 1 else None, cause, why)
 
 
-def _is_wrong_without(trial: Trial, deleted: list[str]) -> bool:
+def _is_wrong_without(trial: InferenceTrial, deleted: list[str]) -> bool:
     return trial.is_wrong(trial.predict(deleted=deleted))

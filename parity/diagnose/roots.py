@@ -144,7 +144,7 @@ class Roots:
         samples = [each.sample.one_order_lower() for each in trial.wrong[:_MOST_RETRIED]]
         forward = trial.one_order_lower()
         forward.add(samples, REPEATS["quick"])
-        varies = any(mismatch.sample == REPEATED for each in forward.wrong for mismatch in each.found)
+        varies = any(mismatch.sample == REPEATED for each in forward.wrong for mismatch in each.mismatches)
         return next(iter(by_symptom(forward).values())) if varies or len(forward.wrong) == len(samples) else None
 
     def _overwriting_copy(self, trial: Trial) -> list[Culprit]:

@@ -50,7 +50,7 @@ def _sort_of(suspect: Suspect) -> tuple[bool, str, bool]:
 
 
 def _still_wrong(trial: Trial, sample: Sample, before: Suspect, varies: bool) -> Suspect | None:
-    attempt = trial.afresh()
+    attempt = trial.empty_copy()
     with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, ArithmeticError, AssertionError):
         if not isinstance(attempt.expect(sample), list):  # the definition refuses what a cut has made meaningless
             return None

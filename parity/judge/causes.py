@@ -105,7 +105,7 @@ class Witness:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Clues:
     """The wrong tensors of one kernel, and experiments that only the caller can make."""
 
     witnesses: Sequence[Witness]
@@ -125,44 +125,44 @@ class Evidence:
         return moderate or usable
 
 
-def name_cause(evidence: Evidence) -> tuple[str, str]:
+def name_cause(clues: Clues) -> tuple[str, str]:
     """The cause, and what speaks for it."""
     with np.errstate(all="ignore"):
-        unequal = [each for each in evidence.witnesses if not each.only_signs]
-        if evidence.witnesses and not unequal:
+        unequal = [each for each in clues.witnesses if not each.only_signs]
+        if clues.witnesses and not unequal:
             return CAUSES["signed_zero"], "Only the sign of a zero is wrong."
-        evidence = replace(evidence, witnesses=unequal)
+        clues = replace(clues, witnesses=unequal)
         for test in _TESTS if unequal else ():
-            if found := test(evidence):
+            if found := test(clues):
                 return CAUSES[found[0]], found[1]
     return UNKNOWN, "The errors fit none of the known patterns."
 
 
-Found = tuple[str, str] | None
+Cause = tuple[str, str] | None
 
 
-def _unwritten(evidence: Evidence) -> Found:
-    if evidence.unwritten():
+def _unwritten(clues: Clues) -> Cause:
+    if clues.unwritten():
         return "unwritten", "The wrong elements hold what was put in their memory before the call."
     return None
 
 
-def _varies(evidence: Evidence) -> Found:
-    if evidence.varies():
+def _varies(clues: Clues) -> Cause:
+    if clues.varies():
         return "varies", "The same call gave different answers, further apart than rounding allows."
     return None
 
 
-def _special_values(evidence: Evidence) -> Found:
+def _special_values(clues: Clues) -> Cause:
     def overflows(each: Witness) -> bool:
         return bool(each.format and np.all(~(np.abs(each.want.value[each.wrong]) <= each.format.max)))
 
-    if all(each.special or overflows(each) for each in evidence.witnesses):
+    if all(each.special or overflows(each) for each in clues.witnesses):
         return "nan_handling", "It is wrong only where an input or the right answer is NaN or infinite."
     return None
 
 
-def _integers_via_float(evidence: Evidence) -> Found:
+def _integers_via_float(clues: Clues) -> Cause:
     def rounded_by(format: Format) -> Callable[[Witness], bool]:
         def test(each: Witness) -> bool:
             if np.iscomplexobj(each.got) or not each.inputs or any(x.dtype.kind not in "biu" for x in each.inputs):
@@ -177,7 +177,7 @@ def _integers_via_float(evidence: Evidence) -> Found:
         return test
 
     for format in (FORMATS["float64"], FORMATS["float32"]):
-        if _most(evidence.witnesses, rounded_by(format)):
+        if _most(clues.witnesses, rounded_by(format)):
             return (
                 "integers_via_float",
                 f"Only integers past 2^{format.bits} are wrong, by a rounding of {format.name}.",
@@ -185,48 +185,48 @@ def _integers_via_float(evidence: Evidence) -> Found:
     return None
 
 
-def _no_maximum(evidence: Evidence) -> Found:
+def _no_maximum(clues: Clues) -> Cause:
     def overflows(each: Witness) -> bool:
         past = each.format and each.largest_input > np.log(min(each.format.max, FORMATS["float32"].max))
         return bool(past and not np.isfinite(each.wide[each.wrong]).all())
 
-    finite = [each for each in evidence.witnesses if not each.special]
-    if _OF_EXPONENTIALS.search(evidence.kernel) and _most(finite, overflows):
+    finite = [each for each in clues.witnesses if not each.special]
+    if _OF_EXPONENTIALS.search(clues.kernel) and _most(finite, overflows):
         return "no_maximum", "It gives NaN or infinity just where the exponential of an input leaves the range."
     return None
 
 
-def _one_pass_variance(evidence: Evidence) -> Found:
+def _one_pass_variance(clues: Clues) -> Cause:
     def off_centre(each: Witness) -> bool:
         x = each.inputs[0].astype(np.float64)
         return bool(abs(x.mean()) > _OFF_CENTRE * x.std())
 
-    moderate = [each for each in evidence.witnesses if not each.special and 0 < each.largest_input < 1e6]
+    moderate = [each for each in clues.witnesses if not each.special and 0 < each.largest_input < 1e6]
     worst = sorted(moderate, key=lambda each: each.shares.max())[-1:]
-    if _OF_VARIANCES.search(evidence.kernel) and evidence.breadth < 0.25 and _most(worst, off_centre):
+    if _OF_VARIANCES.search(clues.kernel) and clues.breadth < 0.25 and _most(worst, off_centre):
         return "one_pass_variance", "It is worst where the mean is far larger than the spread, as E[x²] − E[x]² is."
     return None
 
 
-def _past_size(evidence: Evidence) -> Found:
-    sizes = [each.size for each in evidence.witnesses]
-    right, least = evidence.right_sizes, min(sizes)
+def _past_size(clues: Clues) -> Cause:
+    sizes = [each.size for each in clues.witnesses]
+    right, least = clues.right_sizes, min(sizes)
     below = [size for size in right if size < least]
     sharp = len(below) >= max(3, 0.8 * len(right)) and max(below) >= _LEAST_LIMIT
-    if sharp and len(set(sizes)) > 1 and not _half_accumulator(evidence):
+    if sharp and len(set(sizes)) > 1 and not _half_accumulator(clues):
         return "past_size", f"It is right up to {max(below):,} elements, and wrong from {least:,}."
     return None
 
 
-def _flushed(evidence: Evidence) -> Found:
-    if all(each.format for each in evidence.witnesses) and evidence.right_if_flushed() >= _NEARLY_ALL:
+def _flushed(clues: Clues) -> Cause:
+    if all(each.format for each in clues.witnesses) and clues.right_if_flushed() >= _NEARLY_ALL:
         return "flushed_subnormals", "It is right if subnormal inputs and results are taken as zero."
     return None
 
 
-def _layout(evidence: Evidence) -> Found:
+def _layout(clues: Clues) -> Cause:
     # A lone wrong element says nothing of layout: the strided sample may only have drawn an unlucky value.
-    if all(each.strided for each in evidence.witnesses) and sum(each.wrong.sum() for each in evidence.witnesses) > 1:
+    if all(each.strided for each in clues.witnesses) and sum(each.wrong.sum() for each in clues.witnesses) > 1:
         return "layout", "It is wrong only on transposed or sliced tensors."
 
     def permuted(each: Witness) -> bool:
@@ -237,14 +237,14 @@ def _layout(evidence: Evidence) -> Found:
         room = 2 * np.maximum(each.budget.ravel()[order], np.median(each.budget))
         return bool(np.all(gaps <= room) and each.shares.max() > 8)
 
-    if _most(evidence.ordinary, permuted):
+    if _most(clues.ordinary, permuted):
         return "layout", "The values are right, but in the wrong places."
     return None
 
 
-def _truncation(evidence: Evidence) -> Found:
+def _truncation(clues: Clues) -> Cause:
     lows = []  # how far below the truth's size each element is, in last places
-    for each in evidence.ordinary:
+    for each in clues.ordinary:
         if each.format and each.format.bits < 24:
             size = np.abs(each.want.value)
             sharp = each.telling & (each.budget < 8 * each.format.spacing(size))
@@ -255,8 +255,8 @@ def _truncation(evidence: Evidence) -> Found:
     return None
 
 
-def _constant_factor(evidence: Evidence) -> Found:
-    usable = [each for each in evidence.ordinary if not np.iscomplexobj(each.want.value)]
+def _constant_factor(clues: Clues) -> Cause:
+    usable = [each for each in clues.ordinary if not np.iscomplexobj(each.want.value)]
     if not usable:
         return None
     factor = float(np.median([np.median((each.wide / each.want.value)[each.telling]) for each in usable]))
@@ -269,17 +269,17 @@ def _constant_factor(evidence: Evidence) -> Found:
 
     # A slight factor shows only where budgets are tight, but a gross one shows nearly everywhere.
     slight = abs(factor - 1) < 0.05 and len({each.sample for each in usable}) > 1
-    if (slight or evidence.breadth >= 0.4) and _most(usable, fits):
+    if (slight or clues.breadth >= 0.4) and _most(usable, fits):
         return "constant_factor", f"It is {factor:.8g} times the right answer."
     return None
 
 
-def _narrow_inside(evidence: Evidence) -> Found:
-    singles = [each for each in evidence.ordinary if each.want.dtype in ("float32", "float64")][:12]
+def _narrow_inside(clues: Clues) -> Cause:
+    singles = [each for each in clues.ordinary if each.want.dtype in ("float32", "float64")][:12]
 
     def explained(format: Format, stored: bool) -> Callable[[Witness], bool]:
         def test(each: Witness) -> bool:
-            truth = evidence.truth_on_rounded(each, format)
+            truth = clues.truth_on_rounded(each, format)
             if truth is None:
                 return False
             room = 2 * each.budget + stored * format.spacing(np.abs(truth.value))
@@ -290,7 +290,7 @@ def _narrow_inside(evidence: Evidence) -> Found:
     for name in HALVES:
         half = FORMATS[name]
         if _most(singles, lambda each, half=half: _representable(each, half)):  # type: ignore[misc]
-            long = [each for each in evidence.ordinary if _accumulates([each], half)]
+            long = [each for each in clues.ordinary if _accumulates([each], half)]
             if long and not _most(long[:3], explained(half, stored=True)):
                 return "half_accumulator", f"Every result fits {name}, and the error grows with the number of terms."
             if np.median([_spread(each) for each in singles]) < 0.1:
@@ -301,9 +301,9 @@ def _narrow_inside(evidence: Evidence) -> Found:
     return None
 
 
-def _half_accumulator(evidence: Evidence) -> Found:
+def _half_accumulator(clues: Clues) -> Cause:
     """Of half-precision results. In float32 it shows as results that fit a half format."""
-    halves = [each for each in evidence.ordinary if each.format and each.format.bits < 24]
+    halves = [each for each in clues.ordinary if each.format and each.format.bits < 24]
     if not halves:
         return None
     fewest = min(halves, key=lambda each: each.terms)
@@ -315,8 +315,8 @@ def _half_accumulator(evidence: Evidence) -> Found:
     return None
 
 
-def _confined(evidence: Evidence) -> Found:
-    large = [each for each in evidence.ordinary if each.wrong.any() and each.got.size > 3]
+def _confined(clues: Clues) -> Cause:
+    large = [each for each in clues.ordinary if each.wrong.any() and each.got.size > 3]
     slices = Counter(axis for each in large for axis in _axes_of_one_slice(each))
     for axis, count in slices.most_common(1):
         if count >= 0.75 * len(large):

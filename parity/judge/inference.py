@@ -22,7 +22,7 @@ _SURVEYED = 2  # probes, to tell whether zeros would pass
 
 
 @dataclass
-class Judged:
+class OutputScore:
     mismatches: list[Mismatch] = field(default_factory=list)
     ratio: float = 0.0
     undecided: list[str] = field(default_factory=list)
@@ -34,11 +34,11 @@ class Truth:
     def __init__(self, outputs: Outputs, probe: Callable[[int], Outputs], rounding: Rounding) -> None:
         self.outputs, self._probe, self._rounding = outputs, functools.cache(probe), rounding
 
-    def judge(self, shown: Outputs, sample: str, probes: int) -> Judged:
-        judged = Judged()
+    def judge(self, shown: Outputs, sample: str, probes: int) -> OutputScore:
+        judged = OutputScore()
         if len(shown) != len(self.outputs):
             note = f"{len(shown)}, not {len(self.outputs)}"
-            return Judged([Mismatch("outputs", sample=sample, note=note, failure=Failure.SHAPE)])
+            return OutputScore([Mismatch("outputs", sample=sample, note=note, failure=Failure.SHAPE)])
         for index, got in enumerate(shown):
             name, runs = f"output {index}", self._runs(index, probes)
             # Where the size depends on the values, any run that came to this size is as true as the exact one.

@@ -14,7 +14,7 @@ _AT_LATER_STEPS = 4
 
 
 @dataclass
-class Held:
+class Triage:
     """A check's mismatches, held against the known failures."""
 
     new: list[Mismatch] = field(default_factory=list)
@@ -40,8 +40,8 @@ class Excuses:
         """Whether the CPU is listed as giving whatever lay in memory here, which no device could be compared with."""
         return mismatch.failure.has_result and any(entry.covers(mismatch, "fail") for entry in self._unrepeatable)
 
-    def hold(self, mismatches: Sequence[Mismatch]) -> Held:
-        held, verdict = Held(), _stated_verdict(mismatches)
+    def hold(self, mismatches: Sequence[Mismatch]) -> Triage:
+        held, verdict = Triage(), _stated_verdict(mismatches)
         firsts = {each.tensor: each for each in reversed(mismatches) if each.step is not None}
         for mismatch in mismatches:
             listing = [entry for entry in self._own if entry.covers(mismatch, verdict)]

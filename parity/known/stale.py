@@ -11,7 +11,7 @@ from parity.result import Result, Verdict
 _MOST = 10
 
 
-def sort_out(known: Known, results: Sequence[Result]) -> tuple[list[Entry], list[Entry]]:
+def stale_entries(known: Known, results: Sequence[Result]) -> tuple[list[Entry], list[Entry]]:
     """The entries whose checks now all pass, and those that match no check."""
     verdicts: dict[Entry, set[Verdict]] = {entry: set() for entry in known}
     for result in results:
@@ -24,7 +24,7 @@ def sort_out(known: Known, results: Sequence[Result]) -> tuple[list[Entry], list
 
 def lines(file: Path, results: Sequence[Result]) -> Iterator[str]:
     for entries, state in zip(
-        sort_out(load(file), results), ("now passes", "matches nothing in this run"), strict=True
+        stale_entries(load(file), results), ("now passes", "matches nothing in this run"), strict=True
     ):
         for entry in entries[:_MOST]:
             yield f"known failure {state}: {', '.join(entry.patterns['name'])} ({entry.source})"

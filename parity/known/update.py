@@ -43,7 +43,7 @@ def update(
     if len(texts) != len(known):
         raise UsageError(f"{file} can be updated only if each entry begins with a line of its own, [[known]]")
     blocks = dict(zip(known, texts, strict=True))
-    changes = Changes([], accept or not known, *stale.sort_out(known, results))
+    changes = Changes([], accept or not known, *stale.stale_entries(known, results))
     added, narrower = list[Table](), defaultdict[Entry, list[Table]](list)
     for result in (each for each in results if each.mismatches and (each.verdict.failed or each.mismatches[-1].known)):
         own = [entry for entry in known.about(result.subject) if entry.concerns(result.subject)]

@@ -17,9 +17,9 @@ from parity.vocabulary import BACKENDS, KINDS
 if TYPE_CHECKING:
     from parity.backends.base import Target
     from parity.fixture import Parity
-    from parity.plugin.session import Session
+    from parity.plugin.session import CheckRunner
 
-_SESSION = pytest.StashKey["Session"]()
+_SESSION = pytest.StashKey["CheckRunner"]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -35,9 +35,9 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "parity_plan(plan): run a test once for each check of a plan")
     options.settings(config)  # a mistyped option ends the run here, before anything starts
     if not hasattr(config, "workerinput"):
-        from parity.plugin.tally import Tally
+        from parity.plugin.tally import ResultTally
 
-        config.pluginmanager.register(Tally(config), "parity-tally")
+        config.pluginmanager.register(ResultTally(config), "parity-tally")
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -70,10 +70,10 @@ def parity(request: pytest.FixtureRequest, parity_target: Target) -> Parity:
     return Parity(parity_target, session.lab, lambda check: session.run(check, request.node))
 
 
-def _session(config: pytest.Config) -> Session:
+def _session(config: pytest.Config) -> CheckRunner:
     if _SESSION not in config.stash:
-        from parity.plugin.session import Session
+        from parity.plugin.session import CheckRunner
 
-        config.stash[_SESSION] = Session(config)
+        config.stash[_SESSION] = CheckRunner(config)
         config.pluginmanager.register(config.stash[_SESSION], "parity-session")
     return config.stash[_SESSION]

@@ -11,14 +11,14 @@ from parity.backends.cpu import REFERENCE
 from parity.errors import Unavailable
 from parity.plugin import markers
 from parity.runner import discovery
-from parity.runner.discovery import Found
+from parity.runner.discovery import Discovery
 from parity.runner.lab import Lab
 from parity.vocabulary import BACKENDS, type_of
 
 _HARDWARE = "the hardware"  # its name where a plug-in will not load, and so cannot give one
 
 
-def choose(config: pytest.Config, lab: Lab) -> tuple[list[str], Found]:
+def choose(config: pytest.Config, lab: Lab) -> tuple[list[str], Discovery]:
     """The names of those on which something must run, and what was found."""
     expression = config.option.markexpr
     devices = [discovery.canonical(name) for name in lab.settings.devices]
@@ -29,7 +29,7 @@ def choose(config: pytest.Config, lab: Lab) -> tuple[list[str], Found]:
             lab.warm(REFERENCE)
     if devices and hasattr(config, "workerinput"):
         found = discovery.find(lab, _own_cards(devices, config.workerinput["workerid"]))
-        return [*types, *marked], Found(found.backends, {type_of(name): why for name, why in found.absent.items()})
+        return [*types, *marked], Discovery(found.backends, {type_of(name): why for name, why in found.absent.items()})
     if devices:
         return [*devices, *marked], discovery.find(lab, devices)
 
@@ -42,11 +42,11 @@ def choose(config: pytest.Config, lab: Lab) -> tuple[list[str], Found]:
     try:
         cards = discovery.hardware(lab)
     except Unavailable as error:
-        return [*marked, _HARDWARE], Found(found.backends, {**found.absent, _HARDWARE: str(error)})
+        return [*marked, _HARDWARE], Discovery(found.backends, {**found.absent, _HARDWARE: str(error)})
     empty = {name: "Paddle can drive it, but sees no card" for name, count in cards.items() if not count}
     more = discovery.find(lab, [name for name, count in cards.items() if count and name not in marked and wanted(name)])
     # A card that is there and will not start must not leave the run green.
-    return [*marked, *more.absent], Found(found.backends + more.backends, empty | found.absent | more.absent)
+    return [*marked, *more.absent], Discovery(found.backends + more.backends, empty | found.absent | more.absent)
 
 
 def _own_cards(devices: Sequence[str], worker_id: str) -> list[str]:

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 _SUITE = "parity/suite/"
 
 
-class Session:
+class CheckRunner:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
         self.settings = options.settings(config)

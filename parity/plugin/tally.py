@@ -20,11 +20,11 @@ if TYPE_CHECKING:  # these need NumPy, which a project that does not use the sui
     from parity.result import Result
 
 
-class Tally:
+class ResultTally:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
         self.settings = options.settings(config)
-        if self.settings.go_on and not self.settings.report:
+        if self.settings.continue_run and not self.settings.report:
             raise pytest.UsageError("--parity-continue needs --parity-report DIR, the report to go on from")
         self.results: list[Result] = []
         self._test_errors: list[str] = []  # outside any check
@@ -96,7 +96,7 @@ class Tally:
         unasked = [name for name in (*self.settings.precisions, *self.settings.modes) if not self._has_result_in(name)]
         if unasked and self.results and not self.settings.shard:
             lines.append(f"no selected check applies to {', '.join(unasked)}")
-        if self.settings.go_on and not briefing.usage_error:
+        if self.settings.continue_run and not briefing.usage_error:
             kept = sum(result.id in self._earlier for result in self.results)
             why = ", since the report there was of a finished run" if self._was_finished else ""
             lines.append(f"--parity-continue kept {kept} result{'s' * (kept != 1)}{why}")
@@ -147,7 +147,7 @@ class Tally:
 
         assert self.settings.report
         self._folder = Folder(self.settings.report)
-        if self.settings.go_on and (self.settings.report / NAME).exists():
+        if self.settings.continue_run and (self.settings.report / NAME).exists():
             report = Report.load(self.settings.report)
             self._was_finished = report.finished
             if report.results and not report.finished:

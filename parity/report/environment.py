@@ -16,16 +16,17 @@ import parity
 from parity.vocabulary import type_of
 
 if TYPE_CHECKING:
-    from parity.runner.discovery import Found
+    from parity.runner.discovery import Discovery
     from parity.runner.lab import Lab
     from parity.settings import Settings
 
 _STEERING = ("FLAGS_", "CUSTOM_DEVICE_", "PARITY_SIM_")  # the variables that change what a device computes
 _SHELL = "shell's device variables"
+_STORED_AS = {"continue_run": "go_on"}  # the names that reports have always used
 _DECIDING = ("seed", "level", "strict", "tf32", "shard", "cases_limit", "gate", "nondeterministic")
 
 
-def describe(lab: Lab, found: Found) -> dict[str, Any]:
+def describe(lab: Lab, found: Discovery) -> dict[str, Any]:
     backends = {}
     for backend in found.backends:
         facts = {name: value for name, value in vars(lab.facts(backend)).items() if name != "known_kernels"}
@@ -37,7 +38,7 @@ def describe(lab: Lab, found: Found) -> dict[str, Any]:
         "started": datetime.now(timezone.utc).isoformat(timespec="seconds"),
         "platform": platform.platform(),
         "python": platform.python_version(),
-        "settings": {name: _plain(value) for name, value in vars(lab.settings).items()},
+        "settings": {_STORED_AS.get(name, name): _plain(value) for name, value in vars(lab.settings).items()},
         "backends": backends,
         "absent": found.absent,
         "checksums": _checksums(lab.settings),

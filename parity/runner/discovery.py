@@ -24,14 +24,14 @@ _PUBLISHED = ("mlu", "gcu", "sdaa", "intel_hpu", "intel_gpu", "mps", "supa", "cu
 
 
 @dataclass
-class Found:
+class Discovery:
     backends: list[Backend] = field(default_factory=list)
     absent: dict[str, str] = field(default_factory=dict)  # why, by name
 
 
-def find(lab: Lab, names: Iterable[str]) -> Found:
+def find(lab: Lab, names: Iterable[str]) -> Discovery:
     """The backends with these names, each `TYPE[:N]`. All start loading before any is waited for."""
-    found, loading = Found(), {}
+    found, loading = Discovery(), {}
     for name in dict.fromkeys(map(canonical, names)):
         try:
             loading[name] = _described(name, lab.settings)
@@ -44,7 +44,9 @@ def find(lab: Lab, names: Iterable[str]) -> Found:
         except Unavailable as error:
             found.absent[name] = str(error)
     cards = Counter(backend.name for backend in found.backends)
-    return Found([replace(backend, one_of_several=cards[backend.name] > 1) for backend in found.backends], found.absent)
+    return Discovery(
+        [replace(backend, one_of_several=cards[backend.name] > 1) for backend in found.backends], found.absent
+    )
 
 
 def hardware(lab: Lab) -> dict[str, int]:

@@ -130,7 +130,7 @@ class Lab:
 
     def _prove_sight(self, backend: Backend) -> None:
         try:
-            self.ask(backend, "parity.worker.canary:prove_sight")
+            self.ask(backend, "parity.worker.canary:prove_placement_is_visible")
         except (Blind, RemoteError, WorkerLost) as error:
             raise Blind(f"placement cannot be seen on {backend.label}, so the run ends here: {error}") from None
 

@@ -153,7 +153,7 @@ class Bench:
             for index, answer in enumerate(answers):
                 alarms.update(self._peer_alarms(batch, index, answer))
         row.samples, row.verdict = trial.judged, decide(subject_of(self.check, "sim"), trial.evidence()).verdict.value
-        row.messages = [_spelt(each.found) for each in trial.faults()]
+        row.messages = [_spelt(each.mismatches) for each in trial.faults()]
         row.alarms = {OURS: len(row.messages), **alarms}
         return row
 

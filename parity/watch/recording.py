@@ -25,7 +25,7 @@ _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, struct.error, Mem
 
 
 @dataclass
-class About:
+class RecordingInfo:
     """What was run, where, and how it ended."""
 
     command: list[str]
@@ -44,12 +44,12 @@ class About:
 @dataclass
 class Recording:
     folder: Path
-    about: About
+    about: RecordingInfo
     processes: dict[Path, Watched] = field(default_factory=dict)
     _positions: dict[Path, int] = field(default_factory=dict)
 
     @classmethod
-    def create(cls, folder: Path, about: About) -> Recording:
+    def create(cls, folder: Path, about: RecordingInfo) -> Recording:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             if any(folder.iterdir()):
@@ -67,7 +67,7 @@ class Recording:
                 raise UsageError(
                     f"{folder} is in format {about['format']!r}; this paddle-parity reads {RECORDING_FORMAT}"
                 )
-            return cls(folder, About(**about))
+            return cls(folder, RecordingInfo(**about))
         except OSError as error:
             raise UsageError(f"{folder} is not a recording: cannot read {_ABOUT} ({error.strerror})") from None
         except _DAMAGE as error:
@@ -76,7 +76,7 @@ class Recording:
     def save(self) -> None:
         (self.folder / _ABOUT).write_text(json.dumps(asdict(self.about), indent=2) + "\n", encoding="utf-8")
 
-    def news(self) -> Iterator[tuple[Watched, Observation | Tally]]:
+    def unread_entries(self) -> Iterator[tuple[Watched, Observation | Tally]]:
         """The whole entries that have been written since the last call, one at a time."""
         for file in sorted(self.folder.glob("*.calls")):
             with file.open("rb") as stream:

@@ -18,7 +18,7 @@ import parity
 from parity.backends.base import Backend
 from parity.errors import UsageError
 from parity.protocol import WATCH_VARIABLE, last_kernel, without_trace
-from parity.watch.recording import About, Recording
+from parity.watch.recording import Recording, RecordingInfo
 
 _STARTUP = Path(parity.__file__).with_name("worker") / "script" / "startup"
 
@@ -32,10 +32,10 @@ def interpreter_of(command: Sequence[str]) -> str | None:
     return os.path.abspath(found) if re.fullmatch(r"python[\d.]*", os.path.basename(found)) and not is_ours else None
 
 
-def about(command: Sequence[str], backend: Backend) -> About:
+def about(command: Sequence[str], backend: Backend) -> RecordingInfo:
     # The script keeps Paddle's own settings, under which an NVIDIA card may use TF32.
     tf32 = backend.name in ("gpu", "xpu") and not backend.simulated and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
-    return About(
+    return RecordingInfo(
         list(command), backend.name, backend.device, backend.simulated, [*backend.arithmetic, *["tf32"] * tf32]
     )
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from parity.backends.base import Backend
 from parity.cases.kernels import main_launch, where
-from parity.checks.audit import Audit, Score
+from parity.checks.audit import Audit, KernelScore
 from parity.known.entries import Known
 from parity.protocol import DRAWS, Launch, Placement, Watched
 from parity.result import Failure, Mismatch, Result, Subject
@@ -27,7 +27,7 @@ class Verdicts:
 
     def catch_up(self) -> Iterator[str]:
         """Judge what has been recorded since the last call. Yields a line for each kernel when it first goes wrong."""
-        for process, entry in self._recording.news():
+        for process, entry in self._recording.unread_entries():
             audit = self.audits.setdefault(process, Audit(self._lab, self._backend))
             known, before = {each.kernel for each in audit.wrong}, len(audit.wrong)
             with self._lab.case():
@@ -78,14 +78,14 @@ class Verdicts:
         return Result(**vars(outcome), **subject._asdict(), id=id, device=backend.device, simulated=backend.simulated)
 
 
-def _deserves_result(launch: Launch, score: Score) -> bool:
+def _deserves_result(launch: Launch, score: KernelScore) -> bool:
     """The account has the others too: random draws, and what the script itself has put on the CPU."""
     if not launch.on_device:
         return score.fell_back
     return bool(score.judged or score.raised) or ("float" in launch.dtype and score.unjudged_because != DRAWS)
 
 
-def _evidence(process: Watched, launch: Launch, score: Score, audit: Audit) -> Evidence:
+def _evidence(process: Watched, launch: Launch, score: KernelScore, audit: Audit) -> Evidence:
     wrong, inherited = (
         [_ranked(x, process) for each in calls for x in each.mismatches] for calls in (score.wrong, score.inherited)
     )
@@ -129,7 +129,7 @@ def _first_overflow(audit: Audit) -> dict[str, Any] | None:
     return {"kernel": kernel, **vars(seen.site), "where": where(seen), "honest": honest, "under_loss_scaler": scaled}
 
 
-def told(account: dict[str, Any]) -> Iterator[str]:
+def summary_lines(account: dict[str, Any]) -> Iterator[str]:
     """The account, for the terminal."""
     for rank in account["ranks"]:
         steps, whose = rank["steps"] or [0], f"rank {rank['rank']}, " * (rank["rank"] is not None)

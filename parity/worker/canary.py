@@ -21,7 +21,7 @@ _KERNELS = ("dot", "bmm", "mv", "cholesky_solve")
 _ADVICE = "Paddle's log is the only proof of placement; look for a full temporary folder, or a build that logs nothing"
 
 
-def prove_sight() -> None:
+def prove_placement_is_visible() -> None:
     """Raises `Blind` unless a launch, a fallback and a graph's instruction are each seen for what they are."""
     if device.current().driver == "ipu":  # its programs are read, and not logged
         return

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from parity.cases.generators import Recipe, realize, spelt, typical_sizes
+from parity.cases.generators import Recipe, attrs_label, realize, typical_sizes
 from parity.cases.ops import catalogue
 from parity.cases.samples import Array, Sample
 from parity.cases.training_code import pack
@@ -170,7 +170,7 @@ def in_float64(op):
     for form in op.forms:
         for attrs in ({}, *op.settings):
             for grad in {False, op.grad}:
-                recipe = Recipe(spelt(attrs), form, typical_sizes(op, form), attrs)
+                recipe = Recipe(attrs_label(attrs), form, typical_sizes(op, form), attrs)
                 yield realize(op, recipe, dtype, 0, grad).with_arrays(widened)
 
 

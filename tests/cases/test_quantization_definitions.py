@@ -8,7 +8,7 @@ import pytest
 
 from parity.backends.base import Target
 from parity.backends.cpu import REFERENCE, cpu
-from parity.cases.generators import Recipe, realize, spelt, typical_sizes
+from parity.cases.generators import Recipe, attrs_label, realize, typical_sizes
 from parity.cases.ops import catalogue
 from parity.cases.ops.float8 import around_ties, to_float8
 from parity.cases.ops.sampling import chances, from_the_nucleus
@@ -34,7 +34,7 @@ def in_float64(array):
 
 def with_each_attribute(op, dtype, grad=False):
     form = next(iter(op.forms))
-    recipes = [Recipe(spelt(attrs), form, typical_sizes(op, form), attrs) for attrs in ({}, *op.settings)]
+    recipes = [Recipe(attrs_label(attrs), form, typical_sizes(op, form), attrs) for attrs in ({}, *op.settings)]
     return [realize(op, each, dtype, 0, grad) for each in recipes]
 
 

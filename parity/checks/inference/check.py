@@ -46,7 +46,7 @@ class InferenceCheck(Check):
     kind: str = "infer"
 
     def run(self, lab: Lab) -> Evidence:
-        return Trial(self, lab).run()
+        return InferenceTrial(self, lab).run()
 
 
 @dataclass
@@ -59,7 +59,7 @@ class Prediction:
     error: Exception | None = None
 
 
-class Trial:
+class InferenceTrial:
     """It can go on asking for predictions after its run, until the reference is given another model."""
 
     def __init__(self, check: InferenceCheck, lab: Lab) -> None:

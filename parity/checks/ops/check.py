@@ -84,8 +84,8 @@ class OpCheck(Check):
         trial = self.trial(lab)
         if self.given is None and not self._registered(lab) and (first := self.typical(lab.settings)):
             # One sample shows whether there is anything here to test, and saves drawing the rest.
-            (probe := trial.afresh()).add(first)
-            if not probe.wrong and (probe.fell_back or probe.lacking):
+            (probe := trial.empty_copy()).add(first)
+            if not probe.wrong and (probe.fell_back or probe.unsupported):
                 return probe.evidence()
         try:
             self._try_samples(trial)

@@ -21,9 +21,9 @@ from parity.cache import cache_dir
 from parity.cases.domains import STYLES
 from parity.cases.generators import (
     Recipe,
+    attrs_label,
     realize,
     recipes,
-    spelt,
     suits,
     takes_any_rank,
     tensors_of,
@@ -55,7 +55,7 @@ class Point(NamedTuple):
         """None where the op has no such call, or it is too large."""
         attrs = {name: value for index in self.settings for name, value in op.settings[index].items()}
         layout = self.layout if self.layout != "contiguous" else ""
-        parts = [self.form, self.style, layout, spelt(attrs), f"search:{'x'.join(map(str, self.sizes))}"]
+        parts = [self.form, self.style, layout, attrs_label(attrs), f"search:{'x'.join(map(str, self.sizes))}"]
         recipe = Recipe(
             "/".join(filter(None, parts)), self.form, tuple(self.sizes), attrs, self.style, None, self.layout
         )
@@ -76,14 +76,14 @@ def search(trial: Trial, key: str, grad: bool) -> None:
     finds: list[tuple[Point, Recipe, Trial]] = []
 
     def is_new(point: Point) -> bool:
-        recipe, attempt = point.recipe(op, grad), trial.afresh()
+        recipe, attempt = point.recipe(op, grad), trial.empty_copy()
         near = [suspect for other, suspect in seen if recipe and _is_like(recipe, other)]
         if not recipe or any(each.answer.crashed for each in near):  # each crash costs a new process
             return False
         if sample := realize(op, recipe, dtype, point.seed, grad):
             attempt.add([sample])
         trial.right += attempt.right
-        if new := any(not _is_shown(mismatch, near) for each in attempt.wrong for mismatch in each.found):
+        if new := any(not _is_shown(mismatch, near) for each in attempt.wrong for mismatch in each.mismatches):
             finds.append((point, recipe, attempt))
         return new
 
@@ -117,7 +117,9 @@ def _is_like(recipe: Recipe, other: Recipe) -> bool:
         None,
         1,
     )
-    same_attrs = all(spelt({name: recipe.attrs.get(name)}) == spelt({name: x}) for name, x in other.attrs.items())
+    same_attrs = all(
+        attrs_label({name: recipe.attrs.get(name)}) == attrs_label({name: x}) for name, x in other.attrs.items()
+    )
     same_values = other.style in ("typical", recipe.style) and other.layout in ("contiguous", recipe.layout)
     return searchable and recipe.form == other.form and same_attrs and same_values
 
@@ -128,7 +130,9 @@ def _is_shown(mismatch: Mismatch, suspects: Sequence[Suspect]) -> bool:
     def share(each: Mismatch) -> float:
         return each.error / each.budget if each.budget else math.inf
 
-    same = (x for each in suspects for x in each.found if (x.tensor, x.failure) == (mismatch.tensor, mismatch.failure))
+    same = (
+        x for each in suspects for x in each.mismatches if (x.tensor, x.failure) == (mismatch.tensor, mismatch.failure)
+    )
     return any(share(mismatch) <= _WORSE * share(each) for each in same)
 
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from parity.cases.generators import Recipe, realize, spelt, tensors_of, typical_sizes, wanted
+from parity.cases.generators import Recipe, attrs_label, realize, tensors_of, typical_sizes, wanted
 from parity.cases.op import Op
 from parity.cases.samples import Sample
 from parity.checks.ops.expectation import Expect
@@ -41,7 +41,7 @@ def _doubled(op: Op, dtype: str, seed: int) -> Iterator[tuple[Sample, Sample, li
     form = next(iter(op.forms))
     sizes = typical_sizes(op, form)
     for attrs in ({}, *op.settings) if sizes else ():
-        name = "/".join(filter(None, [NAME, spelt(attrs)]))
+        name = "/".join(filter(None, [NAME, attrs_label(attrs)]))
         short, long = (Recipe(name, form, (size, *sizes[1:]), attrs) for size in (_PERIOD, 2 * _PERIOD))
         once, other = (realize(op, each, dtype, seed, grad=False) for each in (short, long))
         if not (once and other and once.size) or _attributes(once) != _attributes(other):

@@ -37,7 +37,7 @@ class Suspect(NamedTuple):
     sample: Sample
     wanted: list[Expected]
     answer: Answer
-    found: list[Mismatch]
+    mismatches: list[Mismatch]
 
 
 @dataclass
@@ -54,7 +54,7 @@ class Trial:
     wrong: list[Suspect] = field(default_factory=list)
     inherited: list[Suspect] = field(default_factory=list)
     stranded: list[Mismatch] = field(default_factory=list)  # wrong only because a kernel is missing
-    lacking: dict[str, Answer] = field(default_factory=dict)  # by sample
+    unsupported: dict[str, Answer] = field(default_factory=dict)  # by sample
     untried: int = 0
     widened: bool = False  # by what is declared for a kernel that the op launches beside its own
     right_sizes: list[int] = field(default_factory=list)  # of the ordinary samples that were right
@@ -62,13 +62,13 @@ class Trial:
     conclusive: dict[str, bool] = field(default_factory=dict)  # by tensor
     notes: list[str] = field(default_factory=list)
 
-    def afresh(self) -> Trial:
+    def empty_copy(self) -> Trial:
         return Trial(self.op, self.target, self.lab, self.kernels, self.arithmetic, self.must_launch)
 
     def one_order_lower(self) -> Trial:
         """A fresh trial of the kernels whose results these gradient kernels are handed."""
         variant = "grad" if split_kernel(self.kernels[0])[1] == "double_grad" else ""
-        return replace(self.afresh(), kernels=[kernel_of(each, variant) for each in self.op.kernels])
+        return replace(self.empty_copy(), kernels=[kernel_of(each, variant) for each in self.op.kernels])
 
     def add(self, batch: Sequence[Sample], repeats: int = 0, expect: Expect | None = None) -> None:
         if self.arithmetic.narrow_int64:  # they would not be judged, and a loop such as `gcd`'s never ends on them
@@ -79,7 +79,7 @@ class Trial:
             self._add_invalid(sample)
         for sample in (each for each in batch if each.not_on_cpu):
             if self._reaches_the_cpu():
-                self.lacking[sample.name] = Answer(lacking=sample.not_on_cpu)
+                self.unsupported[sample.name] = Answer(unsupported=sample.not_on_cpu)
                 continue
             # What makes the CPU write out of bounds may do so on a device too, and spoil the answers after it.
             right = self.right
@@ -165,12 +165,12 @@ class Trial:
             details["arithmetic"] = str(self.arithmetic)
             notes.append(f"the budget allows for {self.arithmetic}")
         # A call that this Paddle refuses on any device is no gap in the test of one, unless it is all there is.
-        if on_device := {name: each for name, each in self.lacking.items() if each.lacking_on_device}:
-            not_run.append(_not_run(on_device) if self.judged else next(iter(on_device.values())).lacking)
-        elif self.lacking and not self.judged:
-            not_run.append(next(iter(self.lacking.values())).lacking)
-        elif self.lacking:
-            notes.append(_not_run(self.lacking))
+        if on_device := {name: each for name, each in self.unsupported.items() if each.unsupported_on_device}:
+            not_run.append(_not_run(on_device) if self.judged else next(iter(on_device.values())).unsupported)
+        elif self.unsupported and not self.judged:
+            not_run.append(next(iter(self.unsupported.values())).unsupported)
+        elif self.unsupported:
+            notes.append(_not_run(self.unsupported))
         if self.untried:
             notes.append(
                 f"{self.untried} samples were not tried, since the first had cost processes and given no answer"
@@ -178,8 +178,11 @@ class Trial:
         vague = ", ".join(name for name, conclusive in self.conclusive.items() if not conclusive)
         return Evidence(
             right=self.right,
-            wrong=[*(x for each in self.wrong for x in each.found), *(_of_call("", None, x) for x in self.crashes)],
-            inherited=[mismatch for each in self.inherited for mismatch in each.found],
+            wrong=[
+                *(x for each in self.wrong for x in each.mismatches),
+                *(_of_call("", None, x) for x in self.crashes),
+            ],
+            inherited=[mismatch for each in self.inherited for mismatch in each.mismatches],
             stranded=self.stranded,
             not_run=not_run,
             undecided=[f"the budget of {vague} would let zeros pass"] if vague else [],
@@ -202,7 +205,7 @@ class Trial:
             subject = Subject(
                 self.op.name, "op", variant, backend.name, self.target.mode, self.target.precision, paddle
             )
-            return decide(subject, Evidence(wrong=suspect.found), paddle_bugs().about(subject)).verdict.failed
+            return decide(subject, Evidence(wrong=suspect.mismatches), paddle_bugs().about(subject)).verdict.failed
 
         return list(filter(is_fault, self.wrong))
 
@@ -231,7 +234,7 @@ class Trial:
     def _ask_cpu(self, samples: Sequence[Sample], mode: str) -> list[Answer]:
         safe = [each for each in samples if not each.not_on_cpu]
         answers = iter(ask(self.lab.reference(), self.op, safe, mode)().answers if safe else ())
-        return [Answer(lacking=each.not_on_cpu) if each.not_on_cpu else next(answers) for each in samples]
+        return [Answer(unsupported=each.not_on_cpu) if each.not_on_cpu else next(answers) for each in samples]
 
     def _examine(self, sample: Sample, wanted: Truth, answer: Answer) -> Suspect | None:
         if wanted is NoAnswer.REDUNDANT or answer.absent or (wanted is NoAnswer.UNDEFINED and not answer.crashed):
@@ -240,9 +243,9 @@ class Trial:
             self.untried += 1
             return None
         if self.target.backend.device != "cpu" and (why := left_on_cpu(answer.crashed)):
-            answer = Answer(lacking=why, lacking_on_device=True)
-        if answer.lacking:
-            self.lacking[sample.name] = answer
+            answer = Answer(unsupported=why, unsupported_on_device=True)
+        if answer.unsupported:
+            self.unsupported[sample.name] = answer
             return None
         if wanted is NoAnswer.INVALID and not answer.crashed:
             accepted = Mismatch("call", sample=sample.name, note=ACCEPTED, edge=True)
@@ -278,7 +281,7 @@ class Trial:
             if not is_the_cpu and self.is_shared(suspect, cpu):
                 self.inherited.append(suspect)
             elif kernel := missing_kernel(self, suspect):
-                self.stranded.append(replace(suspect.found[0], kernel=kernel))
+                self.stranded.append(replace(suspect.mismatches[0], kernel=kernel))
             else:
                 self.wrong.append(suspect)
 
@@ -309,11 +312,11 @@ class Trial:
         answers = self._ask_cpu([each.sample for each in suspects], self.cpu_mode)
 
         def lacks(cpu: Answer, device: Answer) -> bool:
-            return bool(cpu.lacking) or (self.cpu_mode != "eager" and not (cpu.values or fail_alike(cpu, device)))
+            return bool(cpu.unsupported) or (self.cpu_mode != "eager" and not (cpu.values or fail_alike(cpu, device)))
 
-        lacking = [i for i, each in enumerate(suspects) if lacks(answers[i], each.answer)]
-        if lacking and self.target.precision in HALVES:
-            for i, answer in zip(lacking, self.on_cpu_in_float32([suspects[i] for i in lacking]), strict=True):
+        to_widen = [i for i, each in enumerate(suspects) if lacks(answers[i], each.answer)]
+        if to_widen and self.target.precision in HALVES:
+            for i, answer in zip(to_widen, self.on_cpu_in_float32([suspects[i] for i in to_widen]), strict=True):
                 answers[i] = answer
         return answers
 
@@ -338,8 +341,8 @@ def _of_call(tensor: str, sample: str | None, answer: Answer) -> Mismatch:
     return Mismatch(tensor, sample=sample, note=note, failure=failure, kernel=answer.kernel)
 
 
-def _not_run(lacking: dict[str, Answer]) -> str:
-    return f"not run: {', '.join(lacking)} ({next(iter(lacking.values())).lacking})"
+def _not_run(unsupported: dict[str, Answer]) -> str:
+    return f"not run: {', '.join(unsupported)} ({next(iter(unsupported.values())).unsupported})"
 
 
 def in_float32(sample: Sample) -> Sample:

@@ -17,7 +17,7 @@ from parity.checks.fallback import behind_crash, behind_error, behind_state
 from parity.checks.training import ipu, ranks
 from parity.checks.training.curves import FreeRuns
 from parity.checks.training.history import WARM_UP, History
-from parity.checks.training.job import SESSION, prepare, samples_per_step
+from parity.checks.training.job import TRAINER, prepare, samples_per_step
 from parity.checks.training.ops import RECORD, OpsOfRun
 from parity.errors import BadCheckpoint, Unsupported
 from parity.judge.arithmetic import Arithmetic
@@ -25,7 +25,7 @@ from parity.judge.training import band, resume
 from parity.judge.training.ledger import Ledger, distance
 from parity.judge.training.lockstep import Lockstep
 from parity.judge.training.rounding import Rounding, Tolerance, format_of
-from parity.protocol import WEIGHTS, Begun, Job, Opening, Placement, StepRecord, kind_of, master_of
+from parity.protocol import WEIGHTS, Job, Placement, ReferenceInfo, RunStart, StepRecord, kind_of, master_of
 from parity.result import Failure, Mismatch
 from parity.runner.lab import Lab
 from parity.runner.process import RemoteError, WorkerCrash, WorkerError
@@ -48,7 +48,7 @@ class TrainingCheck(Check):
     brief: bool = False  # it has no curve to judge, and is not worth a process of its own
 
     def run(self, lab: Lab) -> Evidence:
-        return Trial(self, lab).run()
+        return TrainingTrial(self, lab).run()
 
     def legs(self) -> list[tuple[Backend, int, int]]:
         """The backend, first step and end of each process."""
@@ -58,14 +58,14 @@ class TrainingCheck(Check):
         return [(self.saver or backend, 0, reload), (self.loader or backend, reload, steps)]
 
 
-class Trial:
+class TrainingTrial:
     """One run of a check. `suspects` has the device's state before each step at which a tensor first went wrong."""
 
     def __init__(self, check: TrainingCheck, lab: Lab) -> None:
         self._check, self._lab, target = check, lab, check.target
         self.job = prepare(check.workload, target, lab)
         self.suspects: dict[int, dict[str, Any]] = {}
-        begun: Begun = lab.reference().call(f"{SESSION}:begin", job=self.job)
+        begun: ReferenceInfo = lab.reference().call(f"{TRAINER}:begin", job=self.job)
         self._notes: list[str] = []
         if begun.obstacle:
             if target.precision == "float64":
@@ -91,7 +91,7 @@ class Trial:
         self._placement = Placement()
         self._step: int | None = None  # the one that the device is at
         self._afresh_at: int | None = None
-        self._unstopped: StepRecord | None = None
+        self._next_step: StepRecord | None = None
         self.ops = OpsOfRun(lab, target)
         self._unverified: list[str] | None = None  # the kernels that were not shown right alone, if that was tried
         # A user's rule replaces every budget; and the op checks say all there is to say of the CPU on our own models.
@@ -159,17 +159,17 @@ class Trial:
             for step, record in zip(range(start, stop), records, strict=False):
                 if under_test:
                     self._placement |= record.placement
-                if step == start and self._unstopped and not (self._check.saver or self._check.loader):
-                    resume.compare_draws(self._ledger, step, self._unstopped.draws, record.draws)
+                if step == start and self._next_step and not (self._check.saver or self._check.loader):
+                    resume.compare_draws(self._ledger, step, self._next_step.draws, record.draws)
                 self.ops.add(record.observed)
                 self._judge(step, record)
                 self._history.add(record, timed=under_test and step >= start + WARM_UP)
                 self._step = step + 1
             (closing,) = records
-        self._unstopped = closing.unstopped if backend.driver != "ipu" else None  # an IPU's generator cannot be saved
+        self._next_step = closing.next_step if backend.driver != "ipu" else None  # an IPU's generator cannot be saved
         self._notes += closing.notes
 
-    def _open(self, step: int, opening: Opening) -> None:
+    def _open(self, step: int, opening: RunStart) -> None:
         saved = self._lockstep.state
         if step and not opening.restores_optimizer:
             self._afresh_at = step
@@ -276,7 +276,7 @@ class Trial:
         return [verified, f"to try: check the rest alone, with --parity-op {','.join(kernels)}"]
 
     def _reference(self, method: str, /, **arguments: Any) -> Any:
-        return self._lab.reference().call(f"{SESSION}:call", method=method, arguments=arguments)
+        return self._lab.reference().call(f"{TRAINER}:call", method=method, arguments=arguments)
 
 
 def _arithmetic(job: Job, target: Target, settings: Settings) -> tuple[Arithmetic, dict[str, Arithmetic]]:

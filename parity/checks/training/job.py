@@ -15,7 +15,7 @@ from parity.protocol import Job
 from parity.runner.lab import Lab
 from parity.vocabulary import amp_level, compute_dtype
 
-SESSION = "parity.worker.training.reference.session"
+TRAINER = "parity.worker.training.reference.trainer"
 
 
 def prepare(workload: Workload, target: Target, lab: Lab) -> Job:
@@ -55,7 +55,7 @@ def prepare(workload: Workload, target: Target, lab: Lab) -> Job:
             target.backend.declarations(lab.settings), ["batch_norm"]
         ).unbiased_variance,
     )
-    weights = lab.reference().call(f"{SESSION}:initial_weights", job=job, from_numpy=workload.numpy_weights)
+    weights = lab.reference().call(f"{TRAINER}:initial_weights", job=job, from_numpy=workload.numpy_weights)
     return replace(ipu.with_options(job), weights={name: rounded(value, master) for name, value in weights.items()})
 
 

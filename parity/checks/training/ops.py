@@ -9,7 +9,7 @@ from dataclasses import replace
 from parity.backends.base import Target
 from parity.cases.kernels import in_dtype, main_launch
 from parity.cases.ops import by_kernel
-from parity.checks.audit import Audit, Score, Wrong
+from parity.checks.audit import Audit, KernelScore, WrongCall
 from parity.checks.ops.check import OpCheck
 from parity.protocol import Launch, Observation, Placement
 from parity.result import Mismatch
@@ -46,7 +46,7 @@ class OpsOfRun(Audit):
         ]
 
     @property
-    def own_faults(self) -> list[Wrong]:
+    def own_faults(self) -> list[WrongCall]:
         return [each for each in self.wrong if all(launch.on_device for launch in each.seen.launches)]
 
     def unverified(self, launched: Placement) -> list[str]:
@@ -62,7 +62,7 @@ class OpsOfRun(Audit):
             if dtype in FLOATS and (x, dtype) not in verified
         ]
         # Some kernels are launched by no call, such as the one that adds up the shares of a gradient.
-        unseen = [each for each in left if not self.scores.get(Launch(*each, True), Score()).unjudged_because]
+        unseen = [each for each in left if not self.scores.get(Launch(*each, True), KernelScore()).unjudged_because]
         self._from_catalogue = [kernel for kernel, dtype in unseen if self._is_right_alone(kernel, dtype)]
         return list(dict.fromkeys(kernel for kernel, _ in left if kernel not in self._from_catalogue))
 

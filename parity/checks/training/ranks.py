@@ -14,7 +14,7 @@ from parity.backends.base import Backend
 from parity.checks.ops.answers import is_poisoned
 from parity.errors import Unsupported, UsageError
 from parity.judge.training.ledger import Ledger, distance
-from parity.protocol import Closing, Job, Opening, State, StepRecord, kind_of
+from parity.protocol import Job, RunEnd, RunStart, State, StepRecord, kind_of
 from parity.runner.lab import Lab
 from parity.runner.process import RemoteError
 from parity.runner.worker import Worker
@@ -80,16 +80,16 @@ def _process(lab: Lab, backend: Backend, reuse: bool, reloads: bool) -> Iterator
         raise
 
 
-def _merged(step: int, records: tuple[Any, ...], ledger: Ledger) -> Opening | StepRecord | Closing:
+def _merged(step: int, records: tuple[Any, ...], ledger: Ledger) -> RunStart | StepRecord | RunEnd:
     first, *others = records
-    if isinstance(first, Closing):
+    if isinstance(first, RunEnd):
         return first
     for rank, record in enumerate(others, 1):
         for key, value in record.state.items():
             error = float(distance(value, first.state[key]).max(initial=0.0))
             if error and kind_of(key) is not State.BUFFER:  # each rank keeps running statistics of its own share
                 ledger.wrong(step, key, f"rank {rank} holds another value than rank 0", error)
-    if isinstance(first, Opening):
+    if isinstance(first, RunStart):
         return first
     losses = {name: float(np.mean([record.losses[name] for record in records])) for name in first.losses}
     return replace(first, losses=losses)

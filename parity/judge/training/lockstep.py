@@ -22,7 +22,7 @@ Tensors = dict[str, Any]
 
 
 class Reference(Protocol):
-    """Calls a method of `parity.worker.training.reference.session.Session`."""
+    """Calls a method of `parity.worker.training.reference.trainer.ReferenceTrainer`."""
 
     def __call__(self, method: str, /, **arguments: Any) -> Any: ...
 

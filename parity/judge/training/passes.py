@@ -11,7 +11,7 @@ import numpy as np
 
 from parity.judge.training.ledger import Ledger, distance, widened
 from parity.judge.training.rounding import MARGIN, PROBES, ULPS, Rounding, Tolerance, format_of, peak
-from parity.protocol import Moved, State, kind_of
+from parity.protocol import ProbeShift, State, kind_of
 
 _SURVEY_EVERY = 10  # steps
 _NEGLIGIBLE = 1e-5  # of the largest gradient. A bias before batch norm has no true gradient for a device to get wrong
@@ -20,7 +20,7 @@ _NEGLIGIBLE = 1e-5  # of the largest gradient. A bias before batch norm has no t
 class Probes:
     """Noisy repetitions of one pass, run when first asked for."""
 
-    def __init__(self, run: Callable[[int], Moved]) -> None:
+    def __init__(self, run: Callable[[int], ProbeShift]) -> None:
         self.get = functools.cache(run)
 
     def moves(self, count: int = PROBES) -> Any:

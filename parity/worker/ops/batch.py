@@ -65,7 +65,7 @@ def _keep_off_the_cpu(function: Any, calls: list[Call]) -> None:
     name = function.get("name", "") if isinstance(function, dict) else function
     for call in calls if isinstance(name, str) else ():
         if call.arrays and (why := unfit_on_cpu(name, call.arrays[0].dtype.name.replace("uint16", "bfloat16"))):
-            call.end(Answer(lacking=why, lacking_on_device=True))
+            call.end(Answer(unsupported=why, unsupported_on_device=True))
 
 
 def _call(function: Callable | None, sample: OpCall, mode: str) -> Call:
@@ -112,7 +112,7 @@ def _attempt(calls: list[Call], step: str, seed: Any = None) -> None:
             getattr(call, step)()
         except Exception as error:
             if start is not None and (why := left_on_cpu(log.since(start))):
-                call.end(Answer(lacking=why, lacking_on_device=True))
+                call.end(Answer(unsupported=why, unsupported_on_device=True))
             else:
                 call.end(_answer_to(error, from_helper=step == "prepare" and call.strided))
 
@@ -120,12 +120,12 @@ def _attempt(calls: list[Call], step: str, seed: Any = None) -> None:
 def _answer_to(error: Exception, from_helper: bool) -> Answer:
     """A helper kernel that an input's layout needs is not under test, so without it the sample cannot run."""
     if from_helper or missing_kernel(error):
-        return Answer(lacking=_gist(error), lacking_on_device=True)
+        return Answer(unsupported=_gist(error), unsupported_on_device=True)
     if broken := broken_installation(error):
-        return Answer(lacking=broken)
+        return Answer(unsupported=broken)
     older_signature = isinstance(error, TypeError) and "unexpected keyword argument" in str(error)
     if isinstance(error, Unsupported) or refusal(error) or absent_function(error) or older_signature:
-        return Answer(lacking=_gist(error))
+        return Answer(unsupported=_gist(error))
     kernel = raising_kernel(str(error), log.tail()) if is_native(error) else None
     return Answer(raised=_gist(error), kernel=kernel, missing=missing_inside(error))
 

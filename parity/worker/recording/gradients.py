@@ -14,7 +14,7 @@ from parity.worker.ops.tensors import dtype_name
 from parity.worker.recording.call import Call, is_readable, read
 from parity.worker.recording.launches import Launches
 from parity.worker.recording.shares import Shares
-from parity.worker.recording.slicing import TOO_LARGE, Places, Whole, first_not_finite, observed_cast, sliced
+from parity.worker.recording.slicing import TOO_LARGE, Places, UncutCall, first_not_finite, observed_cast, sliced
 
 _MIXED = "its share of a gradient could not be told from those of other ops"
 _OVERFLOWED = "the gradient that it was handed had overflowed"
@@ -22,7 +22,7 @@ _OVERFLOWED = "the gradient that it was handed had overflowed"
 
 @dataclass
 class _Pending:
-    """What is kept of a call until its gradients come. Its tensors are known by their index, as in a `Whole`."""
+    """What is kept of a call until its gradients come. Its tensors are known by their index, as in a `UncutCall`."""
 
     site: Site
     shapes: list
@@ -59,7 +59,7 @@ class Gradients:
         self.shares = Shares(guarded)
         self._pending: dict[object, _Pending] = {}
 
-    def follow(self, call: Call, whole: Whole, results: dict[int, tuple[Any, int]]) -> None:
+    def follow(self, call: Call, whole: UncutCall, results: dict[int, tuple[Any, int]]) -> None:
         """`results` has the tensor and the index of each that takes a gradient, by its position."""
         dtypes, slices, key = {i: dtype_name(tensor) for i, (tensor, _) in results.items()}, {}, object()
         for launch in whole.launches:

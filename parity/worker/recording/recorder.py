@@ -23,7 +23,7 @@ from parity.worker.recording.gradients import Gradients
 from parity.worker.recording.intercept import Interceptor
 from parity.worker.recording.launches import Launches, dtypes_launched
 from parity.worker.recording.sites import Sites
-from parity.worker.recording.slicing import LARGEST, TOO_LARGE, Whole, observed_cast
+from parity.worker.recording.slicing import LARGEST, TOO_LARGE, UncutCall, observed_cast
 
 
 class Recorder:
@@ -62,8 +62,10 @@ class Recorder:
         launches.catch_up()
         self.gradients.forget()
         on_cpu = (each for each in launches.seen if not each.on_device)
-        lacking = [each.kernel for each in on_cpu if each.dtype not in device.kernels().get(each.kernel, ())]
-        tally = Tally(self.step, list(launches.seen.items()), launches.skipped, fell_back=lacking, raised=self._raised)
+        fell_back = [each.kernel for each in on_cpu if each.dtype not in device.kernels().get(each.kernel, ())]
+        tally = Tally(
+            self.step, list(launches.seen.items()), launches.skipped, fell_back=fell_back, raised=self._raised
+        )
         launches.seen.clear()
         launches.skipped, self._raised = {}, {}
         return tally
@@ -117,7 +119,7 @@ class Recorder:
         positions = sorted({*judged, *followed})
         outputs = [read(results[i]) for i in positions]
         call.take_mask(outputs[0])
-        whole = Whole(call.name, call.arguments, call.inputs, outputs, launches, site, call.manners)
+        whole = UncutCall(call.name, call.arguments, call.inputs, outputs, launches, site, call.manners)
         dtypes = {i: dtype_name(results[i]) for i in judged}
         if seen := whole.observed([positions.index(i) for i in judged], dtypes, self._whole):
             self._emit(replace(seen, changed=changed))
@@ -131,7 +133,7 @@ class Recorder:
         launches, site = self._launches.new(), self._sites.here(self.step)
         if launches and all(each.size <= LARGEST for each in call.inputs):
             launches = self._apply_casts(call, launches, site)
-            whole = Whole(call.name, call.arguments, call.inputs, [], launches, site, call.manners)
+            whole = UncutCall(call.name, call.arguments, call.inputs, [], launches, site, call.manners)
             self._emit(replace(whole.cut({}, {0: ""}), raised=_gist(error)))
 
     def _apply_casts(self, call: Call, launches: list[Launch], site: Site) -> list[Launch]:

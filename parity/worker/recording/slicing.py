@@ -33,7 +33,7 @@ def first_not_finite(array: np.ndarray) -> tuple | None:
 
 
 @dataclass
-class Whole:
+class UncutCall:
     """A call with all of its arrays. A tensor is known by its index among the inputs and then the outputs."""
 
     name: str
@@ -99,7 +99,7 @@ class Whole:
 
 def observed_cast(given: np.ndarray, made: np.ndarray, dtype: str, launches: list[Launch], site: Site) -> Observation:
     """Of one that AMP or type promotion has made."""
-    seen = Whole("cast", ((Slot(0), DTYPE + dtype), {}), [given], [made], launches, site).observed([0], {0: dtype})
+    seen = UncutCall("cast", ((Slot(0), DTYPE + dtype), {}), [given], [made], launches, site).observed([0], {0: dtype})
     assert seen is not None  # its work divides along every axis
     return seen
 

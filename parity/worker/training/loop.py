@@ -10,7 +10,7 @@ import paddle
 
 from parity import protocol
 from parity.errors import Unsupported
-from parity.protocol import Closing, Opening, StepRecord
+from parity.protocol import RunEnd, RunStart, StepRecord
 from parity.worker import placement
 from parity.worker.missing import broken_installation, missing_kernel, refusal
 from parity.worker.recording.recorder import Recorder
@@ -21,7 +21,7 @@ from parity.worker.training.job import Job
 
 def train(
     job: protocol.Job, start: int, stop: int, load: str | None = None, save: str | None = None
-) -> Iterator[Opening | StepRecord | Closing]:
+) -> Iterator[RunStart | StepRecord | RunEnd]:
     """Run steps `start` to `stop`, from and to a checkpoint's folder if one is given.
 
     After saving it takes one step more, to show what the run that never stopped would do next. All of it is observed:
@@ -35,7 +35,7 @@ def train(
             if load:
                 driver.load(load)
             lost = list(driver.lost) if spec.options.get("save_again") else []
-            opening = Opening(driver.state(), driver.restores_optimizer, lost)
+            opening = RunStart(driver.state(), driver.restores_optimizer, lost)
         yield opening
         feed = driver.read(batch for step in range(start, stop + bool(save)) for batch in spec.batches_of(step))
         observed: list = []
@@ -48,12 +48,12 @@ def train(
             record.placement, record.state, record.observed = seen.summary(), driver.state(), observed
             yield record
             observed.clear()
-        unstopped = None
+        next_step = None
         if save:
             with placement.observe():
                 driver.save(save)
-                unstopped = take_step(driver, feed, stop)
-        yield Closing(unstopped, driver.notes)
+                next_step = take_step(driver, feed, stop)
+        yield RunEnd(next_step, driver.notes)
 
 
 @contextlib.contextmanager

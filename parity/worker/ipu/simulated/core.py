@@ -14,7 +14,7 @@ from paddle.static.nn.common import PyFuncRegistry
 
 from parity.worker.ipu.simulated import graphs
 from parity.worker.ipu.simulated.handlers import check_handlers, handled
-from parity.worker.ipu.simulated.session import Session
+from parity.worker.ipu.simulated.session import SimulatedSession
 
 _DEFAULTS: dict[str, Any] = {
     "is_training": True,
@@ -62,7 +62,7 @@ class _Backend:
         self.place, self.handlers = place, handled(place.get_device_type())
         self.scope: Any = None
         self.options: dict[str, Any] = {}
-        self.session: Session | None = None
+        self.session: SimulatedSession | None = None
         self._failure: Exception | None = None
         self.runtime = PyFuncRegistry(lambda *inputs: self._run([np.array(tensor) for tensor in inputs]))
 
@@ -146,7 +146,7 @@ def _build_session(backend: _Backend, graph: Any, feed_list: list[str], fetch_li
         stages = 2 * options["num_ipus"] - 1 if options["is_training"] else options["num_ipus"]
         if depth < stages:
             raise RuntimeError(f"For pipelining, depth ({depth}) must be at least the number of stages ({stages})")
-    backend.session = Session(_program_of(graph), feed_list, fetch_list, options, backend.scope, backend.place)
+    backend.session = SimulatedSession(_program_of(graph), feed_list, fetch_list, options, backend.scope, backend.place)
 
 
 def _replace_with_runtime(backend: _Backend, graph: Any, feed_list: list[str], fetch_list: list[str]) -> None:

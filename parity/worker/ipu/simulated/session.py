@@ -34,7 +34,7 @@ class _Graph:
             return self._executor.run(self.program, feed=feed, fetch_list=fetch, scope=self._scope)
 
 
-class Session:
+class SimulatedSession:
     """Uploads happen here, at compilation, and never again."""
 
     def __init__(self, program: Any, feeds: list[str], fetches: list[str], options: Any, host: Any, place: Any) -> None:

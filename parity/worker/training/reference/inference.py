@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from parity.protocol import Inferred, master_of
+from parity.protocol import InferredGradient, master_of
 from parity.worker.training import tensors
 from parity.worker.training.reference.replica import Replica
 
@@ -14,7 +14,7 @@ _WITNESS.update(dict.fromkeys(("Adam", "AdamW", "Lamb", "NAdam", "RAdam"), "mome
 _NUDGE = 2.0**-14  # a gradient too small for clipping to touch
 
 
-def infer(replica: Replica, before: dict, after: dict, truth: dict, rates: dict) -> dict[str, Inferred]:
+def infer(replica: Replica, before: dict, after: dict, truth: dict, rates: dict) -> dict[str, InferredGradient]:
     """The gradient after clipping of each parameter that has a witness."""
     still, nudged, true = (
         replica.update(before, gradients, rates)
@@ -34,5 +34,5 @@ def infer(replica: Replica, before: dict, after: dict, truth: dict, rates: dict)
             slope = float(np.mean(nudged[key] - still[key])) * np.sqrt(truth[name].size) / _NUDGE
             if slope:
                 moved = tensors.widen(after[shown]).reshape(still[key].shape) - still[key]
-                inferred[name] = Inferred(shown, abs(slope), moved / slope, (true[key] - still[key]) / slope)
+                inferred[name] = InferredGradient(shown, abs(slope), moved / slope, (true[key] - still[key]) / slope)
     return inferred

@@ -12,7 +12,18 @@ import paddle
 
 from parity import protocol
 from parity.errors import ParityError, UsageError
-from parity.protocol import Begun, FreeRun, Inferred, Moved, Probe, State, TrueEvaluation, TrueStep, TrueUpdate, name_of
+from parity.protocol import (
+    FreeRun,
+    InferredGradient,
+    Probe,
+    ProbeShift,
+    ReferenceInfo,
+    State,
+    TrueEvaluation,
+    TrueStep,
+    TrueUpdate,
+    name_of,
+)
 from parity.worker.training import schedules, tensors
 from parity.worker.training.job import Job
 from parity.worker.training.patching import patched
@@ -41,29 +52,31 @@ def initial_weights(job: protocol.Job, from_numpy: bool) -> dict:
     return weights
 
 
-def begin(job: protocol.Job) -> Begun:
-    """Start a session. A model that cannot run in float64 is run in float32."""
-    global _session
+def begin(job: protocol.Job) -> ReferenceInfo:
+    """Build the job's trainer. A model that cannot run in float64 is run in float32."""
+    global _trainer
     spec, obstacle = Job.of(job), ""
     try:
-        _session = Session(spec, "float64")
+        _trainer = ReferenceTrainer(spec, "float64")
     except ParityError:
         raise
     except Exception as error:
         obstacle = f"{type(error).__name__}: {str(error).strip()}"
         with _users_fault("the model cannot train even on the CPU"):
-            _session = Session(spec, "float32")
-    replica = _session.replica
+            _trainer = ReferenceTrainer(spec, "float32")
+    replica = _trainer.replica
     optimizers = [type(each).__name__ for each in replica.optimizers]
-    return Begun(obstacle, tensors.needs_closure(replica.optimizers[0]), optimizers, replica.objective.description)
+    return ReferenceInfo(
+        obstacle, tensors.needs_closure(replica.optimizers[0]), optimizers, replica.objective.description
+    )
 
 
 def call(method: str, arguments: dict) -> Any:
-    with default_dtype(_session.replica.dtype), np.errstate(all="ignore"):
-        return getattr(_session, method)(**arguments)
+    with default_dtype(_trainer.replica.dtype), np.errstate(all="ignore"):
+        return getattr(_trainer, method)(**arguments)
 
 
-class Session:
+class ReferenceTrainer:
     def __init__(self, job: Job, dtype: str) -> None:
         self.job = job
         with default_dtype(dtype):
@@ -96,19 +109,19 @@ class Session:
         self._truth = stacked(self.replica.evaluate(self.state))
         return TrueEvaluation(self._truth, stacked(shown), measure(self.replica, shown))
 
-    def probe(self, probe: Probe) -> Moved:
+    def probe(self, probe: Probe) -> ProbeShift:
         """How far one noisy repetition of the latest `backward` or `evaluate` moves each tensor."""
         noise = Noise(probe)
         found = self._repeat(noise)
         moved = {key: _distance(found.get(key, 0.0), truth) for key, truth in self._truth.items()}
-        return Moved(moved, noise.largest_activation, noise.largest_gradient)
+        return ProbeShift(moved, noise.largest_activation, noise.largest_gradient)
 
     def in_float32(self) -> dict:
         """What Paddle's own float32 kernels make of the latest `backward` or `evaluate`."""
         with default_dtype("float32"):
             return self._repeat(None, Replica(self.job, "float32"))
 
-    def infer(self, after: dict, rates: dict) -> dict[str, Inferred]:
+    def infer(self, after: dict, rates: dict) -> dict[str, InferredGradient]:
         return inference.infer(self.replica, self.state, after, State.GRADIENT.named(self._truth), rates)
 
     def update(self, gradients: dict, rates: dict) -> TrueUpdate:
@@ -142,7 +155,7 @@ class Session:
         return free_run.run(Replica(self.job, self.replica.dtype), **arguments)
 
 
-_session: Session
+_trainer: ReferenceTrainer
 
 
 @contextlib.contextmanager
