@@ -81,6 +81,7 @@ def script(trial: Trial, suspect: Suspect, title: str, varies: bool) -> str | No
     else:
         body += [*checking, f"sys.exit(int({test}))"] if test else []
     text = "\n".join(body)
+    helpers = [each for each in helpers if each not in ("import numpy as np", "import paddle")]
     helpers += [definition for name, definition in _HELPERS.items() if f"{name}(" in text]
     head = [f"# {' '.join(title.split())}", *_preamble(backend, suspect, "base64." in text), *helpers]
     whole = "\n".join([*dict.fromkeys(head), text]) + "\n"

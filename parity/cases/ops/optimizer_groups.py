@@ -62,9 +62,9 @@ def grouped(kind: str, rule: Any, moments: str = "", fixed: dict[str, Any] | Non
 
 
 SPECIAL_SAMPLES = ("transposed", "sliced", "empty*", "huge*", "tiny*", "exponents", "nan*", "*inf*", "large*", "long*")
-DECAY = {"weight_decay": (0.125, 0.5)}
-BETAS = {"beta1": (0.875, 0.5), "beta2": (0.9375, 0.75), "epsilon": (0.0625, 0.25)}
-AVERAGE = {"rho": (0.875, 0.5), "epsilon": (0.0625, 0.25)}
+DECAY: dict[str, Any] = {"weight_decay": (0.125, 0.5)}
+BETAS: dict[str, Any] = {"beta1": (0.875, 0.5), "beta2": (0.9375, 0.75), "epsilon": (0.0625, 0.25)}
+AVERAGE: dict[str, Any] = {"rho": (0.875, 0.5), "epsilon": (0.0625, 0.25)}
 
 grouped("SGD", rules.sgd, **DECAY)
 grouped(

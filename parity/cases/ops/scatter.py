@@ -32,7 +32,13 @@ def scatter(x: Any, index: Any, updates: Any, overwrite: bool = True) -> Any:
 
 
 def put_along_axis(
-    x: Any, index: Any, values: Any, axis: int, reduce: str = "assign", include_self: bool = True
+    x: Any,
+    index: Any,
+    values: Any,
+    axis: int,
+    reduce: str = "assign",
+    include_self: bool = True,
+    broadcast: bool = True,
 ) -> Any:
     places = list(np.indices(index.shape))
     places[axis] = index
@@ -196,7 +202,7 @@ for _reduce in ("add", "mul", "mean", "amax", "amin"):
         "put_along_axis",
         put_along_axis,
         reducing(_reduce),
-        attrs={"_axis": [0], "include_self": [False], **NARROW_INDEX},
+        attrs={"_axis": [0], "include_self": [False], "broadcast": [False], **NARROW_INDEX},
         name=f"put_along_axis.{_reduce}",
         dtypes=REAL if _reduce in ("add", "amax", "amin") else FLOATS,
         largest=4099 if _reduce == "add" else 17,

@@ -32,8 +32,9 @@ def diagnosed(name, faults, variant="", mode="eager", **settings):
         return honest, Doctor(lab).diagnose(check, execute(check, lab))
 
 
-def status_of(script):
-    return subprocess.run([sys.executable, "-c", script], env=os.environ, capture_output=True).returncode
+def status_of(script, faults):
+    env = {**os.environ, "PARITY_SIM_FAULTS": faults}
+    return subprocess.run([sys.executable, "-c", script], env=env, capture_output=True).returncode
 
 
 FULL = {"level": "full"}
@@ -43,7 +44,7 @@ ONLY_THESE_SHOW_IT = {
     "elements": ("add", "add:past_size,size=65536", {"elements": 2**16, "sample": "elements"}),
     "subnormal upstream": ("relu", "relu_grad:flush_subnormals", {"variant": "grad", "sample": "upstream:subnormal"}),
     "several large sizes": ("matmul", "matmul:row,above=50000", {**FULL, "sample": "large:all/*"}),
-    "second run of a graph": ("tanh", "tanh:scale,every=2,after=1", {"mode": "static", "sample": "dynamic:0"}),
+    "second run of a graph": ("tanh", "tanh:scale,after=1", {"mode": "static", "sample": "dynamic:0"}),
     "parameter groups": ("adam.groups", "adam:attribute,name=beta1,value=0.875", {"sample": "typical"}),
 }
 
@@ -56,7 +57,7 @@ def test_the_fault_is_caught_and_its_kernel_named(case):
     assert (faulty.verdict, faulty.kernel) == ("fail", faults.partition(":")[0]), faulty.describe()
     if case in ("second order", "invalid index", "elements"):  # their reproducers have lines of their own
         script = faulty.diagnosis["script"]
-        assert (status_of(script), status_of(script.replace(faults, ""))) == (1, 0), script
+        assert (status_of(script, faults), status_of(script, "")) == (1, 0), script
 
 
 def test_a_wrong_first_gradient_is_not_charged_to_the_second():
@@ -88,4 +89,4 @@ def test_every_exponent_occurs_and_a_constant_has_one_value():
         (constant,) = samples(catalogue()["abs"], dtype, named="constant")
         assert len(np.unique(constant.arrays[0].data)) == 1
     (spread,) = samples(catalogue()["abs"], "float32", named="exponents")
-    assert set(np.frexp(spread.arrays[0].data)[1]) >= set(range(-145, 127))
+    assert set(np.frexp(spread.arrays[0].data)[1].flat) >= set(range(-145, 127))

@@ -41,7 +41,7 @@ FINDS = [
     ("add", "middle/typical", BOTH, {"mode": "static", "variant": "grad", "backend": onednn}),
     ("cast.float16", "exponents", NEW, {}),
     ("instance_norm", "constant/plane", NEW, {}),
-    ("put_along_axis", "dynamic:input2/broadcast=False", NEW, {"mode": "to_static"}),
+    ("put_along_axis.add", "dynamic:input2/broadcast=False", NEW, {"mode": "to_static"}),
     ("unique", "typical", NEW, {"mode": "to_static", "dtype": "int64"}),
 ]
 
@@ -55,7 +55,7 @@ def test_a_general_generator_finds_it(check, lab, monkeypatch, name, sample, ver
     op = catalogue()[name]
     (drawn,) = samples(op, how.get("dtype", "float32"), "full", 0, "variant" in how, how.get("mode", "eager"), sample)
     result = check(op, given=(drawn,), **{**how, "backend": backend})
-    assert result.verdict == "known", result.describe()
+    assert result.mismatches and all(each.known for each in result.mismatches), result.describe()
 
 
 def floats(values, grad=False):
