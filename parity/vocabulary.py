@@ -10,6 +10,7 @@ from parity.errors import unknown
 KINDS = ("op", "layer", "train", "resume", "infer")
 BACKENDS = ("cpu", "onednn", "gpu", "xpu", "npu", "ipu", "sim")
 BUILT_IN = ("gpu", "xpu", "ipu")  # the device types that Paddle keeps from plug-ins
+WITHOUT_CARDS = ("cpu", "onednn", "ipu")  # the backends that take no `:N`
 MODES = ("eager", "to_static", "static")
 GRAPH_MODES = ("to_static", "static")
 

@@ -21,6 +21,9 @@ def ipu(settings: Settings) -> Backend:
         simulated=ipu_model_is_on(),
         gradients=False,
         driver="ipu",
+        op_modes=("static",),
+        saves_generator=False,
+        plain_scripts=False,
         reusable=False,  # the native backend is a singleton with one session
         advice="build Paddle 2.6 or later with -DWITH_IPU=ON, and name its interpreter with --parity-python",
     )

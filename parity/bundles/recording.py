@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from parity.backends.base import Backend, Target
-from parity.backends.cpu import cpu
-from parity.backends.ipu import ipu
 from parity.bundles.folder import key_of
 from parity.bundles.records import IN_FLOAT32, Record
 from parity.cases.samples import Sample
@@ -17,6 +15,7 @@ from parity.checks.ops.trial import Suspect
 from parity.checks.selection import Selection
 from parity.errors import Unsupported
 from parity.protocol import Answer
+from parity.runner.discovery import as_declared
 from parity.runner.lab import Lab
 from parity.runner.process import WorkerLost
 from parity.settings import Settings
@@ -26,12 +25,18 @@ _ANY_DEVICE = Backend("device", "device")
 
 
 def planned(settings: Settings) -> list[OpCheck]:
-    """What a run with these settings would check. The device need not be here, as only its sort matters."""
-    sorts = {"cpu": [cpu(settings)], "ipu": [ipu(settings)]}
-    others = [_ANY_DEVICE, replace(_ANY_DEVICE, tf32=settings.tf32)]
-    backends = [backend for name in settings.devices or [""] for backend in sorts.get(name.lower(), others)]
+    """What a run with these settings would check. The device need not be here."""
+    backends = [backend for name in settings.devices or [""] for backend in _planned_as(name, settings)]
     checks = (check for check in plan_ops(Selection(settings, backends)) if not check.target.lacks)
     return list({key_of(check, settings): check for check in checks}.values())
+
+
+def _planned_as(device: str, settings: Settings) -> list[Backend]:
+    """All devices get the same checks, except the CPU and those that compile whole programs."""
+    backend = as_declared(device.lower(), settings)
+    if backend.name == "cpu" or not backend.dispatches_kernels:
+        return [backend]
+    return [_ANY_DEVICE, replace(_ANY_DEVICE, tf32=settings.tf32)]
 
 
 def record(check: OpCheck, lab: Lab) -> list[Record]:

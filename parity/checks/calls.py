@@ -74,7 +74,7 @@ def plan_calls(selection: Selection) -> Iterator[Calls]:
             by_api.setdefault(line.api, []).append(line)
     ops = selected(settings.ops)
     for backend in selection.backends:
-        modes = ["static"] if backend.driver == "ipu" else backend.modes
+        modes = backend.modes_of_op_checks
         for mode in [each for each in modes if each in (settings.modes or modes[:1])]:
             for api, lines in by_api.items():
                 named = [variant for op in declarations(api) for variant in ops.get(op, ())]

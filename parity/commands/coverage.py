@@ -57,7 +57,7 @@ def _measure(settings: Settings) -> Iterator[_Run]:
     with Lab(settings) as lab:
         for backend in named_backends(lab):
             # Naming every dtype has the quick level try them all; the kernels are the same in every mode.
-            usual = "static" if backend.driver == "ipu" else backend.modes[0]
+            usual = backend.modes_of_op_checks[0]
             wide = replace(
                 settings, modes=settings.modes or (usual,), precisions=settings.precisions or backend.precisions
             )

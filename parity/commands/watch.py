@@ -28,6 +28,7 @@ from parity.runner import discovery
 from parity.runner.discovery import Discovery
 from parity.runner.lab import Lab
 from parity.settings import path
+from parity.vocabulary import type_of
 from parity.watch import script
 from parity.watch.recording import Recording
 from parity.watch.verdicts import Verdicts, summary_lines
@@ -92,7 +93,8 @@ def _check_usage(args: argparse.Namespace, command: list[str], devices: int) -> 
 
 
 def _device(lab: Lab) -> Backend:
-    if discovery.canonical(lab.settings.devices[0]).partition(":")[0] in ("ipu", "onednn"):
+    device_type = type_of(discovery.canonical(lab.settings.devices[0]))
+    if "eager" not in discovery.as_declared(device_type, lab.settings).modes:
         raise UsageError("this backend runs only graphs, whose ops cannot be watched; try `parity check`")
     return named_backends(lab)[0]
 

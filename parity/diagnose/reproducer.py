@@ -56,10 +56,10 @@ class Code(str):
 
 
 def script(trial: Trial, suspect: Suspect, title: str, varies: bool) -> str | None:
-    """None where there can be none: for a user's own function, a real IPU, or a property that only a judge can test."""
+    """None for a user's own function, a device that scripts cannot use, or a property that only a judge can test."""
     backend = trial.target.backend
     verdict = _verdict(suspect)
-    if verdict is None or not isinstance(trial.op.run, str | None) or backend.device == "ipu":
+    if verdict is None or not isinstance(trial.op.run, str | None) or not backend.plain_scripts:
         return None
     helpers, call = _call(trial.op, suspect.sample)
     body = list(_run(suspect.sample, trial.target.mode, call))

@@ -38,7 +38,9 @@ class Roots:
             return [helper]
         launched = self._launched(trial)
         registered = self._lab.facts(backend).kernels
-        own = {name: dtypes for name, dtypes in launched.items() if name in registered or backend.driver != "paddle"}
+        own = {
+            name: dtypes for name, dtypes in launched.items() if name in registered or not backend.dispatches_kernels
+        }
         if len(own) > 1 and answer.values is not None and (helper := self._wrong_helper(trial, own)):
             return [helper]
         # Paddle's kernels for views are made of the device's helpers, and so is any strided input.

@@ -16,7 +16,7 @@ from parity.backends.sim.backend import sim, stand_in
 from parity.errors import Unavailable, UsageError, unknown
 from parity.runner.lab import Lab
 from parity.settings import Settings
-from parity.vocabulary import BACKENDS, BUILT_IN, card_of, compute_dtype, type_of
+from parity.vocabulary import BACKENDS, BUILT_IN, WITHOUT_CARDS, card_of, compute_dtype, type_of
 
 _SOFTWARE = ("cpu", "onednn", "sim")
 # Plug-ins that vendors publish. Naming one that is absent is no typing mistake.
@@ -68,10 +68,15 @@ def hardware(lab: Lab) -> dict[str, int]:
 
 def canonical(name: str) -> str:
     device_type, colon, card = name.strip().lower().partition(":")
-    if colon and (not card.isdecimal() or device_type in ("cpu", "onednn", "ipu")):
+    if colon and (not card.isdecimal() or device_type in WITHOUT_CARDS):
         form = "has no numbered cards" if card.isdecimal() else "takes a card's number after the colon"
         raise UsageError(f"bad device {name!r}: {device_type} {form}")
     return f"{device_type}:{int(card)}" if colon else device_type
+
+
+def as_declared(device_type: str, settings: Settings) -> Backend:
+    """The backend as its file describes it, present or not. Nothing is started, and `sim` is not compiled."""
+    return plugin(device_type, settings) if device_type == "sim" else _maker(device_type)(settings)
 
 
 def _described(name: str, settings: Settings) -> Backend:
@@ -104,6 +109,6 @@ def _present(lab: Lab, backend: Backend) -> Backend:
 def _as_registered(lab: Lab, backend: Backend) -> Backend:
     """Without the precisions in which the device has no kernel at all."""
     dtypes = {dtype for dtypes in lab.facts(backend).kernels.values() for dtype in dtypes}
-    if backend.driver != "paddle":  # it compiles whole programs, and registers no kernels
+    if not backend.dispatches_kernels:
         return backend
     return replace(backend, precisions=tuple(name for name in backend.precisions if compute_dtype(name) in dtypes))

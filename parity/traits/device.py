@@ -22,7 +22,9 @@ def on_device(lab: Lab, backend: Backend) -> Compute:
     def compute(op: Op, sample: Sample) -> list[np.ndarray] | None:
         kernels = [kernel + "_grad" * bool(sample.upstream) for kernel in op.kernels]
         registered, mode = lab.facts(backend).kernels, backend.modes[0]
-        present = op.view or backend.driver != "paddle" or any(sample.dtype in registered.get(x, ()) for x in kernels)
+        present = (
+            op.view or not backend.dispatches_kernels or any(sample.dtype in registered.get(x, ()) for x in kernels)
+        )
         if kernels[0] in broken or not present or mode not in op.modes or (sample.aliasing and mode == "static"):
             return None
         try:

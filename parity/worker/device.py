@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import glob
+import importlib
 import os
 import platform
 import re
 import zlib
 from dataclasses import dataclass
+from types import ModuleType
 
 import numpy as np
 import paddle
@@ -30,6 +32,11 @@ class Device:
     @property
     def type(self) -> str:
         return type_of(self.device)
+
+    @property
+    def compiler(self) -> ModuleType | None:
+        """The package that compiles whole programs for it. None if Paddle dispatches each op to a kernel."""
+        return None if self.driver == "paddle" else importlib.import_module(f"parity.worker.{self.driver}")
 
     @property
     def kernel_backend(self) -> str:
@@ -57,8 +64,8 @@ def set_up(wanted: DeviceSetUp) -> None:
     if _current.type == "gpu":
         for switch in ("set_cublas_switch", "set_cudnn_switch"):  # Paddle 2.6 has no flags for these
             getattr(core, switch, lambda _: None)(wanted.tf32)
-    if wanted.driver == "ipu":
-        ipu.set_up(_current.device)
+    if _current.compiler:
+        _current.compiler.set_up(_current.device)
     else:
         paddle.set_device(_current.device)
 
@@ -76,7 +83,7 @@ def cards() -> dict[str, int]:
     if paddle.is_compiled_with_xpu():
         found["xpu"] = _count("get_xpu_device_count")
     if core.is_compiled_with_ipu():
-        found["ipu"] = max(_count("get_ipu_device_count"), int(ipu_model_is_on()))
+        found[ipu.TYPE] = max(_count("get_ipu_device_count"), int(ipu_model_is_on()))
     for plugin in core.get_all_custom_device_type() or ():
         found[plugin] = sum(type_of(card) == plugin for card in core.get_available_custom_device() or ())
     return found

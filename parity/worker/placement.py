@@ -56,7 +56,7 @@ _interrupted: list[Seen] = []
 def observe(from_log: bool = False) -> Iterator[Seen]:
     """After an exception the log is left as it is, so that the host can read which kernel raised.
 
-    An IPU's launches are those that are reported, unless they are to be read `from_log` as any other device's are.
+    A device that compiles whole programs calls `report` with its launches. With `from_log`, only the log is read.
     """
     global _depth
     seen, start, reported = Seen(), log.mark(), len(_reported)
@@ -69,9 +69,10 @@ def observe(from_log: bool = False) -> Iterator[Seen]:
         raise
     finally:
         _depth -= 1
-        on_ipu = device.current().driver == "ipu" and not from_log
-        seen.launches.extend(() if on_ipu else launches_in(log.since(start)))
-        seen.launches.extend(() if from_log else _reported[reported:])
+        if from_log or not device.current().compiler:
+            seen.launches.extend(launches_in(log.since(start)))
+        if not from_log:
+            seen.launches.extend(_reported[reported:])
         if not _depth:
             trace(False)
             _reported.clear()
@@ -90,7 +91,7 @@ def interrupted() -> Placement | None:
 
 
 def report(launches: list[Launch]) -> None:
-    """For launches that the log does not name: those of an IPU's compiled program, and those of sparse kernels."""
+    """For launches that the log does not name: those of a compiled program, and those of sparse kernels."""
     if _depth:
         _reported.extend(launches)
 

@@ -52,7 +52,8 @@ def stand_in(hardware: Backend, settings: Settings | None = None, faults: str | 
         late_env=software.late_env,
         precisions=tuple(name for name in hardware.precisions if name in software.precisions),
         simulated=True,
-        arithmetic=(),  # these two tell of the real kernels
+        arithmetic=(),  # this and `on_host` describe the real kernels
         on_host=(),
         forkable=software.forkable,
+        plain_scripts=True,
     )

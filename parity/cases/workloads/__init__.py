@@ -20,10 +20,6 @@ def among(*pairs: str) -> Filter:
     return lambda target: f"{target.mode}-{target.precision}" in pairs
 
 
-def on_ipu(target: Any) -> bool:
-    return target.backend.driver == "ipu"
-
-
 def always(target: Any) -> bool:
     return True
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from parity.cases.training import Data, Workload, shipped
 from parity.cases.workloads import Entry, among
+from parity.cases.workloads._ipu import on_ipu
 from parity.settings import Settings
 from parity.vocabulary import MODES
 
@@ -30,4 +31,4 @@ CONV_SOFTMAX = Workload(
 
 def workloads(settings: Settings) -> Iterator[Entry]:
     quick = among("eager-float32", "eager-O1", "to_static-float32", "to_static-float16")
-    yield Entry(CONV_SOFTMAX, modes=MODES, quick=lambda target: quick(target) or target.backend.driver == "ipu")
+    yield Entry(CONV_SOFTMAX, modes=MODES, quick=lambda target: quick(target) or on_ipu(target))

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from parity.cases.workloads import Entry, among, on_ipu
+from parity.cases.workloads import Entry, among
+from parity.cases.workloads._ipu import on_ipu
 from parity.cases.workloads.lenet import lenet
 from parity.settings import Settings
 from parity.vocabulary import GRAPH_MODES

@@ -11,6 +11,7 @@ import numpy as np
 from parity.cases import training_digits as digits
 from parity.cases.training import Data, Workload, batched, shipped
 from parity.cases.workloads import Entry, among
+from parity.cases.workloads._ipu import on_ipu
 from parity.settings import Settings
 
 _MEAN, _DEVIATION = 0.1307, 0.3081
@@ -47,4 +48,4 @@ def workloads(settings: Settings) -> Iterator[Entry]:
         workload = lenet(batch=8, steps_per_epoch=6, epochs=2, held_out=16)
     quick = among("eager-float32", "eager-float16", "eager-O1", "to_static-float32", "to_static-O2")
     variant = "mnist" if settings.mnist else ""
-    yield Entry(workload, variant, quick=lambda target: quick(target) or target.backend.driver == "ipu")
+    yield Entry(workload, variant, quick=lambda target: quick(target) or on_ipu(target))

@@ -36,6 +36,6 @@ def workloads(settings: Settings) -> Iterator[Entry]:
     yield Entry(
         llama(*size),
         precisions=("float32", "O1", "O2", "O1-bfloat16", "O2-bfloat16"),
-        applies=lambda target: target.backend.driver == "paddle" and target.backend.device != "cpu",
+        applies=lambda target: target.backend.dispatches_kernels and target.backend.device != "cpu",
         quick=among("eager-float32", "eager-O2-bfloat16"),
     )

@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from parity.cases.training import Data, Workload, shipped
-from parity.cases.workloads import Entry, among, on_ipu
+from parity.cases.workloads import Entry, among
+from parity.cases.workloads._ipu import on_ipu
 from parity.settings import Settings
 from parity.vocabulary import MODES
 

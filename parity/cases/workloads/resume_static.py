@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from parity.cases.training import shipped
-from parity.cases.workloads import Entry, among, on_ipu
+from parity.cases.workloads import Entry, among
+from parity.cases.workloads._ipu import on_ipu
 from parity.cases.workloads.resume import OPTIMIZERS, PLAIN, STATE
 from parity.settings import Settings
 

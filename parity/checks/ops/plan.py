@@ -86,8 +86,8 @@ def _with_halves_on_cpu(target: Target) -> Target:
 
 def _worth_trying(op: Op, target: Target, selection: Selection) -> bool:
     settings = selection.settings
-    if target.backend.driver == "ipu" and target.mode != "static" and not target.lacks:
-        return False  # an IPU's op checks are static programs
+    if target.mode not in target.backend.op_modes and not target.lacks:
+        return False
     if settings.level == "full":
         return True
     backend, usual = target.backend, op.usual_dtype

@@ -18,7 +18,7 @@ def missing_kernel(trial: Trial, suspect: Suspect) -> str | None:
     sample, answer, backend, seen = suspect.sample, suspect.answer, trial.target.backend, trial.placement
     if answer.missing:
         return answer.missing
-    if backend.device == "cpu" or backend.driver != "paddle" or answer.sticky:
+    if backend.device == "cpu" or not backend.dispatches_kernels or answer.sticky:
         return None
     registered, main = trial.lab.facts(backend).kernels, trial.kernels[0]
     by_device = answer.values is None and answer.kernel in seen.device and answer.kernel in registered

@@ -99,7 +99,7 @@ class Trial:
         backend, kernel = self.target.backend, self.op.kernels[0]
         facts = self.lab.facts(backend)
         absent = kernel in facts.known_kernels and self.target.precision not in facts.kernels.get(kernel, ())
-        return backend.device == "cpu" or (backend.driver == "paddle" and absent)
+        return backend.device == "cpu" or (backend.dispatches_kernels and absent)
 
     def _add(self, batch: Sequence[Sample], repeats: int, expect: Expect | None) -> None:
         wait = ask(self.lab.worker(self.target), self.op, batch, self.target.mode, repeats)

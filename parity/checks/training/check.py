@@ -132,7 +132,7 @@ class TrainingTrial:
             seen = error.raised.placement or Placement()
             evidence.placement |= seen
             kernel = error.raised.missing or behind_error(seen, error.kernel, error.raised.message, self._updates)
-        elif isinstance(error, WorkerCrash) and backend.driver == "paddle":
+        elif isinstance(error, WorkerCrash) and backend.dispatches_kernels:
             kernel = behind_crash(error.kernel, self._lab.facts(backend))
         if kernel:
             evidence.stranded.append(replace(evidence.wrong.pop(), kernel=kernel))
@@ -166,7 +166,7 @@ class TrainingTrial:
                 self._history.add(record, timed=under_test and step >= start + WARM_UP)
                 self._step = step + 1
             (closing,) = records
-        self._next_step = closing.next_step if backend.driver != "ipu" else None  # an IPU's generator cannot be saved
+        self._next_step = closing.next_step if backend.saves_generator else None
         self._notes += closing.notes
 
     def _open(self, step: int, opening: RunStart) -> None:
@@ -228,7 +228,7 @@ class TrainingTrial:
         inferred = ["this device shows no gradients: they are inferred from its optimizer's state"]
         target, updates = self._check.target, self._updates
         fallback = [] if target.backend.device == "cpu" else list(self._placement.fallback)
-        in_program = target.mode == "static" and target.backend.driver == "paddle" and target.backend.device != "cpu"
+        in_program = target.mode == "static" and target.backend.dispatches_kernels and target.backend.device != "cpu"
         if in_program and "full" not in self._lab.facts(target.backend).kernels:
             # The startup program, which no step's placement shows, then leaves the optimizer's state on the CPU.
             fallback, updates = [*fallback, "full"], [*updates, "full"]

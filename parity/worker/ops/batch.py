@@ -21,7 +21,7 @@ from parity.worker.missing import (
     refusal,
     unfit_on_cpu,
 )
-from parity.worker.ops.calls import Call, EagerCall, IpuCall, SecondOrderCall, StaticCall, StretchedCall, ToStaticCall
+from parity.worker.ops.calls import Call, EagerCall, SecondOrderCall, StaticCall, StretchedCall, ToStaticCall
 from parity.worker.training.code import load
 
 _LITTER_BLOCKS = 64  # an allocator may have several free blocks of a size to choose from
@@ -69,11 +69,10 @@ def _keep_off_the_cpu(function: Any, calls: list[Call]) -> None:
 
 
 def _call(function: Callable | None, sample: OpCall, mode: str) -> Call:
-    if device.current().driver == "ipu":
-        return IpuCall(function, sample)
-    return (SecondOrderCall if sample.second_order else StretchedCall if sample.stretch else _CALLS[mode])(
-        function, sample
-    )
+    if compiler := device.current().compiler:
+        return compiler.op_call(function, sample)
+    kind = SecondOrderCall if sample.second_order else StretchedCall if sample.stretch else _CALLS[mode]
+    return kind(function, sample)
 
 
 def _repeat(call: Call, times: int) -> None:
@@ -103,11 +102,7 @@ def _attempt(calls: list[Call], step: str, seed: Any = None) -> None:
             continue
         if seed is not None:
             paddle.seed(seed)
-        start = (
-            None
-            if not isinstance(call, (StaticCall, ToStaticCall, IpuCall)) or device.current().type == "cpu"
-            else log.mark()
-        )
+        start = log.mark() if call.is_graph and device.current().type != "cpu" else None
         try:
             getattr(call, step)()
         except Exception as error:

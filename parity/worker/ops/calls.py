@@ -10,7 +10,6 @@ from typing import Any, Callable, Iterator
 import numpy as np
 import paddle
 
-from parity.errors import Unsupported
 from parity.protocol import Answer, OpCall, spec_shapes
 from parity.worker import device
 from parity.worker.ops.tensors import (
@@ -28,6 +27,8 @@ from parity.worker.programs import as_outputs
 
 class Call:
     """It ends with an `answer`: its outputs or gradients, or why there are none."""
+
+    is_graph = False
 
     def __init__(self, function: Callable | None, sample: OpCall) -> None:
         self.function, self.sample = function, sample
@@ -171,6 +172,8 @@ class StretchedCall(Call):
 
 
 class ToStaticCall(EagerCall):
+    is_graph = True
+
     def prepare(self) -> None:
         super().prepare()
         # Paddle drops a result of shape [1] that equals this marker, as an infinity does in float16.
@@ -215,6 +218,8 @@ def _apply(tensors: list) -> list:
 
 
 class StaticCall(Call):
+    is_graph = True
+
     def forward(self) -> None:
         with fresh_program() as program:
             self.runs = self.execute(program, self.apply(*self.placeholders()), self.feeds())
@@ -257,15 +262,6 @@ class StaticCall(Call):
             return [next(arrays) if hasattr(x, "stop_gradient") else x if x is None else np.asarray(x) for x in results]
 
         return [run(feed) for feed in feeds]
-
-
-class IpuCall(Call):
-    def forward(self) -> None:
-        from parity.worker.ipu.program import run_forward
-
-        if not self.arrays:
-            raise Unsupported("an IPU program needs an input")
-        self.values = run_forward(self.apply, self.arrays)
 
 
 def _views_share_memory() -> bool:

@@ -8,21 +8,17 @@ from parity.worker.training.code import load
 from parity.worker.training.drivers.base import Driver
 from parity.worker.training.job import Job
 
-# (the backend's driver, mode) -> module and class; imported on use, since some patch Paddle
-DRIVERS = {
-    ("paddle", "eager"): ("eager", "Eager"),
-    ("paddle", "to_static"): ("to_static", "ToStatic"),
-    ("paddle", "static"): ("static.driver", "Static"),
-    ("ipu", "to_static"): ("ipu_dynamic", "IpuDynamic"),
-    ("ipu", "static"): ("ipu_static", "IpuStatic"),
-}
+# The module and class for each mode. They are imported on use, since some patch Paddle.
+DRIVERS = {"eager": ("eager", "Eager"), "to_static": ("to_static", "ToStatic"), "static": ("static.driver", "Static")}
 
 
 def build(job: Job) -> Driver:
-    key = (device.current().driver, job.mode)
-    if key not in DRIVERS:
+    compiler = device.current().compiler
+    drivers = compiler.TRAINING_DRIVERS if compiler else DRIVERS
+    if job.mode not in drivers:
         raise Unsupported(f"this backend cannot train in {job.mode} mode")
-    module, name = (
-        ("data_parallel", "DataParallel") if "rank" in job.options else job.options.get("driver", DRIVERS[key])
-    )
+    if "rank" in job.options:
+        module, name = "data_parallel", "DataParallel"
+    else:
+        module, name = job.options.get("driver", drivers[job.mode])
     return load({"module": f"{__name__}.{module}", "name": name})(job)
