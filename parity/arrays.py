@@ -26,13 +26,12 @@ def encode(arrays: Mapping[str, np.ndarray]) -> bytes:
 
 def decode(data: bytes) -> dict[str, np.ndarray]:
     """safetensors' own NumPy reader does not know bfloat16."""
-    found = {}
+    arrays = {}
     for name, tensor in safetensors.deserialize(data):
         dtype = re.sub(r"^[A-Z]+", lambda kind: _KINDS.get(kind[0], kind[0]), tensor["dtype"])
-        found[name] = np.frombuffer(tensor["data"], numpy_dtype(_FLOAT8.get(tensor["dtype"], dtype))).reshape(
-            tensor["shape"]
-        )
-    return dict(sorted(found.items()))
+        flat = np.frombuffer(tensor["data"], numpy_dtype(_FLOAT8.get(tensor["dtype"], dtype)))
+        arrays[name] = flat.reshape(tensor["shape"])
+    return dict(sorted(arrays.items()))
 
 
 def read(file: Path) -> dict[str, np.ndarray]:
@@ -42,12 +41,12 @@ def read(file: Path) -> dict[str, np.ndarray]:
         raise UsageError(f"cannot read {file}: arrays come in {', '.join(SUFFIXES)} files")
     try:
         if suffix == ".safetensors":
-            found = decode(file.read_bytes())
+            arrays = decode(file.read_bytes())
         else:
             with file.open("rb") as stream:
                 loaded = np.load(stream, allow_pickle=False)
-                found = {file.stem: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-        return {name: _native(np.asarray(array)) for name, array in found.items()}
+                arrays = {file.stem: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+        return {name: _native(np.asarray(array)) for name, array in arrays.items()}
     except (
         OSError,
         ValueError,

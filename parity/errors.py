@@ -7,7 +7,7 @@ from typing import Iterable, Mapping
 
 
 class ParityError(Exception):
-    """A problem whose message says all there is to say."""
+    """A problem that its message explains fully, so that it needs no traceback."""
 
 
 class UsageError(ParityError):

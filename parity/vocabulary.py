@@ -49,7 +49,7 @@ def precision_named(text: str) -> str:
 
 
 def type_of(device: str) -> str:
-    """Of `TYPE[:N]`."""
+    """The `TYPE` of `TYPE[:N]`."""
     return device.partition(":")[0]
 
 
@@ -67,6 +67,12 @@ def split_kernel(kernel: str) -> tuple[str, str]:
     """The forward kernel and the variant that `kernel_of` joins."""
     variant = next((each for each in VARIANTS[:0:-1] if kernel.endswith(f"_{each}")), "")
     return (kernel[: -len(variant) - 1] if variant else kernel), variant
+
+
+def abridged(names: Sequence[str], limit: int) -> str:
+    """The first `limit` names, and how many more there are."""
+    shown = ", ".join(names[:limit])
+    return f"{shown} and {len(names) - limit} more" if len(names) > limit else shown
 
 
 def amp_level(precision: str) -> str | None:

@@ -37,7 +37,7 @@ class Installation:
 
 @functools.cache
 def locate(python: str | None) -> Installation:
-    """The Paddle of that interpreter; of the host's for None."""
+    """The Paddle of that interpreter, or of the host's for None. Raises `Unavailable` if it is absent or too old."""
     if python is None:
         spec = importlib.util.find_spec("paddle")
         origin = spec.origin if spec else None

@@ -51,7 +51,7 @@ class _Examined(NamedTuple):
 
 @dataclass
 class KernelScore:
-    """Of one kernel in one dtype, on the device or off it."""
+    """The counts for one kernel in one dtype, on the device or off it."""
 
     seen: int = 0
     judged: int = 0
@@ -60,14 +60,14 @@ class KernelScore:
     ratio: float = 0.0
     conclusive: bool = False  # whether a wrong answer would ever have failed
     unjudged_because: str = ""
-    fell_back: bool = False  # and was not put on the CPU on purpose
-    raised: Mismatch | None = None  # in a backward pass
+    fell_back: bool = False  # it ran on the CPU because the device has no such kernel
+    raised: Mismatch | None = None  # its exception in a backward pass
     wrong: list[WrongCall] = field(default_factory=list)
     inherited: list[WrongCall] = field(default_factory=list)
 
 
 class Audit:
-    """It keeps a few wrong calls for each kernel and nothing of the right ones, so its memory does not grow."""
+    """Judges observed calls. It keeps only a few wrong calls for each kernel, so its memory does not grow."""
 
     def __init__(self, lab: Lab, backend: Backend) -> None:
         self._lab, self._backend = lab, backend
@@ -79,7 +79,10 @@ class Audit:
 
     def add(self, entries: Iterable[Observation | Tally]) -> None:
         for entry in entries:
-            self._judge(entry) if isinstance(entry, Observation) else self._count(entry)
+            if isinstance(entry, Observation):
+                self._judge(entry)
+            else:
+                self._count(entry)
 
     @property
     def on_device(self) -> dict[Launch, KernelScore]:
@@ -91,16 +94,16 @@ class Audit:
         return Placement.of(self.scores)
 
     def coverage(self) -> dict[str, int]:
-        """Of floating-point launches on the device."""
+        """How many of the floating-point launches and kernels on the device were judged."""
         counts = Counter[str]()
         for score in self.on_device.values():
             seen = max(score.seen, score.judged)
             counts.update(launches=seen, judged=score.judged, kernels=1, kernels_judged=bool(score.judged))
-            counts.update(of_judged_kernels=seen * bool(score.judged))
+            counts.update(of_judged_kernels=seen if score.judged else 0)
         return {name: counts[name] for name in ("launches", "judged", "of_judged_kernels", "kernels", "kernels_judged")}
 
     def unjudged(self) -> dict[str, str]:
-        """Why no launch of a kernel was judged."""
+        """For each kernel of which no launch was judged, the reason."""
         left = ((launch, score) for launch, score in self.on_device.items() if not score.judged)
         return {
             x.kernel: score.unjudged_because or "it was launched outside any call that can be seen" for x, score in left
@@ -112,8 +115,8 @@ class Audit:
             score.seen += count
             score.unjudged_because = score.unjudged_because or tally.skipped.get(launch.kernel, "")
             score.fell_back |= launch.kernel in tally.fell_back and not launch.on_device
-            if said := tally.raised.get(launch.kernel):
-                note = f"raised {said}"
+            if error := tally.raised.get(launch.kernel):
+                note = f"raised {error}"
                 score.raised = Mismatch("", step=tally.step, note=note, failure=Failure.EXCEPTION, kernel=launch.kernel)
         self.steps.append(tally.step)
         self.graphs.update(tally.graphs)
@@ -146,17 +149,18 @@ class Audit:
     def _examined(self, seen: Observation, sample: Sample) -> _Examined | None:
         """A definition that gives another shape than the device may have misread the arguments, so the CPU is asked."""
         defined, answer, examined = op_of(seen), Answer(seen.values, seen.changed), None
-        for op in (defined, op_of(seen, by_definition=False))[: 1 + bool(defined.truth and seen.repeatable)]:
+        can_ask_cpu = defined.truth and seen.repeatable
+        for op in [defined, op_of(seen, by_definition=False)] if can_ask_cpu else [defined]:
             trial = self._trial(seen, op, sample.dtype)
             if wanted := _truth(trial, sample):
-                ratio, found = examine(op, sample, wanted, answer, trial.arithmetic)
-                examined = _Examined(trial, Suspect(sample, wanted, answer, found), ratio)
-                if not any(each.failure in (Failure.SHAPE, Failure.DTYPE) for each in found):
+                ratio, mismatches = examine(op, sample, wanted, answer, trial.arithmetic)
+                examined = _Examined(trial, Suspect(sample, wanted, answer, mismatches), ratio)
+                if not any(each.failure in (Failure.SHAPE, Failure.DTYPE) for each in mismatches):
                     break
         return examined
 
     def _refused(self, seen: Observation, sample: Sample) -> _Examined | None:
-        """A call that raised. If the CPU refuses it too, the mistake is the script's."""
+        """Examine a call that raised. If the CPU raises too, the mistake is the script's, and None is returned."""
         trial = self._trial(seen, op_of(seen, by_definition=False), sample.dtype)
         raised = Mismatch("call", sample=sample.name, note=f"raised {seen.raised}", failure=Failure.EXCEPTION)
         suspect = Suspect(sample, [], Answer(raised=seen.raised, kernel=main_launch(seen).kernel), [raised])
@@ -169,7 +173,7 @@ class Audit:
 
 
 def _truth(trial: Trial, sample: Sample) -> list[Expected]:
-    """Empty where there is none. A definition raises if the call has arguments that it does not know."""
+    """The expected tensors, or none if there is no truth. A definition raises on arguments that it does not know."""
     try:
         wanted = trial.expect(sample)
     except _MISREAD:

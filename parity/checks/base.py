@@ -34,7 +34,7 @@ class Check(ABC):
 
     @abstractmethod
     def run(self, lab: Lab) -> Evidence:
-        """Gather evidence. A check that has some already hands one of the `INTERRUPTIONS` to `interrupted`."""
+        """Gather evidence. To keep what it has after one of the `INTERRUPTIONS`, a check calls `interrupted`."""
 
 
 class Visit(NamedTuple):

@@ -31,10 +31,11 @@ def behind_call(
 
 
 def behind_error(placement: Placement, kernel: str | None, message: str, updates: Collection[str]) -> str | None:
-    """The same for an exception or a crash in `kernel`. Between kernels, the last that fell back is named.
+    """The kernel whose fallback caused an exception or a crash in `kernel`, if any.
 
-    The fallback trips over an output that one of the `updates` has no use for. In any other kernel, a tensor with no
-    memory is an input, which the kernel before it has left unwritten.
+    For an error between kernels, the last that fell back is named. Paddle's fallback trips over an output that one of
+    the `updates` does not use. In any other kernel, a tensor with no memory is an input, which the kernel before it has
+    left unwritten.
     """
     if kernel in placement.fallback:
         return kernel if kernel in (*updates, *_OF_THE_SCALER) or not NO_MEMORY.search(message) else None
@@ -44,15 +45,16 @@ def behind_error(placement: Placement, kernel: str | None, message: str, updates
 
 
 def behind_crash(kernel: str | None, facts: Facts) -> str | None:
-    """The same for a crash that took the placement with it. Only the registry can tell where `kernel` ran."""
+    """The missing kernel behind a crash, if any. The placement is lost, so only the registry can tell."""
     absent = kernel in facts.known_kernels and kernel not in facts.kernels
     return kernel if kernel and absent and not BOOKKEEPING.fullmatch(kernel) else None
 
 
 def behind_state(mismatch: Mismatch, fallback: Collection[str], updates: Sequence[str], updated: bool) -> str | None:
-    """The same for a tensor of a training run. A kernel that fell back may write to a copy of what it should update.
+    """The kernel whose fallback made a tensor of a training run wrong, if any.
 
-    `updates` are the optimizers' kernels, or made their state on the CPU; `updated` says that the tensor is theirs.
+    A kernel that fell back may write to a copy of what it should update. `updates` are the kernels that write the
+    optimizers' state, and `updated` says that the tensor went wrong in an update.
     """
     if updated:
         writers = [kernel for kernel in fallback if kernel in updates]

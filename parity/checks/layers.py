@@ -31,14 +31,14 @@ class LayerCheck(TrainingCheck):
         evidence = super().run(lab)
         return replace(
             evidence,
-            wrong=_as_of_layer(evidence.wrong),
-            inherited=_as_of_layer(evidence.inherited),
+            wrong=_in_layer_terms(evidence.wrong),
+            inherited=_in_layer_terms(evidence.inherited),
             under_test=OfModel(harness=[kernel + end for kernel in _AROUND for end in ("", "_grad")]),
         )
 
 
-def _as_of_layer(mismatches: list[Mismatch]) -> list[Mismatch]:
-    """With the layer's own names for its tensors, and its outputs first."""
+def _in_layer_terms(mismatches: list[Mismatch]) -> list[Mismatch]:
+    """The mismatches with the layer's own names for its tensors, and with those of its outputs first."""
     return [_renamed(each) for each in sorted(mismatches, key=lambda each: not _OUTPUT.fullmatch(each.tensor))]
 
 
@@ -64,7 +64,7 @@ def plan_layers(selection: Selection) -> Iterator[LayerCheck]:
 
 
 def _at_quick(layer: Layer, variant: str, target: Target) -> bool:
-    """Both variants in float32, and on an accelerator training in float16 too."""
+    """The quick level runs both variants in float32, and on an accelerator it trains in float16 too."""
     backend = target.backend
     if target.mode != backend.modes[0]:
         return False

@@ -22,7 +22,7 @@ _EDITIONS = 3  # the most recently used are kept; each is of one seed, source, p
 
 
 def read(key: str, seed: int) -> Any:
-    """None if it is absent or damaged."""
+    """The stored value, or None if it is absent or damaged."""
     try:
         data = _file(key, seed).read_bytes()
     except OSError:

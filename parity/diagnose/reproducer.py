@@ -261,9 +261,9 @@ def _element(witness: Witness, index: int) -> list[str]:
 
 def _lean(witness: Witness, index: int, allowed: float) -> list[str]:
     """No one element is over budget, but their errors lean one way."""
-    truth = _values(np.where(witness.telling, witness.want.value, np.nan).astype(np.float32).ravel())
+    truth = _values(np.where(witness.informative, witness.want.value, np.nan).astype(np.float32).ravel())
     with np.errstate(all="ignore"):
-        lean = abs(np.mean((witness.wide / witness.want.value)[witness.telling]) - 1)
+        lean = abs(np.mean((witness.wide / witness.want.value)[witness.informative]) - 1)
     values = f"got, want = np.nanmean(out / {truth}), 1"
     printing = "print('mean ratio to the truth: got', got, 'want', want)"
     return [_read(witness, index), values, printing, f"abs(got - want) > {min(allowed, 0.75 * lean):.3g}"]

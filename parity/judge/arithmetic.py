@@ -43,7 +43,7 @@ class Arithmetic:
     def declared(
         cls, declarations: Sequence[str], kernels: Sequence[str] = (), dtypes: Collection[str] | None = None
     ) -> Arithmetic:
-        """From each `[KERNEL:]NAME[=NUMBER][@DTYPE]` that holds for one of these kernels, in one of these dtypes."""
+        """Combines each `[KERNEL:]NAME[=NUMBER][@DTYPE]` that holds for one of these kernels and dtypes."""
         names = {each.name: each.type for each in fields(cls)}
         allowed: dict[str, Any] = {}
         for declaration in declarations:
@@ -64,8 +64,8 @@ class Arithmetic:
     def by_kernel(cls, declarations: Sequence[str], dtypes: Collection[str] | None = None) -> dict[str, Arithmetic]:
         """What is declared for some kernels alone, by the pattern of their names."""
         pairs = [pair for pair in map(_split, declarations) if pair[0]]
-        found = {name: cls.declared([x for each, x in pairs if each == name], dtypes=dtypes) for name, _ in pairs}
-        return {pattern: own for pattern, own in found.items() if own}
+        by_pattern = {name: cls.declared([x for each, x in pairs if each == name], dtypes=dtypes) for name, _ in pairs}
+        return {pattern: own for pattern, own in by_pattern.items() if own}
 
     def working(self, dtype: str, stepwise: bool = False, averaged: bool = False, ordered: bool = False) -> Working:
         """`stepwise` says that intermediate results may be stored, as between the kernels of a composite op."""
@@ -94,6 +94,8 @@ def _split(declaration: str) -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class Working:
+    """The formats in which a kernel is taken to work, for one dtype and one declared arithmetic."""
+
     storage: Format  # of tensors in memory
     wide: Format  # of maths functions
     step: Format  # of each intermediate result

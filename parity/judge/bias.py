@@ -13,7 +13,7 @@ from parity.result import Mismatch
 BIAS = 0.25  # in unit roundoffs: truncation gives 0.72, and rounding to nearest nothing
 STANDARD_ERRORS = 6
 _FEWEST, _MOST = 48, 1 << 14  # elements
-_USUALLY_TELLING = 8  # one element in this many, or more
+_USUALLY_INFORMATIVE = 8  # one element in this many, or more
 _UNCLEAR = 0.02  # of a last place, and of the elements: float32's own errors may decide these
 
 
@@ -24,36 +24,36 @@ def bias(want: Expected, got: np.ndarray, common: Callable[[], np.ndarray], samp
     format, spread = FORMATS[want.dtype], slice(None, None, got.size // _MOST | 1)
     value, budget, got = (each.reshape(-1)[spread] for each in (want.value, want.budget, got))
     size = np.abs(value)
-    telling = (budget > 0) & (budget < size / 4) & (size > format.smallest_normal) & (size < format.max / 2)
-    if count := _cut(format, value[telling], got[telling].astype(np.float64)):
+    informative = (budget > 0) & (budget < size / 4) & (size > format.smallest_normal) & (size < format.max / 2)
+    if count := _count_truncated(format, value[informative], got[informative].astype(np.float64)):
         note = f"biased: {count} elements are cut, not rounded"
         return Mismatch(want.name, format.unit_roundoff, BIAS * format.unit_roundoff, sample=sample, note=note)
     with np.errstate(all="ignore"):
-        rounded = telling & (value.astype(got.dtype) != value)  # the others show nothing of how results are rounded
-    chosen = rounded if np.count_nonzero(rounded) >= _FEWEST else telling
+        rounded = informative & (value.astype(got.dtype) != value)  # the others show nothing of how results are rounded
+    chosen = rounded if np.count_nonzero(rounded) >= _FEWEST else informative
     weights = (size[chosen] / budget[chosen]) ** 2
     weights /= weights.sum()
     if not weights.size or weights @ weights > 1 / _FEWEST:
         return None
     relative = got[chosen].astype(np.float64) / value[chosen] - 1
-    lean = float(weights @ relative)
-    noise = np.linalg.norm(weights * (relative - lean))
+    drift = float(weights @ relative)
+    noise = np.linalg.norm(weights * (relative - drift))
     allowed = BIAS * format.unit_roundoff + STANDARD_ERRORS * noise + weights @ relative**2  # the last is second order
-    if abs(lean) > allowed:
-        # If few of the elements tell, they may be one row, and share what would have averaged out over all rows.
-        few = max(1, np.sqrt(value.size * (weights @ weights) / _USUALLY_TELLING))
+    if abs(drift) > allowed:
+        # A few informative elements may be one row, and share what would have averaged out over all rows.
+        few = max(1, np.sqrt(value.size * (weights @ weights) / _USUALLY_INFORMATIVE))
         allowed += weights @ (np.minimum(few * common().reshape(-1)[spread], budget)[chosen] / size[chosen])
-    if abs(lean) <= allowed:
+    if abs(drift) <= allowed:
         return None
     # A few repeated values can all round one way, as the multiples of π do that `acos` gives.
     nearest = float(weights @ (format.round(value[chosen]) / value[chosen] - 1))
-    if abs(lean - nearest) <= BIAS * format.unit_roundoff:
+    if abs(drift - nearest) <= BIAS * format.unit_roundoff:
         return None
-    note = f"biased: {weights.size} elements are too {'large' if lean > 0 else 'small'} by {abs(lean):.2g} on average"
-    return Mismatch(want.name, abs(lean), float(allowed), sample=sample, note=note)
+    note = f"biased: {weights.size} elements are too {'large' if drift > 0 else 'small'} by {abs(drift):.2g} on average"
+    return Mismatch(want.name, abs(drift), float(allowed), sample=sample, note=note)
 
 
-def _cut(format: Format, value: np.ndarray, got: np.ndarray) -> int:
+def _count_truncated(format: Format, value: np.ndarray, got: np.ndarray) -> int:
     """How many results are the truth cut towards zero, if nearly all are and no honest rounding explains it.
 
     This holds however wide the budget is: steps in half precision scatter a result, and do not land it just there.

@@ -83,7 +83,7 @@ class Witness:
         return np.zeros(self.got.shape) if self.want.budget is None else self.want.budget
 
     @cached_property
-    def telling(self) -> np.ndarray:
+    def informative(self) -> np.ndarray:
         """The elements at which an error of a tenth would show."""
         return np.isfinite(self.want.value) & np.isfinite(self.wide) & (np.abs(self.want.value) > 10 * self.budget)
 
@@ -119,26 +119,27 @@ class Clues:
 
     @cached_property
     def ordinary(self) -> list[Witness]:
-        """Those with real, finite numbers of moderate size, in which a pattern can be read."""
-        usable = [each for each in self.witnesses if not each.special and each.telling.any()]
-        moderate = [each for each in usable if 1e-3 < np.median(np.abs(each.want.value[each.telling])) < 1e4]
+        """The witnesses with real, finite numbers of moderate size, in which a pattern can be read."""
+        usable = [each for each in self.witnesses if not each.special and each.informative.any()]
+        moderate = [each for each in usable if 1e-3 < np.median(np.abs(each.want.value[each.informative])) < 1e4]
         return moderate or usable
 
 
 def name_cause(clues: Clues) -> tuple[str, str]:
-    """The cause, and what speaks for it."""
+    """Returns the cause, and a sentence that gives the reason for naming it."""
     with np.errstate(all="ignore"):
         unequal = [each for each in clues.witnesses if not each.only_signs]
         if clues.witnesses and not unequal:
             return CAUSES["signed_zero"], "Only the sign of a zero is wrong."
         clues = replace(clues, witnesses=unequal)
         for test in _TESTS if unequal else ():
-            if found := test(clues):
-                return CAUSES[found[0]], found[1]
+            if match := test(clues):
+                key, reason = match
+                return CAUSES[key], reason
     return UNKNOWN, "The errors fit none of the known patterns."
 
 
-Cause = tuple[str, str] | None
+Cause = tuple[str, str] | None  # a key of `CAUSES` and the reason, if the pattern fits
 
 
 def _unwritten(clues: Clues) -> Cause:
@@ -247,7 +248,7 @@ def _truncation(clues: Clues) -> Cause:
     for each in clues.ordinary:
         if each.format and each.format.bits < 24:
             size = np.abs(each.want.value)
-            sharp = each.telling & (each.budget < 8 * each.format.spacing(size))
+            sharp = each.informative & (each.budget < 8 * each.format.spacing(size))
             lows.append(((size - np.abs(each.wide)) / each.format.spacing(size))[sharp])
     low = np.concatenate([np.empty(0), *lows])
     if low.size >= 8 and np.mean((low > -0.05) & (low < 1.05)) >= _NEARLY_ALL and np.mean(low > 0.55) > 0.1:
@@ -259,13 +260,13 @@ def _constant_factor(clues: Clues) -> Cause:
     usable = [each for each in clues.ordinary if not np.iscomplexobj(each.want.value)]
     if not usable:
         return None
-    factor = float(np.median([np.median((each.wide / each.want.value)[each.telling]) for each in usable]))
+    factor = float(np.median([np.median((each.wide / each.want.value)[each.informative]) for each in usable]))
 
     def fits(each: Witness) -> bool:
         rounding = each.format.spacing(each.wide) if each.format else 0
         near = np.abs(each.wide - factor * each.want.value) <= abs(factor) * each.budget + rounding
-        wrong = each.wrong & each.telling
-        return bool(np.mean(near[each.telling]) >= _NEARLY_ALL and near[wrong].sum() >= max(0.7 * wrong.sum(), 1))
+        wrong = each.wrong & each.informative
+        return bool(np.mean(near[each.informative]) >= _NEARLY_ALL and near[wrong].sum() >= max(0.7 * wrong.sum(), 1))
 
     # A slight factor shows only where budgets are tight, but a gross one shows nearly everywhere.
     slight = abs(factor - 1) < 0.05 and len({each.sample for each in usable}) > 1
@@ -283,7 +284,7 @@ def _narrow_inside(clues: Clues) -> Cause:
             if truth is None:
                 return False
             room = 2 * each.budget + stored * format.spacing(np.abs(truth.value))
-            return bool(np.mean((np.abs(each.wide - truth.value) <= room)[each.telling]) >= _NEARLY_ALL)
+            return bool(np.mean((np.abs(each.wide - truth.value) <= room)[each.informative]) >= _NEARLY_ALL)
 
         return test
 
@@ -302,7 +303,7 @@ def _narrow_inside(clues: Clues) -> Cause:
 
 
 def _half_accumulator(clues: Clues) -> Cause:
-    """Of half-precision results. In float32 it shows as results that fit a half format."""
+    """This test is for half-precision results. `_narrow_inside` finds the same fault in float32."""
     halves = [each for each in clues.ordinary if each.format and each.format.bits < 24]
     if not halves:
         return None
@@ -350,14 +351,15 @@ def _most(witnesses: Sequence[Witness], holds: Callable[[Witness], bool]) -> boo
 
 
 def _representable(each: Witness, format: Format) -> bool:
-    got = each.wide[each.telling]
+    got = each.wide[each.informative]
     return bool(np.all(format.round(got) == got) and np.any(got != 0))
 
 
 def _spread(each: Witness) -> float:
-    """The typical error, beside the typical element."""
+    """The typical error, relative to the typical element."""
     return float(
-        np.linalg.norm((each.wide - each.want.value)[each.telling]) / np.linalg.norm(each.want.value[each.telling])
+        np.linalg.norm((each.wide - each.want.value)[each.informative])
+        / np.linalg.norm(each.want.value[each.informative])
     )
 
 
@@ -369,16 +371,17 @@ def _axes_of_one_slice(each: Witness) -> list[int]:
     axes = []
     for axis, places in enumerate(np.nonzero(each.wrong) if each.got.ndim > 1 else ()):
         if each.got.shape[axis] > 1 and places.min() == places.max():
-            wrong, telling = (np.take(mask, places[0], axis) for mask in (each.wrong, each.telling))
-            axes += [axis] * bool(telling.any() and wrong[telling].mean() >= _NEARLY_ALL)
+            wrong, informative = (np.take(mask, places[0], axis) for mask in (each.wrong, each.informative))
+            if informative.any() and wrong[informative].mean() >= _NEARLY_ALL:
+                axes.append(axis)
     return axes
 
 
 def _start_of_tail(each: Witness) -> int:
     """Where the wrong end begins, of the whole tensor or else of each row; 0 if it has none."""
     for width in (each.got.size, each.got.shape[-1]):
-        wrong, telling = each.wrong.reshape(-1, width), each.telling.reshape(-1, width)
+        wrong, informative = each.wrong.reshape(-1, width), each.informative.reshape(-1, width)
         start = int(wrong.any(0).argmax())
-        if start >= 4 and telling[:, :start].any() and np.mean(wrong[:, start:] | ~telling[:, start:]) >= 0.6:
+        if start >= 4 and informative[:, :start].any() and np.mean(wrong[:, start:] | ~informative[:, start:]) >= 0.6:
             return start
     return 0

@@ -38,7 +38,7 @@ class Expected:
 
 
 def expected(name: str, truth: Any, dtype: str) -> Expected:
-    """What follows from a definition's result, computed in the active formats from inputs of `dtype`."""
+    """The value and budget for a definition's result, computed in the active formats from inputs of `dtype`."""
     want, declared = _if_rounded_to_nearest(name, truth, dtype), working().declared
     if want.dtype not in FORMATS or not (declared.round_to_zero or declared.narrow_float64):
         return want
@@ -99,7 +99,7 @@ def _like(value: np.ndarray, dtype: str) -> str:
 
 
 def excess(want: Expected, got: np.ndarray, block: Any = slice(None)) -> tuple[np.ndarray, np.ndarray]:
-    """For each element, flat: its error, and that as a share of its budget. Above one is wrong."""
+    """Returns each element's error, and that error as a share of its budget, both flat. A share above one is wrong."""
     value, got = want.value.reshape(-1)[block], got.reshape(-1)[block]
     budget = 0.0 if want.budget is None else want.budget.reshape(-1)[block]
     if want.dtype not in FORMATS:

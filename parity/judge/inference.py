@@ -29,32 +29,34 @@ class OutputScore:
 
 
 class Truth:
-    """Of one call. `probe(n)` gives the outputs of the nth noisy run, and is asked only while an error needs it."""
+    """The true outputs of one call. `probe(n)` gives those of the nth noisy run, and runs only if an error needs it."""
 
     def __init__(self, outputs: Outputs, probe: Callable[[int], Outputs], rounding: Rounding) -> None:
         self.outputs, self._probe, self._rounding = outputs, functools.cache(probe), rounding
 
     def judge(self, shown: Outputs, sample: str, probes: int) -> OutputScore:
-        judged = OutputScore()
+        score = OutputScore()
         if len(shown) != len(self.outputs):
             note = f"{len(shown)}, not {len(self.outputs)}"
             return OutputScore([Mismatch("outputs", sample=sample, note=note, failure=Failure.SHAPE)])
         for index, got in enumerate(shown):
             name, runs = f"output {index}", self._runs(index, probes)
             # Where the size depends on the values, any run that came to this size is as true as the exact one.
-            alike = (each for each in runs if each.shape == got.shape or each.size == got.size == 1)
-            found: Mismatch | None
-            if (want := next(alike, None)) is None:
+            same_size = (each for each in runs if each.shape == got.shape or each.size == got.size == 1)
+            mismatch: Mismatch | None
+            if (want := next(same_size, None)) is None:
                 note = f"shape {list(got.shape)}, not {list(self.outputs[index].shape)}"
-                found = Mismatch(name, sample=sample, note=note, failure=Failure.SHAPE)
+                mismatch = Mismatch(name, sample=sample, note=note, failure=Failure.SHAPE)
             else:
-                ratio, found = (self._numbers if want.dtype.kind == "f" else _labels)(got, want, alike, name, sample)
-                judged.ratio = max(judged.ratio, ratio)
-            if found and len({each.shape for each in self._runs(index, probes)}) > 1:
-                judged.undecided.append(f"honest rounding changes the size of {name}, so its values cannot be matched")
-            elif found:
-                judged.mismatches.append(found)
-        return judged
+                ratio, mismatch = (self._judge_numbers if want.dtype.kind == "f" else _judge_labels)(
+                    got, want, same_size, name, sample
+                )
+                score.ratio = max(score.ratio, ratio)
+            if mismatch and len({each.shape for each in self._runs(index, probes)}) > 1:
+                score.undecided.append(f"honest rounding changes the size of {name}, so its values cannot be matched")
+            elif mismatch:
+                score.mismatches.append(mismatch)
+        return score
 
     def vague(self) -> list[str]:
         """The outputs for which zeros, or any label, would pass."""
@@ -62,14 +64,15 @@ class Truth:
         for index, want in enumerate(self.outputs):
             others = [each for each in self._runs(index, _SURVEYED) if each.shape == want.shape]
             moved = np.max([distance(each, want) for each in others], 0)
-            telling = peak(want) > 2 * MARGIN * moved.max(initial=0) if want.dtype.kind == "f" else not moved.all()
-            names += [f"output {index}"] * bool(want.any() and not telling)
+            is_sharp = peak(want) > 2 * MARGIN * moved.max(initial=0) if want.dtype.kind == "f" else not moved.all()
+            if want.any() and not is_sharp:
+                names.append(f"output {index}")
         return names
 
     def _runs(self, index: int, probes: int) -> Iterator[np.ndarray]:
         return itertools.chain([self.outputs[index]], (self._probe(number)[index] for number in range(probes)))
 
-    def _numbers(
+    def _judge_numbers(
         self, got: np.ndarray, want: np.ndarray, others: Iterator[np.ndarray], name: str, sample: str
     ) -> tuple[float, Mismatch | None]:
         """A tensor has one budget for all its elements, since a sum's error follows its terms and not its value."""
@@ -80,21 +83,25 @@ class Truth:
         if error <= budget:
             return error and error / budget, None
         return error / budget, Mismatch(
-            name, error, budget, sample=sample, note=_first(got, want, errors, errors > budget)
+            name, error, budget, sample=sample, note=_describe_worst(got, want, errors, errors > budget)
         )
 
 
-def _labels(
+def _judge_labels(
     got: np.ndarray, want: np.ndarray, others: Iterator[np.ndarray], name: str, sample: str
 ) -> tuple[float, Mismatch | None]:
-    """One is wrong only if no noisy run has put it in doubt."""
+    """A label is wrong only if every noisy run agrees with the truth on it."""
     wrong = got.reshape(want.shape) != want
     while wrong.any() and (other := next(others, None)) is not None:
         wrong &= other == want
-    return (np.inf, Mismatch(name, sample=sample, note=_first(got, want, wrong, wrong))) if wrong.any() else (0.0, None)
+    return (
+        (np.inf, Mismatch(name, sample=sample, note=_describe_worst(got, want, wrong, wrong)))
+        if wrong.any()
+        else (0.0, None)
+    )
 
 
-def _first(got: np.ndarray, want: np.ndarray, errors: np.ndarray, wrong: np.ndarray) -> str:
+def _describe_worst(got: np.ndarray, want: np.ndarray, errors: np.ndarray, wrong: np.ndarray) -> str:
     worst = int(np.argmax(errors))
     place = [int(each) for each in np.unravel_index(worst, want.shape)]
     values = f"got {got.flat[worst].item()!r}, want {want.flat[worst].item()!r}"

@@ -38,7 +38,7 @@ _INCIDENTAL = re.compile(
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """One `[[known]]` table. A key that it leaves out matches anything, but `verdict`, which is then `fail`."""
+    """One `[[known]]` table. A key that it leaves out matches anything, except `verdict`, which defaults to `fail`."""
 
     source: str
     reason: str
@@ -62,11 +62,11 @@ class Entry:
         return next(iter(self.patterns.get("kernel", ())), None) or None
 
     def concerns(self, subject: Subject) -> bool:
-        """Whether it speaks of this check, whatever the check found."""
+        """Whether the entry is about this check, whatever the check's outcome."""
         return self._matches(subject._asdict()) and _includes(self.paddle, subject.paddle)
 
     def covers(self, mismatch: Mismatch, verdict: str) -> bool:
-        """Whether it lists this mismatch, at any size of error, of a check that has this verdict if unexcused."""
+        """Whether the entry matches this mismatch, at any size of error. `verdict` is the check's when unexcused."""
         texts = {key: str(getattr(mismatch, key) or "") for key in ("failure", "sample", "tensor")}
         if mismatch.kernel or not mismatch.failure.has_result:  # wrong numbers do not say which kernel made them
             texts["kernel"] = mismatch.kernel or ""
@@ -78,6 +78,7 @@ class Entry:
         )
 
     def limit(self, mismatch: Mismatch) -> float:
+        """The largest error that the entry allows this mismatch."""
         absolute = (self.errors or {}).get(key_of(mismatch), math.inf if self.error is None else self.error)
         return min(absolute, self.ratio * mismatch.budget) if self.ratio is not None else absolute
 
@@ -90,7 +91,7 @@ class Known(tuple[Entry, ...]):
     """Entries, with an index: a vendor's file may have one for each of 50,000 checks."""
 
     def about(self, subject: Subject) -> list[Entry]:
-        """Those that may speak of this check, or of the same one on the CPU."""
+        """The entries that may concern this check, or the same check on the CPU."""
         exact = tuple(getattr(subject, key) for key in OF_CHECK)
         return [entry for key in (exact, subject.name, None) for entry in self._index.get(key, ())]
 
@@ -127,6 +128,7 @@ def text_of(file: Path) -> str:
 
 
 def load(file: Path) -> Known:
+    """Read a file of known failures. Raises `UsageError` if it cannot be read or an entry is invalid."""
     try:
         document = tomllib.loads(text_of(file).removeprefix("\ufeff"))
     except ValueError as error:

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 from parity.known.entries import Entry
 from parity.result import Failure, Mismatch, Subject
 
-# An entry with no `failure` that lists a training run's errors has those of the first wrong step alone.
+# An entry with no `failure` lists only a training run's first wrong step. Later steps get this much more room.
 _AT_LATER_STEPS = 4
 
 
 @dataclass
 class Triage:
-    """A check's mismatches, held against the known failures."""
+    """A check's mismatches, sorted into those that are new and those that a known failure excuses."""
 
     new: list[Mismatch] = field(default_factory=list)
     excused: list[Mismatch] = field(default_factory=list)
@@ -28,7 +28,7 @@ class Triage:
 
 
 class Excuses:
-    """The known failures that speak of one check."""
+    """The known failures that concern one check."""
 
     def __init__(self, subject: Subject, known: Sequence[Entry]) -> None:
         self._own = [entry for entry in known if entry.concerns(subject)]
@@ -37,26 +37,28 @@ class Excuses:
         self._unrepeatable = [entry for entry in unrepeatable if entry.concerns(on_cpu)]
 
     def cannot_compare(self, mismatch: Mismatch) -> bool:
-        """Whether the CPU is listed as giving whatever lay in memory here, which no device could be compared with."""
+        """Whether the CPU is listed as returning uninitialized memory here, which nothing can be compared with."""
         return mismatch.failure.has_result and any(entry.covers(mismatch, "fail") for entry in self._unrepeatable)
 
-    def hold(self, mismatches: Sequence[Mismatch]) -> Triage:
-        held, verdict = Triage(), _stated_verdict(mismatches)
-        firsts = {each.tensor: each for each in reversed(mismatches) if each.step is not None}
+    def triage(self, mismatches: Sequence[Mismatch]) -> Triage:
+        triage, verdict = Triage(), _stated_verdict(mismatches)
+        first_by_tensor = {each.tensor: each for each in reversed(mismatches) if each.step is not None}
         for mismatch in mismatches:
-            listing = [entry for entry in self._own if entry.covers(mismatch, verdict)]
-            limits = {entry: _limit(entry, mismatch, firsts.get(mismatch.tensor, mismatch)) for entry in listing}
+            matching = [entry for entry in self._own if entry.covers(mismatch, verdict)]
+            limits = {
+                entry: _limit(entry, mismatch, first_by_tensor.get(mismatch.tensor, mismatch)) for entry in matching
+            }
             size = math.inf if math.isnan(mismatch.error) else mismatch.error
-            if allowing := next((entry for entry in listing if size <= limits[entry]), None):
-                held.excused.append(replace(mismatch, known=True, kernel=mismatch.kernel or allowing.kernel))
-                held.entries.append(allowing)
+            if allowing := next((entry for entry in matching if size <= limits[entry]), None):
+                triage.excused.append(replace(mismatch, known=True, kernel=mismatch.kernel or allowing.kernel))
+                triage.entries.append(allowing)
             else:
-                held.new.append(replace(mismatch, known=False))
-                held.notes += [f"worse than the error of {limits[x]:.3g} known from {x.source}" for x in listing]
-        if held.new and held.excused:
-            held.notes.append(f"only the first {len(held.new)} of these are new; the rest are known")
-        held.notes = list(dict.fromkeys(held.notes))
-        return held
+                triage.new.append(replace(mismatch, known=False))
+                triage.notes += [f"worse than the error of {limits[x]:.3g} known from {x.source}" for x in matching]
+        if triage.new and triage.excused:
+            triage.notes.append(f"only the first {len(triage.new)} of these are new; the rest are known")
+        triage.notes = list(dict.fromkeys(triage.notes))
+        return triage
 
 
 def _stated_verdict(mismatches: Sequence[Mismatch]) -> str:

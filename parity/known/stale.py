@@ -8,7 +8,7 @@ from pathlib import Path
 from parity.known.entries import Entry, Known, load
 from parity.result import Result, Verdict
 
-_MOST = 10
+_MOST_SHOWN = 10
 
 
 def stale_entries(known: Known, results: Sequence[Result]) -> tuple[list[Entry], list[Entry]]:
@@ -23,10 +23,9 @@ def stale_entries(known: Known, results: Sequence[Result]) -> tuple[list[Entry],
 
 
 def lines(file: Path, results: Sequence[Result]) -> Iterator[str]:
-    for entries, state in zip(
-        stale_entries(load(file), results), ("now passes", "matches nothing in this run"), strict=True
-    ):
-        for entry in entries[:_MOST]:
+    passing, unmatched = stale_entries(load(file), results)
+    for entries, state in ((passing, "now passes"), (unmatched, "matches nothing in this run")):
+        for entry in entries[:_MOST_SHOWN]:
             yield f"known failure {state}: {', '.join(entry.patterns['name'])} ({entry.source})"
-        if len(entries) > _MOST:
-            yield f"and {len(entries) - _MOST} more such entries"
+        if len(entries) > _MOST_SHOWN:
+            yield f"and {len(entries) - _MOST_SHOWN} more such entries"

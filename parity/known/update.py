@@ -30,7 +30,7 @@ class Changes:
     accepted: bool = False
     passing: list[Entry] = field(default_factory=list)
     unmatched: list[Entry] = field(default_factory=list)
-    wide: list[Entry] = field(default_factory=list)  # in use, and not saying in which way their checks go wrong
+    wide: list[Entry] = field(default_factory=list)  # they excuse something, but have no `failure` key
 
 
 def update(
@@ -46,16 +46,16 @@ def update(
     changes = Changes([], accept or not known, *stale.stale_entries(known, results))
     added, narrower = list[Table](), defaultdict[Entry, list[Table]](list)
     for result in (each for each in results if each.mismatches and (each.verdict.failed or each.mismatches[-1].known)):
-        own = [entry for entry in known.about(result.subject) if entry.concerns(result.subject)]
+        entries = [entry for entry in known.about(result.subject) if entry.concerns(result.subject)]
         in_order = sorted(result.mismatches, key=lambda each: each.step or 0)
-        held = Excuses(result.subject, [*own, *paddle_bugs().about(result.subject)]).hold(in_order)
-        for entry in (entry for entry in own if not entry.is_narrow and entry in held.entries):
-            covered = [each for each, by in zip(held.excused, held.entries, strict=True) if by is entry]
+        triage = Excuses(result.subject, [*entries, *paddle_bugs().about(result.subject)]).triage(in_order)
+        for entry in (entry for entry in entries if not entry.is_narrow and entry in triage.entries):
+            covered = [each for each, by in zip(triage.excused, triage.entries, strict=True) if by is entry]
             narrower[entry] += _tables(result, covered, entry.reason)
-        if result.verdict.failed and held.new:
+        if result.verdict.failed and triage.new:
             changes.new.append(result)
-            for table in _tables(result, held.new, reason) if changes.accepted else ():
-                if grown := next((entry for entry in own if _is_alike(entry, table)), None):
+            for table in _tables(result, triage.new, reason) if changes.accepted else ():
+                if grown := next((entry for entry in entries if _is_alike(entry, table)), None):
                     blocks[grown] = _with_errors(blocks[grown], table["errors"])
                 else:
                     added.append(table)
@@ -63,8 +63,9 @@ def update(
     for entry in changes.passing if prune else ():
         blocks[entry] = _comments(blocks[entry])
     for entry, tables in narrower.items() if narrow else ():
-        blocks[entry] = "\n".join(map(_written, tables)) + _comments(blocks[entry]) + "\n"
-    updated = _BOM * text.startswith(_BOM) + "".join([head, *blocks.values(), *("\n" + _written(x) for x in added)])
+        blocks[entry] = "\n".join(map(_as_toml, tables)) + _comments(blocks[entry]) + "\n"
+    bom = _BOM if text.startswith(_BOM) else ""
+    updated = "".join([bom, head, *blocks.values(), *("\n" + _as_toml(x) for x in added)])
     draft = file.with_name(f"{file.name}.part")
     draft.write_bytes(updated.replace("\n", "\r\n" if "\r\n" in text else "\n").encode())
     draft.replace(file)
@@ -121,8 +122,8 @@ def _with_errors(block: str, errors: dict[str, float]) -> str:
     return tomlkit.dumps(document)
 
 
-def _written(table: Table) -> str:
-    """Line by line, since tomlkit takes a millisecond over a whole table."""
+def _as_toml(table: Table) -> str:
+    """The table as TOML. It is written line by line, since tomlkit takes a millisecond over a whole table."""
     lines = ["[[known]]", *(f"{key} = {tomlkit.item(x).as_string()}" for key, x in table.items() if key != "errors")]
     if errors := table.get("errors"):
         lines += ["\n[known.errors]", *(f"{tomlkit.item(key).as_string()} = {x!r}" for key, x in errors.items())]
@@ -130,7 +131,7 @@ def _written(table: Table) -> str:
 
 
 def _comments(block: str) -> str:
-    """Those on lines of their own, and those at the end of a line."""
+    """The block's comments, both those on lines of their own and those at the end of a line."""
     table: Any = tomlkit.parse(block)["known"][0]
     trailing = [item.trivia.comment + "\n" for _, item in table.value.body if getattr(item, "_trivia", None)]
     alone = [line for line in block.splitlines(True) if line.lstrip().startswith("#")]

@@ -26,27 +26,25 @@ _PUBLISHED = ("mlu", "gcu", "sdaa", "intel_hpu", "intel_gpu", "mps", "supa", "cu
 @dataclass
 class Discovery:
     backends: list[Backend] = field(default_factory=list)
-    absent: dict[str, str] = field(default_factory=dict)  # why, by name
+    absent: dict[str, str] = field(default_factory=dict)  # the reason, by name
 
 
 def find(lab: Lab, names: Iterable[str]) -> Discovery:
     """The backends with these names, each `TYPE[:N]`. All start loading before any is waited for."""
-    found, loading = Discovery(), {}
+    backends, absent, loading = [], {}, {}
     for name in dict.fromkeys(map(canonical, names)):
         try:
-            loading[name] = _described(name, lab.settings)
+            loading[name] = _with_card(name, lab.settings)
             lab.warm(loading[name])
         except Unavailable as error:
-            found.absent[name] = str(error)
+            absent[name] = str(error)
     for name, backend in loading.items():
         try:
-            found.backends.append(_present(lab, backend))
+            backends.append(_present(lab, backend))
         except Unavailable as error:
-            found.absent[name] = str(error)
-    cards = Counter(backend.name for backend in found.backends)
-    return Discovery(
-        [replace(backend, one_of_several=cards[backend.name] > 1) for backend in found.backends], found.absent
-    )
+            absent[name] = str(error)
+    cards = Counter(backend.name for backend in backends)
+    return Discovery([replace(each, one_of_several=cards[each.name] > 1) for each in backends], absent)
 
 
 def hardware(lab: Lab) -> dict[str, int]:
@@ -79,7 +77,7 @@ def as_declared(device_type: str, settings: Settings) -> Backend:
     return plugin(device_type, settings) if device_type == "sim" else _maker(device_type)(settings)
 
 
-def _described(name: str, settings: Settings) -> Backend:
+def _with_card(name: str, settings: Settings) -> Backend:
     locate(settings.python)  # one that is too old would only fail to import the worker
     backend = _maker(type_of(name))(settings)
     return replace(backend, device=backend.device + card_of(name))
@@ -107,7 +105,7 @@ def _present(lab: Lab, backend: Backend) -> Backend:
 
 
 def _as_registered(lab: Lab, backend: Backend) -> Backend:
-    """Without the precisions in which the device has no kernel at all."""
+    """The backend without the precisions in which its device has no kernel at all."""
     dtypes = {dtype for dtypes in lab.facts(backend).kernels.values() for dtype in dtypes}
     if not backend.dispatches_kernels:
         return backend

@@ -32,7 +32,7 @@ class Lab:
         self._reaper = Reaper(str(self.scratch))
         self._clock = Countdown(self.settings.timeout)
         self._workers: dict[Backend, Worker] = {}
-        self._seconds: dict[Backend, Worker] = {}
+        self._second_workers: dict[Backend, Worker] = {}
         self._exclusive: set[Backend] = set()  # those whose card was seen to refuse a second process
         self._facts: dict[Backend, Facts] = {}
         self._loading: dict[object, Process] = {}
@@ -57,9 +57,9 @@ class Lab:
 
     def beside(self, backend: Backend) -> Worker:
         """A second kept worker, which loads what the first saved. If the card admits one process, the first ends."""
-        if backend not in self._seconds:
-            self._seconds[backend] = Worker(lambda: self._start(backend), self._clock)
-        second = self._seconds[backend]
+        if backend not in self._second_workers:
+            self._second_workers[backend] = Worker(lambda: self._start(backend), self._clock)
+        second = self._second_workers[backend]
         try:
             if not second.alive and backend not in self._exclusive:
                 second.ready().call("parity.worker.device:take_card", {}, Countdown(_START_SECONDS))
@@ -72,7 +72,7 @@ class Lab:
 
     @contextlib.contextmanager
     def fresh(self, backend: Backend, env: Mapping[str, str] | None = None) -> Iterator[Worker]:
-        """A new process. `env` is set before Paddle is imported."""
+        """Yields a worker in a new process. `env` is set before Paddle is imported."""
         if not backend.forkable:  # real hardware may let only one process hold a card
             self.worker(backend).close()
             self._close_second(backend)
@@ -84,12 +84,12 @@ class Lab:
         """Raises `Unavailable` if the backend's device is not there, and `Blind` if its placement cannot be seen."""
         if backend not in self._facts:
             if backend != REFERENCE:
-                self._prove_sight(backend)
+                self._prove_placement_is_visible(backend)
             self._facts[backend] = self.ask(backend, "parity.worker.device:facts")
         return self._facts[backend]
 
     def ask(self, backend: Backend, function: str) -> Any:
-        """Call a function outside any case, so off its clock."""
+        """Call a function outside any case, so that its time does not count against a case's timeout."""
         return self.worker(backend).ready().call(function, {}, Countdown(_START_SECONDS))
 
     def warm(self, backend: Backend) -> None:
@@ -105,7 +105,7 @@ class Lab:
 
     @contextlib.contextmanager
     def case(self, seconds: float | None = None) -> Iterator[None]:
-        """The span of one case: it has the whole timeout, and leaves nothing behind that the next may not reuse."""
+        """The span of one case. It gets the whole timeout, and workers that may not be reused are closed after it."""
         self._clock.restart(seconds or self.settings.timeout)
         try:
             yield
@@ -118,17 +118,17 @@ class Lab:
                 self._close_second(backend)
 
     def close(self) -> None:
-        for worker in [*self._workers.values(), *self._seconds.values()]:
+        for worker in [*self._workers.values(), *self._second_workers.values()]:
             worker.close()
         for process in [*self._loading.values(), *self._parents.values()]:
             process.close()
         self._reaper.close()
 
     def _close_second(self, backend: Backend) -> None:
-        if backend in self._seconds:
-            self._seconds[backend].close()
+        if backend in self._second_workers:
+            self._second_workers[backend].close()
 
-    def _prove_sight(self, backend: Backend) -> None:
+    def _prove_placement_is_visible(self, backend: Backend) -> None:
         try:
             self.ask(backend, "parity.worker.canary:prove_placement_is_visible")
         except (Blind, RemoteError, WorkerLost) as error:
@@ -153,7 +153,7 @@ class Lab:
 
 
 def _environment(backend: Backend) -> dict[str, str]:
-    """The shell's, but for what would change the log that proves placement, or the reference's results."""
+    """The shell's variables, except those that would change the placement log or the reference's results."""
     dropped = ("GLOG_", "GOOGLE_LOG", *(() if backend.shell_flags else ("FLAGS_",)))
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
     # A test module that imports a plain Paddle leaves this empty, which would hide another build's plug-ins.

@@ -23,7 +23,7 @@ from parity.runner.reaper import Reaper, kill_group
 _ENTRY = Path(__file__).parent.with_name("worker") / "__main__.py"
 _TAIL_BYTES = 1 << 16
 _TAIL_LINES = 40
-# Paddle's verbose log, which proves placement and would bury a crash's last words.
+# Paddle's verbose log, which proves placement and would bury the last output before a crash.
 _CHATTER = re.compile(
     r"I\d{4} [\d:.]+ +\d+ |\s*$"  # glog's lines
     r'|\tbackend: |"(output|attribute)":\[|\t"[\w<>: ]+",?$|\][,}]$'  # a kernel's description
@@ -32,7 +32,7 @@ _CHATTER = re.compile(
 
 
 class WorkerError(Exception):
-    """A request that came to no answer. `kernel` is the one that was running, as far as the log tells."""
+    """A request that got no answer. `kernel` is the one that was running, as far as the log shows."""
 
     kernel: str | None = None
     in_reference = False

@@ -28,7 +28,7 @@ class Reaper:
         self._tell(-group)
 
     def close(self) -> None:
-        self._tell(0)  # said outright: a fork of the host may hold the pipe open
+        self._tell(0)  # closing the pipe is not enough, since a fork of the host may hold it open
         self._process.communicate()
 
     def _tell(self, number: int) -> None:
@@ -47,7 +47,10 @@ def _reap(scratch: str) -> None:
     for number in map(int, sys.stdin):
         if number == 0:
             break
-        groups.add(number) if number > 0 else groups.discard(-number)
+        if number > 0:
+            groups.add(number)
+        else:
+            groups.discard(-number)
     for group in groups:
         kill_group(group)
     shutil.rmtree(scratch, ignore_errors=True)

@@ -15,7 +15,7 @@ from parity.runner.process import Countdown, Process, WorkerCrash, WorkerError
 
 # Paddle's names for an error of the device's runtime, after which its context may be unusable.
 _DEVICE_ERROR = re.compile(r"\((External|Fatal|ResourceExhausted)\)|(External|Fatal|ResourceExhausted|Memory)Error")
-_REMEMBERED = 64
+_HISTORY_LENGTH = 64
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Worker:
     ) -> None:
         self.is_reference = is_reference
         self.forked = forked  # so that a new process costs next to nothing
-        self.history: deque[Any] = deque(maxlen=_REMEMBERED)  # the checks that its present process has run
+        self.history: deque[Any] = deque(maxlen=_HISTORY_LENGTH)  # the checks that its present process has run
         self.canary: tuple[dict[str, Any], Any] | None = None  # a call of an op that has worked, and what it gave
         self.requests = 0
         self._start = start
@@ -64,7 +64,7 @@ class Worker:
         return items()
 
     def ready(self) -> Process:
-        """Its process, idle."""
+        """Returns its process, started and idle."""
         if self._request is not None:
             self.close()
         if not (self._process and self._process.alive):

@@ -16,11 +16,15 @@ _SECONDS = 30  # for one call
 
 
 def on_device(lab: Lab, backend: Backend) -> Compute:
-    """A kernel that fell back says nothing of the device. One that has failed is not asked again."""
+    """A function that runs a probe on the backend.
+
+    It gives None if the kernel is absent, falls back or has failed before, since that says nothing of the device's
+    arithmetic.
+    """
     broken: set[str] = set()
 
     def compute(op: Op, sample: Sample) -> list[np.ndarray] | None:
-        kernels = [kernel + "_grad" * bool(sample.upstream) for kernel in op.kernels]
+        kernels = [f"{kernel}_grad" if sample.upstream else kernel for kernel in op.kernels]
         registered, mode = lab.facts(backend).kernels, backend.modes[0]
         present = (
             op.view or not backend.dispatches_kernels or any(sample.dtype in registered.get(x, ()) for x in kernels)

@@ -17,7 +17,10 @@ _HEADROOM = 1.25  # for the arguments that were not tried
 
 @dataclass(frozen=True)
 class Trait:
-    """With no `declarations`, the device is as IEEE 754 has it here, or one kernel alone is not."""
+    """One property of a device's arithmetic.
+
+    It has no `declarations` if the device follows IEEE 754, or if only one kernel does not.
+    """
 
     name: str
     evidence: tuple[str, ...]
@@ -29,8 +32,8 @@ def measure(compute: Compute, dtypes: Collection[str]) -> list[Trait]:
     probers = {dtype: Prober(compute, dtype) for dtype in (*FLOATS, "int64") if dtype in dtypes}
 
     def read(probe: Callable[[Prober], Readings], *among: str) -> dict[str, Readings]:
-        found = {dtype: probe(probers[dtype]) for dtype in among if dtype in probers}
-        return {dtype: readings for dtype, readings in found.items() if readings}
+        by_dtype = {dtype: probe(probers[dtype]) for dtype in among if dtype in probers}
+        return {dtype: readings for dtype, readings in by_dtype.items() if readings}
 
     narrow = _switch("float64 computed in float32", "narrow_float64", read(Prober.narrows, "float64"))
     floats = [dtype for dtype in FLOATS if not (dtype == "float64" and narrow.declarations)]  # it would seem to flush
@@ -52,15 +55,15 @@ def line_to_paste(traits: Iterable[Trait]) -> str:
     return f"parity_arithmetic = {' '.join(each for trait in traits for each in trait.declarations)}".rstrip()
 
 
-def _switch(name: str, declaration: str, found: Mapping[str, Readings], least: int = 2) -> Trait:
-    evidence = tuple(f"{dtype}: {_seen_in(readings, least)}." for dtype, readings in found.items())
-    dtypes = [dtype for dtype, readings in found.items() if sum(readings.values()) >= least]
-    return Trait(name, evidence, _in_dtypes(declaration, dtypes, found))
+def _switch(name: str, declaration: str, by_dtype: Mapping[str, Readings], least: int = 2) -> Trait:
+    evidence = tuple(f"{dtype}: {_seen_in(readings, least)}." for dtype, readings in by_dtype.items())
+    dtypes = [dtype for dtype, readings in by_dtype.items() if sum(readings.values()) >= least]
+    return Trait(name, evidence, _in_dtypes(declaration, dtypes, by_dtype))
 
 
 def _flushing(inputs: Mapping[str, Readings], results: Mapping[str, Readings]) -> Trait:
     sides = {"inputs": inputs, "results": results}
-    evidence = [f"{dtype} {side}: {_seen_in(x)}." for side, found in sides.items() for dtype, x in found.items()]
+    evidence = [f"{dtype} {side}: {_seen_in(x)}." for side, by_dtype in sides.items() for dtype, x in by_dtype.items()]
     either = {dtype: {**inputs.get(dtype, {}), **results.get(dtype, {})} for dtype in {**inputs, **results}}
     for dtype, readings in inputs.items():
         either[dtype] |= {kernel: True for kernel, flushes in readings.items() if flushes}
@@ -68,30 +71,30 @@ def _flushing(inputs: Mapping[str, Readings], results: Mapping[str, Readings]) -
     return Trait("flushed subnormals", tuple(evidence), declarations, only_at_edges=True)
 
 
-def _operands(found: Mapping[str, Readings]) -> Trait:
-    readings = found.get("float32", {})
+def _operands(by_dtype: Mapping[str, Readings]) -> Trait:
+    readings = by_dtype.get("float32", {})
     short = {kernel: bits for kernel, bits in readings.items() if bits < FORMATS["float32"].bits}
     declaration = "tf32" if (bits := min(short.values(), default=0)) == FORMATS["tf32"].bits else f"operand_bits={bits}"
     declarations = _in_kernels(declaration, short, readings)
-    return Trait("short operands in products", _listed(found, "bits"), declarations)
+    return Trait("short operands in products", _listed(by_dtype, "bits"), declarations)
 
 
-def _accumulators(found: Mapping[str, Readings]) -> Trait:
+def _accumulators(by_dtype: Mapping[str, Readings]) -> Trait:
     declarations: list[str] = []
-    for dtype in (each for each in HALVES if each in found):
-        narrow = [kernel for kernel, bits in found[dtype].items() if bits <= FORMATS[dtype].bits + 1]
-        declarations += _in_kernels(f"half_partials@{dtype}", narrow, found[dtype])
-    return Trait("half-precision accumulators", _listed(found, "bits"), tuple(declarations))
+    for dtype in (each for each in HALVES if each in by_dtype):
+        narrow = [kernel for kernel, bits in by_dtype[dtype].items() if bits <= FORMATS[dtype].bits + 1]
+        declarations += _in_kernels(f"half_partials@{dtype}", narrow, by_dtype[dtype])
+    return Trait("half-precision accumulators", _listed(by_dtype, "bits"), tuple(declarations))
 
 
-def _functions(found: Mapping[str, Readings]) -> Trait:
-    readings = found.get("float32", {})
+def _functions(by_dtype: Mapping[str, Readings]) -> Trait:
+    readings = by_dtype.get("float32", {})
     loose = {kernel: math.ceil(x * _HEADROOM) for kernel, x in readings.items() if _USUAL_ULPS < x <= _MOST_ULPS}
     if len(loose) > max(len(readings) / 2, 1):
         declarations = [f"ulps={max(loose.values())}@float32"]
     else:
         declarations = [f"{kernel}:ulps={ulps}@float32" for kernel, ulps in loose.items() if len(loose) > 1]
-    return Trait("less accurate functions", _listed(found, "ULP"), tuple(declarations))
+    return Trait("less accurate functions", _listed(by_dtype, "ULP"), tuple(declarations))
 
 
 def _in_dtypes(declaration: str, dtypes: Sequence[str], measured: Collection[str]) -> tuple[str, ...]:
@@ -99,7 +102,7 @@ def _in_dtypes(declaration: str, dtypes: Sequence[str], measured: Collection[str
 
 
 def _in_kernels(declaration: str, kernels: Collection[str], measured: Collection[str]) -> tuple[str, ...]:
-    """For the whole device, unless one op and its gradient have it, and the others do not."""
+    """Declares it for the whole device, unless only one op and its gradient have the trait."""
     if len(kernels) < 2:
         return ()
     forward = dict.fromkeys(each.removesuffix("_grad") for each in kernels)
@@ -111,14 +114,14 @@ def _in_kernels(declaration: str, kernels: Collection[str], measured: Collection
 def _seen_in(readings: Readings, least: int = 2) -> str:
     seen, not_seen = ([kernel for kernel, shows in readings.items() if shows is wanted] for wanted in (True, False))
     if not seen:
-        return f"no, in {len(not_seen)} kernel{'s' * (len(not_seen) > 1)}"
+        return f"no, in {len(not_seen)} kernel{'s' if len(not_seen) > 1 else ''}"
     if len(seen) < least:
         return f"only in {seen[0]}, so it is that kernel's fault"
     return f"yes, in {', '.join(seen)}" + (f"; not in {', '.join(not_seen)}" if not_seen else "")
 
 
-def _listed(found: Mapping[str, Readings], unit: str) -> tuple[str, ...]:
+def _listed(by_dtype: Mapping[str, Readings], unit: str) -> tuple[str, ...]:
     return tuple(
         f"{dtype}, in {unit}: {', '.join(f'{kernel} {value:.3g}' for kernel, value in readings.items())}."
-        for dtype, readings in found.items()
+        for dtype, readings in by_dtype.items()
     )

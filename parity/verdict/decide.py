@@ -11,7 +11,7 @@ from parity.result import Action, Blame, Failure, Mismatch, Outcome, Severity, S
 from parity.verdict import proof
 from parity.verdict.evidence import Evidence
 
-# Where a check went wrong in several ways, the first of these stands.
+# Where a check went wrong in several ways, the first of these gives the verdict.
 _FAILED = {
     **dict.fromkeys([Failure.VALUE, Failure.SHAPE, Failure.DTYPE, Failure.EXCEPTION, Failure.BAD_LINE], Verdict.FAIL),
     Failure.CRASH: Verdict.CRASH,
@@ -37,37 +37,37 @@ def decide(subject: Subject, evidence: Evidence, known: Sequence[Entry] = (), st
     gaps = sorted(_gaps(subject, evidence, strict), key=lambda gap: list(_UNTESTED).index(gap.failure))
     if strict:
         wrong, gaps = wrong + [replace(gap, note=f"under --parity-strict: {gap.note}") for gap in gaps], []
-    held = excuses.hold(wrong)
+    triage = excuses.triage(wrong)
 
     def outcome(verdict: Verdict, message: str, mismatches: list[Mismatch], kernel: str | None = None) -> Outcome:
-        passed_on = {name: getattr(evidence, name) for name in ("ratio", "placement", "left_out", "details")}
-        notes, trial = [*evidence.notes, *held.notes], evidence.trial if verdict.failed else None
+        fields = {name: getattr(evidence, name) for name in ("ratio", "placement", "left_out", "details")}
+        notes, trial = [*evidence.notes, *triage.notes], evidence.trial if verdict.failed else None
         deciding = [each for each in mismatches if not each.known] or mismatches
-        passed_on["severity"] = Severity.of(each.edge for each in deciding) if deciding else None
-        passed_on["blames"] = _to_register(evidence)
+        fields["severity"] = Severity.of(each.edge for each in deciding) if deciding else None
+        fields["blames"] = _kernels_to_register(evidence)
         return Outcome(
-            verdict, message, mismatches, kernel=kernel or evidence.kernel, notes=notes, trial=trial, **passed_on
+            verdict, message, mismatches, kernel=kernel or evidence.kernel, notes=notes, trial=trial, **fields
         )
 
-    if held.new:
-        new = sorted(held.new, key=_precedence)
+    if triage.new:
+        new = sorted(triage.new, key=_precedence)
         verdict = _FAILED.get(new[0].failure, Verdict.FAIL)
         suspect = None if evidence.kernel and new[0].failure.of_device else new[0].kernel
-        failed = outcome(verdict, _with_call(new[0], evidence), new + held.excused, suspect)
+        failed = outcome(verdict, _described_with_call(new[0], evidence), new + triage.excused, suspect)
         return replace(failed, kernel=None) if verdict is Verdict.ERROR else failed
     if gaps:
-        alike = [gap.note for gap in gaps if gap.failure is gaps[0].failure]
-        return outcome(_UNTESTED[gaps[0].failure], "; ".join(dict.fromkeys(alike)), held.excused, gaps[0].kernel)
-    if held.excused:
-        return outcome(Verdict.KNOWN, "; ".join(held.reasons), held.excused)
+        reasons = [gap.note for gap in gaps if gap.failure is gaps[0].failure]
+        return outcome(_UNTESTED[gaps[0].failure], "; ".join(dict.fromkeys(reasons)), triage.excused, gaps[0].kernel)
+    if triage.excused:
+        return outcome(Verdict.KNOWN, "; ".join(triage.reasons), triage.excused)
     if inherited:
-        message = f"Paddle's CPU is wrong in the same way: {_with_call(inherited[0], evidence)}"
+        message = f"Paddle's CPU is wrong in the same way: {_described_with_call(inherited[0], evidence)}"
         return outcome(Verdict.INHERITED, message, inherited)
     return outcome(Verdict.PASS, "", [])
 
 
 def _gaps(subject: Subject, evidence: Evidence, strict: bool) -> Iterator[Mismatch]:
-    """Each way in which the check fell short of a test of the device."""
+    """Yields each way in which the check fell short of a test of the device."""
     yield from (_without_kernel(each) for each in evidence.stranded)
     yield from (Mismatch("", note=why, failure=Failure.UNSUPPORTED) for why in evidence.not_run)
     yield from (Mismatch("", note=why, failure=Failure.INCONCLUSIVE) for why in evidence.undecided)
@@ -83,7 +83,7 @@ def _without_kernel(mismatch: Mismatch) -> Mismatch:
     return Mismatch("", note=note, failure=Failure.FALLBACK, kernel=mismatch.kernel, edge=mismatch.edge)
 
 
-def _to_register(evidence: Evidence) -> list[Blame]:
+def _kernels_to_register(evidence: Evidence) -> list[Blame]:
     examples = {each.kernel: each for each in sorted(reversed(evidence.stranded), key=lambda each: not each.edge)}
     return [
         Blame(Action.REGISTER, kernel, "a missing kernel", severity=Severity.of([each.edge]), seen=str(each))
@@ -97,5 +97,5 @@ def _precedence(mismatch: Mismatch) -> int:
     return verdicts.index(_FAILED[mismatch.failure]) if mismatch.failure in _FAILED else len(verdicts)
 
 
-def _with_call(mismatch: Mismatch, evidence: Evidence) -> str:
+def _described_with_call(mismatch: Mismatch, evidence: Evidence) -> str:
     return ": ".join(filter(None, [evidence.calls.get(mismatch.sample or ""), str(mismatch)]))

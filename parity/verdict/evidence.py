@@ -12,14 +12,14 @@ from parity.result import Mismatch
 
 @dataclass(frozen=True)
 class OfKernels:
-    """An op check is of these kernels, one of which must run. With none named, it is of all that it launches."""
+    """An op check tests these kernels, one of which must run. With none named, it tests all that it launches."""
 
     kernels: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class OfModel:
-    """A training or layer check is of every kernel that computes, but for those that the harness adds."""
+    """A training or layer check tests every kernel that computes, except those that the harness adds."""
 
     harness: Sequence[str] = ()
 
@@ -28,22 +28,22 @@ class OfModel:
 class Evidence:
     """Each planned sample or step is right, wrong, wrong as the CPU is, or not run.
 
-    What a crash, a hang or an exception kept from running is accounted for by that mismatch.
+    If a crash, a hang or an exception kept others from running, its mismatch accounts for them too.
     """
 
     right: int = 0
     wrong: list[Mismatch] = field(default_factory=list)
-    inherited: list[Mismatch] = field(default_factory=list)  # shown by comparing with the CPU's answer
-    stranded: list[Mismatch] = field(default_factory=list)  # wrong only for want of the kernel that each names
-    not_run: list[str] = field(default_factory=list)  # why
+    inherited: list[Mismatch] = field(default_factory=list)  # the CPU's answer is wrong in the same way
+    stranded: list[Mismatch] = field(default_factory=list)  # wrong only because a kernel is missing; each names it
+    not_run: list[str] = field(default_factory=list)  # the reasons
     undecided: list[str] = field(default_factory=list)  # why a wrong answer might have passed
     placement: Placement = field(default_factory=Placement)
     under_test: OfKernels | OfModel | None = None  # None where the numbers came from elsewhere, or there are none
 
     # The rest is passed on to the result, and has no part in the verdict.
-    calls: Mapping[str, str] = field(default_factory=dict)  # by sample, in words
+    calls: Mapping[str, str] = field(default_factory=dict)  # each sample's call as text, by the sample's name
     ratio: float | None = None
-    kernel: str | None = None  # the suspect
+    kernel: str | None = None  # the kernel under suspicion
     notes: list[str] = field(default_factory=list)
     left_out: str = ""  # a line for the terminal, if something that the user listed was not checked
     details: dict[str, Any] = field(default_factory=dict)

@@ -27,11 +27,11 @@ class Asked:
     """What a run must put to the test to be green."""
 
     backends: Sequence[str] = ()  # those that were named
-    absent: Mapping[str, str] = field(default_factory=dict)  # why, by backend
+    absent: Mapping[str, str] = field(default_factory=dict)  # the reason, by backend
     precisions: Sequence[str] = ()
     modes: Sequence[str] = ()
     checks: Sequence[str] = ()  # by id
-    shard: bool = False  # the run is a part of one, so `parity merge` answers for the rest
+    shard: bool = False  # the run is one shard, so `parity merge` checks that the whole ran
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Run:
 
 class Exit(NamedTuple):
     status: int
-    reasons: list[str]  # those that the results do not show
+    reasons: list[str]  # only those that the results do not show already
 
 
 def is_gated(result: Result, gate: str) -> bool:
@@ -56,6 +56,7 @@ def is_gated(result: Result, gate: str) -> bool:
 
 
 def exit_status(run: Run) -> Exit:
+    """A usage error or an interruption comes first, then any failure, then anything asked for that did not run."""
     if run.usage_error:
         return Exit(Status.USAGE_ERROR, [run.usage_error])
     if run.pytest_status not in (Status.OK, Status.FAILED, Status.NOTHING_RAN):
@@ -63,8 +64,8 @@ def exit_status(run: Run) -> Exit:
     failed = any(is_gated(result, run.gate) and result.id not in run.expected for result in run.results)
     if failed or run.errors or run.pytest_status == Status.FAILED:
         return Exit(Status.FAILED, [*run.errors, *_absent(run.asked)])
-    if idle := [*_absent(run.asked), *_idle(run.results, run.asked)]:
-        return Exit(Status.NOTHING_RAN, idle)
+    if untested := [*_absent(run.asked), *_untested(run.results, run.asked)]:
+        return Exit(Status.NOTHING_RAN, untested)
     if run.asked.shard:
         return Exit(Status.OK, [])
     return Exit(Status.OK if run.results else run.pytest_status, [])
@@ -74,22 +75,25 @@ def _absent(asked: Asked) -> Iterator[str]:
     return (f"nothing ran on {name}: {asked.absent[name]}" for name in asked.backends if name in asked.absent)
 
 
-def _idle(results: Sequence[Result], asked: Asked) -> Iterator[str]:
-    """What was asked for and never put to the test, in words. Each gap is told once, at its widest."""
+def _untested(results: Sequence[Result], asked: Asked) -> Iterator[str]:
+    """Describes what was asked for and never tested. A backend on which nothing ran gets only one line."""
     present = [name for name in asked.backends if name not in asked.absent]
-    # Hardware that was found need not be selected, but if it is, the software backends cannot pass for it.
-    found = [each.label for each in results if each.backend not in ("", "cpu", "sim", *present) and not asked.shard]
+    # If hardware that nobody named has checks, one must run: passes on the software backends do not count for it.
+    unnamed_hardware = [
+        each.label for each in results if each.backend not in ("", "cpu", "sim", *present) and not asked.shard
+    ]
     groups = {
-        f" on {name}": [x for x in results if name in (x.backend, x.label)] for name in dict.fromkeys(present + found)
+        f" on {name}": [x for x in results if name in (x.backend, x.label)]
+        for name in dict.fromkeys(present + unnamed_hardware)
     }
     if results and not groups and not asked.shard:
         groups = {"": list(results)}
-    for where, own in groups.items():
-        if not any(each.verdict.ran for each in own):
-            yield f"nothing ran{where}: {_why(own)}"
+    for where, group in groups.items():
+        if not any(each.verdict.ran for each in group):
+            yield f"nothing ran{where}: {_why(group)}"
         elif not asked.shard:
             for name in (*asked.precisions, *asked.modes):
-                part = [each for each in own if name in (each.precision, each.mode)]
+                part = [each for each in group if name in (each.precision, each.mode)]
                 if part and not any(each.verdict.ran for each in part):
                     yield f"nothing ran{where} in {name}: {_why(part)}"
     if any(each.verdict.ran for each in results):

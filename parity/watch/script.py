@@ -25,29 +25,29 @@ _STARTUP = Path(parity.__file__).with_name("worker") / "script" / "startup"
 
 def interpreter_of(command: Sequence[str]) -> str | None:
     """The command's own Python, if it starts with one that is not in this environment."""
-    found = shutil.which(command[0])
-    if not found:
+    program = shutil.which(command[0])
+    if not program:
         raise UsageError(f"cannot run {command[0]!r}: there is no such executable file")
-    is_ours = os.path.dirname(os.path.abspath(found)) == os.path.dirname(sys.executable)
-    return os.path.abspath(found) if re.fullmatch(r"python[\d.]*", os.path.basename(found)) and not is_ours else None
+    program = os.path.abspath(program)
+    is_ours = os.path.dirname(program) == os.path.dirname(sys.executable)
+    return program if re.fullmatch(r"python[\d.]*", os.path.basename(program)) and not is_ours else None
 
 
 def about(command: Sequence[str], backend: Backend) -> RecordingInfo:
     # The script keeps Paddle's own settings, under which an NVIDIA card may use TF32.
     tf32 = backend.name in ("gpu", "xpu") and not backend.simulated and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
-    return RecordingInfo(
-        list(command), backend.name, backend.device, backend.simulated, [*backend.arithmetic, *["tf32"] * tf32]
-    )
+    arithmetic = [*backend.arithmetic, "tf32"] if tf32 else list(backend.arithmetic)
+    return RecordingInfo(list(command), backend.name, backend.device, backend.simulated, arithmetic)
 
 
 @contextlib.contextmanager
 def running(recording: Recording, backend: Backend, steps: range, stop: bool) -> Iterator[subprocess.Popen[bytes]]:
     """The script has the terminal, and Ctrl-C is for it to act on. When it has ended, the recording says how."""
-    orders = {"folder": str(recording.folder), "device": asdict(backend.set_up), "stop": stop}
+    instructions = {"folder": str(recording.folder), "device": asdict(backend.set_up), "stop": stop}
     env = {
         **os.environ,
         **{name: value for name, value in backend.env.items() if name.startswith(("CUSTOM_DEVICE", "PARITY_SIM"))},
-        WATCH_VARIABLE: json.dumps(orders | {"start": steps.start, "steps": len(steps)}),
+        WATCH_VARIABLE: json.dumps(instructions | {"start": steps.start, "steps": len(steps)}),
         "PYTHONPATH": os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")])),
     }
     if backend.name == "cpu":
@@ -66,11 +66,11 @@ def running(recording: Recording, backend: Backend, steps: range, stop: bool) ->
         recording.about.status = script.wait()  # an error of ours must not cost the user's run
         for number, handler in handlers.items():
             signal.signal(number, handler)
-        _take_last_words(recording)
+        _read_leftover_logs(recording)
         recording.save()
 
 
-def _take_last_words(recording: Recording) -> None:
+def _read_leftover_logs(recording: Recording) -> None:
     """A process that died has left its log unread."""
     for file in sorted(recording.folder.glob("*.log")):
         log = file.read_text(errors="replace")
@@ -81,5 +81,5 @@ def _take_last_words(recording: Recording) -> None:
 
 
 def _signal(status: int) -> str:
-    """A shell reports one as 128 more than its number."""
+    """The name of the signal behind an exit status, if any. A shell reports 128 plus the signal's number."""
     return next((each.name for each in signal.Signals if status in (-each, 128 + each)), "")

@@ -15,6 +15,7 @@ from parity.result import Failure, Mismatch, Result, Subject
 from parity.runner.lab import Lab
 from parity.verdict.decide import decide
 from parity.verdict.evidence import Evidence, OfKernels
+from parity.vocabulary import abridged
 from parity.watch.recording import Recording
 
 _MOST_NAMED = 12
@@ -29,14 +30,14 @@ class Verdicts:
         """Judge what has been recorded since the last call. Yields a line for each kernel when it first goes wrong."""
         for process, entry in self._recording.unread_entries():
             audit = self.audits.setdefault(process, Audit(self._lab, self._backend))
-            known, before = {each.kernel for each in audit.wrong}, len(audit.wrong)
+            reported, before = {each.kernel for each in audit.wrong}, len(audit.wrong)
             with self._lab.case():
                 audit.add([entry])
-            for wrong in (each for each in audit.wrong[before:] if each.kernel not in known):
-                yield f"{wrong.kernel} went wrong: {_ranked(wrong.mismatches[0], process)}"
+            for wrong in (each for each in audit.wrong[before:] if each.kernel not in reported):
+                yield f"{wrong.kernel} went wrong: {_with_rank(wrong.mismatches[0], process)}"
 
     def results(self, known: Known | None) -> Iterator[Result]:
-        """The wrong ones first, in the order in which they ran. Each has its audit as its `trial`."""
+        """Yields the wrong kernels' results first, in the order of running. Each has its audit as its `trial`."""
         for process, audit in sorted(self.audits.items(), key=lambda each: each[0].rank or 0):
             for launch in dict.fromkeys([*(main_launch(each.seen) for each in audit.wrong), *audit.scores]):
                 score = audit.scores[launch]
@@ -48,7 +49,7 @@ class Verdicts:
             yield self._result(replace(process, rank=None), Launch(kernel, "", True), Evidence(wrong=[crash]), known)
 
     def account(self) -> dict[str, Any]:
-        """For the report."""
+        """What was and was not judged on each rank, as the report stores it."""
         ranks = [
             {
                 "rank": process.rank,
@@ -65,21 +66,21 @@ class Verdicts:
 
     def _result(self, process: Watched, launch: Launch, evidence: Evidence, known: Known | None) -> Result:
         name, backend = launch.kernel.removesuffix("_grad"), self._backend
-        variant = "grad" * (name != launch.kernel)
+        variant = "grad" if name != launch.kernel else ""
         subject = Subject(name, "watch", variant, backend.name, "eager", launch.dtype or "float32", process.paddle)
         outcome = decide(subject, evidence, known.about(subject) if known else (), self._lab.settings.strict)
         parts = [
             launch.kernel,
             launch.dtype,
-            "cpu" * (not launch.on_device),
-            f"rank{process.rank}" * (process.rank is not None),
+            "" if launch.on_device else "cpu",
+            "" if process.rank is None else f"rank{process.rank}",
         ]
         id = f"watch:{'-'.join(filter(None, parts))}"
         return Result(**vars(outcome), **subject._asdict(), id=id, device=backend.device, simulated=backend.simulated)
 
 
 def _deserves_result(launch: Launch, score: KernelScore) -> bool:
-    """The account has the others too: random draws, and what the script itself has put on the CPU."""
+    """Random draws, and what the script itself put on the CPU, get no result. Only the account lists them."""
     if not launch.on_device:
         return score.fell_back
     return bool(score.judged or score.raised) or ("float" in launch.dtype and score.unjudged_because != DRAWS)
@@ -87,9 +88,9 @@ def _deserves_result(launch: Launch, score: KernelScore) -> bool:
 
 def _evidence(process: Watched, launch: Launch, score: KernelScore, audit: Audit) -> Evidence:
     wrong, inherited = (
-        [_ranked(x, process) for each in calls for x in each.mismatches] for calls in (score.wrong, score.inherited)
+        [_with_rank(x, process) for each in calls for x in each.mismatches] for calls in (score.wrong, score.inherited)
     )
-    wrong += [_ranked(score.raised, process)] if score.raised else []
+    wrong += [_with_rank(score.raised, process)] if score.raised else []
     details: dict[str, Any] = {"rank": process.rank, "launches": max(score.seen, score.judged), "judged": score.judged}
     details["truth"] = "the CPU in float64" if score.by_the_cpu else "the definition" if score.judged else None
     for first in (*score.wrong, *score.inherited)[:1]:
@@ -112,12 +113,10 @@ def _evidence(process: Watched, launch: Launch, score: KernelScore, audit: Audit
     )
 
 
-def _ranked(mismatch: Mismatch, process: Watched) -> Mismatch:
-    return (
-        mismatch
-        if process.rank is None
-        else replace(mismatch, sample=", ".join(filter(None, [f"rank {process.rank}", mismatch.sample])))
-    )
+def _with_rank(mismatch: Mismatch, process: Watched) -> Mismatch:
+    if process.rank is None:
+        return mismatch
+    return replace(mismatch, sample=", ".join(filter(None, [f"rank {process.rank}", mismatch.sample])))
 
 
 def _first_overflow(audit: Audit) -> dict[str, Any] | None:
@@ -132,17 +131,20 @@ def _first_overflow(audit: Audit) -> dict[str, Any] | None:
 def summary_lines(account: dict[str, Any]) -> Iterator[str]:
     """The account, for the terminal."""
     for rank in account["ranks"]:
-        steps, whose = rank["steps"] or [0], f"rank {rank['rank']}, " * (rank["rank"] is not None)
+        steps = rank["steps"] or [0]
+        whose = "" if rank["rank"] is None else f"rank {rank['rank']}, "
         yield (
             f"{whose}steps {steps[0]} to {steps[-1]}: judged {rank['judged']:,} of {rank['launches']:,} floating-point "
             f"launches on the device, in {rank['kernels_judged']} of their {rank['kernels']} kernels"
         )
         for why in dict.fromkeys(rank["not_judged"].values()):
-            yield f"  not judged, since {why}: {_some([x for x, own in rank['not_judged'].items() if own == why])}"
-        if rank["on_the_cpu"]:
-            yield f"  {sum(rank['on_the_cpu'].values()):,} more ran on the CPU: {_some(list(rank['on_the_cpu']))}"
+            kernels = [kernel for kernel, reason in rank["not_judged"].items() if reason == why]
+            yield f"  not judged, since {why}: {abridged(kernels, _MOST_NAMED)}"
+        if on_cpu := rank["on_the_cpu"]:
+            yield f"  {sum(on_cpu.values()):,} more ran on the CPU: {abridged(list(on_cpu), _MOST_NAMED)}"
         if graphs := [f"{name} ({count} calls)" for name, count in rank["graphs"].items()]:
-            yield f"  not judged, since the ops inside to_static or a program cannot be seen: {_some(graphs)}"
+            named = abridged(graphs, _MOST_NAMED)
+            yield f"  not judged, since the ops inside to_static or a program cannot be seen: {named}"
         if first := rank["first_not_finite"]:
             yield f"  the first NaN or infinity came from {first['kernel']} (step {first['step']}, {first['where']})"
             yield f"    {_meaning(first)}"
@@ -154,7 +156,3 @@ def _meaning(first: dict[str, Any]) -> str:
     if first["honest"]:
         return "Honest arithmetic gives one too on those inputs, so look at the model or its precision."
     return "Its inputs were finite, and the result was not shown to be right."
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)

@@ -55,7 +55,7 @@ def adopt(wanted: DeviceSetUp) -> None:
     """Take this as the device under test, and leave Paddle's settings as they are."""
     global _current
     os.environ.update(wanted.env)
-    _current = Device(wanted.name, _spelt_as_found(wanted.device), wanted.simulated, wanted.driver)
+    _current = Device(wanted.name, _as_paddle_spells(wanted.device), wanted.simulated, wanted.driver)
     kernels.cache_clear()
 
 
@@ -77,16 +77,16 @@ def take_card() -> None:
 
 def cards() -> dict[str, int]:
     """How many cards there are of each device type that this Paddle can drive."""
-    found = {"cpu": 1}
+    counts = {"cpu": 1}
     if paddle.is_compiled_with_cuda() or paddle.is_compiled_with_rocm():
-        found["gpu"] = _count("get_cuda_device_count")
+        counts["gpu"] = _count("get_cuda_device_count")
     if paddle.is_compiled_with_xpu():
-        found["xpu"] = _count("get_xpu_device_count")
+        counts["xpu"] = _count("get_xpu_device_count")
     if core.is_compiled_with_ipu():
-        found[ipu.TYPE] = max(_count("get_ipu_device_count"), int(ipu_model_is_on()))
+        counts[ipu.TYPE] = max(_count("get_ipu_device_count"), int(ipu_model_is_on()))
     for plugin in core.get_all_custom_device_type() or ():
-        found[plugin] = sum(type_of(card) == plugin for card in core.get_available_custom_device() or ())
-    return found
+        counts[plugin] = sum(type_of(card) == plugin for card in core.get_available_custom_device() or ())
+    return counts
 
 
 def facts() -> Facts:
@@ -103,7 +103,7 @@ def facts() -> Facts:
 
 
 def plugin_libraries() -> list[str]:
-    """Those that Paddle tried to load. On import it sets this variable to its own folder of plug-ins, if need be."""
+    """The libraries that Paddle tried to load. On import it sets this variable to its own folder, if unset."""
     root = os.environ.get("CUSTOM_DEVICE_ROOT")
     return sorted(glob.glob(os.path.join(glob.escape(root), "*.so"))) if root else []
 
@@ -123,15 +123,15 @@ def _count(function: str) -> int:
         return 0
 
 
-def _spelt_as_found(device: str) -> str:
+def _as_paddle_spells(device: str) -> str:
     wanted, card = type_of(device), card_of(device)
-    found = cards()
-    name = next((name for name in found if name.lower() == wanted.lower()), None)
+    counts = cards()
+    name = next((name for name in counts if name.lower() == wanted.lower()), None)
     if name is None:
         lack = f"is not built for the {wanted.upper()}" if wanted in BUILT_IN else f"has no {wanted} plug-in"
         raise Unavailable(f"this Paddle ({paddle.__version__}) {lack}")
-    if int(card[1:] or 0) >= found[name]:
-        raise Unavailable(f"Paddle sees {found[name]} {name} card(s), so there is no {name}{card or ':0'}")
+    if int(card[1:] or 0) >= counts[name]:
+        raise Unavailable(f"Paddle sees {counts[name]} {name} card(s), so there is no {name}{card or ':0'}")
     return name + card
 
 

@@ -64,8 +64,8 @@ def refusal(error: BaseException) -> str | None:
 
 def absent_function(error: BaseException) -> str | None:
     """The words in which this Paddle, or this build of it, says that it has no such function."""
-    found = _NOT_IN_PADDLE.search(str(error)) if isinstance(error, AttributeError) else None
-    return found[0] if found else None
+    match = _NOT_IN_PADDLE.search(str(error)) if isinstance(error, AttributeError) else None
+    return match[0] if match else None
 
 
 def unfit_on_cpu(api: str, dtype: str) -> str | None:

@@ -38,7 +38,7 @@ _PLUMBING = re.compile(
 
 
 class Seen:
-    """Complete once its `observe` block has ended. In eager mode `launches` is in the order of the calls."""
+    """The launches of an `observe` block, complete once it has ended. In eager mode they are in the calls' order."""
 
     def __init__(self) -> None:
         self.launches: list[Launch] = []
@@ -54,9 +54,10 @@ _interrupted: list[Seen] = []
 
 @contextlib.contextmanager
 def observe(from_log: bool = False) -> Iterator[Seen]:
-    """After an exception the log is left as it is, so that the host can read which kernel raised.
+    """Collect the launches of the block.
 
-    A device that compiles whole programs calls `report` with its launches. With `from_log`, only the log is read.
+    After an exception the log is left as it is, so that the host can read which kernel raised. A device that compiles
+    whole programs calls `report` with its launches. With `from_log`, only the log is read.
     """
     global _depth
     seen, start, reported = Seen(), log.mark(), len(_reported)
@@ -91,7 +92,7 @@ def interrupted() -> Placement | None:
 
 
 def report(launches: list[Launch]) -> None:
-    """For launches that the log does not name: those of a compiled program, and those of sparse kernels."""
+    """Add launches that the log does not name: those of a compiled program, and those of sparse kernels."""
     if _depth:
         _reported.extend(launches)
 

@@ -16,7 +16,16 @@ _FLOATS = ("float32", "float16", "bfloat16")
 
 
 def sim(settings: Settings | None = None, faults: str | None = None, **switches: str) -> Backend:
-    """Compiles it on first use. Each switch is a `PARITY_SIM_…` variable: `without="relu"`, say."""
+    """The software device. It is compiled on first use.
+
+    Args:
+        settings: Only its interpreter is used.
+        faults: The faults to plant, written as for `PARITY_SIM_FAULTS`.
+        **switches: Each sets a `PARITY_SIM_…` variable, as `without="relu"` does.
+
+    Raises:
+        Unavailable: There is no C++ compiler, or this Paddle cannot load a plug-in.
+    """
     python = settings.python if settings else None
     paddle = locate(python)
     if not paddle.takes_plugins:

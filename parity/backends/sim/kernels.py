@@ -41,7 +41,7 @@ def table(include: Path) -> str:
 
 def _argument_names(headers: list[Path]) -> dict[str, tuple[list[str], ...]]:
     """The names of each kernel function's inputs, attributes and outputs, by its name in lower case."""
-    found: dict[str, tuple[list[str], ...]] = {}
+    names: dict[str, tuple[list[str], ...]] = {}
     for header in headers:
         text = re.sub(r"//.*|/\*.*?\*/|\bUNUSED\b", "", header.read_text(errors="replace"))
         for function, parameters in _FUNCTION.findall(text):
@@ -49,8 +49,8 @@ def _argument_names(headers: list[Path]) -> dict[str, tuple[list[str], ...]]:
             for parameter in map(str.strip, parameters.split(",")):
                 group = 1 if "Tensor" not in parameter else 0 if parameter.startswith("const") else 2
                 groups[group].append(re.findall(r"\w+", parameter)[-1])
-            found.setdefault(function.lower(), groups)
+            names.setdefault(function.lower(), groups)
         for function, attributes in _ACTIVATION.findall(text):
             suffix = "grad" if "grad" in header.name else ""
-            found.setdefault(function.lower() + suffix, ([], re.findall(r"\w+", attributes), []))
-    return found
+            names.setdefault(function.lower() + suffix, ([], re.findall(r"\w+", attributes), []))
+    return names

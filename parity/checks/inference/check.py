@@ -60,7 +60,7 @@ class Prediction:
 
 
 class InferenceTrial:
-    """It can go on asking for predictions after its run, until the reference is given another model."""
+    """One run of a check. A diagnosis can ask it for more predictions, until the reference loads another model."""
 
     def __init__(self, check: InferenceCheck, lab: Lab) -> None:
         self._deployment, self._target, self._lab = check.deployment, check.target, lab
@@ -69,9 +69,10 @@ class InferenceTrial:
         self._rounding = rounding_of(check.target, lab.settings)
         self._notes: list[str] = []
         self.ops = OpsOfRun(lab, check.target)
-        self._export, feed, specs = self._opened()
+        self._export, feed, specs = self._prepare_export()
         outputs, obstacle = self._reference("settle_dtype", inputs=list(feed.values()))
-        self._notes += [f"judged against float32, since float64 raised {obstacle}"] * bool(obstacle)
+        if obstacle:
+            self._notes.append(f"judged against float32, since float64 raised {obstacle}")
         first = feed, self._truth(feed, outputs)
         self._calls = [first, *self._at_another_size(specs, feed), first]
         self.optimised, self.plain = Prediction(), Prediction()
@@ -94,7 +95,7 @@ class InferenceTrial:
         if not evidence.wrong:
             evidence.undecided += self._undecided(evidence.placement)
             evidence.not_run += self._unfused()
-        return self._described(evidence)
+        return self._with_details(evidence)
 
     def predict(self, optimise: bool = True, deleted: Sequence[str] = ()) -> Prediction:
         prediction, calls = Prediction(), [feed for feed, _ in self._calls]
@@ -119,7 +120,7 @@ class InferenceTrial:
     def is_wrong(self, prediction: Prediction) -> bool:
         return bool(self._with_outputs(Evidence(), prediction, "").wrong)
 
-    def _opened(self) -> tuple[Export, dict[str, np.ndarray], list[files.Spec]]:
+    def _prepare_export(self) -> tuple[Export, dict[str, np.ndarray], list[files.Spec]]:
         source, inputs, seed = self._deployment.source, list(self._deployment.inputs), self._lab.settings.seed
         random, prefix = np.random.default_rng(seed), f"{self._folder.name}/model"
         if isinstance(source, Workload):
@@ -166,16 +167,16 @@ class InferenceTrial:
             )
 
     def _with_outputs(self, evidence: Evidence, prediction: Prediction, label: str) -> Evidence:
-        """Each call up to the first wrong one."""
+        """The evidence with the outputs of each call judged, up to the first wrong one."""
         for number, (shown, (feed, truth)) in enumerate(zip(prediction.outputs, self._calls, strict=False)):
             shapes = " ".join(str(list(each.shape)) for each in feed.values())
             sample = ", ".join(filter(None, [f"call {number} on {shapes}", label]))
-            judged = truth.judge(shown, sample, _FEW_PROBES if self.ops.own_faults else PROBES)
-            evidence.right += not judged.mismatches
-            evidence.ratio = max(evidence.ratio or 0.0, judged.ratio)
-            evidence.undecided += judged.undecided
-            if judged.mismatches:
-                return replace(evidence, wrong=[*evidence.wrong, *judged.mismatches])
+            score = truth.judge(shown, sample, _FEW_PROBES if self.ops.own_faults else PROBES)
+            evidence.right += not score.mismatches
+            evidence.ratio = max(evidence.ratio or 0.0, score.ratio)
+            evidence.undecided += score.undecided
+            if score.mismatches:
+                return replace(evidence, wrong=[*evidence.wrong, *score.mismatches])
         if prediction.error is None:
             return evidence
         ended = interrupted(Evidence(), prediction.error)
@@ -185,11 +186,11 @@ class InferenceTrial:
     def _undecided(self, launched: Placement) -> list[str]:
         if not (vague := self._calls[0][1].vague()):
             return []
-        left = self.ops.unverified(launched) if self.ops.steps else list(launched.device)
-        if not left:
+        unproven = self.ops.unverified(launched) if self.ops.steps else list(launched.device)
+        if not unproven:
             self._notes.append("the model is too deep for its own budgets to decide, so its ops did")
             return []
-        self._notes.append(f"to try: real inputs, or the rest alone, with parity run --parity-op {','.join(left)}")
+        self._notes.append(f"to try: real inputs, or the rest alone, with parity run --parity-op {','.join(unproven)}")
         return [f"the budget is so wide that zeros would pass for {', '.join(vague)}"]
 
     def _unfused(self) -> list[str]:
@@ -197,11 +198,11 @@ class InferenceTrial:
         is_fused = not pattern or self.optimised.error or any(re.search(pattern, name) for name in fired)
         return [] if is_fused else ["no pass of this predictor fuses it"]
 
-    def _described(self, evidence: Evidence) -> Evidence:
+    def _with_details(self, evidence: Evidence) -> Evidence:
         shown = self.optimised.outputs[0] if self.optimised.outputs else []
         changed, total = top1_changes(shown, self._calls[0][1].outputs)
         details = {"passes": self.optimised.optimised.fired, "calls": len(self._calls)}
-        notes = [f"top-1 answers that changed: {changed} of {total}"] * bool(total)
+        notes = [f"top-1 answers that changed: {changed} of {total}"] if total else []
         if self.ops.steps and not self.ops.own_faults:
             notes.append(f"verified: {self.ops.verified()}")
         details |= {"top1": {"changed": changed, "of": total}, "ops": self.ops.coverage()}
@@ -233,12 +234,15 @@ def _require_versions(check: InferenceCheck, lab: Lab) -> None:
 
 
 def _off_centre(calls: Sequence[Observation]) -> Iterator[Observation]:
-    """A shift means nothing to these ops and breaks their unstable formulas, as a later input of the model might."""
+    """Yields calls with shifted inputs.
+
+    A shift leaves these ops' results the same, but breaks an unstable formula, as a later input of the model might.
+    """
     for call in {each.name: each for each in calls if each.name in ("softmax", "log_softmax", "layer_norm")}.values():
         x, *others = call.arrays
         yield replace(call, arrays=[replace(x, data=x.data + np.float32(_SHIFT)), *others])
 
 
 def _narrowed(values: np.ndarray) -> np.ndarray:
-    """NumPy's floats are float64 unless it is told otherwise, and a Layer's weights are float32."""
+    """NumPy's floats are float64 by default, but a Layer's weights are float32."""
     return values.astype(np.float32) if values.dtype == np.float64 else values

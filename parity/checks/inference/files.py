@@ -23,7 +23,7 @@ _MOST_ELEMENTS = 1 << 26
 
 
 def export_at(path: Path) -> Export:
-    """From its prefix, any of its files, or a folder that holds one export."""
+    """The export with this prefix, with this file, or in this folder. Raises `UsageError` unless there is just one."""
     prefix = re.sub(r"\.(json|pdmodel|pdiparams)$", "", str(path.expanduser().absolute()))
     if path.is_dir() and not any(Path(prefix + each).is_file() for each in _SUFFIXES):
         prefixes = sorted({x.with_suffix("") for x in Path(prefix).iterdir() if x.suffix in (".pdmodel", ".pdiparams")})
@@ -41,20 +41,20 @@ def export_at(path: Path) -> Export:
 
 
 def inputs_named(text: str) -> Iterator[Input]:
-    """From `[NAME=]FILE` or `[NAME=]SHAPE[:DTYPE]`. An .npz may hold several."""
+    """The inputs that `[NAME=]FILE` or `[NAME=]SHAPE[:DTYPE]` stands for. An .npz file may hold several."""
     name, _, rest = ("", "", text) if Path(text).exists() else text.rpartition("=")
     if shape := re.fullmatch(r"\s*\[?(\d+(?:\s*[,x]\s*\d+)*)\]?\s*(?::(.*))?", rest):
         sizes = [int(size) for size in re.findall(r"\d+", shape[1])]
         yield Input(name, shape=sizes, dtype=precision_named(shape[2]) if shape[2] else "")
     elif Path(rest).suffix:
-        found = arrays.read(Path(rest).expanduser())
-        yield from (Input(name if name and len(found) == 1 else f"?{own}", values) for own, values in found.items())
+        loaded = arrays.read(Path(rest).expanduser())
+        yield from (Input(name if name and len(loaded) == 1 else f"?{key}", values) for key, values in loaded.items())
     else:
         raise UsageError(f"--input takes FILE.npy, FILE.npz or SHAPE[:DTYPE], such as 1,3,48,320, not {text!r}")
 
 
 def feed_for(specs: Sequence[Spec], inputs: Sequence[Input], random: np.random.Generator) -> dict[str, np.ndarray]:
-    """A name that starts with `?` is only an array's in a file, which may be anything."""
+    """The model's inputs by name. A given name that starts with `?` came from a file, and need not be an input's."""
     names = [name for name, _, _ in specs]
     if inputs and len(inputs) != len(specs):
         raise UsageError(f"the model takes {len(specs)} input(s) ({', '.join(names)}), and was given {len(inputs)}")
@@ -66,16 +66,20 @@ def feed_for(specs: Sequence[Spec], inputs: Sequence[Input], random: np.random.G
 
 
 def drawn(given: Input, dtype: str, random: np.random.Generator) -> np.ndarray:
-    """Integers are 0 or 1, which any embedding and any mask takes."""
+    """The input's own values, or random ones of its shape. `dtype` is used if it names none."""
     if given.values is not None:
         return given.values
     if (size := np.prod(given.shape, dtype=float)) > _MOST_ELEMENTS:
         raise UsageError(f"an input of {size:,.0f} elements is past the limit of {_MOST_ELEMENTS:,}")
     dtype = given.dtype or dtype
-    values = (
-        random.standard_normal(given.shape, np.float32) if "float" in dtype else random.integers(2, size=given.shape)
-    )
-    return np.asarray(values, numpy_dtype(dtype))
+    return np.asarray(random_input(given.shape, dtype, random), numpy_dtype(dtype))
+
+
+def random_input(shape: Sequence[int], dtype: str, random: np.random.Generator) -> np.ndarray:
+    """Floats are normal, in float32. Integers are 0 or 1, which any embedding and any mask takes."""
+    if "float" in dtype:
+        return random.standard_normal(shape, np.float32)
+    return random.integers(2, size=shape).astype(dtype)
 
 
 def _fitted(spec: Spec, given: Input | None, random: np.random.Generator) -> np.ndarray:
@@ -92,7 +96,7 @@ def _fitted(spec: Spec, given: Input | None, random: np.random.Generator) -> np.
 
 
 def at_other_sizes(specs: Sequence[Spec], feed: dict[str, np.ndarray]) -> Iterator[dict[str, np.ndarray]]:
-    """With one more in the batch and half the width; and then with each alone, for a model that refuses both."""
+    """Yields the feed with one more row and half the width, and then with each change alone."""
 
     def resized(values: np.ndarray, shape: list[int], batch: bool, width: bool) -> np.ndarray:
         free = [axis for axis, size in enumerate(shape) if size < 0 and values.shape[axis]]

@@ -25,16 +25,17 @@ from parity.judge.training import band, resume
 from parity.judge.training.ledger import Ledger, distance
 from parity.judge.training.lockstep import Lockstep
 from parity.judge.training.rounding import Rounding, Tolerance, format_of
-from parity.protocol import WEIGHTS, Job, Placement, ReferenceInfo, RunStart, StepRecord, kind_of, master_of
+from parity.protocol import WEIGHTS, Placement, ReferenceInfo, RunStart, StepRecord, kind_of, master_of
 from parity.result import Failure, Mismatch
 from parity.runner.lab import Lab
 from parity.runner.process import RemoteError, WorkerCrash, WorkerError
 from parity.settings import Settings
 from parity.verdict.evidence import Evidence, OfModel
 from parity.verdict.proof import BOOKKEEPING
-from parity.vocabulary import HALVES, compute_dtype
+from parity.vocabulary import HALVES, abridged, compute_dtype
 
 _MOST_SUSPECTS = 8  # each holds a copy of the model's state
+_MOST_NAMED = 6
 _OBSERVED_STEPS = 2  # the second is the first in which an optimizer has any history
 PADDLE_RULE = Tolerance(rtol=1e-5, atol=0.01)  # what Paddle's own IPU test asks of a loss curve
 
@@ -65,23 +66,32 @@ class TrainingTrial:
         self._check, self._lab, target = check, lab, check.target
         self.job = prepare(check.workload, target, lab)
         self.suspects: dict[int, dict[str, Any]] = {}
-        begun: ReferenceInfo = lab.reference().call(f"{TRAINER}:begin", job=self.job)
+        reference: ReferenceInfo = lab.reference().call(f"{TRAINER}:begin", job=self.job)
         self._notes: list[str] = []
-        if begun.obstacle:
+        if reference.obstacle:
             if target.precision == "float64":
-                raise Unsupported(f"the model cannot run in float64: {_first_line(begun.obstacle)}")
-            self._notes.append(f"judged against float32, since float64 raised {_first_line(begun.obstacle)}")
-        if begun.searches:
+                raise Unsupported(f"the model cannot run in float64: {_first_line(reference.obstacle)}")
+            self._notes.append(f"judged against float32, since float64 raised {_first_line(reference.obstacle)}")
+        if reference.searches:
             self._notes.append("this optimizer's updates are judged only through the loss curve")
-        self._details: dict[str, Any] = {"loss": begun.loss, "truth": "float32" if begun.obstacle else "float64"}
-        arithmetic, by_kernel = _arithmetic(self.job, target, lab.settings)
+        self._details: dict[str, Any] = {
+            "loss": reference.loss,
+            "truth": "float32" if reference.obstacle else "float64",
+        }
+        arithmetic, by_kernel = _declared(target, lab.settings)
+        if ipu.has_half_partials(self.job, target):
+            arithmetic = replace(arithmetic, half_partials=True)
         if allowed := [*filter(None, [str(arithmetic)]), *(f"{own} in {name}" for name, own in by_kernel.items())]:
             self._notes.append(f"the budgets allow for: {'; '.join(allowed)}")
         if not is_shipped(self.job.model):
-            self._notes.append(f"the loss is {begun.loss}")
+            self._notes.append(f"the loss is {reference.loss}")
         self._rounding = Rounding.of(target.precision, arithmetic, by_kernel)
         self._ledger = Ledger()
-        updates = [] if begun.searches else [way + name.lower() for name in begun.optimizers for way in ("", "merged_")]
+        updates = (
+            []
+            if reference.searches
+            else [way + name.lower() for name in reference.optimizers for way in ("", "merged_")]
+        )
         self._updates = updates
         is_the_cpu = (target.backend.name, target.mode) == ("cpu", "eager")
         self._lockstep = Lockstep(
@@ -90,7 +100,7 @@ class TrainingTrial:
         self._history = History(samples_per_step(self.job))
         self._placement = Placement()
         self._step: int | None = None  # the one that the device is at
-        self._afresh_at: int | None = None
+        self._reset_optimizers_at: int | None = None
         self._next_step: StepRecord | None = None
         self.ops = OpsOfRun(lab, target)
         self._unverified: list[str] | None = None  # the kernels that were not shown right alone, if that was tried
@@ -110,7 +120,7 @@ class TrainingTrial:
                 self._details |= self._run_freely()
             self._finish_ops()
         except INTERRUPTIONS as error:
-            return self._after(error)
+            return self._interrupted_by(error)
         except BadCheckpoint as error:  # it is the device that wrote it
             self._ledger.mismatches.append(Mismatch("", step=self._step, note=str(error), failure=Failure.EXCEPTION))
         return self._evidence()
@@ -123,7 +133,8 @@ class TrainingTrial:
         if vague and self.ops.steps:
             self._unverified = self.ops.unverified(self._placement)
 
-    def _after(self, error: Exception) -> Evidence:
+    def _interrupted_by(self, error: Exception) -> Evidence:
+        """The evidence of a run that `error` ended. If a missing kernel caused it, it is no fault of the device."""
         evidence, backend = interrupted(self._evidence(), error, self._step), self._check.target.backend
         if not isinstance(error, WorkerError) or error.in_reference or backend.device == "cpu":
             return evidence
@@ -152,9 +163,9 @@ class TrainingTrial:
         reuse = shares or (self._check.brief and self.job.mode == "eager" and not start)
         span: dict[str, Any] = {"start": start, "stop": stop, **files}
         observes = under_test and self._always_judges_ops and self.job.mode == "eager"
-        job = replace(self.job, model=self._check.workload.model, observed_steps=_OBSERVED_STEPS * observes)
+        job = replace(self.job, model=self._check.workload.model, observed_steps=_OBSERVED_STEPS if observes else 0)
         with ranks.training(self._lab, backend, job, self._ledger, reuse=reuse, **span) as records:
-            self._open(start, next(records))
+            self._check_start(start, next(records))
             self._step = start
             for step, record in zip(range(start, stop), records, strict=False):
                 if under_test:
@@ -165,20 +176,21 @@ class TrainingTrial:
                 self._judge(step, record)
                 self._history.add(record, timed=under_test and step >= start + WARM_UP)
                 self._step = step + 1
-            (closing,) = records
-        self._next_step = closing.next_step if backend.saves_generator else None
-        self._notes += closing.notes
+            (run_end,) = records
+        self._next_step = run_end.next_step if backend.saves_generator else None
+        self._notes += run_end.notes
 
-    def _open(self, step: int, opening: RunStart) -> None:
+    def _check_start(self, step: int, start: RunStart) -> None:
+        """Compare the state that a process starts from with the one that was saved, and give it to the reference."""
         saved = self._lockstep.state
-        if step and not opening.restores_optimizer:
-            self._afresh_at = step
+        if step and not start.restores_optimizer:
+            self._reset_optimizers_at = step
             self._notes.append("this path cannot restore the optimizer's state, so the reference restarts its own too")
             saved = {key: value for key, value in saved.items() if kind_of(key) in WEIGHTS}
-        resume.compare_states(self._ledger, step, saved, opening.state)
-        for key in opening.lost:
+        resume.compare_states(self._ledger, step, saved, start.state)
+        for key in start.lost:
             self._ledger.wrong(step, key, "it was loaded, but state_dict() straight afterwards leaves it out")
-        self._lockstep.hold(opening.state, afresh=self._afresh_at == step)
+        self._lockstep.hold(start.state, reset_optimizers=self._reset_optimizers_at == step)
 
     def _judge(self, step: int, record: StepRecord) -> None:
         before = self._lockstep.state
@@ -193,7 +205,9 @@ class TrainingTrial:
         """Judge the whole curve, and give the result's details."""
         lockstep, history, tolerance = self._lockstep, self._history, self._check.tolerance
         paddle = self._lab.facts(REFERENCE)
-        runs = FreeRuns(self._reference, paddle, self.job, skipped=lockstep.skipped, afresh_at=self._afresh_at)
+        runs = FreeRuns(
+            self._reference, paddle, self.job, skipped=lockstep.skipped, reset_optimizers_at=self._reset_optimizers_at
+        )
         shown, exact = np.array(history.losses), runs.exact()
         truth = exact.losses
         # After a wrong step, the curve has no more to say.
@@ -232,7 +246,7 @@ class TrainingTrial:
         if in_program and "full" not in self._lab.facts(target.backend).kernels:
             # The startup program, which no step's placement shows, then leaves the optimizer's state on the CPU.
             fallback, updates = [*fallback, "full"], [*updates, "full"]
-        missing = {x: behind_state(x, fallback, updates, x in lockstep.wrong_updates) for x in ledger.telling}
+        missing = {x: behind_state(x, fallback, updates, x in lockstep.wrong_updates) for x in ledger.first_and_worst}
         return Evidence(
             right=max(lockstep.judged - len({each.step for each in (*ledger.mismatches, *lockstep.inherited)}), 0),
             # Where the whole is wrong too, the ops only explain it, so that a known failure need not list both.
@@ -243,14 +257,16 @@ class TrainingTrial:
             placement=self._placement,
             under_test=OfModel(),
             ratio=max([ledger.ratio, *(each.ratio for each in self.ops.on_device.values())]),
-            notes=list(dict.fromkeys([*self._notes, *(inferred if lockstep.inferred else []), *self._account()])),
+            notes=list(
+                dict.fromkeys([*self._notes, *(inferred if lockstep.inferred else []), *self._notes_on_coverage()])
+            ),
             details=self._details
             | ({"ops": self.ops.coverage() | {"not_judged": self.ops.unjudged()}} if self.ops.steps else {}),
             trial=self,
         )
 
     def _undecided(self) -> list[str]:
-        """Why a wrong answer might have passed."""
+        """The reasons why a wrong answer might have passed."""
         lockstep, ledger = self._lockstep, self._ledger
         if any(each.error == math.inf and each.budget for each in ledger.mismatches):
             return []  # the device's own NaN, like a crash, accounts for all that could not be judged after it
@@ -260,9 +276,9 @@ class TrainingTrial:
             return ["every step overflowed and was skipped; lower the loss scale"]
         if not ledger.unresolved or self._unverified == [] or self.ops.own_faults:
             return []
-        return [f"the budget is so wide that zeros would pass for {_some(ledger.unresolved)}"]
+        return [f"the budget is so wide that zeros would pass for {abridged(ledger.unresolved, _MOST_NAMED)}"]
 
-    def _account(self) -> list[str]:
+    def _notes_on_coverage(self) -> list[str]:
         """What was verified where the whole model could not decide, and what to try if nothing did."""
         if self._ledger.mismatches or self.ops.own_faults or not (self._ledger.unresolved or self._undecided()):
             return []
@@ -279,30 +295,21 @@ class TrainingTrial:
         return self._lab.reference().call(f"{TRAINER}:call", method=method, arguments=arguments)
 
 
-def _arithmetic(job: Job, target: Target, settings: Settings) -> tuple[Arithmetic, dict[str, Arithmetic]]:
+def _declared(target: Target, settings: Settings) -> tuple[Arithmetic, dict[str, Arithmetic]]:
     """What is declared for the whole device, and what for the kernels that match each pattern."""
     declarations, dtypes = target.backend.declarations(settings), dtypes_of(target)
-    declared = Arithmetic.declared(declarations, dtypes=dtypes)
-    half_partials = declared.half_partials or ipu.has_half_partials(job, target)
-    return replace(declared, half_partials=half_partials), Arithmetic.by_kernel(declarations, dtypes)
+    return Arithmetic.declared(declarations, dtypes=dtypes), Arithmetic.by_kernel(declarations, dtypes)
 
 
 def rounding_of(target: Target, settings: Settings) -> Rounding:
-    """For a run that has no options of its own."""
-    declarations, dtypes = target.backend.declarations(settings), dtypes_of(target)
-    return Rounding.of(
-        target.precision, Arithmetic.declared(declarations, dtypes=dtypes), Arithmetic.by_kernel(declarations, dtypes)
-    )
+    """The rounding that the declarations allow, in a run that has no options of its own."""
+    return Rounding.of(target.precision, *_declared(target, settings))
 
 
 def dtypes_of(target: Target) -> list[str]:
     """A half-precision run computes in float32 too."""
     dtype = compute_dtype(target.precision)
     return [dtype, "float32"] if dtype in HALVES else [dtype]
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:6]) + f" and {len(names) - 6} more" * (len(names) > 6)
 
 
 def _first_line(text: str) -> str:

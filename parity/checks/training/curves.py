@@ -13,15 +13,19 @@ from parity.judge.training.lockstep import Reference
 from parity.judge.training.rounding import Rounding
 from parity.protocol import Facts, FreeRun, Job, Probe
 
-_KEPT = 512
+_MOST_IN_MEMORY = 512
 _runs: dict[str, FreeRun] = {}
 
 
 class FreeRuns:
-    """A shipped workload's are kept in the store. A user's code may change unseen, so its runs last for one process."""
+    """The free runs of one job.
 
-    def __init__(self, reference: Reference, paddle: Facts, job: Job, **course: Any) -> None:
-        self._reference, self._course, self._seed = reference, course, job.seed
+    Those of a shipped workload are kept in the store. A user's code may change unnoticed, so its runs are kept only in
+    this process.
+    """
+
+    def __init__(self, reference: Reference, paddle: Facts, job: Job, **conditions: Any) -> None:
+        self._reference, self._conditions, self._seed = reference, conditions, job.seed
         self._shipped = all(is_shipped(part) for part in (job.model, job.loss, job.optimizer, job.metrics) if part)
         # Of a mode and a precision the reference sees only the rounded numbers, its attributes' width, and the noise.
         wide = job.precision == "float64" and job.mode != "static"
@@ -35,13 +39,13 @@ class FreeRuns:
         return self._run(Probe(rounding, number, self._seed), bits).losses
 
     def _run(self, probe: Probe | None, bits: dict[str, int]) -> FreeRun:
-        key = _digest([self._job, self._course, probe, bits])
+        key = _digest([self._job, self._conditions, probe, bits])
         if key not in _runs:
-            if len(_runs) == _KEPT:
+            if len(_runs) == _MOST_IN_MEMORY:
                 del _runs[next(iter(_runs))]
-            kept = store.read(key, self._seed) if self._shipped else None
-            _runs[key] = kept or self._reference("run_freely", **self._course, probe=probe, bits=bits)
-            if self._shipped and not kept:
+            stored = store.read(key, self._seed) if self._shipped else None
+            _runs[key] = stored or self._reference("run_freely", **self._conditions, probe=probe, bits=bits)
+            if self._shipped and not stored:
                 store.write(key, self._seed, _runs[key])
         return _runs[key]
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from parity.cases.training import Batch, Code, Data, Workload, shipped
+from parity.checks.inference.files import random_input
 from parity.errors import UsageError
 from parity.protocol import NamedModel
 from parity.runner.lab import Lab
@@ -26,17 +27,17 @@ def workload_of(lab: Lab, source: str, inputs: Sequence[str], steps: int, refere
     `reference` is another such source, whose model the CPU runs instead.
     """
     specs = [_spec(text) for text in inputs]
-    source, found = _described(lab, source, steps)
-    reference = reference and _described(lab, reference, steps)[0]
-    given = [] if specs else found.batches
-    if not (given or specs or found.specs):
+    source, model = _load(lab, source, steps)
+    reference = reference and _load(lab, reference, steps)[0]
+    given = [] if specs else model.batches
+    if not (given or specs or model.specs):
         raise UsageError(f"{source} gives no inputs; return (model, batches), or describe them: --input 8,3,32,32")
 
     def part(name: str) -> Code | None:
-        return shipped("users:part", source=source, name=name) | {"call": True} if name in found.parts else None
+        return shipped("users:part", source=source, name=name) | {"call": True} if name in model.parts else None
 
     def data(random: np.random.Generator) -> Data:
-        return Data.of(given or [_drawn(specs or found.specs, random) for _ in range(steps)])
+        return Data.of(given or [_drawn(specs or model.specs, random) for _ in range(steps)])
 
     return Workload(
         Path(source).name,
@@ -50,7 +51,7 @@ def workload_of(lab: Lab, source: str, inputs: Sequence[str], steps: int, refere
     )
 
 
-def _described(lab: Lab, source: str, steps: int) -> tuple[str, NamedModel]:
+def _load(lab: Lab, source: str, steps: int) -> tuple[str, NamedModel]:
     if source.endswith(".py"):
         raise UsageError(f"name the function that builds the model too, as in {source}:build")
     source = str(Path(source).absolute())
@@ -68,9 +69,5 @@ def _spec(text: str) -> Spec:
 
 
 def _drawn(specs: Sequence[Spec], random: np.random.Generator) -> Batch:
-    """Integers are 0 or 1, which any embedding and any mask takes."""
     shapes = [([_ANY_SIZE if size < 0 else size for size in shape], dtype) for shape, dtype in specs]
-    return tuple(
-        random.standard_normal(shape, np.float32) if "float" in dtype else random.integers(2, size=shape).astype(dtype)
-        for shape, dtype in shapes
-    )
+    return tuple(random_input(shape, dtype, random) for shape, dtype in shapes)

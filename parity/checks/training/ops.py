@@ -29,14 +29,14 @@ class OpsOfRun(Audit):
         self._from_catalogue: list[str] = []
 
     def replay(self, calls: Sequence[Observation], dtypes: Callable[[str], Sequence[str]], grad: bool) -> None:
-        """For a graph: the calls that the reference made, each in the `dtypes` in which its kernel was launched."""
+        """Judge a graph's ops by making the reference's calls on the device, in the `dtypes` of each one's kernel."""
         pairs = ((call, dtype) for call in calls for dtype in dtypes(main_launch(call).kernel))
         again = [in_dtype(call, dtype, grad) for call, dtype in pairs if dtype in FLOATS]
         for entries in self._lab.worker(self._target).stream(_AGAIN, calls=again):
             self.add(entries)
 
     def mismatches(self, inherited: bool = False) -> list[Mismatch]:
-        """Of each kernel's first wrong call. One that fell back is no test of the device."""
+        """The mismatches of each kernel's first wrong call. A call that fell back is no test of the device."""
         calls = [each for score in self.scores.values() for each in score.inherited] if inherited else self.own_faults
         firsts = {each.kernel: each for each in reversed(calls)}
         return [
@@ -55,35 +55,37 @@ class OpsOfRun(Audit):
         computing = (
             kernel for kernel in launched.device if not (BOOKKEEPING.fullmatch(kernel) or _DRAWING.match(kernel))
         )
-        left = [
+        unproven = [
             (x, dtype)
             for x in computing
             for dtype in launched.device[x]
             if dtype in FLOATS and (x, dtype) not in verified
         ]
         # Some kernels are launched by no call, such as the one that adds up the shares of a gradient.
-        unseen = [each for each in left if not self.scores.get(Launch(*each, True), KernelScore()).unjudged_because]
+        unseen = [each for each in unproven if not self.scores.get(Launch(*each, True), KernelScore()).unjudged_because]
         self._from_catalogue = [kernel for kernel, dtype in unseen if self._is_right_alone(kernel, dtype)]
-        return list(dict.fromkeys(kernel for kernel, _ in left if kernel not in self._from_catalogue))
+        return list(dict.fromkeys(kernel for kernel, _ in unproven if kernel not in self._from_catalogue))
 
     def verified(self) -> str:
-        """In words."""
+        """A sentence that says which launches were shown to be right."""
         counts = self.coverage()
         where = (
             f"steps {', '.join(map(str, self.steps))}"
             if self._target.mode == "eager"
             else "a replay on the reference's values"
         )
-        said = f"each of {counts['judged']} launches of {counts['kernels_judged']} kernels in {where} is right alone"
+        sentence = (
+            f"each of {counts['judged']} launches of {counts['kernels_judged']} kernels in {where} is right alone"
+        )
         others = ", ".join(dict.fromkeys(self._from_catalogue))
-        return f"{said} (as is {others}, on the catalogue's samples)" if others else said
+        return f"{sentence} (as is {others}, on the catalogue's samples)" if others else sentence
 
     def _is_right_alone(self, kernel: str, dtype: str) -> bool:
         target = replace(self._target, precision=dtype)
-        for op in [each for each in by_kernel().get(kernel, ()) if dtype in each.dtypes and target.mode in each.modes][
-            :1
-        ]:
-            check = OpCheck(name=op.name, op=op, target=target, variant="grad" * kernel.endswith("_grad"))
-            (trial := check.trial(self._lab)).add(check.typical(self._lab.settings))
-            return bool(trial.right) and kernel in trial.placement.device
-        return False
+        op = next((x for x in by_kernel().get(kernel, ()) if dtype in x.dtypes and target.mode in x.modes), None)
+        if op is None:
+            return False
+        check = OpCheck(name=op.name, op=op, target=target, variant="grad" if kernel.endswith("_grad") else "")
+        trial = check.trial(self._lab)
+        trial.add(check.typical(self._lab.settings))
+        return bool(trial.right) and kernel in trial.placement.device

@@ -39,13 +39,13 @@ def training(
         raise Unsupported("several ranks are not resumed from a checkpoint")
     if any(not array.ndim or len(array) % count for batch in job.batches for array in batch):
         raise UsageError(f"every array of a batch must divide evenly among {count} ranks")
-    kind, cards = type_of(backend.device), _cards(lab, backend)
+    device_type, cards = type_of(backend.device), _cards(lab, backend)
     shared = backend.simulated or len(cards) < count
     ports = _free_ports(count)
     with contextlib.ExitStack() as workers:
         streams = []
         for index in range(count):
-            own = backend if shared else replace(backend, device=f"{kind}:{cards[index]}")
+            own = backend if shared else replace(backend, device=f"{device_type}:{cards[index]}")
             worker = workers.enter_context(lab.fresh(own))
             batches = [tuple(np.split(array, count)[index] for array in batch) for batch in job.batches]
             options = {**job.options, "rank": {"index": index, "ports": ports, "shares_card": shared}}
@@ -55,12 +55,12 @@ def training(
 
 
 def _cards(lab: Lab, backend: Backend) -> list[int]:
-    """Those that were named, since the others may be someone else's; or else all."""
-    kind = type_of(backend.device)
+    """The cards that were named, since the others may be someone else's. If none was named, all of them."""
+    device_type = type_of(backend.device)
     named = [card_of(name) for name in lab.settings.devices if type_of(name).lower() == backend.name]
     if named and all(named):
         return [int(card[1:]) for card in named]
-    return list(range(lab.ask(backend, "parity.worker.device:cards").get(kind, 1)))
+    return list(range(lab.ask(backend, "parity.worker.device:cards").get(device_type, 1)))
 
 
 @contextlib.contextmanager

@@ -258,24 +258,24 @@ def or_backward(function: Callable[[Any], Any], x: Any, formula: Callable[[Track
 
 def gradients(outputs: Sequence[Tracked], upstreams: Sequence[Tracked], inputs: Sequence[Tracked]) -> list[Tracked]:
     """The gradient of Σ output·upstream for each input, with the error that computing it backwards may cause."""
-    found: dict[Node, Tracked] = {}
+    sums: dict[Node, Tracked] = {}
 
     def add(node: Node, gradient: Tracked) -> None:
-        found[node] = _in_any_order(found[node], gradient) if node in found else gradient
+        sums[node] = _in_any_order(sums[node], gradient) if node in sums else gradient
 
     token = _RECORDING.set(False)
     try:
         for output, upstream in zip(outputs, upstreams, strict=True):
             if output.node is not None:
                 add(output.node, upstream)
-        for node in sorted(_reachable(found), key=lambda node: -node.order):
+        for node in sorted(_reachable(sums), key=lambda node: -node.order):
             if node.links:
-                gradient = found.pop(node)
+                gradient = sums.pop(node)
                 for parent, pull in node.links:
                     add(parent, pull(gradient))
     finally:
         _RECORDING.reset(token)
-    return [found[x.node] if x.node in found else Tracked(np.zeros(x.shape)) for x in inputs]
+    return [sums[x.node] if x.node in sums else Tracked(np.zeros(x.shape)) for x in inputs]
 
 
 def _in_any_order(a: Tracked, b: Tracked) -> Tracked:

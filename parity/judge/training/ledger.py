@@ -14,7 +14,7 @@ from parity.result import Mismatch
 
 
 def distance(shown: Any, truth: Any) -> np.ndarray:
-    """Elementwise. Like infinities and NaNs agree; any other, or another size, is infinitely far."""
+    """Each element's absolute difference. Like infinities and NaNs agree; others, or another size, give infinity."""
     shown, truth = np.asarray(shown, np.float64), np.asarray(truth, np.float64)
     if shown.size != truth.size:
         return np.full(truth.shape, np.inf)
@@ -63,20 +63,20 @@ class Ledger:
                 self.mismatches.append(Mismatch(key, float(error[worst]), float(budget[worst]), step, note=remark))
         return len(self.mismatches) == before
 
-    def unseen(self, errors: Mapping[str, Any]) -> dict[str, Any]:
-        """Without those of tensors that have been as wrong before. Judging them again would cost every probe."""
+    def without_repeats(self, errors: Mapping[str, Any]) -> dict[str, Any]:
+        """Drops the errors of tensors that were as wrong before, since judging them would run every probe."""
         worst = {each.tensor: each.error for each in sorted(self.mismatches, key=lambda each: each.error)}
         return {key: error for key, error in errors.items() if key not in worst or np.any(error > worst[key])}
 
     @property
-    def telling(self) -> list[Mismatch]:
-        """Of each wrong tensor, the first step at which it was wrong, and the worst."""
+    def first_and_worst(self) -> list[Mismatch]:
+        """For each wrong tensor, the mismatch of its first wrong step and that of its worst."""
         firsts = {each.tensor: each for each in reversed(self.mismatches)}
         worsts = {each.tensor: each for each in sorted(reversed(self.mismatches), key=lambda each: each.error)}
         return [each for each in self.mismatches if each in (firsts[each.tensor], worsts[each.tensor])]
 
     def wrong(self, step: int, key: str, note: str, error: float = math.inf) -> None:
-        """Enter something that has no budget. Only a key's first time counts."""
+        """Enter a mismatch that has no budget. Only the first one for each key counts."""
         if all(mismatch.tensor != key for mismatch in self.mismatches):
             self.mismatches.append(Mismatch(key, error, step=step, note=note))
 

@@ -47,16 +47,17 @@ class Lockstep:
         self._scaler, self._update_kernels, self._is_the_cpu = scaler, update_kernels, is_the_cpu
         self._training, self._held_out = Passes(ledger, tolerance), Passes(ledger, tolerance)
         self.state: Tensors = {}
-        self.judged = 0  # steps
-        self.out_of_range = ""
-        self.inferred = False
+        self.judged = 0  # the number of steps
+        self.out_of_range = ""  # why no further step can be judged
+        self.inferred = False  # whether gradients were inferred from the optimizer's state
         self.inherited: list[Mismatch] = []  # of the first step that had any
         self.wrong_updates: list[Mismatch] = []
         self.skipped: dict[int, list[int]] = {}  # by step, the optimizers whose gradients overflowed
 
-    def hold(self, state: Tensors, afresh: bool = False) -> None:
+    def hold(self, state: Tensors, reset_optimizers: bool = False) -> None:
+        """Have the reference take over the device's state. With `reset_optimizers` it first forgets their history."""
         self.state = state
-        self._reference("hold", state=state, afresh=afresh)
+        self._reference("hold", state=state, reset_optimizers=reset_optimizers)
 
     def step(self, step: int, record: StepRecord) -> None:
         if not self.out_of_range:
@@ -100,7 +101,7 @@ class Lockstep:
         if not self._training.judge(step, shown, truth, probes, self._rounding, slack, note):
             self._inherit(step, shown, truth)
         if self._update_kernels:
-            self._update(step, after, gradients, rates, functools.partial(self._doubt, slack, probes))
+            self._update(step, after, gradients, rates, functools.partial(self._gradient_uncertainty, slack, probes))
 
     def _inherit(self, step: int, shown: Tensors, truth: Tensors) -> None:
         """Set aside those of this step's mismatches that Paddle's CPU kernels make too."""
@@ -120,7 +121,7 @@ class Lockstep:
         self.inherited = self.inherited or shared
 
     def _infer(self, after: Tensors, rates: Tensors, truth: Tensors) -> tuple[Tensors, Tensors, Tensors]:
-        """Gradients, the truth to hold them to, and how finely they show. One that cannot be inferred is assumed."""
+        """Returns the inferred gradients, their truth and their resolution. Any other gradient is taken as right."""
         self.inferred = True
         gradients, truth, slack = State.GRADIENT.named(truth), dict(truth), {}
         for name, inferred in self._reference("infer", after=after, rates=rates).items():
@@ -130,7 +131,9 @@ class Lockstep:
             slack[key] = moved.reshape(inferred.truth.shape) / inferred.slope
         return gradients, truth, slack
 
-    def _doubt(self, slack: Tensors, probes: Probes, name: str, gradient: np.ndarray, clipped_by: float) -> Any:
+    def _gradient_uncertainty(
+        self, slack: Tensors, probes: Probes, name: str, gradient: np.ndarray, clipped_by: float
+    ) -> Any:
         """How far the gradient that the device's optimizer used may be from the one that the reference is given."""
         key = State.GRADIENT.key(name)
         if key in slack:
@@ -146,7 +149,7 @@ class Lockstep:
         rounding = self._rounding.for_kernels(self._update_kernels)
         if any(true.skipped):
             self.skipped[step] = [index for index, skipped in enumerate(true.skipped) if skipped]
-        truth = {key: true.truth[_origin(key)] for key in after if _origin(key) in true.truth}
+        truth = {key: true.truth[_reference_key(key)] for key in after if _reference_key(key) in true.truth}
 
         def probes() -> Iterator[Tensors]:
             doubts = {name: doubt(name, value, true.clipped_by) for name, value in gradients.items()}
@@ -156,9 +159,9 @@ class Lockstep:
             units["norm"] = rounding.unit if self.inferred else coarsest
             for number in range(PROBES):
                 moved = self._reference("probe_update", probe=Probe(rounding, number, step), doubt=doubts, units=units)
-                yield {key: moved[_origin(key)] for key in truth}
+                yield {key: moved[_reference_key(key)] for key in truth}
 
-        errors = self._ledger.unseen({key: distance(after[key], value) for key, value in truth.items()})
+        errors = self._ledger.without_repeats({key: distance(after[key], value) for key, value in truth.items()})
         budgets: Tensors
         if self._tolerance:
             budgets = {key: self._tolerance.budget(value) for key, value in truth.items()}
@@ -198,8 +201,8 @@ class Lockstep:
         return Probes(lambda number: self._reference("probe", probe=Probe(self._rounding, number, step)))
 
 
-def _origin(key: str) -> str:
-    """The reference has no master weights: its own are finer still."""
+def _reference_key(key: str) -> str:
+    """The reference has no master weights, since its parameters are more precise than those already."""
     return State.PARAMETER.key(name_of(key)) if kind_of(key) is State.MASTER else key
 
 

@@ -46,7 +46,7 @@ class Passes:
         note: str = "",
     ) -> bool:
         """`slack` is how finely the device shows a tensor, where it was inferred."""
-        errors = self._ledger.unseen({key: distance(value, truth[key]) for key, value in shown.items()})
+        errors = self._ledger.without_repeats({key: distance(value, truth[key]) for key, value in shown.items()})
         sizes = {key: peak(truth[key]) for key in shown}
         if self._tolerance:
             budgets = {key: self._tolerance.budget(truth[key]) + (slack or {}).get(key, 0.0) for key in shown}
@@ -60,13 +60,13 @@ class Passes:
             # Twice again: all the probes together would go about that much further than one pair.
             likely = {key: 2 * MARGIN * max(first.get(key, 0), opposite.get(key, 0)) for key in shown}
             self._resolve(truth, sizes, {key: floors[key] + likely[key] for key in shown})
-        standing = {key: floors[key] + MARGIN * self._standing(key, sizes[key]) for key in shown}
+        standing = {key: floors[key] + MARGIN * self._surveyed_move(key, sizes[key]) for key in shown}
         exceeding = {key: error for key, error in errors.items() if np.any(error > standing[key])}
         return self._ledger.compare(
-            step, errors, standing | widened(exceeding, _of(floors, exceeding), probes.moves()), note
+            step, errors, standing | widened(exceeding, _restricted(floors, exceeding), probes.moves()), note
         )
 
-    def _standing(self, key: str, size: float) -> float:
+    def _surveyed_move(self, key: str, size: float) -> float:
         """The latest survey's move, less if the tensor has shrunk since."""
         moved, then = self._surveyed[key]
         return moved * min(size / then, 1.0) if then and np.isfinite(moved) else 0.0
@@ -78,7 +78,7 @@ class Passes:
                 self._ledger.resolve(key, bool(np.any(np.abs(truth[key]) > budgets[key])))
 
 
-def _of(values: Mapping[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
+def _restricted(values: Mapping[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
     return {key: values[key] for key in keys}
 
 

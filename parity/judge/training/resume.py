@@ -22,7 +22,7 @@ def compare_states(ledger: Ledger, step: int, saved: Mapping[str, Any], loaded: 
             ledger.wrong(step, key, f"it was {'lost' if lost else 'changed'} at the reload", error)
 
 
-def compare_draws(ledger: Ledger, step: int, next_step: list[Any] | None, resumed: list[Any] | None) -> None:
-    for first, second in zip(next_step or (), resumed or (), strict=False):
+def compare_draws(ledger: Ledger, step: int, uninterrupted: list[Any] | None, resumed: list[Any] | None) -> None:
+    for first, second in zip(uninterrupted or (), resumed or (), strict=False):
         if distance(first["value"], second["value"]).any():
             ledger.wrong(step, RANDOM_STATE, f"{first['op']} drew other numbers than in the run that never stopped")

@@ -8,22 +8,16 @@ from typing import Any, Sequence
 import paddle
 
 from parity import protocol
-from parity.errors import UsageError
 from parity.worker import programs
-from parity.worker.training.code import load
 from parity.worker.training.drivers.eager import Eager
-from parity.worker.training.job import Job
+from parity.worker.training.job import Job, build_layer
 from parity.worker.training.loop import take_step
 
 
 def built(code: dict, seed: int) -> Any:
     paddle.seed(seed)
     with paddle.utils.unique_name.guard():
-        source = load(code)
-        layer = source if isinstance(source, paddle.nn.Layer) else source()
-    if not isinstance(layer, paddle.nn.Layer):
-        raise UsageError(f"the model must be a paddle.nn.Layer or build one, but it gave a {type(layer).__name__}")
-    return layer
+        return build_layer(code)
 
 
 def trained(job: protocol.Job) -> tuple[Any, list]:

@@ -151,10 +151,10 @@ def _signatures() -> dict[str, list[tuple[str, str]]]:
     """Each op's parameters in order, with their C++ types. A graph has the names; only this header has the order."""
     with open(os.path.join(paddle.sysconfig.get_include(), "paddle/phi/api/include/api.h")) as header:
         declarations = re.findall(r"^PADDLE_API .*? (\w+)\((.*)\);$", header.read(), re.MULTILINE)
-    found = {}
+    signatures = {}
     for name, text in declarations:
         bare = re.sub(r'\{[^}]*\}|"[^"]*"|, paddle::optional<[^=]*> predefined_out.*', "", text)
-        found[name] = [
+        signatures[name] = [
             re.findall(r"(.*) (\w+)$", each.partition("=")[0].strip())[0] for each in bare.split(",") if each
         ]
-    return found
+    return signatures

@@ -67,12 +67,12 @@ def _configured(export: Export, precision: str) -> Any:
 
 
 def _passes(text: str) -> list[tuple[str, int]]:
-    """Each that ran, in order, and how many places in the graph it matched."""
-    found: list = []
+    """The passes that ran, in order, each with the number of places in the graph that it matched."""
+    passes: list = []
     for name, count in _PASS.findall(text):
-        if name or found:
-            found.append((name, 0) if name else (found[-1][0], found.pop()[1] + int(count)))
-    return found
+        if name or passes:
+            passes.append((name, 0) if name else (passes[-1][0], passes.pop()[1] + int(count)))
+    return passes
 
 
 def _or_unsupported(function: Any, *args: Any) -> Any:

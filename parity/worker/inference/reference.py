@@ -35,7 +35,7 @@ def export_layer(code: dict, inputs: list, prefix: str, seed: int) -> None:
 
 
 def export_trained(job: protocol.Job, prefix: str) -> list:
-    """Returns inputs for it."""
+    """Train the job's model and export it. Returns inputs for the export."""
     global _layer
     _layer, inputs = exporting.trained(job)
     exporting.export(_layer, inputs, prefix)
@@ -73,7 +73,7 @@ def settle_dtype(inputs: list) -> tuple[list, str]:
 
 
 def outputs(inputs: list, probe: Probe | None = None) -> list:
-    """With a probe's noise, if there is one."""
+    """The model's outputs, with a probe's noise if one is given."""
     noise = Noise(probe) if probe else None
 
     def tensor(array: np.ndarray) -> Any:
@@ -100,9 +100,9 @@ def calls(inputs: list) -> list[Observation]:
     def tensor(array: np.ndarray) -> Any:
         return paddle.Tensor(tensors.widen(array, "float32"))
 
-    with paddle.no_grad(), distinct_calls(0) as found:
+    with paddle.no_grad(), distinct_calls(0) as recorded:
         graph.run(_program, list(map(tensor, inputs)), lambda name: tensor(_weights[name]))
-    return list(found.values())
+    return list(recorded.values())
 
 
 def _of_layer(inputs: Sequence, tensor: Callable) -> list:

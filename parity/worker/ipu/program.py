@@ -50,15 +50,15 @@ def launches(compiled: Any) -> list[placement.Launch]:
     """The proof of placement. PopART has no fallback: an op that is gone from the host's program runs on the IPU."""
     block = compiled.org_program.global_block()
     on_host = {op.type for op in compiled.global_block().ops}
-    found = []
+    launched = []
     for op in block.ops:
         if op.attr("op_role") in (int(_ROLE.Forward), int(_ROLE.Loss)):
             names = [
                 name for slot in ("X", "Input", "Logits", "W") if slot in op.input_names for name in op.input(slot)
             ]
             dtype = convert_dtype(block.var([*names, *op.input_arg_names, *op.output_arg_names][0]).dtype)
-            found.append(placement.Launch(core._get_phi_kernel_name(op.type), dtype, op.type not in on_host))
-    return found
+            launched.append(placement.Launch(core._get_phi_kernel_name(op.type), dtype, op.type not in on_host))
+    return launched
 
 
 def cast_to_half(program: Any) -> None:

@@ -51,11 +51,11 @@ def masked_flash_attention(q: Any, k: Any, v: Any, mask: Any) -> Any:
 
 
 def flash_attention_v3_varlen(*args: Any, **kwargs: Any) -> Any:
-    """Without the logarithms of the softmax's sums, which are judged through the gradient."""
+    """Drops the logarithms of the softmax's sums from the result. They are judged through the gradient."""
     return _fused("flash_attention_v3_varlen", version=3)(*args, **kwargs)[0]
 
 
 def block_multihead_attention(*args: Any, **kwargs: Any) -> Any:
-    """Without `qkv`, in whose memory a kernel may work."""
+    """Drops `qkv` from the result, since a kernel may use its memory as scratch space."""
     out, _, *caches = _fused("block_multihead_attention")(*args, **kwargs)
     return out, caches

@@ -137,10 +137,10 @@ def _gist(error: Exception) -> str:
 
 
 def resolve(function: Any) -> Callable:
-    found = _api(function) if isinstance(function, str) else load(function)
-    if found is None:
+    resolved = _api(function) if isinstance(function, str) else load(function)
+    if resolved is None:
         raise Unsupported(f"Paddle {paddle.__version__} has no paddle.{function}")
-    return found
+    return resolved
 
 
 def _in_place(function: Any) -> Callable | None:
@@ -152,9 +152,9 @@ def _in_place(function: Any) -> Callable | None:
 
 @functools.lru_cache(maxsize=None)
 def _api(path: str) -> Callable | None:
-    found = functools.reduce(lambda holder, name: getattr(holder, name, None), path.split("."), paddle)
-    if found is None or not path.startswith("Tensor."):
-        return found
+    resolved = functools.reduce(lambda holder, name: getattr(holder, name, None), path.split("."), paddle)
+    if resolved is None or not path.startswith("Tensor."):
+        return resolved
 
     def method(tensor: Any, *args: Any, **kwargs: Any) -> Any:  # a graph's values are of another class
         member = getattr(tensor, path.partition(".")[2])

@@ -26,7 +26,7 @@ from parity.worker.programs import as_outputs
 
 
 class Call:
-    """It ends with an `answer`: its outputs or gradients, or why there are none."""
+    """One call of an op, step by step. It ends with an `answer`: outputs or gradients, or why there are none."""
 
     is_graph = False
 
@@ -226,7 +226,7 @@ class StaticCall(Call):
             self.values = self.runs[-1]
 
     def backward(self) -> None:
-        """The forward run before this one has told the shapes that only a run can tell."""
+        """It needs the shapes that the forward run has shown, since a graph alone cannot tell them all."""
         with fresh_program() as program:
             inputs = self.placeholders()
             outputs = self.apply(*inputs)
@@ -239,8 +239,8 @@ class StaticCall(Call):
             shapes = outputs if self.sample.unknown_axes else self.values
             upstreams = [_placeholder(f"g{i}", shapes[i].shape, dtypes[i]) for i in used]
             wanted = [inputs[i] for i in self.wanting]
-            found = paddle.static.gradients([outputs[i] for i in used], wanted, upstreams)
-            self.values = self.execute(program, found or [None] * len(wanted), feeds)[-1]
+            gradients = paddle.static.gradients([outputs[i] for i in used], wanted, upstreams)
+            self.values = self.execute(program, gradients or [None] * len(wanted), feeds)[-1]
 
     def placeholders(self) -> list:
         inputs = enumerate(zip(spec_shapes(self.sample.arrays, self.sample.unknown_axes), self.arrays))

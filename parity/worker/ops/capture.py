@@ -23,13 +23,13 @@ _CONVOLUTION = "_conv_nd"  # the layers call this, not conv2d
 
 def calls(source: str, batches: list, keys: list, apis: list, train: bool, precision: str) -> dict:
     """`lines` has each distinct call once, in order; `unspelt`, the APIs whose arguments a list cannot hold."""
-    found, level, dtype = parts(source), amp_level(precision), compute_dtype(precision)
-    model = found["model"] if isinstance(found["model"], paddle.nn.Layer) else found["model"]()
+    provided, level, dtype = parts(source), amp_level(precision), compute_dtype(precision)
+    model = provided["model"] if isinstance(provided["model"], paddle.nn.Layer) else provided["model"]()
     model.train() if train else model.eval()
     if level == "O2":
         paddle.amp.decorate(model, level=level, dtype=dtype)
     tensors = [[paddle.to_tensor(each) for each in batch] for batch in batches]
-    objective = Objective(model, found.get("loss"), len(tensors[0]), keys)
+    objective = Objective(model, provided.get("loss"), len(tensors[0]), keys)
     with placement.observe(), paddle.amp.auto_cast(level=level, dtype=dtype) if level else contextlib.nullcontext():
         notes = _Notes(apis, under_amp=bool(level))
         for batch in tensors:

@@ -29,7 +29,7 @@ def signature(api: str) -> dict:
 
 
 def output_elements(api: str, sample: OpCall) -> int:
-    """As far as a graph can tell without running."""
+    """The number of elements in the call's outputs, as far as a graph can tell without running."""
     with fresh_program(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         call = StaticCall(resolve(api), sample)

@@ -13,11 +13,11 @@ def functions() -> list:
     named = {
         prefix + name: getattr(module, name, None) for prefix, module in modules.items() for name in module.__all__
     }
-    named = {path: found for path, found in named.items() if inspect.isroutine(found)}
+    named = {path: function for path, function in named.items() if inspect.isroutine(function)}
     for name, method in inspect.getmembers(paddle.Tensor, inspect.isroutine):
         if not name.startswith("_"):
             named[f"Tensor.{name}"] = named.get(name) or named.get(f"linalg.{name}") or method
     paths: dict = {}
-    for path, found in named.items():
-        paths.setdefault(id(found), []).append(path)
+    for path, function in named.items():
+        paths.setdefault(id(function), []).append(path)
     return list(paths.values())

@@ -39,9 +39,9 @@ def on_sparse(api: str, kernel: str, *args: Any, **kwargs: Any) -> Any:
             name = kernel if kernel.startswith("scale") else kernel + "_grad"
             _require(name, dtype)
             _unless_a_stub(paddle.autograd.backward, [result], [_stored_like(result, upstream.numpy())])
-            found = [None if each.stop_gradient else arguments[i].grad for i, each in given.items()]
-            _report(name, dtype, [each for each in found if each is not None])
-            return tuple(None if x.stop_gradient else _gradient(x, g) for x, g in zip(given.values(), found))
+            gradients = [None if each.stop_gradient else arguments[i].grad for i, each in given.items()]
+            _report(name, dtype, [each for each in gradients if each is not None])
+            return tuple(None if x.stop_gradient else _gradient(x, g) for x, g in zip(given.values(), gradients))
 
     return paddle.to_tensor(_dense(result)) if result.stop_gradient else Densified.apply(*given.values())
 
@@ -106,5 +106,5 @@ def _stored_like(x: Any, dense: np.ndarray) -> Any:
     return _sparse(x.is_sparse_csr(), _places(x), dense) if x.is_sparse() else paddle.to_tensor(dense)
 
 
-def _gradient(x: Any, found: Any) -> Any:
-    return paddle.to_tensor(np.zeros_like(x.numpy()) if found is None else _dense(found))
+def _gradient(x: Any, gradient: Any) -> Any:
+    return paddle.to_tensor(np.zeros_like(x.numpy()) if gradient is None else _dense(gradient))

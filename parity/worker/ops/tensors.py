@@ -65,13 +65,13 @@ def to_numpy(result: Any) -> np.ndarray:
 
 
 def dtype_of(tensor: Any) -> str:
-    """As NumPy names it."""
+    """The tensor's dtype, as NumPy names it."""
     name = str(tensor.dtype).rpartition(".")[2].lower()
     return {"bfloat16": "uint16", "bf16": "uint16"}.get(name, name.replace("fp", "float"))
 
 
 def dtype_name(tensor: Any) -> str:
-    """As Paddle's kernels name it."""
+    """The tensor's dtype, as Paddle's kernels name it."""
     return dtype_of(tensor).replace("uint16", "bfloat16")
 
 

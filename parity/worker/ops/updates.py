@@ -82,18 +82,18 @@ def as_given(name: str, args: tuple) -> dict | None:
         given["decay"] = _l2_decay(given["method"], given["decay"])
     if given.get("with_decay") is False:
         given["decay"] = 0.0
-    unused = ["master"] * (not given.get("mixed")) + ["most"] * (not given.get("amsgrad"))
+    unused = [slot for slot, switch in (("master", "mixed"), ("most", "amsgrad")) if not given.get(switch)]
     return {key: value for key, value in given.items() if key not in (*unused, *_DERIVED)}
 
 
 def unscale(gradients: list, scale: Any) -> list:
-    gradients, found = _C_ops.check_finite_and_unscale_(gradients, scale)
-    return [found.reshape([1]), *gradients]
+    gradients, found_inf = _C_ops.check_finite_and_unscale_(gradients, scale)
+    return [found_inf.reshape([1]), *gradients]
 
 
-def rescale(gradients: list, found: Any, scale: Any, good: Any, bad: Any, **rule: Any) -> list:
+def rescale(gradients: list, found_inf: Any, scale: Any, good: Any, bad: Any, **rule: Any) -> list:
     limits = [rule[name] for name in ("grow_after", "shrink_after", "growth", "shrinkage")]
-    _C_ops.update_loss_scaling_(gradients, found, scale, good, bad, *limits, rule.get("stop", False))
+    _C_ops.update_loss_scaling_(gradients, found_inf, scale, good, bad, *limits, rule.get("stop", False))
     return [scale, good, bad, *gradients]
 
 

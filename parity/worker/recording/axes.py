@@ -24,20 +24,20 @@ _UPDATES = re.compile(r"(merged_)?(sgd|momentum|adam[wa]?x?|adagrad|adadelta|rms
 
 
 def labelled(name: str, arguments: Any, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[Labels]:
-    """For each input and then each output. An op that is not known, or is called in an unusual way, has no labels."""
+    """The axis labels of each input, and then of each output. An unknown op, or an unusual call, gets none."""
     shapes, (args, kwargs) = [*inputs, *outputs], arguments
     name = name if name.endswith("__") else name.rstrip("_")
     rule = _aligned if _POINTWISE.fullmatch(name) else _by_shape if _UPDATES.fullmatch(name) else _RULES.get(name)
     whole: list[Labels] = [(None,) * len(shape) for shape in shapes]
     try:
-        found = rule(list(inputs), list(outputs), *args, **kwargs) if rule else whole
+        labels = rule(list(inputs), list(outputs), *args, **kwargs) if rule else whole
     except (TypeError, IndexError, ZeroDivisionError):
         return whole
     # An axis of size one is broadcast, and so belongs to every slice.
-    found = [tuple(None if size == 1 else label for label, size in zip(*each)) for each in zip(found, shapes)]
-    sizes = {(label, size) for each in zip(found, shapes) for label, size in zip(*each) if label is not None}
-    fits = list(map(len, found)) == list(map(len, shapes)) and len(sizes) == len(dict(sizes))
-    return found if fits else whole
+    labels = [tuple(None if size == 1 else label for label, size in zip(*each)) for each in zip(labels, shapes)]
+    sizes = {(label, size) for each in zip(labels, shapes) for label, size in zip(*each) if label is not None}
+    fits = list(map(len, labels)) == list(map(len, shapes)) and len(sizes) == len(dict(sizes))
+    return labels if fits else whole
 
 
 def _aligned(inputs: list, outputs: list, *_: Any, **__: Any) -> list:
@@ -133,16 +133,16 @@ def _with_residual(position: int) -> Rule:
     """A norm from the axis that this argument names. A residual has the shape of the first input."""
 
     def rule(inputs: list, outputs: list, *args: Any) -> list:
-        return [_leading(x, *range(args[position] * (x == inputs[0]))) for x in inputs + outputs]
+        return [_leading(x, *range(args[position] if x == inputs[0] else 0)) for x in inputs + outputs]
 
     return rule
 
 
 def _rotary(inputs: list, outputs: list, q: Any, k: Any, v: Any, sin: Any, cos: Any, ids: Any, *rest: Any) -> list:
-    """By sequence of the batch. Without positions, a step is known by its place, so its axis stays whole."""
+    """It is sliced by sequence. Without position ids, a token's index is its position, so that axis stays whole."""
     heads = [None, "n", None, None] if rest[1] else ["n", None, None, None]
     tables = [_leading(x) for x in inputs[len(outputs) : len(inputs) - (ids is not None)]]
-    return [*[heads] * len(outputs), *tables, *[["n", None]] * (ids is not None), *[heads] * len(outputs)]
+    return [*[heads] * len(outputs), *tables, *([] if ids is None else [["n", None]]), *[heads] * len(outputs)]
 
 
 def _slice(inputs: list, outputs: list, x: Any, axes: list, *_: Any) -> list:

@@ -17,7 +17,10 @@ _RANDOM = re.compile(r"rand|uniform|gaussian|bernoulli|multinomial|poisson|binom
 
 
 class Call:
-    """Its inputs are read at once, since it may write to them. Raises `Unsupported` if it can have no truth."""
+    """An intercepted call. Its inputs are read at once, since the op may write to them.
+
+    Raises `Unsupported` if the call can have no truth.
+    """
 
     def __init__(self, name: str, args: tuple, kwargs: dict) -> None:
         if _RANDOM.search(name) or (name == "rnn" and args[5] and not args[12]):  # that one has a dropout inside
@@ -37,7 +40,7 @@ class Call:
         self.sources = [None if each.stop_gradient else each.grad_fn for each in self.tensors]
 
     def results(self, returned: Any) -> tuple[list, list[int]]:
-        """Its tensors, and the positions of those that are to be judged."""
+        """Returns the tensors that the call gave, and the positions of those that are to be judged."""
         if self._update:
             written = flattened(updates.written(self._update))
             return written, list(range(len(written)))

@@ -33,7 +33,7 @@ class _Pending:
     upstreams: dict[int, np.ndarray] = field(default_factory=dict)
 
     def observed(self, upstreams: dict[int, np.ndarray], shares: dict[int, np.ndarray]) -> Observation:
-        """Of inputs that have the same slice."""
+        """An observation of these gradients, whose inputs must all be cut to the same slice."""
         places, call = self.slices[next(iter(shares))]
 
         def cut(array: np.ndarray, tensor: int) -> np.ndarray:

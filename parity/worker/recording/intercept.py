@@ -29,8 +29,8 @@ class Interceptor:
         wrappers = {id(function): self._wrapped(name, function) for name, function in named.items()}
         for name, module in list(sys.modules.items()):
             if name.startswith(modules) and ".libpaddle" not in name:
-                found = (each for each in list(getattr(module, "__dict__", {}).items()) if id(each[1]) in wrappers)
-                self._replacements += [(module, key, value, wrappers[id(value)]) for key, value in found]
+                wrapped = (each for each in list(getattr(module, "__dict__", {}).items()) if id(each[1]) in wrappers)
+                self._replacements += [(module, key, value, wrappers[id(value)]) for key, value in wrapped]
 
     def switch(self, on: bool) -> None:
         self._on = on

@@ -26,11 +26,11 @@ class Launches:
         self.skipped: dict[str, str] = {}  # why a kernel's launch has no observation
 
     def new(self) -> list[Launch]:
-        """This thread's. A data loader's thread may launch kernels meanwhile."""
+        """This thread's launches since the last call. A data loader's thread may launch kernels meanwhile."""
         text = self._read()
-        found = list(launches_in(_THREAD.sub(lambda line: line[0] * (line[1] == self._thread), text)))
-        self.seen.update(found)
-        return found
+        launched = list(launches_in(_THREAD.sub(lambda line: line[0] if line[1] == self._thread else "", text)))
+        self.seen.update(launched)
+        return launched
 
     def catch_up(self) -> None:
         self._unclaimed = [*self._unclaimed[-_MOST_UNCLAIMED:], *self.new()]
@@ -53,7 +53,7 @@ class Launches:
         return self._unclaimed[-1:]
 
     def discard(self) -> None:
-        """Those of the recorder's own work."""
+        """Drop the launches of the recorder's own work."""
         self._read()
 
     def _read_own(self) -> str:
@@ -65,9 +65,9 @@ def dtypes_launched(dtypes: Sequence[str], launches: Sequence[Launch]) -> list[s
     """The dtypes in which a kernel got its inputs. AMP and type promotion cast them inside the call, in order."""
     casts = Counter(each.dtype for each in launches[:-1] if each.kernel == "cast")
     wanted = next((each.dtype for each in launches if each.kernel not in ("cast", "full")), "")
-    found = []
+    launched = []
     for dtype in dtypes:
         is_cast = bool(wanted) and dtype != wanted and casts[dtype] > 0
         casts[dtype] -= is_cast
-        found.append(wanted if is_cast else dtype)
-    return found
+        launched.append(wanted if is_cast else dtype)
+    return launched

@@ -58,7 +58,7 @@ class UncutCall:
         self.wild = [first_not_finite(each) for each in (*self.inputs, *self.outputs)]
 
     def observed(self, judged: Sequence[int], dtypes: dict[int, str], whole: bool = False) -> Observation | None:
-        """With these of its outputs. None if it is too large."""
+        """An observation of the call that has these of its outputs, or None if it is too large."""
         tensors = [len(self.inputs) + each for each in judged]
         places = {} if whole else self.places(tensors)
         if places is None:
@@ -71,7 +71,7 @@ class UncutCall:
         )
 
     def places(self, tensors: Sequence[int]) -> Places | None:
-        """For judging these of the inputs and outputs. None if the smallest slice that would do is too large."""
+        """The slice on which to judge these inputs and outputs. None if the smallest that would do is too large."""
         own = {label for i in tensors for label in self.labels[i] if label is not None}
         sizes = {label: size for each in zip(self.labels, self.shapes) for label, size in zip(*each) if label in own}
         counts = _counts(sizes, self.labels, self.shapes)
@@ -98,7 +98,7 @@ class UncutCall:
 
 
 def observed_cast(given: np.ndarray, made: np.ndarray, dtype: str, launches: list[Launch], site: Site) -> Observation:
-    """Of one that AMP or type promotion has made."""
+    """An observation of a cast that AMP or type promotion has made."""
     seen = UncutCall("cast", ((Slot(0), DTYPE + dtype), {}), [given], [made], launches, site).observed([0], {0: dtype})
     assert seen is not None  # its work divides along every axis
     return seen

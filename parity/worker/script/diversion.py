@@ -18,7 +18,7 @@ _UNBUFFERED = 2
 
 
 class Diversion:
-    """After a crash, the file holds what had not been read: the launch that was running, and any last words."""
+    """After a crash, the file holds what had not been read: the launch that was running, and any final output."""
 
     def __init__(self, file: str) -> None:
         self._original, self._stream = _stderr.value, _libc.fopen(os.fsencode(file), b"ae")

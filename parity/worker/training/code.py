@@ -19,11 +19,11 @@ def load(code: dict) -> Any:
     """The object that `parity.cases.training_code` packed: by module or file and qualified name, or by value."""
     sys.path.extend(entry for entry in code.get("path", ()) if entry not in sys.path)
     try:
-        found = _Unpickler(code["pickle"]).load() if "pickle" in code else _by_name(code)
+        loaded = _Unpickler(code["pickle"]).load() if "pickle" in code else _by_name(code)
     except Exception as error:
         label = code.get("label") or code["name"]
         raise UsageError(f"{label} cannot be loaded in the worker: {type(error).__name__}: {error}") from error
-    bound = functools.partial(found, **code["kwargs"]) if code.get("kwargs") else found
+    bound = functools.partial(loaded, **code["kwargs"]) if code.get("kwargs") else loaded
     return bound() if code.get("call") else bound
 
 

@@ -12,6 +12,15 @@ from parity.worker.training.code import load
 from parity.worker.training.objective import Objective
 
 
+def build_layer(code: dict) -> paddle.nn.Layer:
+    """`code` stands for a Layer, or for a class or a function that builds one."""
+    source = load(code)
+    model = source if isinstance(source, paddle.nn.Layer) else source()
+    if not isinstance(model, paddle.nn.Layer):
+        raise UsageError(f"the model must be a paddle.nn.Layer or build one, but it gave a {type(model).__name__}")
+    return model
+
+
 class Job(protocol.Job):
     """A job, with what a worker does with it."""
 
@@ -21,12 +30,9 @@ class Job(protocol.Job):
 
     def build_model(self) -> paddle.nn.Layer:
         """A new model, in either of Paddle's modes. Call it under `unique_name.guard()`: checkpoints embed names."""
-        source = load(self.model)
-        model = source if isinstance(source, paddle.nn.Layer) else source()
-        if not isinstance(model, paddle.nn.Layer):
-            raise UsageError(f"the model must be a paddle.nn.Layer or build one, but it gave a {type(model).__name__}")
-        if self.weights and (odd := [name for name, _ in model.named_parameters() if name not in self.weights]):
-            raise UsageError(f"the reference model has no parameter {odd[0]}; both must name theirs alike")
+        model = build_layer(self.model)
+        if self.weights and (unmatched := [name for name, _ in model.named_parameters() if name not in self.weights]):
+            raise UsageError(f"the reference model has no parameter {unmatched[0]}; both must name theirs alike")
         return model
 
     def build_optimizers(self, model: paddle.nn.Layer) -> list:

@@ -70,7 +70,7 @@ class Objective:
         return sorted(named + others[: max(wanted - filled, 0)])
 
     def _share_of_model(self, needed: int) -> list[int]:
-        """All that the loss does not take, and of the rest as many as the model cannot do without."""
+        """The arrays that go to the model: all that the loss does not take, and as many others as it needs."""
         own = [i for i, key in enumerate(self._keys) if i not in self._labels or key in self._of_model.without_default]
         return sorted(own + [i for i in self._labels if i not in own][: max(needed - len(own), 0)])
 
@@ -80,7 +80,7 @@ class Objective:
 
 
 class _Parameters:
-    """Those of a function or a Layer, after the first `skipped`."""
+    """The parameters of a function or a Layer, after the first `skipped`."""
 
     def __init__(self, function: Any, skipped: int) -> None:
         try:

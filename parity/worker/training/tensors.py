@@ -60,21 +60,23 @@ def trainable(model: Any) -> dict:
 
 def model_tensors(model: Any) -> dict:
     """Parameters and buffers. Paddle keeps running statistics as frozen parameters; all of those count as buffers."""
-    found = {f"{'buffer' if each.stop_gradient else 'param'}/{name}": each for name, each in model.named_parameters()}
+    parameters = {
+        f"{'buffer' if each.stop_gradient else 'param'}/{name}": each for name, each in model.named_parameters()
+    }
     kept = model.state_dict()  # a buffer that is not persistable is derived, so it is no part of the state
-    return {**found, **{f"buffer/{name}": each for name, each in model.named_buffers() if name in kept}}
+    return {**parameters, **{f"buffer/{name}": each for name, each in model.named_buffers() if name in kept}}
 
 
 def optimizer_tensors(model: Any, optimizers: Sequence) -> dict:
     names = {parameter.name: name for name, parameter in model.named_parameters()}
-    found = {}
+    state = {}
     for optimizer in optimizers:
         for generated, master in getattr(optimizer, "_master_weights", {}).items():
             names[master.name] = names[generated]
-            found[f"master/{names[generated]}"] = master
+            state[f"master/{names[generated]}"] = master
         for slot, accumulators in optimizer._accumulators.items():
-            found.update({f"{slot}/{names[owner]}": each for owner, each in accumulators.items() if owner in names})
-    return found
+            state.update({f"{slot}/{names[owner]}": each for owner, each in accumulators.items() if owner in names})
+    return state
 
 
 def parameters_of(optimizer: Any) -> list:

@@ -56,7 +56,7 @@ class _Strategy:
 
 
 class _Backend:
-    """One for the process, holding one session: a compilation drops the session before it."""
+    """A process has one of these, and it holds one session: a compilation drops the session before it."""
 
     def __init__(self, place: Any) -> None:
         self.place, self.handlers = place, handled(place.get_device_type())

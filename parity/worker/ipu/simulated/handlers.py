@@ -28,7 +28,7 @@ _COMPUTE_NOTHING = {"identity_loss", "print", "shape", "share_data"}  # the firs
 
 
 def handled(device_type: str) -> frozenset[str]:
-    """Those that the stand-in device has kernels for. The rest would run on the CPU, where an IPU has no fallback."""
+    """The ops that the stand-in device has kernels for. The rest would fall back, which an IPU cannot do."""
     table = core._get_registered_phi_kernels("function")
     keys = {op: table.get(core._get_phi_kernel_name(op)) or table.get(op, ()) for op in _HANDLERS}
     return frozenset(op for op in _HANDLERS if op in _COMPUTE_NOTHING or any(device_type in key for key in keys[op]))

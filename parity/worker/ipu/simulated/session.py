@@ -71,7 +71,7 @@ class SimulatedSession:
                 gradients.append(values[len(self._fetches) :])
             if self._optimizer:
                 self._update([np.mean(each, axis=0, dtype=np.float32) for each in zip(*gradients)])
-        leading = [factor] * accumulating + [batches] * (batches > 1)  # Paddle's order of axes, not the data's
+        leading = ([factor] if accumulating else []) + ([batches] if batches > 1 else [])  # in Paddle's order
         return [_narrow(np.stack(each).reshape(leading + list(each[0].shape) or [1])) for each in zip(*fetched)]
 
     def weights_to_host(self) -> None:

@@ -130,10 +130,10 @@ class Eager(Driver):
             return {}
         owned = {id(parameter) for parameter in tensors.parameters_of(optimizer)}
         gradients = {name: each.grad for name, each in self.model.named_parameters() if id(each) in owned}
-        found = {name: tensors.to_numpy(gradient) for name, gradient in gradients.items() if gradient is not None}
+        arrays = {name: tensors.to_numpy(gradient) for name, gradient in gradients.items() if gradient is not None}
         if self.scaler and self.scaler._found_inf:  # a device may zero the gradients in which it found an overflow
-            return {name: np.full(gradient.shape, np.nan, np.float32) for name, gradient in found.items()}
-        return found
+            return {name: np.full(gradient.shape, np.nan, np.float32) for name, gradient in arrays.items()}
+        return arrays
 
     def _autocast(self) -> ContextManager[Any]:
         if not self.level:

@@ -25,22 +25,22 @@ def parts(source: str) -> dict:
         return {"model": SavedModel(source)}
     builder = load({"file": file, "name": name, "path": [os.path.dirname(file)]})
     built = builder if isinstance(builder, paddle.nn.Layer) else builder()
-    found = built if isinstance(built, dict) else dict(zip(_PARTS, built if isinstance(built, tuple) else [built]))
-    if "model" not in found or set(found) - set(_PARTS):
+    provided = built if isinstance(built, dict) else dict(zip(_PARTS, built if isinstance(built, tuple) else [built]))
+    if "model" not in provided or set(provided) - set(_PARTS):
         raise UsageError(f"{source} must give a Layer, a tuple ({', '.join(_PARTS)}), or a dict with those keys")
-    return found
+    return provided
 
 
 def describe(source: str, most: int) -> NamedModel:
-    found = parts(source)
-    inputs = found.get("inputs", ())
+    provided = parts(source)
+    inputs = provided.get("inputs", ())
     one_batch = isinstance(inputs, Mapping) or hasattr(inputs, "shape")
     one_batch |= isinstance(inputs, tuple) and all(hasattr(x, "shape") for x in inputs)
     batches = itertools.islice([inputs] if one_batch and len(inputs) else inputs, most)
     return NamedModel(
-        parts=[name for name in _PARTS if found.get(name) is not None],
+        parts=[name for name in _PARTS if provided.get(name) is not None],
         batches=[_as_arrays(batch) for batch in batches],
-        specs=found["model"].specs if isinstance(found["model"], SavedModel) else [],
+        specs=provided["model"].specs if isinstance(provided["model"], SavedModel) else [],
     )
 
 

@@ -23,7 +23,7 @@ _MOST_ELEMENTS = 1 << 26
 
 
 def record(job: protocol.Job, state: dict, step: int) -> list[Observation]:
-    """Each distinct call on floating-point tensors once, in order, whole and without its results."""
+    """One step's distinct calls on floating-point tensors, in order, uncut and without their results."""
     replica = Replica(Job.of(job), "float32")
     with distinct_calls(step) as calls:
         replica.backward({**replica.initial, **state}, step)
@@ -31,7 +31,7 @@ def record(job: protocol.Job, state: dict, step: int) -> list[Observation]:
 
 
 def record_op(function: Any, sample: OpCall) -> list[Observation]:
-    """The same for one call of an op that is made of several."""
+    """The calls that one call of a composite op makes, in the form that `record` gives."""
     call = EagerCall(resolve(function), sample)
     call.prepare()
     with distinct_calls(0) as calls:

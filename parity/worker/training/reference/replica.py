@@ -66,20 +66,23 @@ class Replica:
         self._set_weights(state, noise)
         self.model.train()
         self._drop_gradients()
-        found: dict = {}
+        results: dict = {}
         batches = self.job.batches_of(step)
         with _active(noise), replaying(draws or [], noise.rng if noise else None), self._as_declared():
             for batch in batches:
                 losses, _ = self.objective(self._tensors(batch))
                 losses["loss"].backward()
                 for name, loss in losses.items():
-                    found[name] = found.get(name, 0.0) + loss.numpy().reshape(()) / len(batches)
+                    results[name] = results.get(name, 0.0) + loss.numpy().reshape(()) / len(batches)
         for owned in self.owned:
             for name, parameter in owned.items():
                 if parameter.grad is not None:
-                    found[f"grad/{name}"] = tensors.to_numpy(parameter.grad) / len(batches)
+                    results[f"grad/{name}"] = tensors.to_numpy(parameter.grad) / len(batches)
         self._weights = tensors.model_tensors(self.model)  # a model may replace a buffer rather than write to it
-        return {**found, **_values({key: each for key, each in self._weights.items() if kind_of(key) is State.BUFFER})}
+        return {
+            **results,
+            **_values({key: each for key, each in self._weights.items() if kind_of(key) is State.BUFFER}),
+        }
 
     def evaluate(self, state: dict, noise: Noise | None = None) -> list:
         self._set_weights(state, noise)

@@ -91,9 +91,9 @@ class ReferenceTrainer:
         """A checkpoint may pass between devices that keep a batch norm's running variance in different ways."""
         self.job = self.replica.job = replace(self.job, unbiased_variance=unbiased)
 
-    def hold(self, state: dict, afresh: bool = False) -> None:
-        """Take the device's state. `afresh` first forgets the optimizers' history."""
-        self.state = {**(self.replica.initial if afresh else self.state), **state}
+    def hold(self, state: dict, reset_optimizers: bool = False) -> None:
+        """Take the device's state. `reset_optimizers` first forgets the optimizers' history."""
+        self.state = {**(self.replica.initial if reset_optimizers else self.state), **state}
 
     def backward(self, step: int, draws: list | None, loss: float) -> TrueStep:
         """A step's true losses, gradients and buffers, and the rates of schedulers that never stopped."""
@@ -112,8 +112,8 @@ class ReferenceTrainer:
     def probe(self, probe: Probe) -> ProbeShift:
         """How far one noisy repetition of the latest `backward` or `evaluate` moves each tensor."""
         noise = Noise(probe)
-        found = self._repeat(noise)
-        moved = {key: _distance(found.get(key, 0.0), truth) for key, truth in self._truth.items()}
+        noisy = self._repeat(noise)
+        moved = {key: _distance(noisy.get(key, 0.0), truth) for key, truth in self._truth.items()}
         return ProbeShift(moved, noise.largest_activation, noise.largest_gradient)
 
     def in_float32(self) -> dict:
@@ -148,8 +148,8 @@ class ReferenceTrainer:
         clips = {each._grad_clip for each in self.replica.optimizers if hasattr(each._grad_clip, "clip_norm")}
         limits = [(clip, "clip_norm", float(noise.rounded(np.array(clip.clip_norm), units["norm"]))) for clip in clips]
         with patched(limits):  # an error in the norm acts as one in its limit
-            found = self.replica.update({**state, **slots}, gradients, rates, noise)
-        return {key: np.abs(found[key] - truth) for key, truth in self._truth.items()}
+            noisy = self.replica.update({**state, **slots}, gradients, rates, noise)
+        return {key: np.abs(noisy[key] - truth) for key, truth in self._truth.items()}
 
     def run_freely(self, **arguments: Any) -> FreeRun:
         return free_run.run(Replica(self.job, self.replica.dtype), **arguments)
@@ -169,6 +169,6 @@ def _users_fault(what: str) -> Iterator[None]:
         raise UsageError(f"{what}: {type(error).__name__}: {error}") from error
 
 
-def _distance(found: Any, truth: np.ndarray) -> float:
-    apart = np.where(np.isfinite(truth), np.abs(np.subtract(found, truth, dtype=np.float64)), 0.0)
+def _distance(noisy: Any, truth: np.ndarray) -> float:
+    apart = np.where(np.isfinite(truth), np.abs(np.subtract(noisy, truth, dtype=np.float64)), 0.0)
     return float(np.nan_to_num(apart, nan=np.inf, posinf=np.inf).max(initial=0.0))

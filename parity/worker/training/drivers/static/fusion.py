@@ -33,7 +33,7 @@ def _ops(program: Any, switches: Mapping[str, Any], place: Any) -> Counter:
     compiled = paddle.static.CompiledProgram(program.clone(), _strategy(switches))
     compiled._compile(paddle.static.global_scope().new_scope(), place)
     ops = (node.op() for node in compiled._graph.nodes() if node.is_op() and node.op())
-    return Counter(op.type() + "(addto)" * bool(op.has_attr("use_addto") and op.attr("use_addto")) for op in ops)
+    return Counter(op.type() + ("(addto)" if op.has_attr("use_addto") and op.attr("use_addto") else "") for op in ops)
 
 
 def _change(before: Counter, after: Counter) -> str:

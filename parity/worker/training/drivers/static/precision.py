@@ -91,8 +91,8 @@ class Mixed(Precision):
     def scaler(self) -> dict[str, str]:
         if self._half != "float16" or self._plain:
             return {}
-        found = {f"scaler/{key}": getattr(self._amp, attribute, None) for key, attribute in _COUNTERS.items()}
-        return {key: variable.name for key, variable in found.items() if variable is not None}
+        counters = {f"scaler/{key}": getattr(self._amp, attribute, None) for key, attribute in _COUNTERS.items()}
+        return {key: variable.name for key, variable in counters.items() if variable is not None}
 
 
 def precision_of(job: Job) -> Precision:
