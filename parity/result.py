@@ -198,6 +198,7 @@ class Result(Outcome):
     simulated: bool = False
     paddle: str = ""
     seconds: float = 0.0
+    rerun: str = ""  # the command that runs it alone, if something in it is wrong
     preceded_by: list[Any] = field(default_factory=list, repr=False, compare=False)  # in its process, for a diagnosis
 
     @property
@@ -230,6 +231,7 @@ class Result(Outcome):
             "cause": self.cause and f"{self.cause}. {self.diagnosis.get('evidence', '')}".strip(),
             "smallest failing call": self.diagnosis.get("smallest"),
             "reproducer": self.repro,
+            "rerun": self.rerun,
             "fell back to the CPU": ", ".join(self.placement.fallback),
         }
         lines += [f"{label}: {fact}" for label, fact in facts.items() if fact]

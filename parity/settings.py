@@ -14,7 +14,7 @@ from typing import Any
 from parity.errors import UsageError, unknown
 from parity.vocabulary import mode_named, precision_named
 
-LEVELS = ("quick", "full")
+LEVELS = ("smoke", "quick", "full")
 GATES = ("all", "ordinary")
 
 
@@ -124,7 +124,9 @@ class Settings:
         (), "dtype", "DTYPE[,DTYPE]", "dtypes or AMP levels, such as fp16 or O2", precision_named, many=True
     )
     modes: tuple[str, ...] = _option((), "mode", "MODE[,MODE]", "eager, to_static or static", mode_named, many=True)
-    level: str = _option("quick", "level", "quick|full", "full adds shapes, large inputs and a search", _level)
+    level: str = _option(
+        "quick", "level", "smoke|quick|full", "smoke is the shortest; full adds shapes and a search", _level
+    )
     seed: int = _option(0, "seed", "N", "the seed of every input and initial weight (default 0)", _seed)
     simulate: bool = _option(False, "simulate", None, "stand sim in for named hardware that is absent")
     python: str | None = _option(None, "python", "PATH", "the interpreter whose Paddle is under test", _interpreter)
@@ -158,6 +160,17 @@ class Settings:
     @classmethod
     def options(cls) -> dict[str, Option]:
         return {setting.name: setting.metadata["option"] for setting in fields(cls)}
+
+    def arguments(self) -> list[str]:
+        """The command line that gives these settings."""
+        words = []
+        for setting in fields(self):
+            option, value = setting.metadata["option"], getattr(self, setting.name)
+            if value != setting.default:
+                parts = value if isinstance(value, tuple) else [value]
+                text = ("," if option.many else "/").join(map(str, parts))
+                words.append(option.flag if option.metavar is None else f"{option.flag}={text}")
+        return words
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Settings:

@@ -26,6 +26,11 @@ PAST_LAUNCH = 65539  # more than a grid dimension or a 16-bit index holds
 EXPONENTS = 277  # of float32, with its subnormal numbers
 SUBNORMAL = 0.0  # as the factor of an upstream gradient, it stands for one that makes it subnormal in its dtype
 INTEGER_STYLES = ("typical", "zeros", "wide", "huge", "same-sign", "constant")
+# The smoke level has these of the quick level's samples, and each attribute's.
+_TELLING = (
+    "typical", "*/typical", "zeros", "wide", "offset", "flat", "exponents", "nan", "nan:0", "infinities", "transposed",
+    "tile:?=129", "long:?", SUBNORMAL_UPSTREAM, "upstream:overflow",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -196,6 +201,9 @@ def _run_after(sample: Sample, earlier: Sample | None) -> Sample | None:
 
 @lru_cache(maxsize=8)
 def recipes(op: Op, level: str) -> list[Recipe]:
+    if level == "smoke":
+        names = {*map(attrs_label, op.settings)}
+        return [x for x in recipes(op, "quick") if x.name in names or any(fnmatchcase(x.name, y) for y in _TELLING)]
     found: dict[str, Recipe] = {}
     for index, form in enumerate(op.forms):
         base = Recipe("typical", form, typical_sizes(op, form))

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from parity.backends.base import Target
 from parity.errors import Unavailable, Unsupported
 from parity.known.entries import Known, paddle_bugs
+from parity.known.excuse import Excuses
 from parity.protocol import gist
-from parity.result import Failure, Mismatch, Result, Subject
+from parity.result import Failure, Mismatch, Result, Subject, Verdict
 from parity.runner.lab import Lab
 from parity.runner.process import RemoteError, WorkerError, WorkerTimeout
 from parity.verdict.decide import decide
 from parity.verdict.evidence import Evidence
+from parity.vocabulary import HALVES
 
 INTERRUPTIONS = (WorkerError, Unavailable, Unsupported)
 
@@ -62,6 +65,8 @@ def execute(check: Check, lab: Lab, known: Known | None = None) -> Result:
     subject = Subject(check.name, check.kind, check.variant, backend.name, target.mode, target.precision, paddle)
     entries = [*(known.about(subject) if known else ()), *paddle_bugs().about(subject)]
     outcome = decide(subject, evidence, entries, lab.settings.strict)
+    if outcome.verdict is Verdict.INHERITED:
+        outcome.details["cpu_bugs"] = _listed_for_cpu(subject, outcome.mismatches)
     return Result(
         **vars(outcome),
         **subject._asdict(),
@@ -71,6 +76,13 @@ def execute(check: Check, lab: Lab, known: Known | None = None) -> Result:
         seconds=round(time.monotonic() - began, 4),
         preceded_by=earlier if outcome.verdict.failed else [],
     )
+
+
+def _listed_for_cpu(subject: Subject, mismatches: Sequence[Mismatch]) -> list[str]:
+    """The reasons that the list of Paddle's bugs gives for these mismatches on the CPU."""
+    precision = "float32" if subject.precision in HALVES else subject.precision
+    on_cpu = subject._replace(backend="cpu", precision=precision)
+    return Excuses(on_cpu, paddle_bugs().about(on_cpu)).hold(mismatches).reasons
 
 
 def interrupted(evidence: Evidence, error: Exception, step: int | None = None) -> Evidence:

@@ -55,6 +55,8 @@ def check_of(layer: Layer, variant: str, target: Target) -> LayerCheck:
 
 def plan_layers(selection: Selection) -> Iterator[LayerCheck]:
     settings = selection.settings
+    if settings.level == "smoke":
+        return
     everything = settings.level == "full" or bool(settings.modes or settings.precisions)
     for layer in LAYERS:
         for target in selection.targets(precisions=(*FLOATS, *AMP) if layer.autocast else FLOATS):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from parity.backends.base import Backend, Target
 from parity.settings import Settings
@@ -14,6 +14,7 @@ from parity.vocabulary import MODES, PRECISIONS
 class Selection:
     settings: Settings
     backends: Sequence[Backend]
+    kernels: Mapping[Backend, Mapping[str, Sequence[str]]] = field(default_factory=dict)  # each one's, with dtypes
 
     def targets(self, modes: Sequence[str] = MODES, precisions: Sequence[str] = PRECISIONS) -> Iterator[Target]:
         """Yields each backend in those of these modes and precisions that it has, or that the options name."""

@@ -24,7 +24,7 @@ _MAP = (24, 64)
 
 
 def witnesses(suspect: Suspect) -> Iterator[Witness]:
-    """Its tensors whose values are wrong, from the first call or from a repetition."""
+    """Its tensors whose values are wrong, from the first call or from a repetition; or all, if none is."""
     sample, wanted, answer, found = suspect
     inputs = [each for each in (*sample.arrays, sample.upstream) if each]
     special = any(each.data.dtype.name in FORMATS and not np.isfinite(each.data).all() for each in inputs)
@@ -34,7 +34,7 @@ def witnesses(suspect: Suspect) -> Iterator[Witness]:
     for index, want in enumerate(wanted):
         calls = [values[index] for values in (answer.values or [], *answer.again) if len(values) == len(wanted)]
         alike = [got for got in calls if (got.shape, got.dtype.name) == (want.value.shape, want.dtype) and got.size]
-        if want.name in named and alike:
+        if (want.name in named or not named) and alike:
             terms = _terms(sample, want)
             each_call = [Witness(sample.name, want, got, special, strided, terms, arrays) for got in alike]
             with np.errstate(all="ignore"):

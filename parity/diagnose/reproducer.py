@@ -219,7 +219,7 @@ def _verdict(suspect: Suspect) -> list[str] | None:
     if any(each.note == SAME_DRAWS for each in found):
         return _SAME_DRAWS
     seen = max(witnesses(suspect), key=lambda each: each.shares.max(), default=None)
-    if seen and seen.wrong.any():
+    if seen and (seen.wrong.any() or not found):
         return _element(seen, wanted.index(seen.want))
     for index in answer.changed:
         lines = [

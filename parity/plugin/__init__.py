@@ -35,8 +35,10 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "parity_plan(plan): run a test once for each check of a plan")
     options.settings(config)  # a mistyped option ends the run here, before anything starts
     if not hasattr(config, "workerinput"):
+        from parity.plugin.progress import Progress
         from parity.plugin.tally import ResultTally
 
+        config.pluginmanager.register(Progress(config), "parity-progress")
         config.pluginmanager.register(ResultTally(config), "parity-tally")
 
 

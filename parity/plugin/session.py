@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import re
 import zlib
 from collections import defaultdict
@@ -16,10 +17,11 @@ import pytest
 
 from parity.checks.base import Check, execute
 from parity.checks.health import Health
+from parity.checks.ops.check import OpCheck
 from parity.checks.selection import Selection
 from parity.errors import Blind, Damaged, UsageError
 from parity.known import entries
-from parity.plugin import collection, markers, options
+from parity.plugin import collection, markers, options, rerun
 from parity.plugin.briefing import BRIEFING, EARLIER, Briefing
 from parity.plugin.choice import choose
 from parity.report.environment import checksum_of, describe, differences
@@ -53,7 +55,7 @@ class CheckRunner:
         self.briefing.named, found = choose(self.config, self.lab)
         self.briefing.absent = found.absent
         self.briefing.environment = describe(self.lab, found) | {"named": self.briefing.named}
-        return Selection(self.settings, found.backends)
+        return Selection(self.settings, found.backends, {x: self.lab.facts(x).kernels for x in found.backends})
 
     @cached_property
     def _doctor(self) -> Doctor:
@@ -93,7 +95,7 @@ class CheckRunner:
         __tracebackhide__ = True
         results = self._results[item]
         name = check.result_id or _name(item) + (f"#{len(results) + 1}" if results else "")
-        result = Result.from_json(self._earlier[name]) if name in self._earlier else self._execute(check, name)
+        result = Result.from_json(self._earlier[name]) if name in self._earlier else self._execute(check, name, item)
         if result is None:  # it is not recorded, and so is tried again
             item.session.shouldfail = self.briefing.ends_run
             pytest.fail(self.briefing.ends_run, pytrace=False)
@@ -104,7 +106,7 @@ class CheckRunner:
             self.conclude(item)
         return result
 
-    def _execute(self, check: Check, name: str) -> Result | None:
+    def _execute(self, check: Check, name: str, item: pytest.Item) -> Result | None:
         """None if the run cannot go on."""
         try:
             result = replace(execute(check, self.lab, self._known), id=name)
@@ -114,9 +116,25 @@ class CheckRunner:
             self.briefing.fatal = str(error)
         else:
             if not (trouble := self._health.after(result, check.target.backend)):
-                return self._doctor.diagnose(check, result) if result.verdict.failed else result
+                return self._explained(check, result, item)
             self.briefing.fatal = f"{trouble}\n{result.title}: {result.describe()}"
         return None
+
+    def _explained(self, check: Check, result: Result, item: pytest.Item) -> Result:
+        """With its diagnosis or the reproducer that was asked for, and the command that runs it again."""
+        settings = self.settings
+        if result.verdict.failed:
+            result = self._doctor.diagnose(check, result)
+        elif settings.sample and settings.report and isinstance(check, OpCheck) and result.verdict.ran:
+            from parity.diagnose.requested import with_reproducer
+
+            result = with_reproducer(check, result, self.lab) if settings.ops or result.verdict.excused else result
+        if not (result.verdict.failed or result.verdict.excused):
+            return result
+        shipped = _is_shipped(item)
+        program = ["parity", "run"] if shipped else ["pytest"]
+        test = _name(item) if shipped else os.path.relpath(item.path) + "".join(item.nodeid.partition("::")[1:])
+        return replace(result, rerun=rerun.command(program, test, check, result, settings))
 
     @contextlib.contextmanager
     def _ending_the_run(self) -> Iterator[None]:

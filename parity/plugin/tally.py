@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -78,7 +78,7 @@ class ResultTally:
         """pytest shows one failing test for each finding, unless it is told to be verbose. Our own summary ends it."""
         failed = terminalreporter.stats.get("failed")
         if failed and self.results and self.config.option.verbose <= 0:
-            terminalreporter.stats["failed"] = _one_for_each_finding(failed, self.results)
+            terminalreporter.stats["failed"] = _one_for_each_finding(failed, self.results, self.settings.ops)
         try:
             yield
         finally:
@@ -104,7 +104,7 @@ class ResultTally:
             lines.append("a bundle holds op checks only: the checks of models need the reference")
         if self.settings.known and self.results:
             lines += stale.lines(self.settings.known, self.results)
-        lines += summary(self.results, unnamed, self.settings.report)
+        lines += summary(self.results, unnamed, self.settings.report, self.settings.ops)
         if lines or self._reasons:
             terminalreporter.section("parity")
         for line in lines:
@@ -181,10 +181,10 @@ class ResultTally:
             self._write_error = self._session.shouldfail = str(error)
 
 
-def _one_for_each_finding(reports: list[Any], results: list[Result]) -> list[Any]:
+def _one_for_each_finding(reports: list[Any], results: list[Result], named_ops: Sequence[str]) -> list[Any]:
     from parity.report.findings import findings
 
-    examples = {finding.example.id for finding in findings(results)}
+    examples = {finding.example.id for finding in findings(results, named_ops)}
     failures = ((each, {x.id for x in _results_of(each) if x.verdict.failed}) for each in reports)
     return [report for report, ids in failures if not ids or ids & examples]
 

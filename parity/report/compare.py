@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from parity.report.accuracy import shown, ulps_of
 from parity.result import Result, Verdict
 
 FIXED = "Fixed"
 HEADINGS = ("Newly failing", "Less accurate", "Newly falling back", "No longer run", FIXED)
-# An error counts as grown when it has doubled and is no longer a trifle beside its budget.
 _GROWTH = 2.0
-_TRIFLE = 0.25
+_TRIFLE = 0.25  # of a budget
 
 
 def compare(old: Sequence[Result], new: Sequence[Result]) -> dict[str, list[tuple[Result, str]]]:
@@ -40,6 +40,19 @@ def _change(old: Result | None, new: Result | None) -> tuple[str, str] | None:
         return "Newly failing" if new.verdict.excused else "No longer run", f"{new.verdict}: {new.headline}"
     if (old.verdict.failed or old.verdict.excused) and new.verdict is Verdict.PASS:
         return FIXED, f"was {old.verdict}"
-    if old.ratio is not None and new.ratio is not None and new.ratio > max(_GROWTH * old.ratio, _TRIFLE):
+    before, after = ulps_of(old), ulps_of(new)
+    if (
+        before
+        and after
+        and (_has_grown(before.worst, after.worst, 1) or _has_grown(before.typical, after.typical, 0.5))
+    ):
+        worst, typical = (f"{shown(a)} to {shown(b)}" for a, b in zip(before, after, strict=True))
+        return "Less accurate", f"its worst error went from {worst} ULPs, and its typical one from {typical}"
+    if old.ratio is not None and new.ratio is not None and _has_grown(old.ratio, new.ratio, _TRIFLE):
         return "Less accurate", f"from {old.ratio:.2g} to {new.ratio:.2g} of its budget"
     return None
+
+
+def _has_grown(before: float, after: float, trifle: float) -> bool:
+    """An error counts as grown when it has more than doubled, and is no longer a trifle."""
+    return after > max(_GROWTH * before, trifle)

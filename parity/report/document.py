@@ -51,10 +51,14 @@ class Report:
         asked = Asked(self.environment.get("named", ()), absent, precisions, modes, shard=bool(settings.get("shard")))
         return Run(self.results, asked, self.errors, gate=settings.get("gate", "all"))
 
+    @property
+    def named_ops(self) -> list[str]:
+        return self.environment.get("settings", {}).get("ops", [])
+
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         environment, errors = json.dumps(self.environment), json.dumps(self.errors)
-        found = json.dumps([each.to_json() for each in findings(self.results)])
+        found = json.dumps([each.to_json() for each in findings(self.results, self.named_ops)])
         head = f'{{"format": {FORMAT}, "environment": {environment}, "errors": {errors}, "findings": {found}'
         head += ', "results": ['
         draft = folder / f"{NAME}.part"  # a full disk must not cost the report that is already there

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from parity.cases.ops import is_named, naming_rank
 from parity.judge.causes import CAUSES, UNKNOWN
 from parity.result import Action, Blame, Result, Severity, Verdict
+from parity.vocabulary import kernel_of
 
 _WORKLOADS = ("train", "resume")
 _OF_THE_PROCESS = (CAUSES["sticky"], CAUSES["crashes"])
@@ -16,6 +18,11 @@ _OF_THE_PROCESS = (CAUSES["sticky"], CAUSES["crashes"])
 @dataclass(eq=False)
 class Finding:
     cases: list[tuple[Result, Blame]] = field(default_factory=list)
+    named: Sequence[str] = ()  # the ops that the user asked for
+
+    @property
+    def is_of_named_op(self) -> bool:
+        return any(is_named(result.name, self.named) for result in self.results)
 
     @property
     def results(self) -> list[Result]:
@@ -23,13 +30,19 @@ class Finding:
 
     @property
     def _best(self) -> tuple[Result, Blame]:
-        """The failure that says most: one with a cause and a reproducer, and the kernel's own check before others."""
+        """The failure that says most: one with a cause and a reproducer, then the named op's or the kernel's own."""
 
-        def merit(case: tuple[Result, Blame]) -> tuple[bool, ...]:
+        def merit(case: tuple[Result, Blame]) -> tuple[int, ...]:
             result, blame = case
-            own = f"{result.name}{'_grad' * (result.variant == 'grad')}" == blame.subject
+            own = kernel_of(result.name, result.variant) == blame.subject
             told = blame.cause not in (None, UNKNOWN), blame.severity is Severity.ORDINARY, bool(blame.repro)
-            return (*told, result.blames[:1] == [blame], result.kind == "op", own)
+            return (
+                *told,
+                -naming_rank(result.name, self.named),
+                result.blames[:1] == [blame],
+                result.kind == "op",
+                own,
+            )
 
         return max(self.cases, key=merit)
 
@@ -86,16 +99,21 @@ class Finding:
         }
 
 
-def findings(results: Sequence[Result]) -> list[Finding]:
-    """Those on ordinary inputs come first, and of those the one that breaks most workloads, and then most checks."""
+def findings(results: Sequence[Result], named: Sequence[str] = ()) -> list[Finding]:
+    """In order: those of the `named` ops, those on ordinary inputs, those that break most workloads, most checks."""
     by_subject: dict[tuple[str, Action, str], dict[tuple[str | None, str], Finding]] = {}
     for result in results:
         for blame in _blames(result):
             faults = by_subject.setdefault((result.label, blame.action, blame.subject or f"{result.name} "), {})
             numbers = blame.numbers if blame.cause == UNKNOWN else ""
-            faults.setdefault((blame.cause, numbers), Finding()).cases.append((result, blame))
+            faults.setdefault((blame.cause, numbers), Finding(named=named)).cases.append((result, blame))
     found = [finding for faults in by_subject.values() for finding in _distinct(list(faults.values()))]
-    return sorted(found, key=lambda x: (x.severity is Severity.EDGE, -len(x.workloads), -len(x.results)))
+    return sorted(found, key=_rank)
+
+
+def _rank(finding: Finding) -> tuple[bool, bool, int, int]:
+    is_edge = finding.severity is Severity.EDGE
+    return not finding.is_of_named_op, is_edge, -len(finding.workloads), -len(finding.results)
 
 
 def _blames(result: Result) -> list[Blame]:

@@ -6,17 +6,26 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from parity.cases.ops import is_named, naming_rank
+from parity.report import accuracy
 from parity.report.findings import Finding, findings
 from parity.result import Action, Result, Severity, Verdict
+from parity.vocabulary import MODES
 
 _MOST_FINDINGS = 40
 _MOST_ERRORS = 10
+_MOST_INHERITED, _MOST_INHERITED_UNNAMED = 5, 2
 _MOST_KERNELS = 8
 _MOST_LEFT_OUT = 40
+_MOST_ROWS = 60
 _LONGEST_REASON = 200
 
 
-def summary(results: Sequence[Result], absent: Mapping[str, str], folder: Path | None) -> Iterator[str]:
+def summary(
+    results: Sequence[Result], absent: Mapping[str, str], folder: Path | None, named_ops: Sequence[str] = ()
+) -> Iterator[str]:
+    if named_ops:
+        yield from _accuracy(results, named_ops)
     for label in dict.fromkeys(result.label for result in results):
         yield from _backend(label, [result for result in results if result.label == label])
     for name, why in absent.items():
@@ -25,7 +34,10 @@ def summary(results: Sequence[Result], absent: Mapping[str, str], folder: Path |
     yield from (f"not checked: {why}" for why in left_out[:_MOST_LEFT_OUT])
     if len(left_out) > _MOST_LEFT_OUT:
         yield f"and {len(left_out) - _MOST_LEFT_OUT} more were not checked; the report has them all"
-    found = findings(results)
+    yield from _inherited([each for each in results if each.verdict is Verdict.INHERITED], named_ops)
+    asked_for = [each.repro for each in results if each.repro and not each.verdict.failed]
+    yield from (f"reproducer: {folder / repro}" for repro in asked_for[:_MOST_ERRORS] if folder)
+    found = findings(results, named_ops)
     for number, finding in enumerate(found[:_MOST_FINDINGS], 1):
         yield from _finding(number, finding, folder)
     if len(found) > _MOST_FINDINGS:
@@ -33,6 +45,39 @@ def summary(results: Sequence[Result], absent: Mapping[str, str], folder: Path |
     if folder and results:
         yield f"report: {folder / 'report.html'}"
     yield from _to_do(found)
+
+
+def _accuracy(results: Sequence[Result], named_ops: Sequence[str]) -> Iterator[str]:
+    """Of the ops that were named; or, where only a kernel was, of all that launch it."""
+    of_ops = [each for each in results if each.kind == "op"]
+    rows = [each for each in of_ops if is_named(each.name, named_ops)] or of_ops
+    rows.sort(key=lambda x: (naming_rank(x.name, named_ops), x.name, len(x.variant), x.label, MODES.index(x.mode)))
+    if rows:
+        yield "errors on ordinary inputs, in units in the last place (a correctly rounded result has 0.5 at worst):"
+        yield from (f"  {line}" for line in accuracy.lines(rows[:_MOST_ROWS]))
+    if len(rows) > _MOST_ROWS:
+        yield f"  and {len(rows) - _MOST_ROWS} more rows; --parity-report DIR writes them all"
+    if others := [name for name in dict.fromkeys(x.name for x in of_ops) if name not in {x.name for x in rows}]:
+        yield f"also checked, since they launch the same kernels: {_some(others)}"
+
+
+def _inherited(results: Sequence[Result], named_ops: Sequence[str]) -> Iterator[str]:
+    """Each op once, since its dtypes and modes mostly inherit the same."""
+    by_op: dict[str, list[Result]] = {}
+    for result in sorted(results, key=lambda each: naming_rank(each.name, named_ops)):
+        by_op.setdefault(f"{result.name} {result.variant}".strip(), []).append(result)
+    if by_op:
+        yield "inherited: wrong just as Paddle's CPU is. That fails no run, but match the mathematics and not the CPU."
+    most = _MOST_INHERITED if named_ops else _MOST_INHERITED_UNNAMED
+    for name, own in list(by_op.items())[:most]:
+        inputs = list(dict.fromkeys(each.sample for result in own for each in result.mismatches if each.sample))
+        reasons = dict.fromkeys(reason for result in own for reason in result.details.get("cpu_bugs", ()))
+        yield f"  {name}" + (f", on the inputs {_some(inputs)}" if inputs else "")
+        yield from (f"    why: {why[:_LONGEST_REASON]}" for why in reasons or map(str, own[0].mismatches[:1]))
+        if named_ops and own[0].rerun and not own[0].repro and name == next(iter(by_op)):
+            yield f"    for a reproducer: {own[0].rerun} --parity-report=reproducer"
+    if len(by_op) > most:
+        yield f"  and {len(by_op) - most} more; --parity-op NAME explains one: {_some(list(by_op)[most:])}"
 
 
 def _finding(number: int, finding: Finding, folder: Path | None) -> Iterator[str]:
@@ -44,6 +89,8 @@ def _finding(number: int, finding: Finding, folder: Path | None) -> Iterator[str
         yield f"  cause: {blame.cause}"
     if blame.repro and folder:
         yield f"  reproducer: {folder / blame.repro}"
+    if example.rerun:
+        yield f"  rerun: {example.rerun}"
 
 
 def _to_do(found: Sequence[Finding]) -> Iterator[str]:

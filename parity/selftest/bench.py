@@ -13,7 +13,7 @@ import numpy as np
 from parity.backends.sim.build import LIBRARY
 from parity.cases.samples import Array, Sample
 from parity.checks.ops.answers import ask
-from parity.checks.ops.check import REPEATS, OpCheck, batches
+from parity.checks.ops.check import OpCheck, batches
 from parity.checks.ops.trial import Suspect, Trial
 from parity.judge.compare import Expected
 from parity.protocol import Answer, Answers, Placement
@@ -102,9 +102,12 @@ class Bench:
 
     def __init__(self, check: OpCheck, lab: Lab, level: str) -> None:
         self.check, self.lab, self.level = check, lab, level
-        shared = (each for each in check.samples(replace(lab.settings, level=level)) if not each.not_on_cpu)
+        settings = replace(lab.settings, level=level, ops=())  # a run that names no op repeats the least
+        shared = (each for each in check.samples(settings) if not each.not_on_cpu)
         groups = batches(shared, _BATCH_ELEMENTS, _BATCH_SAMPLES)  # every peer needs the CPU's answer
-        drawn = (Batch(self, group, 0 if i else REPEATS[level]) for i, group in enumerate(groups))
+        drawn = (
+            Batch(self, group, 0 if i else check.repeats_at(settings, len(group))) for i, group in enumerate(groups)
+        )
         self._batches: Iterator[Batch] = drawn
 
     def batches(self) -> Iterator[Batch]:

@@ -81,6 +81,11 @@ class OpMeasurement:
             try:
                 with self._lab.case():
                     changed, caught = _catch(planted, bench(check, "quick"), bench(check, "full"))
+                    # The smoke level has only the most direct op.
+                    is_in_smoke = op is planted.ops[0] and caught["quick"]
+                    caught["smoke"] = (
+                        sorted(bench(check, "smoke").catch(planted.spec, caught["quick"])[1]) if is_in_smoke else []
+                    )
             except WorkerLost:
                 changed, caught = True, {level: sorted(OP_RULES) for level in LEVELS}
             if changed:
@@ -95,7 +100,7 @@ def _catch(planted: Planted, quick: Bench, full: Bench) -> tuple[bool, dict[str,
     rules = set(PEERS if quick.baseline.faults() else OP_RULES)  # to fail anyway is to catch nothing
     changed, early = quick.catch(planted.spec, rules)
     # A sample's values depend on its name and sizes alone, so a catch on one that both levels have stands at both.
-    in_quick, in_full = ({(x.name, x.sizes) for x in recipes(quick.check.op, level)} for level in LEVELS)
+    in_quick, in_full = ({(x.name, x.sizes) for x in recipes(quick.check.op, level)} for level in ("quick", "full"))
     common = {name for name, _ in in_quick & in_full}
     standing = {rule for rule, sample in early.items() if sample.name in common}
     changed_later, late = full.catch(planted.spec, rules - standing)

@@ -46,9 +46,9 @@ def findings(scores: Scores) -> Iterator[str]:
 
 
 def _by_kind(rows: Sequence[Faulty]) -> Table:
-    table = _table("kind", "left out", "faulty", f"{OURS} quick", f"{OURS} full", *OP_RULES[1:])
+    table = _table("kind", "left out", "faulty", *(f"{OURS} {level}" for level in LEVELS), *OP_RULES[1:])
     for kind, group in sorted(_grouped(rows, "kind").items()):
-        counts = [_catches(group, "quick", OURS), *(_catches(group, "full", rule) for rule in OP_RULES)]
+        counts = [_catches(group, level, OURS) for level in LEVELS] + [_catches(group, "full", x) for x in OP_RULES[1:]]
         table.add_row(kind + "*" * held_out(kind=kind), *map(str, [*_sizes(group), *counts]))
     return table
 
@@ -100,7 +100,7 @@ def _sizes(rows: Sequence[Faulty]) -> tuple[int, int]:
 
 
 def _catches(rows: Sequence[Faulty], level: str, rule: str) -> int:
-    return sum(rule in row.caught[level] for row in rows)
+    return sum(rule in row.caught.get(level, ()) for row in rows)
 
 
 def _rate(count: int, total: int) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -48,3 +49,23 @@ def by_kernel() -> dict[str, list[Op]]:
         kernel = split_kernel(name)[0]
         ops.sort(key=lambda op: (op.name != kernel, op.kernels[0] != kernel, op.composite))
     return found
+
+
+def most_direct(kernel: str, dtype: str) -> Op | None:
+    """The op that tests this kernel in this dtype with the fewest other kernels beside it."""
+    return next((each for each in by_kernel().get(kernel, ()) if dtype in each.dtypes), None)
+
+
+def naming_rank(op_name: str, names: Sequence[str]) -> int:
+    """0 for an op that a user typed, 1 for its variants and aliases, and 2 for any other."""
+    typed, name = {split_kernel(bare_name(each))[0] for each in names}, op_name.lower()
+    return 0 if name in typed else 1 if typed & {name.partition(".")[0], name.rpartition(".")[2]} else 2
+
+
+def is_named(op_name: str, names: Sequence[str]) -> bool:
+    """Whether a user asked for this op itself, and not only for a kernel that it launches."""
+    return naming_rank(op_name, names) < 2
+
+
+def bare_name(typed: str) -> str:
+    return typed.lower().removeprefix("paddle.").removeprefix("f.").removeprefix("nn.functional.")

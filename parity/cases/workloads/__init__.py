@@ -35,6 +35,7 @@ class Entry:
     precisions: tuple[str, ...] = (*FLOATS, *AMP)
     applies: Filter = always
     quick: Filter = always  # which of those the quick level runs
+    smoke: bool = False  # whether the smoke level runs those too, in the backend's first mode
     on_cpu: Literal["before", "after"] | None = None  # the side of the reload that runs on the CPU instead
 
 

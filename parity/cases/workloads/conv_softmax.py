@@ -31,4 +31,4 @@ CONV_SOFTMAX = Workload(
 
 def workloads(settings: Settings) -> Iterator[Entry]:
     quick = among("eager-float32", "eager-O1", "to_static-float32", "to_static-float16")
-    yield Entry(CONV_SOFTMAX, modes=MODES, quick=lambda target: quick(target) or on_ipu(target))
+    yield Entry(CONV_SOFTMAX, modes=MODES, smoke=True, quick=lambda target: quick(target) or on_ipu(target))

@@ -48,4 +48,4 @@ def workloads(settings: Settings) -> Iterator[Entry]:
         workload = lenet(batch=8, steps_per_epoch=6, epochs=2, held_out=16)
     quick = among("eager-float32", "eager-float16", "eager-O1", "to_static-float32", "to_static-O2")
     variant = "mnist" if settings.mnist else ""
-    yield Entry(workload, variant, quick=lambda target: quick(target) or on_ipu(target))
+    yield Entry(workload, variant, smoke=True, quick=lambda target: quick(target) or on_ipu(target))

@@ -17,6 +17,8 @@ _WITH_OWN_PASSES = ("onednn", "gpu", "xpu")
 
 def plan_inference(selection: Selection) -> Iterator[InferenceCheck]:
     settings = selection.settings
+    if settings.level == "smoke":
+        return
     everything = settings.level == "full" or bool(settings.modes or settings.precisions)
     # Most variants of a workload differ only in how they train.
     entries = [x for x in catalogue(settings) if x.kind == "train" and "eager" in x.modes and x.applies is always]

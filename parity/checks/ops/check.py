@@ -12,10 +12,11 @@ from parity.cases.domains import STYLES
 from parity.cases.generators import is_named, samples, suitable
 from parity.cases.invalid import invalid_samples
 from parity.cases.op import Op
-from parity.cases.ops import is_shipped
+from parity.cases.ops import is_shipped, most_direct
 from parity.cases.samples import Sample
 from parity.checks.base import INTERRUPTIONS, Check, interrupted
 from parity.checks.ops import stretched
+from parity.checks.ops.accuracy import AccuracyMeter
 from parity.checks.ops.expectation import Expect
 from parity.checks.ops.stored_truths import stored
 from parity.checks.ops.trial import Trial, arithmetic_of
@@ -25,7 +26,8 @@ from parity.settings import Settings
 from parity.verdict.evidence import Evidence
 from parity.vocabulary import kernel_of
 
-REPEATS = {"quick": 40, "full": 150}  # a fault of one call in twenty survives 150 once in 2000
+REPEATS = {"smoke": 20, "quick": 40, "full": 150}  # a fault of one call in twenty survives 150 once in 2000
+_FEWEST_REPEATS = 2  # the first sample again, after all the others, shows what they have left behind
 _BATCH_ELEMENTS = 1 << 21
 
 
@@ -36,7 +38,7 @@ class OpCheck(Check):
     op: Op
     kind: str = "op"
     given: tuple[Sample, ...] | None = None
-    repeats: int | None = None  # of the first sample; by default, as the level says
+    repeats: int | None = None  # of the first sample; see `repeats_at`
     must_launch: bool | None = None  # see `Trial`
 
     @property
@@ -57,7 +59,7 @@ class OpCheck(Check):
     def samples(self, settings: Settings) -> Iterable[Sample]:
         if self.given is not None:
             return self.given
-        draw = _kept_samples if settings.level == "quick" else samples
+        draw = samples if settings.level == "full" else _kept_samples
         dtype, mode = self.target.precision, self.target.mode
         return draw(self.op, dtype, settings.level, settings.seed, self.grad, mode, settings.sample, self.second_order)
 
@@ -76,12 +78,27 @@ class OpCheck(Check):
         drawn = samples(self.op, dtype, "quick", settings.seed, self.grad, mode, second_order=self.second_order)
         return list(itertools.islice(drawn, 1))
 
+    def repeats_at(self, settings: Settings, calls: int) -> int:
+        """How often the first of so many samples is run again, to find a fault that comes only now and then.
+
+        Such a fault is a kernel's. So only its most direct check repeats in full, and in its other dtypes only as
+        far as the samples themselves fall short of that number of calls.
+        """
+        full, dtype = REPEATS[settings.level], self.target.precision
+        if self.repeats or settings.ops or settings.sample or self.given is not None or not is_shipped(self.op):
+            return self.repeats or full
+        if not any(most_direct(kernel, dtype) is self.op for kernel in self.kernels):
+            return _FEWEST_REPEATS
+        return full if dtype == self.op.usual_dtype else max(full - calls, _FEWEST_REPEATS)
+
     def trial(self, lab: Lab) -> Trial:
         must_launch = False if self.second_order else self.must_launch  # Paddle composes some of other kernels
         return Trial(self.op, self.target, lab, self.kernels, self.arithmetic(lab.settings), must_launch)
 
     def run(self, lab: Lab) -> Evidence:
         trial = self.trial(lab)
+        if lab.settings.ops or lab.settings.report:  # nothing else would show it, and it takes the CPU's time
+            trial.meter = AccuracyMeter()
         if self.given is None and not self._registered(lab) and (first := self.typical(lab.settings)):
             # One sample shows whether there is anything here to test, and saves drawing the rest.
             (probe := trial.empty_copy()).add(first)
@@ -102,7 +119,7 @@ class OpCheck(Check):
         settings = trial.lab.settings
         with self._truths(trial) as expect:
             for index, batch in enumerate(batches(self.samples(settings))):
-                trial.add(batch, 0 if index else self.repeats or REPEATS[settings.level], expect)
+                trial.add(batch, 0 if index else self.repeats_at(settings, len(batch)), expect)
         if self.given is not None or settings.bundle or self.target.mode != "eager":
             return
         if settings.level == "full" and not settings.sample and not self.second_order:
@@ -130,7 +147,7 @@ class OpCheck(Check):
     def _truths(self, trial: Trial) -> AbstractContextManager[Expect]:
         """From disk, where they follow from the package's own source and the quick level's recipes."""
         settings = trial.lab.settings
-        quick = settings.level == "quick" or self.target.mode != "eager"
+        quick = settings.level != "full" or self.target.mode != "eager"
         if quick and self.given is None and not settings.bundle and self.op.truth and is_shipped(self.op):
             key = f"{self.op.name} {self.variant} {self.target.precision} {trial.arithmetic}"
             return stored(trial.expect, key, settings.seed)

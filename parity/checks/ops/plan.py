@@ -8,7 +8,7 @@ from dataclasses import replace
 from parity.backends.base import Target
 from parity.cases.generators import recipes
 from parity.cases.op import Op
-from parity.cases.ops import catalogue
+from parity.cases.ops import bare_name, catalogue, most_direct, naming_rank
 from parity.checks.ops.check import OpCheck
 from parity.checks.selection import Selection
 from parity.errors import UsageError, unknown
@@ -18,6 +18,7 @@ from parity.vocabulary import FLOATS, HALVES, HELPERS, kernel_of
 
 # What an unnamed quick run tries: the dtypes that accelerators are used in, and a few ops of each sort in graphs.
 QUICK_DTYPES = ("float32", "float16", "bfloat16", "int64", "bool")
+SMOKE_DTYPES = QUICK_DTYPES[:4]
 QUICK_IN_GRAPHS = ("add", "matmul", "softmax")
 QUICK_ON_SIM = (*QUICK_IN_GRAPHS, "conv2d", "cross_entropy", "embedding", "exp", "gelu", "layer_norm", "mean", "sum")
 
@@ -35,12 +36,14 @@ def plan_ops(selection: Selection) -> Iterator[OpCheck]:
 
 def _planned(selection: Selection) -> Iterable[OpCheck]:
     settings = selection.settings
-    for op, variants in sorted(selected(settings.ops).items(), key=lambda each: each[0].kernels[0] not in HELPERS):
-        if settings.level == "full" and variants >= {"", "grad"}:
+    ops = selected(settings.ops)
+    for op in sorted(ops, key=lambda op: (naming_rank(op.name, settings.ops), op.kernels[0] not in HELPERS)):
+        variants = ops[op]
+        if settings.level != "quick" and variants >= {"", "grad"}:
             variants = set(op.variants)
         for target in map(_with_halves_on_cpu, selection.targets(op.modes, op.dtypes)):
             if _worth_trying(op, target, selection):
-                yield from checks(op, target, variants)
+                yield from (each for each in checks(op, target, variants) if _is_in_level(each, selection))
 
 
 def checks(op: Op, target: Target, variants: Collection[str] = ("", "grad")) -> Iterator[OpCheck]:
@@ -71,7 +74,7 @@ def selected(names: Sequence[str]) -> dict[Op, set[str]]:
                 index.setdefault(kernel_of(name.lower(), variant), []).append((op, {variant}))
     found: dict[Op, set[str]] = {}
     for name in names:
-        key = name.lower().removeprefix("paddle.").removeprefix("f.")
+        key = bare_name(name)
         if key not in index:
             raise unknown("op", name, index)
         for op, variants in index[key]:
@@ -91,6 +94,10 @@ def _worth_trying(op: Op, target: Target, selection: Selection) -> bool:
     if settings.level == "full":
         return True
     backend, usual = target.backend, op.usual_dtype
+    if settings.level == "smoke" and not (settings.ops or settings.precisions):
+        # Beside a device, the CPU is only there for comparison.
+        dtypes = [usual] if backend.name == "cpu" and len(selection.backends) > 1 else [usual, *SMOKE_DTYPES]
+        return target.precision in dtypes and (bool(settings.modes) or target.mode == backend.modes[0])
     if target.mode != "eager" and "eager" in backend.modes and not settings.modes:
         return target.precision == usual and (bool(settings.ops) or op.name in QUICK_IN_GRAPHS)
     if settings.ops or settings.precisions or target.precision == usual:
@@ -98,3 +105,13 @@ def _worth_trying(op: Op, target: Target, selection: Selection) -> bool:
     # Beside other backends sim is only a demonstration, and its other dtypes would double the run.
     brief = backend.name == "sim" and len(selection.backends) > 1
     return target.precision in QUICK_DTYPES and (not brief or op.name in QUICK_ON_SIM)
+
+
+def _is_in_level(check: OpCheck, selection: Selection) -> bool:
+    """The smoke level has one check of each kernel that the device registers. A named op is checked in any case."""
+    backend, dtype = check.target.backend, check.target.precision
+    if selection.settings.level != "smoke" or selection.settings.ops or check.target.lacks:
+        return True
+    registered = selection.kernels.get(backend)
+    kernels = [each for each in check.kernels if not registered or dtype in registered.get(each, ())]
+    return any(most_direct(kernel, dtype) in (check.op, None) for kernel in kernels)

@@ -12,6 +12,7 @@ import numpy as np
 from parity.backends.base import Target
 from parity.cases.op import Op
 from parity.cases.samples import INVALID, Array, Sample
+from parity.checks.ops.accuracy import AccuracyMeter
 from parity.checks.ops.allowances import past_int32
 from parity.checks.ops.answers import ask, fail_alike
 from parity.checks.ops.expectation import Expect, NoAnswer, Truth, expect
@@ -61,6 +62,7 @@ class Trial:
     crashes: list[Answer] = field(default_factory=list)  # of whole batches, which no one sample explains
     conclusive: dict[str, bool] = field(default_factory=dict)  # by tensor
     notes: list[str] = field(default_factory=list)
+    meter: AccuracyMeter | None = None
 
     def empty_copy(self) -> Trial:
         return Trial(self.op, self.target, self.lab, self.kernels, self.arithmetic, self.must_launch)
@@ -114,6 +116,8 @@ class Trial:
         elif reply.crash:
             self.crashes.append(reply.crash)
         self.take(batch, reply.answers, expectations)
+        if self.meter:
+            self.meter.add(self, batch, expectations, reply.answers)
 
     def declared(self, settings: Settings) -> Arithmetic:
         """For the op's own kernels, and for those that it was seen to be made of."""
@@ -160,7 +164,10 @@ class Trial:
         suspects = [*self.wrong, *self.inherited]
         calls = {each.sample.name: str(each.sample) for each in suspects}
         details = {"api": self.op.api, "samples": self.judged} | ({"calls": calls} if calls else {})
+        details |= self.meter.details() if self.meter else {}
         notes, not_run = list(self.notes), []
+        if self.judged and (why := self._why_typical_did_not_run()):
+            not_run.append(f"it has tested nothing, since its typical call cannot run: {why}")
         if self.arithmetic:
             details["arithmetic"] = str(self.arithmetic)
             notes.append(f"the budget allows for {self.arithmetic}")
@@ -195,6 +202,12 @@ class Trial:
             details=details,
             trial=self,
         )
+
+    def _why_typical_did_not_run(self) -> str:
+        """The odd samples that do run then, such as empty ones, say nothing of the op."""
+        name = "/".join(filter(None, [next(iter(self.op.forms)), "typical"]))
+        refused = (each.answer.raised for each in self.inherited if each.sample.name == name)
+        return self.unsupported[name].unsupported if name in self.unsupported else next(refused, "")
 
     def faults(self) -> list[Suspect]:
         """What is wrong, and not among the bugs of Paddle's own that the suite lists."""
@@ -319,6 +332,17 @@ class Trial:
             for i, answer in zip(to_widen, self.on_cpu_in_float32([suspects[i] for i in to_widen]), strict=True):
                 answers[i] = answer
         return answers
+
+    def eager_on_cpu(self, samples: Sequence[tuple[Sample, list[Expected]]]) -> list[Answer]:
+        """The CPU's answers to samples with these truths. In half precision, those of float32 are rounded."""
+        is_half = self.target.precision in HALVES
+        answers = self._ask_cpu([in_float32(each) if is_half else each for each, _ in samples], "eager")
+        return [
+            replace(answer, values=_narrowed(answer.values, wanted, self.target.precision))
+            if is_half and answer.values
+            else answer
+            for (_, wanted), answer in zip(samples, answers, strict=True)
+        ]
 
     def on_cpu_in_float32(self, suspects: list[Suspect]) -> list[Answer]:
         answers = self._ask_cpu([in_float32(each.sample) for each in suspects], self.cpu_mode)

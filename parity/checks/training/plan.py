@@ -23,10 +23,11 @@ def _plan(selection: Selection, kind: str) -> Iterator[TrainingCheck]:
     # Whoever names a mode or a precision wants it run, not the quick level's sample of them.
     everything = settings.level == "full" or bool(settings.modes or settings.precisions)
     for entry in catalogue(settings):
-        if entry.kind != kind:
+        if entry.kind != kind or (settings.level == "smoke" and not entry.smoke):
             continue
         for target in selection.targets(entry.modes, entry.precisions):
-            if entry.applies(target) and (everything or entry.quick(target)):
+            first_mode = settings.level != "smoke" or target.mode == target.backend.modes[0]
+            if entry.applies(target) and (everything or (entry.quick(target) and first_mode)):
                 yield TrainingCheck(
                     kind=kind,
                     name=entry.workload.name,

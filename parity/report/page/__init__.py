@@ -10,6 +10,7 @@ from typing import Any
 
 import jinja2
 
+from parity.report import accuracy
 from parity.report.document import PAGE, Report
 from parity.report.findings import findings
 from parity.result import Result, Verdict
@@ -41,7 +42,7 @@ def draw(report: Report, folder: Path) -> Path:
     backends: dict[str, list[Result]] = {}
     for result in results:
         backends.setdefault(result.label, []).append(result)
-    found = findings(results)
+    found = findings(results, report.named_ops)
     page = templates.get_template("page.html").render(
         report=report,
         state=_state(report),
@@ -49,7 +50,9 @@ def draw(report: Report, folder: Path) -> Path:
         backends=[_backend(label, own) for label, own in backends.items()],
         findings=found[:_MOST_FINDINGS],
         more_findings=len(found[_MOST_FINDINGS:]),
-        data={"severity": _SEVERITY, "precisions": PRECISIONS, "results": [_row(result) for result in results]},
+        data={"severity": _SEVERITY, "precisions": PRECISIONS, "results": [_row(result) for result in results]}
+        | {"accuracy": [accuracy.row(result) for result in results if accuracy.ulps_of(result) and result.verdict.ran]},
+        accuracy_headings=accuracy.HEADINGS,
     )
     (folder / PAGE).write_text(page, encoding="utf-8", errors="replace")
     return folder / PAGE

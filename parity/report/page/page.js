@@ -58,6 +58,17 @@ for (const name of CHOICES) {
 Object.assign(byId("filters"), { oninput: () => drawGrid(PAGE), onsubmit: () => false });
 drawGrid(PAGE);
 
+function drawAccuracy(limit) {
+  const words = byId("accuracy-filter").value.toLowerCase().split(" ");
+  const rows = data.accuracy.filter((row) => words.every((word) => row.slice(0, 4).join(" ").toLowerCase().includes(word)));
+  byId("ulps").replaceChildren(...rows.slice(0, limit).map((row) => element("tr", {}, ...row.map((text) => element("td", {}, text)))));
+  Object.assign(byId("more-ulps"), { hidden: rows.length <= limit, onclick: () => drawAccuracy(Infinity) });
+}
+
+byId("accuracy").hidden = !data.accuracy.length;
+byId("accuracy-filter").oninput = () => drawAccuracy(PAGE);
+drawAccuracy(PAGE);
+
 // Where in a tensor the errors lie: each pixel is the worst error of a block, as a share of its budget.
 for (const canvas of document.querySelectorAll("canvas.errors")) {
   const grid = JSON.parse(canvas.dataset.grid);

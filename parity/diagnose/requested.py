@@ -1,0 +1,34 @@
+"""The reproducer of a sample that `--parity-sample` names, in a check that did not fail and so was not diagnosed."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from parity.checks.base import INTERRUPTIONS
+from parity.checks.ops.check import OpCheck
+from parity.checks.ops.findings import examine
+from parity.checks.ops.trial import Suspect
+from parity.diagnose import reproducer
+from parity.result import Result
+from parity.runner.lab import Lab
+
+
+def with_reproducer(check: OpCheck, result: Result, lab: Lab) -> Result:
+    """Of the first sample that is wrong, or else of the first. It exits 1 while the device's answer is wrong."""
+    wrong, trial = {each.sample for each in result.mismatches}, check.trial(lab)
+    sample = next((each for each in check.samples(lab.settings) if each.name in wrong or not wrong), None)
+    if sample is None or sample.not_on_cpu:
+        return result
+    try:
+        with lab.case():
+            wanted, (answer,) = trial.expect(sample), trial.alone(sample).answers
+    except INTERRUPTIONS:
+        return result
+    wanted = wanted if isinstance(wanted, list) else []
+    mismatches = examine(check.op, sample, wanted, answer, trial.arithmetic)[1] if answer.values else []
+    title = f"{result.title}, sample {sample.name}: {result.verdict}"
+    if not (script := reproducer.script(trial, Suspect(sample, wanted, answer, mismatches), title, varies=False)):
+        return replace(result, notes=[*result.notes, "no plain script can judge this sample"])
+    name = re.sub(r"\W+", "_", check.id)
+    return replace(result, repro=f"repro/{name}.py", details={**result.details, "diagnosis": {"script": script}})

@@ -1,0 +1,25 @@
+"""The command that runs one check again, alone."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from parity.cases.ops import is_shipped
+from parity.checks.base import Check
+from parity.checks.ops.check import OpCheck
+from parity.result import Result
+from parity.settings import Settings
+
+
+def command(program: Sequence[str], test: str, check: Check, result: Result, settings: Settings) -> str:
+    """It leaves out the report, which a run of one check would replace."""
+    devices = settings.devices or (check.target.backend.name,)
+    alone = replace(settings, devices=devices, report=None, shard=None, continue_run=False)
+    if isinstance(check, OpCheck) and check.given is None and is_shipped(check.op) and not settings.bundle:
+        alone = replace(alone, ops=(check.op.name,))
+        sample = next((each.sample for each in result.faults or result.mismatches if each.sample), None)
+        # A sample that was found by a search, or a repeated call, has no name to ask for.
+        alone = narrowed if sample and check.has_sample(narrowed := replace(alone, sample=sample)) else alone
+    return shlex.join([*program, test, *alone.arguments()])
