@@ -18,6 +18,22 @@ def blocks():
 
 
 @pytest.fixture
+def assert_shown():
+    """Asserts that an output has a page's lines, in order. Numbers may differ, and `...` stands for any text."""
+
+    def words(text):
+        return " ".join(re.sub(r"-?\d[\d.,]*(?<![.,])(e[-+]\d+)?", "0", text).split())
+
+    def check(shown, output):
+        remaining = map(words, output.splitlines())
+        for line in shown.splitlines():
+            pattern = ".*".join(re.escape(words(part)) for part in line.split("..."))
+            assert line == "..." or any(re.fullmatch(pattern, each) for each in remaining), f"{line}\n{output}"
+
+    return check
+
+
+@pytest.fixture
 def shell(project):
     """A user's shell, on a machine that has one plug-in device."""
 

@@ -1,4 +1,4 @@
-"""The commands of every page, typed in order. Each run of the suite is cut to its first check."""
+"""The commands of every page, typed in order. A run is cut to its first check, unless the page shows output."""
 
 import re
 import sys
@@ -9,10 +9,11 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted({str(page.relative_to(ROOT)) for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]})
+GATE = ("docs/vendor/README.md", "docs/vendor/gate.md")  # test_gate.py follows these
 NOT_TYPED = {
     r"pip |\.ci/run|pytest tests/": "CI itself does these",
     r"python docs/generate": "test_census.py does",
-    r"parity (diff|merge|known) ": "test_gate.py does",
+    r"parity (devices|diff|merge|known)\b": "test_gate.py does",
     r"parity watch .*--(start|record|from)": "test_watch.py does",
     r"parity pytorch": "it needs PyTorch",
     r"parity selftest --(torch|kind)|parity coverage --device mydev +#|python benchmarks/": "it takes many minutes",
@@ -55,13 +56,22 @@ MY_TANH = "import numpy\ndef my_tanh(x): return numpy.tanh(x.astype('float32')).
 
 
 def commands(block):
-    lines = (line.removeprefix("$ ") for line in block.splitlines())
-    return [line for line in lines if not any(re.match(pattern, line) for pattern in NOT_TYPED)]
+    """Each command of a block, with the exit status that its comment gives."""
+    for line in block.splitlines():
+        line = re.sub(r'^\$ |^pip install "\S+" && ', "", line)
+        if not any(re.match(pattern, line) for pattern in NOT_TYPED):
+            command, _, comment = line.partition("#")
+            status = re.search(r"(?:exits|退出码为) (\d)", comment)
+            yield re.sub("^pytest", "parity run", command.strip()), int(status[1]) if status else 0
 
 
-def typed_on(page):
+def commands_of(page):
     found = re.findall(r"```console\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
-    return page != "docs/vendor/gate.md" and any(map(commands, found))
+    return [] if page in GATE else [each for block in found for each in commands(block)]
+
+
+# A command that several pages have is typed on the first of them.
+TYPED_ON = {command: page for page in reversed(PAGES) for command in commands_of(page)}
 
 
 def save_a_kernels_results(folder):
@@ -73,27 +83,50 @@ def save_a_kernels_results(folder):
     (folder / "results").mkdir()
 
 
-@pytest.mark.parametrize("page", list(filter(typed_on, PAGES)))
-def test_each_command_exits_as_its_page_says(page, project, blocks, shell):
+@pytest.mark.parametrize("page", sorted(set(TYPED_ON.values())))
+def test_each_command_does_what_its_page_says(page, project, blocks, shell, assert_shown):
     project.write("first_check.py", FIRST_CHECK)
     project.write("model.py", MODEL)
     project.write("train.py", TRAIN)
     save_a_kernels_results(project.path)
-    narrowed = {"PYTEST_ADDOPTS": "-p first_check --parity-report=report"}
+    shows_output = any(language == "output" for language, _ in blocks(page))
+    narrowed = {} if shows_output else {"PYTEST_ADDOPTS": "-p first_check --parity-report=report"}
     for language, block in blocks(page):
         if language == "python" and "ops.bundle" in block:
             project.write("script.py", MY_TANH + block + "numpy.save('t.npy', my_tanh(inputs['typical']))")
             assert project.run("script").returncode == 0
-        for command in commands(block) if language == "console" else ():
-            if "exported/" in command:
+        if language == "python" and "optimizer.step()" in block:
+            project.write("train.py", block)
+        for command, status in commands(block) if language == "console" else ():
+            if TYPED_ON[command, status] != page and not shows_output:
+                continue
+            if "exported/" in command and not (project.path / "exported").exists():
                 assert project.run("model").returncode == 0
             if "coverage report/" in command:
                 assert shell("parity run -m op", **narrowed).returncode == 0
-            typed = re.sub(r"/\S+/python\b", sys.executable, re.sub("^pytest", "parity run", command))
+            typed = re.sub(r"/\S+/python\b", sys.executable, command)
             typed = typed.replace("-- python ", f'-- "{sys.executable}" ')
-            done = shell(typed, "npu" if "npu" in command.partition("#")[0] else "mydev", **narrowed)
-            said = re.search(r"# .*exits (\d)", command)
-            assert done.returncode == (int(said[1]) if said else 0), f"{command}\n{done.stdout}"
+            done = shell(typed, "npu" if "npu" in command else "mydev", **narrowed)
+            assert done.returncode == status, f"{command}\n{done.stdout}"
+        if language == "output":
+            assert_shown(block, done.stdout)
+
+
+def test_the_chinese_readme_has_the_same_commands_code_and_figures(blocks):
+    def code(page):
+        return [re.sub(r" *#.*", "", block) for language, block in blocks(page) if language == "python"]
+
+    def figures(page):
+        table = re.search(r"^\| \| paddle-parity.*?\n\n", (ROOT / page).read_text("utf-8"), re.DOTALL | re.MULTILINE)
+        return [sorted(re.findall(r"\d+(?:[.,]\d+)?", row)) for row in table[0].splitlines()]
+
+    for part in (commands_of, code, figures):
+        assert part("README_cn.md") == part("README.md") != []
+
+
+def test_each_page_is_linked_from_the_readme():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    assert [page for page in PAGES if f"]({page})" not in readme] == ["README.md"]
 
 
 @pytest.mark.parametrize("page", PAGES)
