@@ -158,9 +158,12 @@ _IN_ONEDNN = re.compile(r"onednn_op\.(\w+) raises")
 
 
 def left_on_cpu(log: str) -> str:
-    """Why an error is not an accelerator's. After one fallback, a graph in bfloat16 may go on in oneDNN's kernels."""
-    found = _IN_ONEDNN.search(log)
-    return f"Paddle left {found[1]} on the CPU after a fallback, and oneDNN could not run it" if found else ""
+    """If the log shows that oneDNN raised, a sentence that says so. Otherwise it is empty.
+
+    After one fallback, a graph in bfloat16 may continue in oneDNN's kernels, whose errors are not the device's.
+    """
+    match = _IN_ONEDNN.search(log)
+    return f"Paddle left {match[1]} on the CPU after a fallback, and oneDNN could not run it" if match else ""
 
 
 def begun_kernels(log: str) -> list[str]:
@@ -196,7 +199,7 @@ class Array:
 
 
 def spec_shapes(arrays: Sequence[Array], unknown_axes: Sequence[Sequence[int]]) -> list[list[int | None]]:
-    """Their shapes as a graph is told them."""
+    """The arrays' shapes as a graph declares them, with None for each unknown size."""
     pairs = zip(arrays, unknown_axes or [()] * len(arrays))
     return [[None if i in axes else size for i, size in enumerate(each.data.shape)] for each, axes in pairs]
 
@@ -240,7 +243,7 @@ class OpCall:
 @message
 @dataclass
 class Answer:
-    """What came of one call: `values`, or else why there are none. Bundles store these fields by name."""
+    """What one call gave: `values`, or else why there are none. Bundles store these fields by name."""
 
     values: list[Any] | None = None  # outputs or gradients
     changed: list[int] = field(default_factory=list)  # the inputs that were written to
@@ -249,12 +252,12 @@ class Answer:
     raised: str = ""
     crashed: str = ""
     kernel: str | None = None  # the one that raised or crashed
-    unsupported: str = ""  # the kernel, function or argument that is not there
-    unsupported_on_device: bool = False  # it is a kernel, which the device could have had
+    unsupported: str = ""  # why it could not run: a kernel, a function or an argument is not there
+    unsupported_on_device: bool = False  # what is not there is a kernel, which the device could have had
     absent: bool = False  # the call does not exist here, as an in-place variant may not
-    missing: str | None = None  # the kernel that another called inside, and did not find
-    sticky: bool = False  # after it, calls that had worked raise too
-    untried: bool = False  # the calls before it had cost processes, and given no answer
+    missing: str | None = None  # a kernel that the device lacks, and that another kernel tried to call
+    sticky: bool = False  # after this call, calls that had worked raise too
+    untried: bool = False  # it was not made, since the calls before it lost their workers and gave no answer
 
 
 @message
@@ -279,8 +282,13 @@ RECORDABLE = re.compile(
 )
 
 
+def is_in_place(name: str) -> bool:
+    """Whether it is the in-place variant of an op, as `relu_` is and the operator `__add__` is not."""
+    return name.endswith("_") and not name.endswith("__")
+
+
 def writes_to_input(name: str) -> bool:
-    return name in ("batch_norm", "__setitem__", "rnn") or (name.endswith("_") and not name.endswith("__"))
+    return name in ("batch_norm", "__setitem__", "rnn") or is_in_place(name)
 
 
 @message
@@ -320,7 +328,7 @@ class Observation:
 
     @property
     def repeatable(self) -> bool:
-        """A dropout is not: its mask is among its arguments, and another call would draw another."""
+        """Whether another call would give the same. A dropout would draw another mask than the one recorded."""
         return "kept" not in self.arguments[1]
 
 
@@ -371,6 +379,7 @@ class State(Enum):
 
 _STATES = {each.value: each for each in State}
 WEIGHTS = (State.PARAMETER, State.BUFFER)
+LOSS_SCALE = State.SCALER.key("scale")
 
 
 def kind_of(key: str) -> State:
@@ -492,9 +501,9 @@ class Probe:
 @message
 @dataclass(frozen=True)
 class ReferenceInfo:
-    """What the reference found on building a job."""
+    """What the reference learned when it built a job."""
 
-    obstacle: str  # why it cannot run in float64, if so
+    obstacle: str  # why the model cannot run in float64; empty if it can
     searches: bool  # whether the optimizer evaluates the loss itself
     optimizers: list[str]  # their classes' names
     loss: str  # what is taken as the loss, in words

@@ -126,7 +126,7 @@ def _layout(cls: type) -> tuple[str, list[str]] | None:
 
 @functools.lru_cache(maxsize=None)
 def _spelling(dtype: np.dtype) -> tuple[str, np.dtype]:
-    """Its name on the wire, and itself in native byte order."""
+    """The dtype's name on the wire, and the dtype in native byte order."""
     for name, as_bytes in FLOAT8_BYTES.items():
         if dtype.name == name or dtype == as_bytes:
             return name, dtype

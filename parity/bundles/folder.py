@@ -28,7 +28,7 @@ _SUFFIXES = (".json", ".safetensors")
 
 
 def key_of(check: OpCheck, settings: Settings) -> str:
-    """All that a check's records depend on, within one bundle. It names their files."""
+    """The name of a check's files. It holds all that its records depend on within one bundle."""
     declared = re.sub(r"[^\w.]+", "-", str(check.arithmetic(settings)))
     return "-".join(filter(None, [check.name, check.variant, check.target.mode, check.target.precision, declared]))
 
@@ -129,7 +129,7 @@ def _store(folder: Path, check: OpCheck, settings: Settings, records: Sequence[R
 
 
 def _require_replaceable(folder: Path) -> None:
-    """Only a bundle's own files are ever deleted."""
+    """Raise unless the folder may be replaced. Only a bundle's own files are ever deleted."""
     try:
         keys = json.loads((folder / MANIFEST).read_bytes())["checks"]
         own = {MANIFEST, *(key + suffix for key in keys for suffix in _SUFFIXES)}

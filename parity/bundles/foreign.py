@@ -31,7 +31,7 @@ Arrays = Mapping[str, np.ndarray]
 
 @dataclass(frozen=True)
 class SampleScore:
-    """Of one sample's results."""
+    """How one sample's results compare with its truth."""
 
     sample: Sample
     ratio: float
@@ -118,7 +118,8 @@ def _declaration(name: str, made: call, dtype: str) -> Op:
 
 def _example(op: Op) -> str:
     keywords = ", ".join(dict.fromkeys(name for each in op.settings for name in each if not name.startswith("_")))
-    return f"{op.name}{next(samples(op, op.dtypes[0]))}" + f"; its keywords: {keywords}" * bool(keywords)
+    example = f"{op.name}{next(samples(op, op.dtypes[0]))}"
+    return f"{example}; its keywords: {keywords}" if keywords else example
 
 
 def _require_upstream_of(op: Op, outputs: Sequence[Expected], upstream: np.ndarray) -> None:

@@ -80,26 +80,42 @@ nonzero = Domain(zero=False)
 
 
 def between(low: float, high: float = np.inf) -> Domain:
-    """Floats strictly between the two; integers may be either end."""
+    """The domain of floats strictly between `low` and `high`. Integers may also equal either end."""
     return Domain(low, high)
 
 
 def mostly(domain: Domain) -> Domain:
-    """A domain whose outside is defined too, as the logarithm of zero is."""
+    """The same domain, for an op that is defined outside it too, as the logarithm of zero is.
+
+    Zeros, ties, NaN and infinities are then tried even where they lie outside.
+    """
     return replace(domain, escapes=True)
 
 
 def drawn(source: Callable[[Random, Shape], Any], dtype: str | None = None) -> Domain:
-    """Values from `source(random, shape)`, for inputs with structure: sorted, positive definite, summing to one."""
+    """A domain for inputs with structure, such as sorted, positive definite or summing to one.
+
+    Args:
+        source: `source(random, shape)` gives the values, from a NumPy generator. No style changes them.
+        dtype: The default is the dtype under test.
+    """
     return Domain(source=source, dtype=dtype)
 
 
 def among(choices: Sequence[Any], dtype: str | None = "int64") -> Domain:
+    """The domain of values picked at random from `choices`. A `dtype` of None is the dtype under test."""
     return drawn(lambda random, shape: random.choice(choices, shape), dtype)
 
 
 def indices(count: int, *, negative: bool = False, unique: bool = False, dtype: str = "int64") -> Domain:
-    """Positions along an axis of `count` elements. They repeat, unless `unique`."""
+    """The domain of positions along an axis.
+
+    Args:
+        count: The size of the axis.
+        negative: Whether some positions count from the end.
+        unique: Whether no position may repeat. The tensor may then have at most `count` elements.
+        dtype: The dtype of the indices.
+    """
 
     def source(random: Random, shape: Shape) -> np.ndarray:
         chosen = random.choice(count, shape, replace=not unique) if all(shape) else np.zeros(shape, int)

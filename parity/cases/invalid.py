@@ -14,7 +14,7 @@ from parity.vocabulary import FLOATS
 
 
 def invalid_samples(op: Op, dtype: str, seed: int) -> Iterator[Sample]:
-    """These are candidates. One is invalid only if the CPU raises for it, or gives NaN."""
+    """Yields candidates. One counts as invalid only if the CPU raises for it, or gives NaN."""
     form = next(iter(op.forms))
     recipe = Recipe("typical", form, typical_sizes(op, form))
     if (valid := realize(op, recipe, dtype, seed, grad=False)) is None:

@@ -39,12 +39,19 @@ class Tensor:
 
 
 def tensor(*shape: int, domain: Domain = real, dtype: str | None = None, grad: bool = True) -> Tensor:
-    """In the dtype under test, unless this or the domain names one. `grad=False` is for labels and the like."""
+    """A tensor argument whose values will be drawn.
+
+    Args:
+        *shape: Its sizes.
+        domain: The values that it may take.
+        dtype: The default is the domain's dtype, or else the dtype under test.
+        grad: Whether its gradient is checked. Pass False for labels and the like.
+    """
     return Tensor(shape, domain, dtype or domain.dtype, grad)
 
 
 def given(values: Any, dtype: str | None = None, grad: bool = False) -> Tensor:
-    """A tensor with these very values."""
+    """A tensor argument with exactly these values. `dtype` and `grad` are as for `tensor`."""
     return tensor(*np.shape(values), domain=drawn(lambda random, shape: values), dtype=dtype, grad=grad)
 
 
@@ -56,18 +63,28 @@ tested_dtype = DtypeUnderTest()
 
 
 class call:
-    """What a form returns to give keywords. A tuple stands for positional arguments, and anything else for one."""
+    """The arguments of one call. A form returns this to give keywords.
+
+    A form may also return a tuple of positional arguments, or a single argument.
+    """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.args, self.kwargs = args, kwargs
 
 
 def unary(domain: Domain = real) -> Form:
+    """The form of an op that takes one tensor of any shape, with values from `domain`."""
     return lambda *shape: tensor(*shape, domain=domain)
 
 
 def binary(left: Domain = real, right: Domain | None = None, broadcast: bool = True) -> dict[str, Form]:
-    """Two tensors: of one shape, then in each way of broadcasting."""
+    """The forms of an op that takes two tensors.
+
+    Args:
+        left: The values of the first tensor.
+        right: The values of the second. The default is `left`.
+        broadcast: Whether to try each way of broadcasting too, and not only equal shapes.
+    """
 
     def pair(first: Shape, second: Shape) -> tuple[Tensor, Tensor]:
         return tensor(*first, domain=left), tensor(*second, domain=right or left)
@@ -84,35 +101,64 @@ def binary(left: Domain = real, right: Domain | None = None, broadcast: bool = T
 
 @dataclass(frozen=True, eq=False)
 class Op:
-    """One declaration, from which every check of an op follows. `docs/kernels/ops.md` explains each field."""
+    """The declaration from which every check of an op follows. `docs/kernels/ops.md` has examples.
 
-    api: str  # its path under `paddle`
-    truth: Callable[..., Any] | None  # NumPy code with the same arguments; None is Paddle's CPU in float64
-    inputs: Form | Mapping[str, Form] = field(default_factory=unary)  # from sizes to arguments
+    Args:
+        api: Its path under `paddle`.
+        truth: NumPy code that takes the same arguments. With None, the truth is Paddle's CPU in float64.
+        inputs: A form, which is a function from sizes to arguments. Or a dict of forms by name.
+        attrs: The values to try for each attribute, or a list of whole combinations.
+        ranks: The lowest and highest rank, for a form that takes `*shape`.
+        dtypes: The dtypes in which it is checked.
+        grad: Whether its gradients are checked.
+        kernel: The kernel under test, or several with the main one first. The default is the API's last name.
+        name: Its name in test ids. The default is `api` without `nn.functional.`.
+        run: A "module:function" that the worker calls instead of the API.
+        run_as_api: `run` takes the API's own arguments, so a listed call can use it too.
+        composite: It is several kernels, so half precision is rounded between steps.
+        holds: `holds(outputs, *args, **kwargs)` gives, by name, the properties that a right result has.
+        free: The outputs whose values only `holds` judges, or True for all.
+        random: Its outputs are free, the same under one seed, and different from call to call.
+        mutates: It writes to its inputs.
+        view: Its output shares the first input's memory.
+        pointwise: Each element of its output depends only on that element of each input.
+        rowwise: Each row of its output depends only on that row. Rows lie along `axis`, or the last axis.
+        ieee: IEEE 754 defines it, so a zero result must have the right sign.
+        widens: The dtypes for which a float32 result is right too.
+        modes: The modes in which it is checked.
+        without: The samples that mean nothing for it, as `{name pattern: reason}`.
+        not_on_cpu: The samples that Paddle's CPU must not be given, in the same form.
+        largest: The most that any one size may be.
+        giant: Whether the full level tries tens of millions of elements.
+    """
+
+    api: str
+    truth: Callable[..., Any] | None
+    inputs: Form | Mapping[str, Form] = field(default_factory=unary)
     _: KW_ONLY
-    attrs: Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]] = ()  # values to try, or whole combinations
-    ranks: tuple[int, int] = (0, 5)  # for a form that takes `*shape`
+    attrs: Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]] = ()
+    ranks: tuple[int, int] = (0, 5)
     dtypes: Sequence[str] = FLOATS
     grad: bool = True
-    kernel: str | Sequence[str] = ""  # the main one first; by default it is named as the API is
-    name: str = ""  # by default the API's path, without `nn.functional.`
-    run: Any = None  # "module:function" to call in the worker instead of the API
-    run_as_api: bool = False  # `run` takes the API's own arguments, so it serves for a listed call too
-    composite: bool = False  # it is several kernels, so half precision is rounded between steps
-    holds: Callable[..., Mapping[str, Any]] | None = None  # properties, from (outputs, *args, **kwargs)
-    free: Collection[int] | bool = ()  # the outputs of which only `holds` judges the values
-    random: bool = False  # its outputs are free, the same under one seed and different from call to call
-    mutates: bool = False  # it writes to its inputs
-    view: bool = False  # its output shares the first input's memory
-    pointwise: bool = False  # each element of its output depends on that element of each input alone
-    rowwise: bool = False  # the same for each row along the last axis, unless an `axis` says otherwise
-    ieee: bool = False  # IEEE 754 defines it, and so the sign of a zero result
-    widens: Sequence[str] = ()  # the dtypes for which a float32 result is right too
+    kernel: str | Sequence[str] = ""
+    name: str = ""
+    run: Any = None
+    run_as_api: bool = False
+    composite: bool = False
+    holds: Callable[..., Mapping[str, Any]] | None = None
+    free: Collection[int] | bool = ()
+    random: bool = False
+    mutates: bool = False
+    view: bool = False
+    pointwise: bool = False
+    rowwise: bool = False
+    ieee: bool = False
+    widens: Sequence[str] = ()
     modes: Sequence[str] = MODES
-    without: Mapping[str, str] = field(default_factory=dict)  # samples that mean nothing for it: name pattern, why
-    not_on_cpu: Mapping[str, str] = field(default_factory=dict)  # the same for those that only a device can take
-    largest: int = 1 << 17  # the most that any one size may be
-    giant: bool = False  # whether the full level tries tens of millions of elements
+    without: Mapping[str, str] = field(default_factory=dict)
+    not_on_cpu: Mapping[str, str] = field(default_factory=dict)
+    largest: int = 1 << 17
+    giant: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", self.name or self.api.removeprefix("nn.functional."))
@@ -123,7 +169,7 @@ class Op:
 
     @property
     def variants(self) -> tuple[str, ...]:
-        """Its checks: of its outputs, its gradients, and theirs where Paddle has a kernel for those."""
+        """The checks that it has: of its outputs, its gradients, and second gradients if Paddle has that kernel."""
         if not self.grad or self.random:
             return VARIANTS[:1]
         return VARIANTS if self.name in TWICE_DIFFERENTIABLE else VARIANTS[:2]
@@ -151,12 +197,14 @@ class Op:
         return self.random or (self.free if isinstance(self.free, bool) else output in self.free)
 
     def call_for(self, form: str, sizes: Shape, attrs: Mapping[str, Any]) -> call | None:
-        """None where the form says that these sizes and attributes do not go together."""
-        seen = {each.name for each in self.parameters[form] if each.kind is each.KEYWORD_ONLY}
-        made = self.forms[form](*sizes, **{name: value for name, value in attrs.items() if name in seen})
+        """The call that a form gives, or None if it says that these sizes and attributes do not go together."""
+        taken_by_form = {each.name for each in self.parameters[form] if each.kind is each.KEYWORD_ONLY}
+        made = self.forms[form](*sizes, **{name: value for name, value in attrs.items() if name in taken_by_form})
         if made is None:
             return None
         made = made if isinstance(made, call) else call(*made) if isinstance(made, tuple) else call(made)
-        # The form has the last word on an attribute that it has seen; one with an underscore is for it alone.
-        passed = {k: v for k, v in attrs.items() if not k.startswith("_") and not (k in seen and k in made.kwargs)}
+        # A form may override an attribute that it takes. One that starts with an underscore is for the form alone.
+        passed = {
+            k: v for k, v in attrs.items() if not k.startswith("_") and not (k in taken_by_form and k in made.kwargs)
+        }
         return call(*made.args, **{**made.kwargs, **passed})

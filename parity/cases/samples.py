@@ -59,7 +59,7 @@ class Sample:
 
     @property
     def size(self) -> int:
-        """The elements of its largest tensor."""
+        """The number of elements in its largest tensor."""
         return max((each.data.size for each in self.arrays), default=0)
 
     @property
@@ -68,7 +68,7 @@ class Sample:
 
     @property
     def is_edge(self) -> bool:
-        """Whether it is no input that a healthy model gives: NaN, infinite, subnormal, empty, huge or invalid."""
+        """Whether a healthy model would never give this input: NaN, infinite, subnormal, empty, huge or invalid."""
         overflowed = self.upstream is not None and not np.isfinite(self.upstream.data.flat[:1]).all()
         odd_size = self.empty or self.size >= GIANT or self.stretch is not None
         return self.style in (*EXTREME, INVALID) or odd_size or overflowed or self.has_subnormal_upstream
@@ -113,6 +113,6 @@ def replaced(tree: Any, kind: type[Leaf], convert: Callable[[Leaf], Any]) -> Any
 
 
 def leaves(tree: Any, kind: type[Leaf]) -> list[Leaf]:
-    found: list[Leaf] = []
-    replaced(tree, kind, found.append)
-    return found
+    collected: list[Leaf] = []
+    replaced(tree, kind, collected.append)
+    return collected

@@ -30,7 +30,7 @@ def unchecked() -> list[Unchecked]:
 
 
 def vendor_kernels() -> set[str]:
-    """Those that hardware vendors have found worth writing."""
+    """The kernels that hardware vendors have written for their own devices."""
     return set(_read(_HERE / "vendor_kernels.toml")["kernels"].split())
 
 

@@ -46,11 +46,11 @@ def batched(size: int, *arrays: np.ndarray) -> list[Batch]:
 class Data:
     batches: Sequence[Batch]
     held_out: Sequence[Batch] = ()  # evaluated after each epoch, and at the end
-    keys: Sequence[str] = ()  # of each batch's arrays, if batches were given as dicts
+    keys: Sequence[str] = ()  # the names of a batch's arrays, if batches were given as dicts
 
     @classmethod
     def of(cls, batches: Sequence[Any], held_out: Sequence[Any] = ()) -> Data:
-        """From batches that are each a tuple or a dict of arrays. Dicts may list their keys in any order."""
+        """Build it from batches that are each a tuple or a dict of arrays. Dicts may list their keys in any order."""
         keys = list(batches[0]) if batches and isinstance(batches[0], Mapping) else []
 
         def in_order(batch: Any) -> Batch:
@@ -67,13 +67,15 @@ class Data:
 
 @dataclass(frozen=True)
 class Workload:
+    """A model, its data, and how to train it."""
+
     name: str
     model: Code  # () -> Layer. It takes a batch's first arrays
     loss: Code | None  # (output, *the batch's last arrays) -> tensor or dict; None where the model returns that
     optimizer: Code  # (model) or (parameters) -> optimizer or list of them, with any schedulers inside
     data: Callable[[np.random.Generator], Data]
     steps: int
-    resume_at: int | None = None  # after this many steps: save, and go on in a new process
+    resume_at: int | None = None  # after this many steps, save and continue in a new process
     metrics: Code | None = None  # (output, *labels) -> number or dict of them, averaged over the held-out batches
     accumulate: int = 1  # batches to an update
     steps_per_epoch: int | None = None  # a cap; by default an epoch is all the batches

@@ -21,7 +21,10 @@ _CACHED: Any = type(functools.cache(id))
 
 
 def pack(thing: Any, role: str, same_interpreter: bool) -> Code:
-    """By value where the interpreters match, so that lambdas and local classes work; else by name."""
+    """Prepare a user's function or model to be sent to a worker.
+
+    It goes by value if the interpreters match, so that lambdas and local classes work, and otherwise by name.
+    """
     if not callable(thing):
         raise UsageError(f"`{role}` must be a class or a function, not {thing!r}")
     label = f"the {role} {getattr(thing, '__qualname__', type(thing).__qualname__)}"
@@ -49,10 +52,10 @@ def _by_name(thing: Any) -> Code | None:
     file = getattr(module, "__file__", None)
     if not (module and file and name) or module.__name__ == "__main__":
         return None
-    found: Any = module
+    resolved: Any = module
     for part in name.split("."):
-        found = getattr(found, part, None)
-    if found is not thing:
+        resolved = getattr(resolved, part, None)
+    if resolved is not thing:
         return None
     if _installed(file):
         return {"module": module.__name__, "name": name}

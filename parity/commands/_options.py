@@ -28,8 +28,8 @@ def settings_from(args: argparse.Namespace) -> Settings:
 
 
 def named_backends(lab: Lab, default: str = "sim") -> list[Backend]:
-    """Those of `--device`. One that is absent ends the command with status 5."""
-    found = discovery.find(lab, lab.settings.devices or [default])
-    for name, why in found.absent.items():
+    """The backends that `--device` names. One that is absent ends the command with status 5."""
+    discovered = discovery.find(lab, lab.settings.devices or [default])
+    for name, why in discovered.absent.items():
         raise Unavailable(f"nothing ran on {name}: {why}")
-    return found.backends
+    return discovered.backends

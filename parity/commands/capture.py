@@ -50,16 +50,16 @@ def run(args: argparse.Namespace) -> int:
                 "train": not args.eval,
                 "precision": args.amp or "float32",
             }
-            found = lab.worker(backend).call("parity.worker.ops.capture:calls", apis=callable_apis(), **request)
+            captured = lab.worker(backend).call("parity.worker.ops.capture:calls", apis=callable_apis(), **request)
         except (RemoteError, WorkerLost) as error:
             raise UsageError(
                 f"{args.model} did not run on {'the CPU' if backend == REFERENCE else backend.label}: {error}"
             ) from None
-    for api in found["unspelt"]:
+    for api in captured["unspelt"]:
         print(f"left out: a call of paddle.{api} with an argument that a list cannot hold", file=sys.stderr)
-    if not found["lines"]:
+    if not captured["lines"]:
         raise UsageError(f"{args.model} called none of the catalogue's APIs; a saved or compiled model shows no calls")
-    text = "".join(line + "\n" for line in found["lines"])
+    text = "".join(line + "\n" for line in captured["lines"])
     if args.output is None:
         print(text, end="")
         return 0
@@ -67,5 +67,5 @@ def run(args: argparse.Namespace) -> int:
         args.output.write_text(text, encoding="utf-8")
     except OSError as error:
         raise ParityError(f"cannot write {args.output}: {error.strerror}") from None
-    print(f"{args.output}: {len(found['lines'])} distinct calls")
+    print(f"{args.output}: {len(captured['lines'])} distinct calls")
     return 0

@@ -43,11 +43,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     settings = settings_from(args)
     for label, simulated, results, registered in _read(args.source, settings) if args.source else _measure(settings):
-        found = coverage.measure(results, registered)
+        by_kernel = coverage.measure(results, registered)
         if settings.ops:  # the rest were not asked for
-            found = {kernel: states for kernel, states in found.items() if set(states.values()) != {"registered"}}
+            by_kernel = {
+                kernel: states for kernel, states in by_kernel.items() if set(states.values()) != {"registered"}
+            }
         title = f"{label}{' (simulated)' * simulated}: {len(results)} checks"
-        print(title, "", *coverage.table(found), "", *coverage.summary(found), "", sep="\n")
+        print(title, "", *coverage.table(by_kernel), "", *coverage.summary(by_kernel), "", sep="\n")
     return 0
 
 

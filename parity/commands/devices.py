@@ -22,9 +22,9 @@ def run(args: argparse.Namespace) -> int:
         cards: dict[str, int] = {}
         with contextlib.suppress(Unavailable):  # each backend's own line will say why
             cards = discovery.hardware(lab)
-        found = discovery.find(lab, [*BACKENDS, *cards])
-        lines = {backend.name: _present(lab, backend, cards) for backend in found.backends}
-    lines |= {name: f"absent     {why}" for name, why in found.absent.items()}
+        discovered = discovery.find(lab, [*BACKENDS, *cards])
+        lines = {backend.name: _present(lab, backend, cards) for backend in discovered.backends}
+    lines |= {name: f"absent     {why}" for name, why in discovered.absent.items()}
     width = max(map(len, lines))
     for name, line in lines.items():
         print(f"{name:<{width}}  {line}")

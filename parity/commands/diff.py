@@ -18,9 +18,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     changes = compare(Report.load(args.old).results, Report.load(args.new).results)
-    for heading, found in changes.items():
-        print(f"### {heading} ({len(found)})\n" if args.markdown else f"{heading} ({len(found)})")
-        for result, what in found:
+    for heading, changed in changes.items():
+        print(f"### {heading} ({len(changed)})\n" if args.markdown else f"{heading} ({len(changed)})")
+        for result, what in changed:
             print(f"- {_code(result.title)}: {_code(what)}" if args.markdown else f"  {result.title}: {what}")
         print()
     if not changes:
@@ -29,6 +29,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _code(text: str) -> str:
-    """As a code span, in which nothing is markup."""
+    """The text as a Markdown code span, in which nothing is markup."""
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence} {' '.join(text.split())} {fence}"

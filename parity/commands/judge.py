@@ -78,12 +78,12 @@ def _against_definition(args: argparse.Namespace) -> Result:
 
 
 def _read(files: Sequence[Path], dtype: str | None = None) -> dict[str, np.ndarray]:
-    found: dict[str, np.ndarray] = {}
+    by_name: dict[str, np.ndarray] = {}
     for file in files:
         for name, array in arrays.read(file).items():
-            name = name if name not in found else f"{name}_{len(found)}"
-            found[name] = foreign.as_stored(array, dtype) if dtype else array
-    return found
+            name = name if name not in by_name else f"{name}_{len(by_name)}"
+            by_name[name] = foreign.as_stored(array, dtype) if dtype else array
+    return by_name
 
 
 def _show(title: str, scores: Sequence[foreign.SampleScore], extent: str = "") -> Result:

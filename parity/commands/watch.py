@@ -50,7 +50,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    settings, command = settings_from(args), args.script[args.script[:1] == ["--"] :]
+    settings = settings_from(args)
+    command = args.script[1:] if args.script[:1] == ["--"] else args.script
     _check_usage(args, command, len(settings.devices))
     Arithmetic.declared(settings.arithmetic)
     known = load(settings.known) if settings.known else None
@@ -100,7 +101,7 @@ def _device(lab: Lab) -> Backend:
 
 
 def _as_run(backend: Backend | None, recording: Recording) -> Backend:
-    """With the arithmetic of Paddle's default settings, under which the script runs."""
+    """The backend as the script used it, which is with the arithmetic of Paddle's default settings."""
     recorded = recording.about.as_backend()
     if backend and backend.name != recorded.name:
         raise UsageError(f"{recording.folder} was recorded on {recorded.name}, not on {backend.name}")
@@ -115,23 +116,22 @@ def _warn(lines: Iterable[str]) -> None:
 def _recorded(recording: Recording) -> int:
     seen = next(recording.unread_entries(), None) is not None
     _warn([f"recorded; judge it with `parity watch --from {recording.folder}`" if seen else _NOTHING_SEEN])
-    return _passed_on(recording) or (0 if seen else 5)
+    return _script_status(recording) or (0 if seen else 5)
 
 
 def _conclude(report: Report, recording: Recording, folder: Folder | None, live: bool) -> int:
-    status = _passed_on(recording)
-    report.errors += [f"the script exited with status {status}"] * bool(status)
-    report.errors += [f"{file} ends inside an entry" for file in recording.cut_short() if not status]
-    print(
-        *summary_lines(report.environment["watch"]),
-        *[_NOTHING_SEEN] * (not report.environment["watch"]["ranks"]),
-        sep="\n",
-    )
+    status = _script_status(recording)
+    if status:
+        report.errors.append(f"the script exited with status {status}")
+    else:
+        report.errors += [f"{file} ends inside an entry" for file in recording.cut_short()]
+    account = report.environment["watch"]
+    print("\n".join(summary_lines(account)) if account["ranks"] else _NOTHING_SEEN)
     own = conclude(report, folder)
     return status if status and live else own
 
 
-def _passed_on(recording: Recording) -> int:
-    """As a shell gives it."""
+def _script_status(recording: Recording) -> int:
+    """The script's exit status as a shell gives it, with 128 added to a signal's number."""
     status = recording.about.status or 0
     return status if status >= 0 else 128 - status

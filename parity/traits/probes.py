@@ -48,8 +48,8 @@ class Prober:
         """Whether a subnormal operand counts as zero, where the right result is a normal number."""
         normal = FORMATS[self.dtype].smallest_normal
         tiny = normal / 4
-        found = {name: _either(got, normal + tiny, normal) for name, got in self._sums(normal, tiny)}
-        return _read(found | {name: _either(got, 256 * normal, 0) for name, got in self._scaled(tiny, 1024)})
+        readings = {name: _either(got, normal + tiny, normal) for name, got in self._sums(normal, tiny)}
+        return _read(readings | {name: _either(got, 256 * normal, 0) for name, got in self._scaled(tiny, 1024)})
 
     def flushes_results(self) -> Readings:
         """Whether a subnormal result becomes zero. The last few functions hand a subnormal operand through."""
@@ -61,10 +61,10 @@ class Prober:
     def cuts(self) -> Readings:
         """Whether a result three quarters of the way to the next number is cut towards zero."""
         last = 2 * FORMATS[self.dtype].unit_roundoff
-        found = {name: _either(got, 1 + last, 1) for name, got in self._sums(1, 0.75 * last)}
+        readings = {name: _either(got, 1 + last, 1) for name, got in self._sums(1, 0.75 * last)}
         # 1.75 × (1 + last) has three quarters of a last place over.
         scaled = ((name, got) for name, got in self._scaled(1 + last, 1.75) if name != "divide")
-        return _read(found | {name: _either(got, 1.75 + 2 * last, 1.75 + last) for name, got in scaled})
+        return _read(readings | {name: _either(got, 1.75 + 2 * last, 1.75 + last) for name, got in scaled})
 
     def narrows(self) -> Readings:
         """Whether float64 is computed in float32, or int64 in int32."""
@@ -78,13 +78,13 @@ class Prober:
         bits = FORMATS[self.dtype].bits
         rows = np.zeros((_SIDE, _SIDE))
         rows[: bits - 1, 0] = 1 + 2.0 ** -np.arange(1, bits)
-        found = {}
+        readings = {}
         for name, got in (*self._products(rows, np.eye(_SIDE)), *self._times_one(rows)):
             if got is not None and np.allclose(got, rows, rtol=2**-6, atol=0):
                 kept = int(np.sum(np.cumprod(got[: bits - 1, 0] == rows[: bits - 1, 0])))
                 lost = np.isin(got[kept + 1 : bits - 1, 0], 1).all()  # and not merely spoilt
-                found[name] = kept + 1 if lost and kept else None
-        return _read(found)
+                readings[name] = kept + 1 if lost and kept else None
+        return _read(readings)
 
     def accumulator_bits(self) -> Readings:
         """The first k at which a small term is lost beside 2^k times itself, in some order of three terms."""
@@ -102,13 +102,13 @@ class Prober:
 
     def function_ulps(self) -> Readings:
         """Each function's worst error, in last places."""
-        found = {}
+        readings = {}
         for name, (truth, low, high) in FUNCTIONS.items():
             x = self._array(np.linspace(low, high, 2048))
             if (got := self._call(name, x)) is not None and got.shape == x.data.shape:
                 want = truth(x.data.astype(np.float64))
-                found[name] = float(np.max(np.abs(got - want) / FORMATS[self.dtype].spacing(want)))
-        return found
+                readings[name] = float(np.max(np.abs(got - want) / FORMATS[self.dtype].spacing(want)))
+        return readings
 
     def unbiased_variance(self) -> Readings:
         """Whether the running variance of 0 and 2 moves towards 2, and not 1."""
@@ -211,12 +211,12 @@ def _shaped(got: np.ndarray | None) -> np.ndarray | None:
     return None if got is None or got.size != _SIDE**2 else got.reshape(_SIDE, _SIDE)
 
 
-def _either(got: np.ndarray | None, right: float, telling: float) -> bool | None:
-    """True for the telling answer and False for the right one. A kernel that gives neither is broken, or absent."""
+def _either(got: np.ndarray | None, right: float, symptom: float) -> bool | None:
+    """True if it gave the symptom, and False if it is right. None if neither, as for a broken or absent kernel."""
     if got is None or not got.size:
         return None
-    return True if np.all(got == telling) else False if np.all(got == right) else None
+    return True if np.all(got == symptom) else False if np.all(got == right) else None
 
 
-def _read(found: Readings) -> Readings:
-    return {kernel: reading for kernel, reading in found.items() if reading is not None}
+def _read(readings: Readings) -> Readings:
+    return {kernel: reading for kernel, reading in readings.items() if reading is not None}

@@ -71,7 +71,7 @@ def set_up(wanted: DeviceSetUp) -> None:
 
 
 def take_card() -> None:
-    """A runtime may put off opening the card until the first tensor."""
+    """Make the runtime open its card, which it may put off until the first tensor."""
     paddle.to_tensor(np.zeros(1, "float32")).numpy()
 
 

@@ -24,7 +24,7 @@ _RATE_AS_WEIGHTS = ("sgd", "asgd")  # Paddle casts their learning rate to the dt
 
 
 def op_of(seen: Observation, by_definition: bool = True) -> Op:
-    """Its truth is the catalogue's definition if there is one, and otherwise the CPU in float64."""
+    """The op of an observed call. Its truth is a definition if there is one, and otherwise the CPU in float64."""
     dtypes, mutates = list(seen.outputs.values()), writes_to_input(seen.name)
     if _is_update(seen):
         declared = catalogue()[seen.name[:-1]]
@@ -71,7 +71,7 @@ def in_dtype(seen: Observation, dtype: str, grad: bool) -> Observation:
 
 
 def main_launch(seen: Observation) -> Launch:
-    """Of a call that is several kernels, the first that computes."""
+    """The call's launch. If it has several, this is the first that computes."""
     return next((each for each in seen.launches if each.kernel not in ("cast", "full")), seen.launches[-1])
 
 
@@ -134,5 +134,5 @@ def _in_dtype(result: Any, dtype: str) -> Any:
 
 
 def flattened(result: Any) -> list[Any]:
-    """None holds the place of a result that has no definition."""
+    """A definition's results as a flat list. None holds the place of a result that has no definition."""
     return [leaf for each in result for leaf in flattened(each)] if isinstance(result, list | tuple) else [result]

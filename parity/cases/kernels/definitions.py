@@ -19,6 +19,7 @@ from parity.cases.ops.matmul import linear
 from parity.cases.ops.reductions import logsumexp
 from parity.judge.formats import FLOAT8, FORMATS
 from parity.judge.tracked import Tracked
+from parity.protocol import is_in_place
 
 Definition = Callable[..., Any]
 
@@ -34,8 +35,8 @@ _OPERATORS = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "di
 
 
 def definition_of(name: str) -> Definition | None:
-    """It raises a `TypeError` or the like if the call has arguments that it does not know."""
-    return _definitions().get(name if name.endswith("__") else name.removesuffix("_"))
+    """The op's definition, if any. That raises `TypeError` or the like on arguments that it does not know."""
+    return _definitions().get(name[:-1] if is_in_place(name) else name)
 
 
 def _truth(name: str) -> Any:
@@ -157,9 +158,9 @@ def assigned(x: Any, index: Any, value: Any) -> Any:
 
 def unscaled(gradients: Sequence[Any], scale: Any) -> Any:
     """After an overflow the step is skipped, so a device may leave anything in the gradients."""
-    found = not all(np.isfinite(plain(each)).all() for each in gradients)
-    results = [Tracked(plain(x), np.inf) if found else stored(x / scale.reshape(())) for x in gradients]
-    return [each.astype("float32") for each in results], np.array([found])
+    overflowed = not all(np.isfinite(plain(each)).all() for each in gradients)
+    results = [Tracked(plain(x), np.inf) if overflowed else stored(x / scale.reshape(())) for x in gradients]
+    return [each.astype("float32") for each in results], np.array([overflowed])
 
 
 def full(shape: Any, value: Any, dtype: str, *_: Any) -> Any:

@@ -25,7 +25,7 @@ from parity.judge.training import band, resume
 from parity.judge.training.ledger import Ledger, distance
 from parity.judge.training.lockstep import Lockstep
 from parity.judge.training.rounding import Rounding, Tolerance, format_of
-from parity.protocol import WEIGHTS, Placement, ReferenceInfo, RunStart, StepRecord, kind_of, master_of
+from parity.protocol import LOSS_SCALE, WEIGHTS, Placement, ReferenceInfo, RunStart, StepRecord, kind_of, master_of
 from parity.result import Failure, Mismatch
 from parity.runner.lab import Lab
 from parity.runner.process import RemoteError, WorkerCrash, WorkerError
@@ -212,7 +212,7 @@ class TrainingTrial:
         truth = exact.losses
         # After a wrong step, the curve has no more to say.
         judged = not (lockstep.out_of_range or self._ledger.mismatches or lockstep.inherited)
-        rounding = replace(self._rounding, loss_scale=min(history.series.get("scaler/scale", [1.0])))
+        rounding = replace(self._rounding, loss_scale=min(history.series.get(LOSS_SCALE, [1.0])))
         stored = {key: format_of(lockstep.state.get(master_of(key), value)) for key, value in lockstep.state.items()}
         bits = {key: format.bits for key, format in stored.items() if format}
         if tolerance:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from parity.protocol import StepRecord
+from parity.protocol import LOSS_SCALE, StepRecord
 
 WARM_UP = 5  # steps of each process that timing leaves out
 
@@ -23,7 +23,7 @@ class History:
 
     def add(self, record: StepRecord, timed: bool) -> None:
         self.losses.append(record.losses["loss"])
-        scale = {key: np.sum(value) for key, value in record.state.items() if key == "scaler/scale"}
+        scale = {key: np.sum(value) for key, value in record.state.items() if key == LOSS_SCALE}
         for key, value in {**record.rates, **scale}.items():
             self.series.setdefault(key, []).append(float(value))
         if timed:

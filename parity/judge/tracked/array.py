@@ -228,14 +228,14 @@ def detached(x: Any) -> Any:
 
 
 def either(first: Any, second: Any) -> Any:
-    """One quantity by two honest formulas: the first's value and gradient, with the larger of their errors."""
+    """One quantity that has two honest formulas. It has the first's value and gradient, and the larger error."""
     if not isinstance(first, Tracked):
         return first
     return derive(first.value, np.fmax(first.bound(), second.bound()), [(first, lambda g: g)], 2)
 
 
 def roughly(x: Any, error: Any) -> Any:
-    """`x`, give or take an absolute error too small to matter to any use of it."""
+    """`x` with the absolute `error` added to its bound. Use it only for an error too small to matter."""
     return derive(x.value, x.bound() + error, [(x, lambda g: g)], 2) if isinstance(x, Tracked) else x
 
 

@@ -31,7 +31,10 @@ def share(g: Tracked, chosen: Any, tied: Any) -> Tracked:
 
 
 def picked(x: Any, indices: np.ndarray, axis: int) -> Any:
-    """`np.take_along_axis` for elements picked by their rank: any equal one may take their gradient, or their sign."""
+    """`np.take_along_axis(x, indices, axis)`, for elements that were picked by their rank.
+
+    Any equal element may take the gradient of a picked one, or give a zero its sign.
+    """
     y: Any = np.take_along_axis(x, indices, axis)
     if not isinstance(x, Tracked):
         return y

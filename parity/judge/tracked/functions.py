@@ -35,6 +35,7 @@ _LN2, _LN10, _ROOT_PI = np.log(2), np.log(10), np.sqrt(np.pi)
 
 
 def polygamma(n: int, x: Any) -> Any:
+    """The `n`th derivative of the digamma function at `x`."""
     if not isinstance(x, Tracked):
         return special.polygamma(n, x)
     return _function(partial(polygamma, n), 8, [lambda x, y: polygamma(n + 1, x)], [x])

@@ -175,7 +175,7 @@ RULES.update(dict.fromkeys(("min", "amin"), partial(_extreme, np.minimum)))
 
 
 def scan(combine: Callable[[Any, Any], Any], x: Any, axis: int) -> Any:
-    """Every prefix of `x` under an associative function, by doubling."""
+    """Every prefix of `x` along `axis`, under the associative function `combine(earlier, later)`."""
     x, reach = np.moveaxis(x, axis, 0), 1
     while reach < len(x):
         x = np.concatenate([x[:reach], combine(x[:-reach], x[reach:])])

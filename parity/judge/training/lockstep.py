@@ -15,7 +15,7 @@ from parity.judge.training import update
 from parity.judge.training.ledger import Ledger, distance, widened
 from parity.judge.training.passes import Passes, Probes
 from parity.judge.training.rounding import GAIN, MARGIN, PROBES, ULPS, Rounding, Tolerance, format_of, magnitude, peak
-from parity.protocol import Probe, State, StepRecord, TrueEvaluation, TrueStep, TrueUpdate, kind_of, name_of
+from parity.protocol import LOSS_SCALE, Probe, State, StepRecord, TrueEvaluation, TrueStep, TrueUpdate, kind_of, name_of
 from parity.result import Mismatch
 
 Tensors = dict[str, Any]
@@ -76,7 +76,7 @@ class Lockstep:
     def _judge(self, step: int, record: StepRecord) -> None:
         after, rates, gradients = record.state, record.rates, record.gradients
         if self._scaler:
-            scale = np.sum(self.state.get("scaler/scale", self._scaler["init_loss_scaling"]))
+            scale = np.sum(self.state.get(LOSS_SCALE, self._scaler["init_loss_scaling"]))
             self._rounding = replace(self._rounding, loss_scale=float(scale))
         true: TrueStep = self._reference("backward", step=step, draws=record.draws, loss=record.losses["loss"])
         truth, probes = true.truth, self._probes(step)

@@ -32,7 +32,7 @@ def trained(job: protocol.Job) -> tuple[Any, list]:
 
 
 def export(layer: Any, inputs: Sequence, prefix: str) -> None:
-    """The first axis of each input is left free."""
+    """Save the layer for inference, with any size allowed along each input's first axis."""
     layer.eval()
     specs = [paddle.static.InputSpec([None, *each.shape[1:]][: each.ndim], each.dtype) for each in inputs]
     with programs.tracing():

@@ -67,7 +67,7 @@ def load(file: str, weights_file: str | None) -> tuple[Any, dict[str, np.ndarray
 
 
 def inputs_of(program: Any) -> list[tuple[str, list[int], str]]:
-    """The name, shape and dtype of each. -1 is any size."""
+    """The name, shape and dtype of each of the graph's inputs. -1 is any size."""
     ops = sorted(
         (op for op in program.global_block().ops if op.name() in _INPUTS), key=lambda x: x.attrs().get("col", 0)
     )
@@ -75,7 +75,7 @@ def inputs_of(program: Any) -> list[tuple[str, list[int], str]]:
 
 
 def run(program: Any, inputs: Sequence, weight: Callable[[str], Any]) -> list:
-    """Floats that the graph makes are of Paddle's default dtype."""
+    """Run the graph op by op. Floats that it creates have Paddle's default dtype."""
     named = dict(zip((name for name, _, _ in inputs_of(program)), inputs))
     return _run_block(program.global_block(), {}, named, weight)
 

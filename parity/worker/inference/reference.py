@@ -55,7 +55,7 @@ def begin(export: Export, of_layer: bool) -> list:
 
 
 def settle_dtype(inputs: list) -> tuple[list, str]:
-    """The true outputs, and why they are only from float32, if they are."""
+    """Returns the true outputs, and the error that forced float32 if float64 did not work."""
     global _dtype
     try:
         return outputs(inputs), ""

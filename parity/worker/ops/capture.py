@@ -90,7 +90,7 @@ def _as_public_convolution(x: Any, weight: Any, **kwargs: Any) -> tuple:
 
 
 def _spelt(value: Any, dtypes: dict) -> str:
-    """`dtypes` has that of each tensor, by its identity."""
+    """The argument as a list of calls writes it. `dtypes` has each tensor's dtype, by the tensor's identity."""
     if isinstance(value, paddle.Tensor):
         strides = "" if value.is_contiguous() else f",is_contiguous=False,strides={list(value.strides)}"
         return f'Tensor({list(value.shape)},"{dtypes[id(value)]}"{strides})'

@@ -36,7 +36,7 @@ class Call:
         self.tensors: list = []
         self.arguments = self._plain((args, {key: each for key, each in kwargs.items() if key not in ("name", "out")}))
         self.inputs = [read(each) for each in self.tensors]
-        self.manners = [(not each.stop_gradient, _layout(each)) for each in self.tensors]  # as an `Array` has them
+        self.manners = [(not each.stop_gradient, _layout(each)) for each in self.tensors]  # `Array`'s grad and layout
         self.sources = [None if each.stop_gradient else each.grad_fn for each in self.tensors]
 
     def results(self, returned: Any) -> tuple[list, list[int]]:

@@ -57,7 +57,7 @@ class Recorder:
         self._emit(self.tally())
 
     def tally(self) -> Tally:
-        """What has been launched since the last one."""
+        """What has been launched since the last tally."""
         launches = self._launches
         launches.catch_up()
         self.gradients.forget()

@@ -62,7 +62,7 @@ class Shares:
             self._hooked.add(tensor.grad_fn.node_ptr())
 
     def forget(self) -> None:
-        """A hook on a parameter would stay for ever."""
+        """Remove the hooks, since one on a parameter would otherwise stay for ever."""
         for handle in self._handles:
             handle.remove()
         self._handles.clear()

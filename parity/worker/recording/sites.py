@@ -17,7 +17,7 @@ _LIBRARIES = tuple(os.path.dirname(each.__file__ or "") + os.sep for each in (pa
 
 class Sites:
     def __init__(self) -> None:
-        self._names: dict[int, str] = {}  # of layers, by identity
+        self._names: dict[int, str] = {}  # each layer's name, by the layer's identity
 
     def here(self, step: int) -> Site:
         layers: list = []

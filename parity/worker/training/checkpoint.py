@@ -63,7 +63,7 @@ def _owners(model: Any, optimizers: Sequence, scaler: Any) -> dict:
 
 
 def require_match(file: str, stored: dict, wanted: dict) -> None:
-    """Paddle only warns of these, and trains on."""
+    """Raise if a checkpoint does not fit the model. Paddle only warns of that, and trains on."""
     problems = [f"it lacks {key}" for key in wanted if key not in stored]
     problems += [f"the model has no {key}" for key in stored if key not in wanted]
     problems += [

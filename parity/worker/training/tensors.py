@@ -7,6 +7,8 @@ from typing import Any, Callable, Sequence
 import numpy as np
 import paddle
 
+from parity.protocol import State
+
 
 def to_numpy(tensor: Any) -> np.ndarray:
     """A copy, in the tensor's own dtype (bfloat16 as uint16). A sparse gradient is made dense."""
@@ -21,12 +23,12 @@ def to_numpy(tensor: Any) -> np.ndarray:
 
 
 def plain(leaf: Any) -> np.ndarray | None:
-    """A part of a model's output, if it is a tensor."""
+    """A part of a model's output as a NumPy array, if it is a tensor."""
     return to_numpy(leaf) if isinstance(leaf, paddle.Tensor) else None
 
 
 def widen(array: np.ndarray, dtype: str = "float64") -> np.ndarray:
-    """Floats of any format as `dtype`; integers as they are."""
+    """The array with floats of any format converted to `dtype`. Integers stay as they are."""
     if array.dtype == np.uint16:
         array = (array.astype(np.uint32) << 16).astype(np.uint32).view(np.float32)
     return np.asarray(array, dtype) if array.dtype.kind == "f" else array
@@ -61,10 +63,11 @@ def trainable(model: Any) -> dict:
 def model_tensors(model: Any) -> dict:
     """Parameters and buffers. Paddle keeps running statistics as frozen parameters; all of those count as buffers."""
     parameters = {
-        f"{'buffer' if each.stop_gradient else 'param'}/{name}": each for name, each in model.named_parameters()
+        (State.BUFFER if each.stop_gradient else State.PARAMETER).key(name): each
+        for name, each in model.named_parameters()
     }
     kept = model.state_dict()  # a buffer that is not persistable is derived, so it is no part of the state
-    return {**parameters, **{f"buffer/{name}": each for name, each in model.named_buffers() if name in kept}}
+    return {**parameters, **{State.BUFFER.key(name): each for name, each in model.named_buffers() if name in kept}}
 
 
 def optimizer_tensors(model: Any, optimizers: Sequence) -> dict:
@@ -73,7 +76,7 @@ def optimizer_tensors(model: Any, optimizers: Sequence) -> dict:
     for optimizer in optimizers:
         for generated, master in getattr(optimizer, "_master_weights", {}).items():
             names[master.name] = names[generated]
-            state[f"master/{names[generated]}"] = master
+            state[State.MASTER.key(names[generated])] = master
         for slot, accumulators in optimizer._accumulators.items():
             state.update({f"{slot}/{names[owner]}": each for owner, each in accumulators.items() if owner in names})
     return state

@@ -35,7 +35,7 @@ class _Graph:
 
 
 class SimulatedSession:
-    """Uploads happen here, at compilation, and never again."""
+    """A compiled program on the stand-in device. Weights are uploaded at compilation, and never again."""
 
     def __init__(self, program: Any, feeds: list[str], fetches: list[str], options: Any, host: Any, place: Any) -> None:
         self._feeds, self._fetches, self._options, self._host = feeds, fetches, options, host

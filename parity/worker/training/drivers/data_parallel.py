@@ -49,7 +49,7 @@ class DataParallel(Eager):
 
 
 def _join(index: int, ports: list[int], on_host: bool) -> None:
-    """What `paddle.distributed.launch` would tell a rank."""
+    """Join the process group, with the settings that `paddle.distributed.launch` would give a rank."""
     here, endpoints = device.current(), [f"127.0.0.1:{port}" for port in ports]
     os.environ.pop("MASTER_ADDR", None)  # a cluster's own settings would send the ranks elsewhere
     os.environ.update(

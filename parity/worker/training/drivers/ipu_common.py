@@ -29,12 +29,12 @@ def strategy_for(job: Job, *, training: bool, micro_batch: int = 1) -> Any:
 
 
 def marked(losses: dict) -> dict:
-    """PopART differentiates whatever goes through `identity_loss`."""
+    """Mark the loss for PopART, which differentiates whatever goes through `identity_loss`."""
     return {**losses, "loss": paddle.incubate.identity_loss(losses["loss"], "mean")}
 
 
 def joined(batches: Sequence) -> list:
-    """One call takes all the micro-batches of an update, end to end."""
+    """The micro-batches of an update, end to end, since one call takes them all."""
     return [np.concatenate([np.atleast_1d(array) for array in arrays]) for arrays in zip(*batches)]
 
 

@@ -15,7 +15,7 @@ def plain() -> nn.Layer:
 
 
 def stateful() -> nn.Layer:
-    """It has buffers, and draws random numbers."""
+    """A model that has buffers and draws random numbers."""
     return nn.Sequential(
         nn.Linear(6, 8, bias_attr=False), nn.BatchNorm1D(8), nn.Tanh(), nn.Dropout(0.25), nn.Linear(8, 3)
     )

@@ -15,7 +15,7 @@ _NUDGE = 2.0**-14  # a gradient too small for clipping to touch
 
 
 def infer(replica: Replica, before: dict, after: dict, truth: dict, rates: dict) -> dict[str, InferredGradient]:
-    """The gradient after clipping of each parameter that has a witness."""
+    """Work out each parameter's clipped gradient from how the optimizer's state changed, where that is possible."""
     still, nudged, true = (
         replica.update(before, gradients, rates)
         for gradients in (

@@ -149,7 +149,7 @@ _active: Noise
 
 @functools.lru_cache(maxsize=None)
 def _pool() -> np.ndarray:
-    """Drawing normal numbers would cost more than the model."""
+    """Normal numbers that are drawn once and reused, since drawing them each time would cost more than the model."""
     return np.random.default_rng(0).standard_normal(1 << 20)
 
 

@@ -30,7 +30,7 @@ def default_dtype(dtype: str) -> Iterator[None]:
 
 
 class Replica:
-    """Use it under `default_dtype(dtype)`."""
+    """The reference's copy of a job's model and optimizers. Use it under `default_dtype(dtype)`."""
 
     def __init__(self, job: Job, dtype: str) -> None:
         self.job, self.dtype = job, dtype
@@ -77,7 +77,7 @@ class Replica:
         for owned in self.owned:
             for name, parameter in owned.items():
                 if parameter.grad is not None:
-                    results[f"grad/{name}"] = tensors.to_numpy(parameter.grad) / len(batches)
+                    results[State.GRADIENT.key(name)] = tensors.to_numpy(parameter.grad) / len(batches)
         self._weights = tensors.model_tensors(self.model)  # a model may replace a buffer rather than write to it
         return {
             **results,

@@ -77,6 +77,8 @@ def call(method: str, arguments: dict) -> Any:
 
 
 class ReferenceTrainer:
+    """Redoes the device's steps on the CPU. The host calls its methods by name, through `call`."""
+
     def __init__(self, job: Job, dtype: str) -> None:
         self.job = job
         with default_dtype(dtype):

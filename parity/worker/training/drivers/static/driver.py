@@ -12,7 +12,7 @@ import paddle
 from paddle.base.data_feeder import convert_dtype
 
 from parity.errors import BadCheckpoint, Unsupported
-from parity.protocol import WEIGHTS, State, StepRecord, kind_of, name_of
+from parity.protocol import LOSS_SCALE, WEIGHTS, State, StepRecord, kind_of, name_of
 from parity.worker import device, legacy_ir, programs
 from parity.worker.training import checkpoint, schedules, tensors
 from parity.worker.training.drivers.base import Driver
@@ -104,7 +104,7 @@ class Programs(Driver):
 
 
 class Static(Programs):
-    """Accumulated batches are unrolled into the training program."""
+    """Trains a static program, into which accumulated batches are unrolled."""
 
     def __init__(self, job: Job) -> None:
         self._switches = job.options.get("build_strategy")
@@ -132,7 +132,7 @@ class Static(Programs):
         for optimizer, rate in zip(self.optimizers[:-1], schedules.rates(self.optimizers).values()):
             self.write(optimizer._global_learning_rate(self.train.program).name, rate)  # a program has one scheduler
         scaler = self.precision.scaler()
-        scale = float(self.value(scaler["scaler/scale"])[0]) if scaler else None
+        scale = float(self.value(scaler[LOSS_SCALE])[0]) if scaler else None
         wanted = [self.train.losses, self._gradients, [drawn for _, drawn in self.train.recorders]]
         values = iter(
             self._run(self._runnable, self.train, [*chain(*batches)], [*tensors.flatten(wanted, "").values()])

@@ -17,7 +17,7 @@ _COUNTERS = {"scale": "_loss_scaling", "good_steps": "_num_good_steps", "bad_ste
 
 
 class Precision:
-    """float32 or float64: nothing is cast, and the loss is not scaled."""
+    """Plain float32 or float64, in which nothing is cast and the loss is not scaled."""
 
     def __init__(self, dtype: str) -> None:
         self.dtype = dtype
