@@ -318,7 +318,8 @@ def _large_together(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
         for recipe in (replace(base, name=name, sizes=sizes, **more) for sizes in choices):
             if max(recipe.sizes) <= op.largest and math.prod(recipe.sizes) <= most_work:
                 elements = [math.prod(each.shape) for each in tensors_of(op, recipe)]
-                if elements and max(elements) <= 5 << 16:
+                # Sizes that are no input's, as those of a grid to be made, can make the output alone huge.
+                if elements and math.prod(recipe.sizes) / 129 <= max(elements) <= 5 << 16:
                     yield recipe
                     return
 

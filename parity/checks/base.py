@@ -82,7 +82,7 @@ def _listed_for_cpu(subject: Subject, mismatches: Sequence[Mismatch]) -> list[st
     """The reasons that the list of Paddle's bugs gives for these mismatches on the CPU."""
     precision = "float32" if subject.precision in HALVES else subject.precision
     on_cpu = subject._replace(backend="cpu", precision=precision)
-    return Excuses(on_cpu, paddle_bugs().about(on_cpu)).hold(mismatches).reasons
+    return Excuses(on_cpu, paddle_bugs().about(on_cpu)).triage(mismatches).reasons
 
 
 def interrupted(evidence: Evidence, error: Exception, step: int | None = None) -> Evidence:

@@ -11,11 +11,13 @@ from parity.checks.base import Check
 from parity.checks.ops.check import OpCheck
 from parity.result import Result
 from parity.settings import Settings
+from parity.vocabulary import card_of
 
 
 def command(program: Sequence[str], test: str, check: Check, result: Result, settings: Settings) -> str:
     """It leaves out the report, which a run of one check would replace."""
-    devices = settings.devices or (check.target.backend.name,)
+    backend = check.target.backend  # its card is in the test's name only beside others of its type
+    devices = settings.devices if backend.one_of_several else (backend.name + card_of(backend.device),)
     alone = replace(settings, devices=devices, report=None, shard=None, continue_run=False)
     if isinstance(check, OpCheck) and check.given is None and is_shipped(check.op) and not settings.bundle:
         alone = replace(alone, ops=(check.op.name,))

@@ -43,7 +43,7 @@ def build(paddle_root: Path, paddle_version: str, progress: Callable[[str], None
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{folder}.lock"):
             if not _is_intact(folder):
-                progress(f"compiling the software device for Paddle {paddle_version} (once, about 10 s)")
+                progress(f"compiling the software device for Paddle {paddle_version} (once, about 30 s)")
                 with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
                     _install(_compile(compiler, paddle_root, paddle_version, Path(scratch)), folder)
     except OSError as error:
