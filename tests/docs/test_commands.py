@@ -105,7 +105,7 @@ def test_each_command_does_what_its_page_says(page, project, blocks, shell, asse
             if "coverage report/" in command:
                 assert shell("parity run -m op", **narrowed).returncode == 0
             typed = re.sub(r"/\S+/python\b", sys.executable, command)
-            typed = typed.replace("-- python ", f'-- "{sys.executable}" ')
+            typed = typed.replace(" python ", f' "{sys.executable}" ')
             done = shell(typed, "npu" if "npu" in command else "mydev", **narrowed)
             assert done.returncode == status, f"{command}\n{done.stdout}"
         if language == "output":
