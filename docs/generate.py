@@ -14,6 +14,33 @@ from parity.runner.lab import Lab
 
 REFERENCE = Path(__file__).parent / "reference"
 _NOTICE = "<!-- Written by `python docs/generate.py`; edit that, or the data that it reads. -->"
+_MODULES = [
+    [
+        "`fft`, `signal`",
+        "Each transform as it is called, and again on real and imaginary parts (`fft.rfft.parts`) for its gradient",
+        "No half precision",
+    ],
+    [
+        "`distribution`",
+        "`log_prob`, `entropy` and `kl_divergence` with their gradients, and the distribution of `sample`",
+        "Plain parameters, in eager mode and in float32 or float64. No `rsample`, `cdf` or transform",
+    ],
+    [
+        "`geometric`",
+        "Segment reductions and message passing with their gradients; reindexing; sampling of neighbours",
+        "A sampler must give distinct neighbours of its node. Their chances are not judged",
+    ],
+    [
+        "`sparse`",
+        "Each op in COO and in CSR, where Paddle has both, against the dense op. Select one as `sparse.add`",
+        "Eager mode. A device without the kernel is `unsupported`, and so is `sim`: only the CPU has run these checks",
+    ],
+    [
+        "`vision.ops`",
+        "Boxes, anchors, proposals and suppression. Pooling over boxes, `deform_conv2d` and `yolo_loss` with gradients",
+        "No image files",
+    ],
+]
 
 
 def bugs_page() -> str:
@@ -59,13 +86,20 @@ def catalogue_page(census: Census) -> str:
     lines = [
         "# What the catalogue covers\n",
         _NOTICE,
-        f"\n`python docs/generate.py` measures these figures on the CPU; they are for Paddle {census.paddle}.\n",
+        "\n`python docs/generate.py` measures these figures on the CPU, and on [`sim`](sim.md) (simulated) for an op",
+        f"that the CPU cannot run. They are for Paddle {census.paddle}.\n",
         *_table(["", "Number"], ([name, str(number)] for name, number in figures.items())),
-        "\nThe public functions are those of `paddle`, `paddle.Tensor`, `paddle.linalg` and `paddle.nn.functional`. An",
-        "alias or a method counts with the function that it stands for. The vendors' kernels are those that four",
-        "plug-ins of [PaddleCustomDevice](https://github.com/PaddlePaddle/PaddleCustomDevice) register, and one counts",
+        "\nThe public functions are those of `paddle` and `paddle.Tensor`, and of the modules `linalg`,",
+        "`nn.functional`, `fft`, `signal`, `distribution`, `geometric`, `sparse`, `nn.quant`, `vision.ops` and",
+        "`incubate.nn.functional`. From `fft` on, a class counts as one too. An alias or a method counts with the",
+        "function that it stands for. `--parity-op` answers a name that is not checked with its reason.",
+        "\nThe vendors' kernels are those that four plug-ins of",
+        "[PaddleCustomDevice](https://github.com/PaddlePaddle/PaddleCustomDevice) register, and one counts",
         "as launched when Paddle's dispatcher is seen to choose it. [`parity coverage`](../vendor/coverage.md)",
         "measures the same for your device. The reasons are in `parity/cases/unchecked/`.",
+        "\n## What is checked of each module\n",
+        *_table(["Module", "Checked", "Limits"], _MODULES),
+        "\n[Language-model kernels](../kernels/language-models.md) covers `nn.quant` and `incubate.nn.functional`.",
     ]
     for title, key in (("Functions that are not checked", "apis"), ("Kernels that are not launched", "kernels")):
         rows = ([_names(names), _text(entry.reason)] for entry in unchecked() if (names := getattr(entry, key)))

@@ -59,6 +59,11 @@ def regions(n: int, channels: int, h: int, w: int) -> Any:
     return made if n < 34 else None
 
 
+def several_channels_a_bin(n: int = 2, c: int = 2, h: int = 6, w: int = 7) -> Any:
+    """Paddle refuses a result of one channel."""
+    return regions(n, 8 * c, h, w) if c > 1 else None
+
+
 def distribute_fpn_proposals(
     box: Any, min_level: int, max_level: int, refer_level: int, refer_scale: int, rois_num: Any,
     pixel_offset: bool = False,
@@ -171,7 +176,7 @@ def labelled(n: int = 2, classes: int = 3, size: int = 4, *, _scores: bool = Fal
 
 _POOLING: dict[str, Any] = {"attrs": {"spatial_scale": [0.5, 1.5]}, "grad": True}
 detector("roi_pool", roi_pool, lambda n=2, c=2, h=6, w=7: regions(n, c, h, w), **_POOLING)
-detector("psroi_pool", psroi_pool, lambda n=2, c=1, h=6, w=7: regions(n, 8 * (c + 1), h, w), **_POOLING)
+detector("psroi_pool", psroi_pool, several_channels_a_bin, **_POOLING)
 detector(
     "distribute_fpn_proposals",
     distribute_fpn_proposals,

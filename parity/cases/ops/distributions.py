@@ -39,7 +39,7 @@ class Family:
     parameters: Sequence[Domain]
     value: Domain
     log_prob: Formula
-    entropy: Formula | None = None
+    entropy: Formula
     kl_divergence: Formula | None = None
     event: tuple[int, ...] = ()  # the last sizes of each tensor
 
@@ -130,6 +130,7 @@ def gumbel(x: Any, loc: Any, scale: Any) -> Any:
 
 
 _UP_TO_TRIALS, _FIXED_TRIALS = _COUNTS[: _TRIALS + 1], among([_TRIALS], None)
+_NO_SLOPE_IN_VALUE = ("Uniform", "Bernoulli", "Geometric", "Poisson", "Binomial", "Categorical")
 FAMILIES = {
     "Normal": Family([ANY, POSITIVE], ANY, normal, normal_entropy, normal_kl),
     "LogNormal": Family(
@@ -235,27 +236,25 @@ def called(name: str, method: str, n: int = 19) -> Any:
     family = FAMILIES[name]
 
     def parameters() -> list[Any]:
-        return [tensor(n, *family.event, domain=each, grad=each is not _FIXED_TRIALS) for each in family.parameters]
+        return [tensor(n, *family.event, domain=each) for each in family.parameters]
 
-    value = tensor(n, *family.event, domain=family.value, grad=False)
+    value = tensor(n, *family.event, domain=family.value, grad=name not in _NO_SLOPE_IN_VALUE)
     arguments: dict[str, list[Any]] = {"log_prob": [value], "entropy": [], "kl_divergence": [parameters()]}
     return name, "log_pmf" if (name, method) == ("Geometric", "log_prob") else method, parameters(), *arguments[method]
 
 
-for _name, _family in FAMILIES.items():
-    _methods = [each for each in ("log_prob", "entropy", "kl_divergence") if getattr(_family, each)]
-    op(f"distribution.{_name}", evaluated, {x: partial(called, _name, x) for x in _methods}, largest=129, **_SHARED)
-op(
-    "distribution.kl_divergence",
-    lambda _, __, inner, outer: log((outer[1] - outer[0]) / (inner[1] - inner[0])),
-    lambda n=19: (
-        "Uniform",
-        "kl_divergence",
-        *([tensor(n, domain=spread(-far, 1 - far)), tensor(n, domain=spread(far - 1, far))] for far in (2, 4)),
-    ),
-    largest=129,
-    **_SHARED,
-)
+def declare(name: str, forms: dict[str, Any]) -> None:
+    """A sum over counts is placed by its `lgamma` alone, since `arange` makes its bounds on the CPU."""
+    api = f"distribution.{name}"
+    kernel = [api, "lgamma"] if name in ("Poisson", "Binomial", "kl_divergence") else api
+    op(api, evaluated, forms, kernel=kernel, largest=129, **_SHARED)
+
+
+for _name in FAMILIES:
+    # The first form gets every sample, and each gradient of Bernoulli's `log_prob` costs a process.
+    _methods = ("entropy", "log_prob") if _name == "Bernoulli" else ("log_prob", "entropy")
+    declare(_name, {each: partial(called, _name, each) for each in _methods})
+declare("kl_divergence", {x: partial(called, x, "kl_divergence") for x in FAMILIES if FAMILIES[x].kl_divergence})
 
 # For each family: some parameters, and the distribution function that goes with them.
 DRAWS: dict[str, tuple[list[Any], Formula]] = {

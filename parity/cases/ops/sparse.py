@@ -56,14 +56,15 @@ def batch(layout: str, b: int = 2, m: int = 3, n: int = 5) -> Any:
 def declare(
     api: str, truth: Callable[..., Any], form: Any, kernel: str = "", layouts: Sequence[str] = BOTH, **more: Any
 ) -> None:
-    """`form` takes the layout first, and `kernel` has {0} for it."""
+    """`form`, or each of several by name, takes the layout first, and `kernel` has {0} for it."""
+    forms = form if isinstance(form, dict) else {"": form}
     path, label = api if api.startswith("Tensor.") else f"sparse.{api}", more.pop("name", api.rpartition(".")[2])
     for layout in layouts:
         own = (kernel or label + "_{0}").format(layout)
         op(
             path,
             lambda _api, _kernel, *args, **kwargs: truth(*args, **kwargs),
-            _told(path, own, partial(form, layout)),
+            {name: _told(path, own, partial(each, layout)) for name, each in forms.items()},
             name=f"sparse.{label}.{layout}",
             kernel=own,
             run="parity.worker.ops.sparse:on_sparse",
@@ -132,12 +133,18 @@ declare(
 )
 
 
-def two(layout: str, m: int = 5, n: int = 7) -> Any:
-    return sparse(layout, m, n), sparse(layout, m, n)
+def two(layout: str, m: int = 5, n: int = 7, *, _share: float = 0.5) -> Any:
+    return sparse(layout, m, n, share=_share), sparse(layout, m, n, share=_share)
 
 
 declare("add", densely(np.add), two, "add_{0}_{0}")
-declare("subtract", densely(np.subtract), two, "subtract_{0}_{0}")
+declare(
+    "subtract",
+    densely(np.subtract),
+    {"apart": two, "alike": partial(two, _share=1)},
+    "subtract_{0}_{0}",
+    not_on_cpu={"grad/apart/*": "the CPU's kernel writes the whole upstream gradient into the smaller memory of y's"},
+)
 declare("multiply", densely(np.multiply), two, "multiply_{0}_{0}")
 declare(
     "divide",

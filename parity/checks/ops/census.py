@@ -1,11 +1,14 @@
-"""How much of Paddle the catalogue reaches, measured by running each op's plainest samples on the CPU."""
+"""How much of Paddle the catalogue reaches, measured by running each op's plainest samples on the CPU or on sim."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from parity.backends.base import Target
 from parity.backends.cpu import REFERENCE
+from parity.backends.sim.backend import sim
 from parity.cases.generators import Recipe, realize, recipes, suits, typical_sizes
 from parity.cases.op import Op
 from parity.cases.ops import catalogue
@@ -34,13 +37,10 @@ def take_census(lab: Lab) -> Census:
     answered: dict[str, list[Op]] = {}
     answered_in_place: set[str] = set()
     for op in catalogue().values():
-        for samples in _plainest(op):
-            with lab.case():
-                reply = ask(lab.reference(), op, samples, "eager" if "eager" in op.modes else op.modes[0])()
-            census.launched.update(reply.placement.device)
-            ran = [sample for sample, answer in zip(samples, reply.answers, strict=True) if answer.values is not None]
-            answered.setdefault(op.api, []).extend([op] if ran else [])
-            answered_in_place.update(op.api for sample in ran if sample.aliasing)
+        ran, launched = _run_somewhere(op, lab)
+        census.launched.update(launched)
+        answered.setdefault(op.api, []).extend([op] if ran else [])
+        answered_in_place.update(op.api for sample in ran if sample.aliasing)
 
     functions = lab.reference().call("parity.worker.ops.public:functions")
     names_of = {path: paths for paths in functions for path in paths}
@@ -57,13 +57,28 @@ def take_census(lab: Lab) -> Census:
     return census
 
 
-def _plainest(op: Op) -> Iterator[list[Sample]]:
+def _run_somewhere(op: Op, lab: Lab) -> tuple[list[Sample], set[str]]:
+    """The samples that gave a result, and the kernels that they launched. What the CPU cannot run is tried on sim."""
+    for on_sim, mode in itertools.product((False, True), [each for each in ("eager", "static") if each in op.modes]):
+        ran, launched = list[Sample](), set[str]()
+        for samples in _plainest(op, on_sim):
+            with lab.case():
+                worker = lab.worker(Target(sim(lab.settings), mode, op.usual_dtype)) if on_sim else lab.reference()
+                reply = ask(worker, op, samples, mode)()
+            launched.update(reply.placement.device)
+            ran += [sample for sample, answer in zip(samples, reply.answers, strict=True) if answer.values is not None]
+        if ran:
+            return ran, launched
+    return [], set()
+
+
+def _plainest(op: Op, on_sim: bool) -> Iterator[list[Sample]]:
     """A batch for the forward call and one for the gradient, in one dtype."""
-    dtype = "float32" if "float32" in op.dtypes else op.dtypes[0]
+    dtype = op.usual_dtype
     chosen = [x for x in recipes(op, "quick") if _is_plain(op, x)]
     for grad in (False, True) if op.grad and not op.random and dtype in FLOATS else (False,):
         drawn = (realize(op, recipe, dtype, 0, grad) for recipe in chosen if suits(recipe, dtype, grad))
-        if samples := [sample for sample in drawn if sample and not sample.not_on_cpu]:
+        if samples := [sample for sample in drawn if sample and (on_sim or not sample.not_on_cpu)]:
             yield samples
 
 

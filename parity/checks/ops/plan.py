@@ -9,6 +9,7 @@ from parity.backends.base import Target
 from parity.cases.generators import recipes
 from parity.cases.op import Op
 from parity.cases.ops import bare_name, catalogue, most_direct, naming_rank
+from parity.cases.scope import left_out, names_of
 from parity.checks.ops.check import OpCheck
 from parity.checks.selection import Selection
 from parity.errors import UsageError, unknown
@@ -68,7 +69,7 @@ def selected(names: Sequence[str]) -> dict[Op, set[str]]:
         return {op: {"", "grad"} for op in catalogue().values()}
     index: dict[str, list[tuple[Op, set[str]]]] = {}
     for op in catalogue().values():
-        for name in {op.name, op.name.rpartition(".")[2], op.api, op.api.rpartition(".")[2], *op.kernels}:
+        for name in names_of(op):
             index.setdefault(name.lower(), []).append((op, {"", "grad"}))
             for variant in op.variants[1:]:
                 index.setdefault(kernel_of(name.lower(), variant), []).append((op, {variant}))
@@ -76,7 +77,7 @@ def selected(names: Sequence[str]) -> dict[Op, set[str]]:
     for name in names:
         key = bare_name(name)
         if key not in index:
-            raise unknown("op", name, index)
+            raise left_out(name, key) or unknown("op", name, index)
         for op, variants in index[key]:
             found.setdefault(op, set()).update(variants)
     return found

@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
 
 import paddle
+
+# Of these, the classes count too, since a distribution is one.
+_MODULES = (
+    "fft", "signal", "distribution", "geometric", "sparse", "sparse.nn.functional", "nn.quant", "vision.ops",
+    "incubate.nn.functional",
+)  # fmt: skip
 
 
 def functions() -> list:
@@ -17,6 +24,9 @@ def functions() -> list:
     for name, method in inspect.getmembers(paddle.Tensor, inspect.isroutine):
         if not name.startswith("_"):
             named[f"Tensor.{name}"] = named.get(name) or named.get(f"linalg.{name}") or method
+    for path in _MODULES:
+        module = importlib.import_module(f"paddle.{path}")
+        named.update((f"{path}.{name}", getattr(module, name)) for name in module.__all__)
     paths: dict = {}
     for path, function in named.items():
         paths.setdefault(id(function), []).append(path)

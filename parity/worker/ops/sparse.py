@@ -87,7 +87,7 @@ def _sparse(is_csr: bool, places: np.ndarray, dense: np.ndarray) -> Any:
 def _places(x: Any) -> np.ndarray:
     """The coordinates of the stored elements, a row for each sparse axis."""
     if x.is_sparse_coo():
-        return x.indices().numpy().astype("int64")
+        return np.atleast_2d(x.indices().numpy()).astype("int64")  # the sum of all elements has a bare row
     counts = np.diff(x.crows().numpy().reshape(*x.shape[:-2], x.shape[-2] + 1))
     rows = np.repeat(np.indices(counts.shape).reshape(counts.ndim, -1), counts.ravel(), 1)
     return np.vstack([rows, x.cols().numpy()]).astype("int64")

@@ -1,4 +1,4 @@
-"""Faults in the fused kernels are found by the general samples, and in a model, and the right kernel is named."""
+"""Faults in the fused, Fourier and graph kernels are found by the general samples, and the right kernel is named."""
 
 from dataclasses import replace
 
@@ -16,6 +16,13 @@ FAULTS = {
     "fused_bias_act:ignored_input,input=bias": "fused_bias_act.dequantized",
     "fused_gemm_epilogue_grad:scale,output=bias_grad,factor=1.001": "fused_linear",
     "fused_dropout_add_grad:attribute,name=p,value=0.25": "fused_dropout_add.kernel",
+    "flash_attn:attribute,name=causal,value=0": "flash_attention",
+    "flashmask_attention_grad:scale,factor=1.001": "flashmask_attention",
+    "masked_multihead_attention:ignored_input,input=src_mask": "masked_multihead_attention",
+    "fft_r2c:scale,factor=1.001": "fft.rfft",
+    "fft_c2r_grad:scale,factor=1.001": "fft.irfft.parts",
+    "send_u_recv:row": "send_u_recv",
+    "segment_pool_grad:scale,factor=1.001": "segment_mean",
 }
 
 

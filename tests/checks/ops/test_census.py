@@ -10,6 +10,8 @@ from parity.cases.ops import catalogue
 from parity.cases.scope import unchecked, vendor_kernels
 from parity.checks.ops import census as module
 from parity.checks.ops.census import take_census
+from parity.checks.ops.plan import selected
+from parity.errors import Unavailable, UsageError
 
 DOCS = Path(__file__).parents[3] / "docs"
 STALE = "run `python docs/generate.py`"
@@ -19,7 +21,10 @@ STALE = "run `python docs/generate.py`"
 def census(lab):
     if not lab.facts(REFERENCE).paddle_version.startswith("3.3."):
         pytest.skip("the accounts are kept for Paddle 3.3")
-    return take_census(lab)
+    try:
+        return take_census(lab)
+    except Unavailable as reason:
+        pytest.skip(f"the kernels that the CPU lacks are counted on sim: {reason}")
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +59,31 @@ def test_an_op_that_is_left_out_is_missed(lab, monkeypatch):
     census = take_census(lab)
     assert census.checked == ["tanh"] and "tanh_" in census.in_place and "sin" in census.forgotten
     assert {"tanh", "tanh_grad"} <= census.launched and "sin" not in census.launched
+
+
+def test_the_other_modules_are_counted_and_a_kernel_that_the_cpu_lacks_too(census):
+    assert {"fft.rfft", "distribution.Normal", "sparse.add", "nn.functional.flashmask_attention"} <= {*census.checked}
+    assert "sparse.mv" in census.listed  # it is declared, but nothing here can run it
+
+
+@pytest.mark.parametrize(
+    ("name", "answer"),
+    [
+        ("fused_multi_transformer", "'fused_multi_transformer' has no op check. It is a whole transformer block"),
+        ("paddle.vision.ops.decode_jpeg", "decodes an image file"),
+        ("distribution.Multinomial", "Python formula"),
+        ("detach_", "It drives autograd"),
+        ("fused_multi_transformers", "unknown op"),
+    ],
+)
+def test_a_name_that_is_left_out_is_answered_with_its_reason(name, answer):
+    with pytest.raises(UsageError, match=answer):
+        selected([name])
+
+
+def test_a_sparse_op_or_a_distribution_is_not_selected_by_the_name_of_another_op():
+    assert not [op for op in selected(["softmax", "add", "uniform"]) if op.name.startswith(("sparse", "distribution"))]
+    assert [op.name for op in selected(["sparse.softmax"])] == ["sparse.softmax.coo", "sparse.softmax.csr"]
 
 
 def test_the_catalogue_page_is_current(census, pages):
