@@ -141,9 +141,9 @@ declare("add", densely(np.add), two, "add_{0}_{0}")
 declare(
     "subtract",
     densely(np.subtract),
-    {"apart": two, "alike": partial(two, _share=1)},
+    {"": partial(two, _share=1), "apart": two},
     "subtract_{0}_{0}",
-    not_on_cpu={"grad/apart/*": "the CPU's kernel writes the whole upstream gradient into the smaller memory of y's"},
+    not_on_cpu={"grad/apart/*": "where the patterns differ, the CPU gives y a wrong gradient and damages the heap"},
 )
 declare("multiply", densely(np.multiply), two, "multiply_{0}_{0}")
 declare(
