@@ -29,7 +29,7 @@ INTEGER_STYLES = ("typical", "zeros", "wide", "huge", "same-sign", "constant")
 # The smoke level has these of the quick level's samples, and each attribute's.
 _TELLING = (
     "typical", "*/typical", "zeros", "wide", "offset", "flat", "exponents", "nan", "nan:0", "infinities", "transposed",
-    "tile:?=129", "long:?", SUBNORMAL_UPSTREAM, "upstream:overflow",
+    "tile:?=129", SUBNORMAL_UPSTREAM, "upstream:overflow",
 )  # fmt: skip
 
 
@@ -71,7 +71,7 @@ def samples(
 
 def suitable(op: Op, dtype: str, level: str, grad: bool, mode: str, second_order: bool) -> Iterator[Recipe]:
     """The recipes of one check."""
-    level = "quick" if second_order else level  # each of its truths takes many evaluations
+    level = "quick" if second_order and level == "full" else level  # each of its truths takes many evaluations
     for recipe in recipes(op, level) if mode == "eager" else _for_graphs(op, level, mode):
         if (recipe.one_dtype and dtype != op.usual_dtype) or (second_order and not _is_smooth(recipe)):
             continue

@@ -45,7 +45,8 @@ class _Spread:
         given, settings = vars(config.option), options.settings(config)
         placed = given.get("numprocesses", 0) is not None or given["tx"] or given["usepdb"] or given["collectonly"]
         narrowed = given["keyword"] or given["markexpr"] or not given["pyargs"] or settings.ops or settings.cases
-        elsewhere = settings.devices or settings.python or settings.bundle or settings.shard
+        is_brief = settings.level == "smoke" and {*settings.devices} <= {"cpu", "sim"}
+        elsewhere = (settings.devices and not is_brief) or settings.python or settings.bundle or settings.shard
         if not (placed or narrowed or elsewhere or may_have_hardware()) and (cores := min(_cores(), _MOST_CORES)) > 1:
             config.option.numprocesses, config.option.dist = cores, "worksteal"
         return (yield)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 import pkgutil
+import traceback
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -20,15 +22,21 @@ def op(*args: Any, **kwargs: Any) -> Op:
     declared = Op(*args, **kwargs)
     if _DECLARED.setdefault(declared.name, declared) is not declared:
         raise ValueError(f"two ops are named {declared.name}; give one a name of its own")
+    if _importing().startswith(f"{__name__}."):
+        _SHIPPED.add(declared)
     return declared
+
+
+def _importing() -> str:
+    """The name of the module whose top level is being run."""
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()) if frame.f_code.co_name == "<module>")
+    return next((frame.f_globals.get("__name__", "") for frame in frames), "")
 
 
 @cache
 def catalogue() -> dict[str, Op]:
-    others = set(_DECLARED.values())
     for family in pkgutil.iter_modules(__path__):
         importlib.import_module(f"{__name__}.{family.name}")
-    _SHIPPED.update(set(_DECLARED.values()) - others)
     return dict(sorted(_DECLARED.items()))
 
 

@@ -11,7 +11,7 @@ from parity.cases.declare import COMPLEX, FLOATS, between, call, detached, op, o
 
 ALONG = {"axis": [0, 1, -1, [0, 2]], "keepdim": [True]}
 ALONG_ONE = {"axis": [0, 1, -1]}
-QUADRATIC = {"grad/large:?": "Paddle 3.3 takes time that grows as the square of its size"}
+QUADRATIC = dict.fromkeys(["grad/large:?", "grad/large:all*"], "Paddle 3.3 takes time that grows as its size squared")
 HALVED = {"huge": "halving before or after the sum decides what overflows"}
 WITH_INTEGERS = (*FLOATS, "int32", "int64")
 
