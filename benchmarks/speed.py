@@ -50,6 +50,20 @@ def one_op(_):
     row("one op, the whole command", ours, seconds([PYTHON, "-c", "import paddle"], 3), "3×")
 
 
+def devices(_):
+    ours = seconds([PYTHON, "-m", "parity", "devices"], 3)
+    row("`parity devices`", ours, seconds([PYTHON, "-c", "import paddle"], 3), "3×")
+
+
+def smoke(_):
+    """With `sim` named, every one of its kernels runs in every dtype, as when the selftest counts what is caught."""
+    baseline = seconds([PYTHON, "-c", "import paddle"], 3)
+    for work, command in (("on `sim`", RUN), ("with no device named", RUN[:-1])):
+        first, warm = (run([*command, "--parity-level=smoke"]) for run in (cold, seconds))
+        row(f"the smoke level {work}, caches warm", warm, baseline, "25×")
+        row("the same, caches cold", first, baseline, "")
+
+
 def sweep(args):
     """All that `--parity-device sim -m op` runs in eager mode, or every N-th op of it."""
     checks = [each for each in plan_ops(Selection(Settings(), [sim()])) if each.target.mode == "eager"]
@@ -151,15 +165,22 @@ def tenfold(what, work, every):
 
 
 def large(_):
-    shape = (5000, 5000)
-    for name in ("tanh", "softmax", "sum"):
-        small, whole = (peak_megabytes(partial(judge, name, each)) for each in ((3, 3), shape))
-        own = 4 * np.prod(shape) / 2**20
-        row(f"judging `{name}` of 25 million float32, against their bytes", whole - small, own, "12×", "MB")
+    images, channels = (100, 16, 125, 125), (16,)
+    calls = {
+        **{name: ([(5000, 5000)], {}) for name in ("tanh", "softmax", "sum")},
+        "conv2d": ([images, (16, 16, 3, 3)], {"padding": 1}),
+        "layer_norm": ([(5000, 5000)], {"normalized_shape": [5000]}),
+        "batch_norm": ([images, *[channels] * 4], {"training": True}),
+    }
+    idle = peak_megabytes(partial(judge, "tanh", [(3, 3)], {}))
+    for name, (shapes, attributes) in calls.items():
+        peak, own = peak_megabytes(partial(judge, name, shapes, attributes)), 4 * np.prod(shapes[0]) / 2**20
+        row(f"judging `{name}` of 25 million float32, against their bytes", peak - idle, own, "12×", "MB")
 
 
-def judge(name, shape):
-    given = (Sample("large", "float32", (Array(np.random.default_rng(0).standard_normal(shape, np.float32)),)),)
+def judge(name, shapes, attributes):
+    arrays = (Array(np.random.default_rng(0).standard_normal(shape, np.float32)) for shape in shapes)
+    given = (Sample("large", "float32", tuple(arrays), attributes),)
     passes(OpCheck(name=name, op=catalogue()[name], target=Target(sim(), "eager", "float32"), given=given))
 
 
@@ -170,7 +191,7 @@ def passes(check):
 
 
 def main():
-    parts = {part.__name__: part for part in (one_op, sweep, crashes, training, cases, steps, large)}
+    parts = {part.__name__: part for part in (one_op, devices, smoke, sweep, crashes, training, cases, steps, large)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; default: all")
     parser.add_argument("--every", type=int, default=1, help="take every N-th op of the catalogue")

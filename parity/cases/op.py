@@ -152,6 +152,7 @@ class Op:
     view: bool = False
     pointwise: bool = False
     rowwise: bool = False
+    independent_axis: Callable[..., int | None] | None = None  # the batch's or the channels', from its arguments
     ieee: bool = False
     widens: Sequence[str] = ()
     modes: Sequence[str] = MODES

@@ -19,6 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     with Lab(settings_from(args)) as lab:
+        discovery.find(lab, discovery.SOFTWARE)  # these load side by side, and the survey needs the CPU's
         cards: dict[str, int] = {}
         with contextlib.suppress(Unavailable):  # each backend's own line will say why
             cards = discovery.hardware(lab)

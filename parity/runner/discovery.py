@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from parity.backends.base import Backend
-from parity.backends.cpu import cpu
-from parity.backends.installation import locate
+from parity.backends.base import CAN_FORK, Backend
+from parity.backends.cpu import PLAIN, cpu
+from parity.backends.installation import locate, may_have_hardware
 from parity.backends.plugin import plugin
 from parity.backends.sim.backend import sim, stand_in
 from parity.errors import Unavailable, UsageError, unknown
@@ -18,7 +18,7 @@ from parity.runner.lab import Lab
 from parity.settings import Settings
 from parity.vocabulary import BACKENDS, BUILT_IN, WITHOUT_CARDS, card_of, compute_dtype, type_of
 
-_SOFTWARE = ("cpu", "onednn", "sim")
+SOFTWARE = ("cpu", "onednn", "sim")
 # Plug-ins that vendors publish. Naming one that is absent is no typing mistake.
 _PUBLISHED = ("mlu", "gcu", "sdaa", "intel_hpu", "intel_gpu", "mps", "supa", "custom_cpu", "iluvatar_gpu", "metax_gpu")
 
@@ -35,7 +35,7 @@ def find(lab: Lab, names: Iterable[str]) -> Discovery:
     for name in dict.fromkeys(map(canonical, names)):
         try:
             loading[name] = _with_card(name, lab.settings)
-            lab.warm(loading[name])
+            lab.warm(_as_started(loading[name]))
         except Unavailable as error:
             absent[name] = str(error)
     for name, backend in loading.items():
@@ -90,11 +90,18 @@ def _maker(name: str) -> Callable[[Settings], Backend]:
     return sim if name == "sim" else getattr(importlib.import_module(f"parity.backends.{name}"), name)
 
 
+def _as_started(backend: Backend) -> Backend:
+    """Hardware that this Paddle cannot have is looked for in a fork of the CPU's process, which saves an import."""
+    if backend.name in SOFTWARE or backend.python or may_have_hardware():
+        return backend
+    return replace(backend, env=PLAIN, shell_flags=False, forkable=CAN_FORK)
+
+
 def _present(lab: Lab, backend: Backend) -> Backend:
     try:
-        return _as_registered(lab, backend)
+        return _as_registered(lab, _as_started(backend))
     except Unavailable as error:
-        if backend.name in _SOFTWARE:
+        if backend.name in SOFTWARE:
             raise
         if backend.name not in (*BACKENDS, *_PUBLISHED) and backend.name not in (installed := hardware(lab)):
             raise unknown("device", backend.name, [*BACKENDS, *installed, *_PUBLISHED]) from None

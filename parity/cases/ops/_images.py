@@ -146,3 +146,12 @@ def sampled(x: Any, positions: Sequence[Any], weigh: Callable[[Any], Any] = tent
     chosen = np.where(inside, flat + 1, 0).reshape(len(x), 1, shape[2] * shape[3])
     values = np.take_along_axis(pixels, chosen, 2).reshape(*x.shape[:2], *shape[2:])
     return blend(values, math.prod(weights[1:], start=weights[0]).reshape(shape))
+
+
+def batch_axis(*args: Any, **kwargs: Any) -> int:
+    return 0
+
+
+def channel_axis(*args: Any, **kwargs: Any) -> int:
+    layouts = (each for each in (*args, *kwargs.values()) if isinstance(each, str) and each.isupper())
+    return -1 if next(layouts, "").endswith("C") else 1

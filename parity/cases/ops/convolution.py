@@ -15,6 +15,7 @@ from parity.cases.ops._images import (
     MOST,
     OUTSIDE,
     any_layout,
+    batch_axis,
     fits,
     gathered,
     image,
@@ -145,6 +146,7 @@ def convolution(rank: int, transposed: bool = False, depthwise: bool = False) ->
         kernel=f"{prefix}conv{max(rank, 2)}d{suffix}",
         name=f"{prefix}conv{rank}d{suffix}",
         largest=MOST[rank],
+        independent_axis=batch_axis,
     )
 
 

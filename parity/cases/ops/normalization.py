@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from parity.cases.declare import HALVES, call, constant, detached, either, op, plain, positive, tensor
-from parity.cases.ops._images import any_layout, image, require_pixels, sized
+from parity.cases.ops._images import any_layout, batch_axis, channel_axis, image, require_pixels, sized
 from parity.judge.arithmetic import working
 from parity.judge.tracked.array import Tracked, derive, rounding
 
@@ -98,6 +98,7 @@ for _training, _name in ((True, "batch_norm"), (False, "batch_norm.eval")):
             dtypes=_dtypes,
             name=_name + _suffix,
             mutates=_training,
+            independent_axis=channel_axis,
             without=NO_MEAN if _training else {"*inf*": "a folded scale and shift may cancel infinities"},
         )
 op(
@@ -180,6 +181,7 @@ op(
     attrs={"_axes": [2], "epsilon": [2.0**-11], **ABSENT},
     ranks=(2, 5),
     without=NO_MEAN,
+    independent_axis=lambda x, normalized_shape, *_, **__: 0 if np.size(normalized_shape) < x.ndim else None,
 )
 op(
     "nn.functional.group_norm",
@@ -187,6 +189,7 @@ op(
     sized(grouped, 2, n=2, c=3),
     run="parity.worker.ops.networks:group_norm",
     attrs={"data_format": ["NHWC"], "_groups": [1, 3], "epsilon": [0.25], **ABSENT},
+    independent_axis=batch_axis,
     without=NO_MEAN,
 )
 for _dtypes, _own, _suffix in PRECISIONS:
@@ -197,6 +200,7 @@ for _dtypes, _own, _suffix in PRECISIONS:
         attrs={"eps": [0.25], "_without": ["both"]},
         dtypes=_dtypes,
         name=f"instance_norm{_suffix}",
+        independent_axis=batch_axis,
         without=NO_MEAN,
     )
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ import numpy as np
 
 from parity.cases.op import Op
 from parity.cases.samples import FROM_MODEL, Array, Sample
+from parity.checks.ops import blocks
 from parity.checks.ops.allowances import or_else, past_int32, within_int32, without_subnormals
 from parity.checks.ops.second_order import differenced
 from parity.judge.arithmetic import Arithmetic, Working, working
@@ -28,7 +28,6 @@ Oracle = Callable[[Sequence[Sample]], list[list[np.ndarray] | None]]
 
 ORACLE_ROUNDINGS = 32  # of a typical element, for an op whose steps are not known
 _NUDGE = 2.0**-30
-_BLOCK = 1 << 19  # elements of a pointwise or rowwise op that are tracked at a time
 
 
 class NoAnswer(Enum):
@@ -96,8 +95,8 @@ def _of_these_inputs(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Ora
             found = _from_oracle(sample, oracle)
         elif sample.second_order:
             found = _of_second_order(op, sample)
-        elif row := _separable_row(op, sample):
-            found = _in_blocks(op, sample, arithmetic, row)
+        elif division := blocks.divide(op, sample):
+            found = blocks.joined(division, lambda block: _from_definition(op, block, arithmetic))
         else:
             found = _from_definition(op, sample, arithmetic)
     if isinstance(found, NoAnswer):
@@ -157,39 +156,6 @@ def common_error(op: Op, sample: Sample, arithmetic: Arithmetic, output: int) ->
         found = _from_definition(op, sample, arithmetic)
     assert isinstance(found, list)
     return np.asarray(found[output].budget)
-
-
-def _separable_row(op: Op, sample: Sample) -> int | None:
-    """For a large sample, the length of the rows that the op treats apart."""
-    shapes = {each.data.shape for each in sample.arrays}
-    if len(shapes) != 1 or math.prod(shape := shapes.pop()) <= _BLOCK:
-        return None
-    if op.rowwise and len(sample.args) == 1 and sample.kwargs.get("axis", -1) == -1:
-        return shape[-1]
-    return 1 if op.pointwise else None
-
-
-def _in_blocks(op: Op, sample: Sample, arithmetic: Arithmetic, row: int) -> Truth:
-    """Tracking takes many times an array's own memory."""
-    shape, whole = sample.arrays[0].data.shape, list[Expected]()
-    size, step = math.prod(shape), max(_BLOCK // row, 1) * row
-    pool = None if sample.upstream is None else sample.upstream.data
-    for start in range(0, size, step):
-        block = slice(start, min(start + step, size))
-
-        def cut(array: Array, block: slice = block) -> Array:
-            return replace(array, data=array.data.reshape(-1)[block].reshape(-1, row))
-
-        upstream = None if pool is None else Array(pool[np.arange(block.start, block.stop) % pool.size])
-        found = _from_definition(op, sample.with_arrays(cut, upstream=upstream), arithmetic)
-        if isinstance(found, NoAnswer):
-            return found
-        whole = whole or [replace(x, value=np.empty(shape, x.value.dtype), budget=np.zeros(shape)) for x in found]
-        for part, want in zip(found, whole, strict=True):
-            want.value.reshape(-1)[block] = part.value.reshape(-1)
-            if part.budget is not None and want.budget is not None:
-                want.budget.reshape(-1)[block] = part.budget.reshape(-1)
-    return whole
 
 
 def _free(want: Expected) -> Expected:

@@ -96,8 +96,8 @@ def _worth_trying(op: Op, target: Target, selection: Selection) -> bool:
         return True
     backend, usual = target.backend, op.usual_dtype
     if settings.level == "smoke" and not (settings.ops or settings.precisions):
-        # Beside a device, the CPU is only there for comparison.
-        dtypes = [usual] if backend.name == "cpu" and len(selection.backends) > 1 else [usual, *SMOKE_DTYPES]
+        is_brief = backend.name in ("cpu", "sim") and len(selection.backends) > 1  # they only accompany others
+        dtypes = [usual] if is_brief else [usual, *SMOKE_DTYPES]
         return target.precision in dtypes and (bool(settings.modes) or target.mode == backend.modes[0])
     if target.mode != "eager" and "eager" in backend.modes and not settings.modes:
         return target.precision == usual and (bool(settings.ops) or op.name in QUICK_IN_GRAPHS)
