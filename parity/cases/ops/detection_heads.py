@@ -182,6 +182,7 @@ detector(
     distribute_fpn_proposals,
     lambda n=19: call(boxes(n), 2, 5, 4, 3, rois_num=given([n // 3, n - n // 3], "int32")),
     attrs={"pixel_offset": [True]},
+    modes=["eager", "to_static"],  # an executor does not hand its results to NumPy, since they carry a LoD
 )
 detector(
     "matrix_nms",
