@@ -29,3 +29,15 @@ def test_spellings_of_one_thing_are_one_thing():
 def test_a_bad_value_is_explained(given, message):
     with pytest.raises(UsageError, match=message):
         Settings.parse(given)
+
+
+def test_settings_give_back_their_own_command_line():
+    typed = {"ops": ["a,b"], "level": "smoke", "strict": True, "shard": "1/3", "sample": "axis=[0,1]", "timeout": "2"}
+    assert sorted(Settings.parse(typed).arguments()) == [
+        "--parity-level=smoke",
+        "--parity-op=a,b",
+        "--parity-sample=axis=[0,1]",
+        "--parity-shard=1/3",
+        "--parity-strict",
+        "--parity-timeout=2.0",
+    ]

@@ -6,6 +6,10 @@ from parity.report.document import Report
 from parity.result import Placement
 
 
+def in_ulps(worst, typical):
+    return {"details": {"ulps": {"device": {"worst": worst, "typical": typical}, "cpu": None}}}
+
+
 @pytest.mark.parametrize(
     ("old", "new", "heading"),
     [
@@ -16,6 +20,9 @@ from parity.result import Placement
         ({"verdict": "known"}, {}, "Fixed"),
         ({"ratio": 0.1}, {"ratio": 0.6}, "Less accurate"),
         ({"ratio": 0.01}, {"ratio": 0.05}, None),
+        (in_ulps(0.5, 0.25), in_ulps(1.5, 0.3), "Less accurate"),
+        (in_ulps(40, 0.4), in_ulps(45, 0.9), "Less accurate"),
+        (in_ulps(0, 0), in_ulps(0.9, 0.3), None),
         ({}, {"verdict": "fallback"}, "Newly falling back"),
         ({}, {"placement": Placement({}, {"tanh": ["float32"]})}, "Newly falling back"),
         ({"verdict": "fail"}, {"verdict": "unsupported"}, "No longer run"),

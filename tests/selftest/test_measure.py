@@ -37,8 +37,9 @@ def test_the_faults_of_one_op_are_caught_and_no_honest_kernel(measure):
     assert OURS in caught["tanh_grad@bfloat16:truncate"]
     assert "1e-2" not in caught["tanh_grad@bfloat16:truncate"]
     assert "1e-2" in caught["tanh@bfloat16:scale"]
+    assert sum(OURS in row.caught["smoke"] for row in changing) >= 0.9 * len(changing)
     left_out = {row.spec: row.caught for row in scores.faulty if not row.changed}
-    assert left_out["tanh@bfloat16:clamp"] == {"quick": [], "full": []}  # tanh(64) is one already
+    assert left_out["tanh@bfloat16:clamp"] == {"smoke": [], "quick": [], "full": []}  # tanh(64) is one already
     assert {row.implementation for row in scores.honest} == {"plain", "ulp"}
     assert all(row.samples > 15 and row.verdict == "pass" for row in scores.honest)
 

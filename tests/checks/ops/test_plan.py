@@ -64,3 +64,19 @@ def test_sim_gets_every_half_precision_check_only_when_it_runs_alone():
     sim = replace(DEVICE, name="sim")
     assert "softmax" in in_half(DEVICE, sim)
     assert "tanh" in in_half(sim) - in_half(DEVICE, sim)
+
+
+def test_smoke_checks_each_registered_kernel_once_in_each_of_its_dtypes():
+    kernels = {"tanh": ["float32", "float16"], "tanh_grad": ["float32"], "pool2d": ["float32"]}
+    checks = plan_ops(Selection(Settings(level="smoke"), [DEVICE], {DEVICE: kernels}))
+    planned = sorted((each.kernels[0], each.target.precision) for each in checks)
+    assert planned == sorted((kernel, dtype) for kernel, dtypes in kernels.items() for dtype in dtypes)
+
+
+def test_calls_are_repeated_for_each_kernel_and_not_for_each_alias_and_dtype():
+    def repeats(name, dtype, **settings):
+        (check,) = (x for x in planned() if (x.name, x.target.id, x.variant) == (name, f"mydev-eager-{dtype}", ""))
+        return check.repeats_at(Settings(**settings), calls=30)
+
+    assert [repeats("matmul", "float32"), repeats("matmul", "float16"), repeats("mm", "float32")] == [40, 10, 2]
+    assert repeats("mm", "float32", ops=("mm",)) == 40

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from parity.backends.sim.backend import sim
-from parity.cases.declare import Op, call, follows, roughly, tensor
+from parity.cases.declare import Op, binary, call, follows, roughly, tensor
 from parity.cases.ops import catalogue
 from parity.settings import Settings
 
@@ -138,3 +138,9 @@ def test_the_search_shrinks_a_find_and_replays_it(check, lab, monkeypatch, tmp_p
     monkeypatch.setattr("parity.checks.ops.search.EXAMPLES", 1)
     assert samples_of(check(op, "exp:scale,above=40")) == {"typical/search:41"}
     assert check(op, "").verdict == "pass"
+
+
+def test_a_check_whose_typical_call_cannot_run_has_tested_nothing(check):
+    result = check(Op("dot", lambda x, y: np.sum(x * y, -1), binary(broadcast=False), ranks=(1, 3)), faults="")
+    assert (result.verdict, result.details["samples"] > 1) == ("unsupported", True)  # `dot` does take rank one
+    assert "it has tested nothing, since its typical call cannot run: " in result.message
