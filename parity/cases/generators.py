@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -26,11 +26,10 @@ PAST_LAUNCH = 65539  # more than a grid dimension or a 16-bit index holds
 EXPONENTS = 277  # of float32, with its subnormal numbers
 SUBNORMAL = 0.0  # as the factor of an upstream gradient, it stands for one that makes it subnormal in its dtype
 INTEGER_STYLES = ("typical", "zeros", "wide", "huge", "same-sign", "constant")
-# The smoke level has these of the quick level's samples, and each attribute's.
-_TELLING = (
-    "typical", "*/typical", "zeros", "wide", "offset", "flat", "exponents", "nan", "nan:0", "infinities", "transposed",
-    "tile:?=129", SUBNORMAL_UPSTREAM, "upstream:overflow",
-)  # fmt: skip
+_TELLING = {
+    "typical", "zeros", "wide", "offset", "flat", "exponents", "nan", "nan:0", "infinities", "transposed",
+    SUBNORMAL_UPSTREAM, "upstream:overflow",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -51,6 +50,9 @@ class Recipe:
     earlier: Shape | None = None  # the sizes at which a graph is run first; the axes that they change are None
     unknown: int | None = None  # the one tensor of which a graph knows no size
     one_dtype: bool = False  # it is slow, or shows nothing more in other dtypes than the op's usual one
+
+
+Generator = Callable[[Op, Recipe, bool], Iterator[Recipe]]  # from the typical recipe, and whether the level is full
 
 
 def samples(
@@ -201,18 +203,23 @@ def _run_after(sample: Sample, earlier: Sample | None) -> Sample | None:
 
 @lru_cache(maxsize=8)
 def recipes(op: Op, level: str) -> list[Recipe]:
-    if level == "smoke":
-        names = {*map(attrs_label, op.settings)}
-        return [x for x in recipes(op, "quick") if x.name in names or any(fnmatchcase(x.name, y) for y in _TELLING)]
-    found: dict[str, Recipe] = {}
+    by_name: dict[str, Recipe] = {}
     for index, form in enumerate(op.forms):
         base = Recipe("typical", form, typical_sizes(op, form))
-        generators = _GENERATORS if index == 0 or level == "full" else (_attributes, _long_sums)
+        generators: Sequence[Generator] = _GENERATORS if index == 0 or level == "full" else (_attributes, _long_sums)
+        if level == "smoke":
+            generators = _OF_SMOKE if index == 0 else ()
         for recipe in itertools.chain([base], *(generate(op, base, level == "full") for generate in generators)):
             name = f"{form}/{recipe.name}" if form else recipe.name
-            if wanted(op, name):
-                found.setdefault(name, replace(recipe, name=name))
-    return list(found.values())
+            if (level != "smoke" or _is_telling(op, recipe)) and wanted(op, name):
+                by_name.setdefault(name, replace(recipe, name=name))
+    return list(by_name.values())
+
+
+def _is_telling(op: Op, recipe: Recipe) -> bool:
+    """Whether the smoke level has it. Besides those that are listed, it tries each attribute alone."""
+    is_of_attribute = recipe.name in map(attrs_label, op.settings)
+    return is_of_attribute or recipe.name in _TELLING or (recipe.name.startswith("tile:") and 129 in recipe.sizes)
 
 
 def wanted(op: Op, name: str, grad: bool = False) -> bool:
@@ -408,3 +415,4 @@ def _upstreams(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
 _GENERATORS = (
     _attributes, _degenerate, _values, _memory, _absent_gradients, _upstreams, _tiles, _long_sums, _large_together,
 )  # fmt: skip
+_OF_SMOKE = (_attributes, _values, _memory, _upstreams, _tiles)

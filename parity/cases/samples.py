@@ -17,6 +17,7 @@ INVALID = "invalid"  # the style of arguments that must be refused
 SUBNORMAL_UPSTREAM = "upstream:subnormal"  # a sample's name
 FROM_MODEL = "model"  # the style of values that a model has computed
 GIANT = 20_000_003  # terms: a float32 accumulator stalls at 2**24
+_SEQUENCES, _SCALARS = (list, tuple), {int, float, bool, str, type(None)}
 Leaf = TypeVar("Leaf")
 
 
@@ -105,8 +106,8 @@ def replaced(tree: Any, kind: type[Leaf], convert: Callable[[Leaf], Any]) -> Any
     """`tree` with each leaf of one kind converted."""
     if isinstance(tree, kind):
         return convert(tree)
-    if isinstance(tree, list | tuple):
-        return type(tree)([replaced(each, kind, convert) for each in tree])
+    if isinstance(tree, _SEQUENCES):
+        return type(tree)([each if type(each) in _SCALARS else replaced(each, kind, convert) for each in tree])
     if isinstance(tree, dict):
         return {name: replaced(each, kind, convert) for name, each in tree.items()}
     return tree

@@ -212,6 +212,7 @@ def _is_literal(patterns: Iterable[str]) -> bool:
     return not any("*" in pattern or "?" in pattern for pattern in patterns)
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def _fits(text: str, pattern: str) -> bool:
     if text == pattern or _is_literal([pattern]):
         return text == pattern

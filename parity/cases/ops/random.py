@@ -130,13 +130,17 @@ def filling(api: str, kernel: Any, claims: Callable[..., Claims], **more: Any) -
     sampler(api, kernel, lambda out, x, **attrs: claims(out, **attrs), **more)
 
 
+FIXED_SHAPE = {"dynamic:*": "its shape is an attribute, which a graph fixes"}
+
+
 def creating(api: str, kernel: str, claims: Callable[..., Claims], usual: Any = None, **more: Any) -> None:
     """One that takes a shape and a dtype."""
     forms: dict[str, Any] = {"": lambda rows=32, columns=128: call(api, blank(rows, columns), **usual or {})}
     if api == "randn":  # enough to show a deviation that is one part in a hundred off
         forms["many"] = lambda: call(api, blank(512, 1024))
     holds = lambda out, api, x, **attrs: claims(out, **attrs)  # noqa: E731
-    op(api, lambda api, x, **_: x, forms, kernel=kernel, holds=holds, random=True, run=f"{WORKER}:shaped_like", **more)
+    more |= {"run": f"{WORKER}:shaped_like", "without": {**FIXED_SHAPE, **more.get("without", {})}}
+    op(api, lambda api, x, **_: x, forms, kernel=kernel, holds=holds, random=True, **more)
 
 
 RANGES = [{"min": -3.0, "max": 5.0}, {"min": 0.25, "max": 0.5}]
@@ -244,6 +248,7 @@ sampler(
     permutation,
     lambda n=4096: tensor(n, domain=zeros),
     run=f"{WORKER}:permutation",
+    without=FIXED_SHAPE,
     dtypes=(*INDICES, *WIDE),
 )
 op(

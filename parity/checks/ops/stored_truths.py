@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Iterator
 
 from parity.cases.samples import Sample
@@ -11,7 +12,8 @@ from parity.checks.ops.expectation import Expect, NoAnswer, Truth
 from parity.judge.compare import Expected
 
 # Most of a sweep's time goes to small truths, and nearly all of its bytes to the few large ones.
-_MOST_ELEMENTS = 1 << 12
+_ALWAYS_KEPT, _NEVER_KEPT = 1 << 12, 1 << 16  # elements
+_SLOW = 1e-6  # seconds for each element, at which a truth between those sizes is worth its room
 
 
 @contextlib.contextmanager
@@ -23,13 +25,17 @@ def stored(compute: Expect, key: str, seed: int) -> Iterator[Expect]:
     def expect(sample: Sample) -> Truth:
         if (found := kept.get(sample.name)) is not None:
             return NoAnswer[found] if isinstance(found, str) else [Expected(**each) for each in found]
-        truth = compute(sample)
+        began, truth = time.process_time(), compute(sample)
         if isinstance(truth, NoAnswer):
             kept[sample.name] = truth.name
-        elif sum(each.value.size for each in truth) <= _MOST_ELEMENTS:
+        elif _is_worth_keeping(sum(each.value.size for each in truth), time.process_time() - began):
             kept[sample.name] = list(map(vars, truth))
         return truth
 
     yield expect
     if len(kept) > before:
         store.write(key, seed, kept)
+
+
+def _is_worth_keeping(elements: int, seconds: float) -> bool:
+    return elements <= _ALWAYS_KEPT or (elements <= _NEVER_KEPT and seconds > _SLOW * elements)
