@@ -11,14 +11,15 @@ from functools import lru_cache
 import numpy as np
 
 from parity.backends.base import Target
-from parity.cases.calls import syntax, values
-from parity.cases.calls.apis import declarations, defines, in_place
+from parity.cases.calls import memory, syntax, values
+from parity.cases.calls.apis import declarations, in_place
 from parity.cases.calls.matching import Signature, Usage
+from parity.cases.calls.readings import read
 from parity.cases.calls.syntax import Line, Listed
 from parity.cases.op import COMPLEX, EVERY_DTYPE, Op, call
 from parity.cases.samples import Sample, leaves
 from parity.checks.base import Check
-from parity.checks.ops.answers import packed
+from parity.checks.ops.answers import function_of, packed
 from parity.checks.ops.check import OpCheck
 from parity.checks.ops.plan import selected
 from parity.checks.ops.trial import Suspect, Trial
@@ -38,6 +39,7 @@ LINES_IN_A_TEST = 100  # pytest would take minutes and gigabytes to collect a te
 _REPEATS = 3  # real calls are large and many; the catalogue looks for rare faults
 # In these, a 0-D operand takes the other's dtype, as a Python number does.
 _NOT_PROMOTED_BY_0D = ("add", "copysign", "divide", "hypot", "multiply", "pow", "remainder", "subtract")
+_DEFAULT_DTYPES = {"audio.functional.get_window": "float64"}
 _WORKER = "parity.worker.ops.listed"
 
 
@@ -97,6 +99,8 @@ class CallCheck(Check):
         try:
             op, sample = _prepared(self, lab)
             evidence = replace(self.of(op), given=(sample,), repeats=_REPEATS).run(lab)
+            if any(each.failure is Failure.EXCEPTION for each in evidence.wrong):
+                _require_valid_shapes(self.of(op).trial(lab), sample)
         except UsageError as error:
             bad = Mismatch("", note=f"{place}: {error}", failure=Failure.BAD_LINE)
             return Evidence(wrong=[bad], left_out=bad.note, details=details | {"left_out": bad.note})
@@ -142,7 +146,7 @@ def _outline(line: Line) -> tuple[str, bool]:
         tensors.sort(key=lambda each: (yields and not each.shape, -numpy_dtype(each.dtype).itemsize))
     floats = [each.dtype for each in tensors if each.dtype in (*FLOATS, *COMPLEX)]
     named = [each for each in leaves((made.args, made.kwargs), str) if each in EVERY_DTYPE]
-    dtype = [*floats, *dtypes, *named, "float32"][0]
+    dtype = [*floats, *dtypes, *named, _DEFAULT_DTYPES.get(op.api, "float32")][0]
     differentiable = any(op.grad and not op.random for op in declarations(line.api)) and not in_place(line.api)
     return dtype, differentiable and bool(floats) and dtype in FLOATS
 
@@ -171,37 +175,42 @@ def _prepared(check: CallCheck, lab: Lab) -> tuple[Op, Sample]:
     made = _parsed(line)
     _require_small("inputs", sum(each.size for each in _tensors(made)), lab)
     usages = [Usage(op, _signature(op.api, lab)) for op in declarations(line.api)]
-    usages.sort(key=lambda each: dtype not in each.op.dtypes)
-    usage = next((each for each in usages if defines(each.op, line.api) and not each.untried(made)), None)
-    nearest = usage or min(usages, key=lambda each: (len(each.untried(made)), each.op.random))
-    if grad and (nearest.op.random or not nearest.op.grad):
-        raise Unsupported(f"the gradient of {nearest.op.name} has no truth to be compared with")
+    usages.sort(key=lambda each: (dtype not in each.op.dtypes, grad and not each.op.grad))
+    _require_small("attention scores", memory.attention_scores(usages[0].op, made), lab)
+    readings = [read(line.api, made, usage, grad) for usage in usages]
+    exact = next((each for each in readings if each.defined and not each.untried), None)
+    nearest = exact or min(readings, key=lambda each: (len(each.untried), each.usage.op.random))
+    declared = nearest.usage.op
+    if grad and (declared.random or not declared.grad):
+        raise Unsupported(f"the gradient of {declared.name} has no truth to be compared with")
+    if grad and (why := nearest.usage.without_gradient(nearest.made)):
+        raise Unsupported(why)
 
     def drawn(grad: bool) -> Sample:
         random = np.random.default_rng([lab.settings.seed, zlib.crc32("".join(line.text.lower().split()).encode())])
-        return values.draw(f"line {line.number}", made, nearest, dtype, random, grad)
+        return values.draw(f"line {line.number}", nearest.made, nearest.usage, dtype, random, grad)
 
     forward = drawn(grad=False)
     sample = drawn(grad=True) if grad else forward
     if grad and not any(each.grad for each in sample.arrays):
         raise Unsupported("none of its tensors takes a gradient")
     with contextlib.suppress(WorkerCrash):  # the run itself will show that
-        size = lab.reference().call(f"{_WORKER}:output_elements", api=line.api, sample=packed(usages[0].op, forward))
+        size = lab.reference().call(f"{_WORKER}:output_elements", api=line.api, sample=packed(declared, forward))
         _require_small("outputs", size, lab)
-    candidates = [usage.adapted()] if usage else []
-    for op in (*candidates, replace(nearest.op, truth=None, holds=None, composite=True)):  # its steps are not known
-        op = _as_called(op, line.api)
+    candidates = [exact.usage.adapted(memory.definition(declared))] if exact else []
+    for op in (*candidates, replace(declared, truth=None, holds=None, composite=True)):  # its steps are not known
+        op = _as_called(op, line.api, nearest.run)
         trial = check.of(op).trial(lab)
         if _has_truth(trial, forward) and (not grad or _has_truth(trial, sample)):
             return op, sample
     raise Unsupported("neither a definition nor the CPU in float64 gives a truth for these arguments")
 
 
-def _as_called(op: Op, api: str) -> Op:
+def _as_called(op: Op, api: str, run: str | None) -> Op:
     return replace(
         op,
         api=api,
-        run=op.run if op.api == api and defines(op, api) else None,
+        run=run,
         kernel=op.kernels,
         mutates=op.mutates or in_place(api),
         holds=None if op.random else op.holds,  # a test of a distribution needs the catalogue's own inputs
@@ -221,6 +230,16 @@ def _has_truth(trial: Trial, sample: Sample) -> bool:
     if cpu.values is None or not wanted:
         return bool(wanted)
     return [(x.value.shape, x.dtype) for x in wanted] == [(x.shape, x.dtype.name) for x in cpu.values]
+
+
+def _require_valid_shapes(trial: Trial, sample: Sample) -> None:
+    """Paddle checks shapes only once it has found a kernel. So where the CPU has none, only the device can tell."""
+    (cpu,) = trial.on_cpu([Suspect(sample, [], Answer(), [])])
+    if cpu.unsupported and trial.target.backend.driver == "paddle":
+        request = {"function": function_of(trial.op), "sample": packed(trial.op, sample)}
+        with contextlib.suppress(WorkerCrash):
+            if why := trial.lab.worker(trial.target).call(f"{_WORKER}:refused_shapes", **request):
+                raise Unsupported(f"Paddle refuses it on any device: {why}")
 
 
 def _require_small(what: str, elements: int, lab: Lab) -> None:

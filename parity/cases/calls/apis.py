@@ -28,15 +28,19 @@ _SAME_AS = {
     **{"reverse": "flip", "ger": "outer", "cat": "concat", "concatenate": "concat", "inverse": "inv"},
     **{"take_along_dim": "take_along_axis", "logsigmoid": "log_sigmoid"},
 }
+_MOVED = {
+    **{f"incubate.segment_{how}": f"geometric.segment_{how}" for how in ("sum", "mean", "max", "min")},
+    "Tensor.coalesce": "sparse.coalesce",
+}
 _COMMUTING = {"__radd__": "__add__", "__rmul__": "__mul__"}
 
 
 @cache
 def declarations(api: str) -> list[Op]:
     """Those that may describe a call of `api`. There are none for what is no tensor computation."""
-    module, dot, name = api.rpartition(".")
+    module, dot, name = _MOVED.get(api, api).rpartition(".")
     if module + dot not in (*_MODULES, "Tensor.", "tensor."):
-        return _by_api().get(api, [])
+        return _by_api().get(module + dot + name, [])
     name = _COMMUTING.get(name, name)
     own = _by_api().get(module + dot + name, [])
     if own and not name.startswith("__"):
@@ -63,7 +67,7 @@ def callable_apis() -> list[str]:
     """Every path that a list may hold, whether or not Paddle has it."""
     names = {api.rpartition(".")[2] for api in _by_api()} | set(_SAME_AS)
     paths = {module + name + end for module in (*_MODULES, "Tensor.") for name in names for end in ("", "_")}
-    return sorted(path for path in paths | set(_by_api()) if declarations(path))
+    return sorted(path for path in {*paths, *_by_api(), *_MOVED} if declarations(path))
 
 
 @cache

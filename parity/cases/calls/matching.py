@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
 from parity.cases.calls.syntax import Listed
-from parity.cases.generators import typical_sizes
+from parity.cases.generators import attrs_label, typical_sizes
 from parity.cases.op import EVERY_DTYPE, DtypeUnderTest, Op, Tensor, call
 from parity.cases.samples import Array, leaves
 
@@ -57,24 +58,39 @@ class Usage:
         tried = {(name, _sort(value)) for each in self._tried() for name, value in each.items()}
         return [name for name, value in named.items() if (name, _sort(value)) not in tried]
 
-    def tensor_for(self, name: str) -> Tensor | None:
-        """What the catalogue draws for a parameter."""
-        return next((tensor for each in self._tried() for tensor in leaves(each.get(name), Tensor)), None)
+    def without_gradient(self, made: call) -> str:
+        """Why the catalogue checks no gradient with this call's attributes, if it checks none."""
+        name = "grad/" + attrs_label(self.signature.chosen(made.args, made.kwargs))
+        reasons = {pattern: why for pattern, why in self.op.without.items() if pattern.startswith("grad/")}
+        return next((why for pattern, why in reasons.items() if fnmatchcase(name, pattern)), "")
 
-    def adapted(self) -> Op:
-        """The declaration, taking its arguments however Paddle would."""
-        truth, holds = self.op.truth, self.op.holds
+    def tensor_for(self, name: str, listed: Listed) -> Tensor | None:
+        """What the catalogue draws for a parameter. Where that is a mask or numbers, it is the one that is listed."""
+        tensors = [tensor for each in self._tried() for tensor in leaves(each.get(name), Tensor)]
+        return min(tensors, key=lambda each: (each.dtype == "bool") != (listed.dtype == "bool"), default=None)
+
+    @property
+    def typical(self) -> call:
+        return _calls(self.op)[0]
+
+    def respelt(self, made: call) -> call:
+        """The same call, with each argument given by position or by keyword as the catalogue gives it."""
+        signature, most = self.signature, max(len(each.args) for each in _calls(self.op))
+        named = {name: signature.defaults.get(name) for name in self._always()}
+        named |= signature.chosen(made.args, made.kwargs)
+        count = max((i + 1 for i in range(most) if signature.name(i) in named), default=0)
+        positional = [named.pop(name, signature.defaults.get(name)) for name in map(signature.name, range(count))]
+        return call(*positional, **named)
+
+    def adapted(self, truth: Callable[..., Any] | None) -> Op:
+        """The declaration with this definition, taking its arguments however Paddle would."""
+        holds = self.op.holds
         return replace(self.op, truth=truth and self._adapt(truth, 0), holds=holds and self._adapt(holds, 1))
 
     def _adapt(self, function: Callable[..., Any], leading: int) -> Callable[..., Any]:
-        signature, always = self.signature, self._always()
-        most = max(len(each.args) for each in _calls(self.op))
-
         def adapted(*args: Any, **kwargs: Any) -> Any:
-            named = {name: signature.defaults.get(name) for name in always} | signature.chosen(args[leading:], kwargs)
-            count = max((i + 1 for i in range(most) if signature.name(i) in named), default=0)
-            positional = [named.pop(name, signature.defaults.get(name)) for name in map(signature.name, range(count))]
-            return function(*args[:leading], *positional, **named)
+            made = self.respelt(call(*args[leading:], **kwargs))
+            return function(*args[:leading], *made.args, **made.kwargs)
 
         return adapted
 

@@ -3,34 +3,28 @@
 from __future__ import annotations
 
 import contextlib
-import math
-from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 
 from parity.cases.calls.matching import Usage
+from parity.cases.calls.rules import constrained
 from parity.cases.calls.syntax import Listed
-from parity.cases.domains import Domain, Random, among, between, drawn, indices, positive, real
+from parity.cases.domains import Domain, Random, among, real
 from parity.cases.op import call
 from parity.cases.samples import Array, Sample, leaves, replaced
 from parity.errors import Unsupported
 from parity.judge.formats import FORMATS, numpy_dtype
 from parity.vocabulary import FLOATS
 
-Named = Mapping[str, Any]
-Domains = Mapping[Listed, Domain]
-
 
 def draw(name: str, made: call, usage: Usage, dtype: str, random: Random, grad: bool) -> Sample:
     named = {**usage.signature.defaults, **usage.signature.bind(made.args, made.kwargs)}
     arrays = {}
     try:
-        rule = _RULES.get(usage.op.api.rpartition(".")[2])
-        special = {**_attributes(named), **(rule(named) if rule else {})}
+        special = constrained(usage.op.api, named)
         for parameter, value in named.items():
-            declared = usage.tensor_for(parameter)
             for listed in leaves(value, Listed):
+                declared = usage.tensor_for(parameter, listed)
                 if listed in special:
                     data = special[listed].draw(random, listed.shape, listed.dtype)
                 else:
@@ -41,7 +35,7 @@ def draw(name: str, made: call, usage: Usage, dtype: str, random: Random, grad: 
                 wants = grad and listed.dtype in FLOATS and listed not in special and (not declared or declared.grad)
                 arrays[listed] = Array(data, wants, listed.layout)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise Unsupported(f"no valid indices go with these arguments ({error})") from None
+        raise Unsupported(f"no valid values go with these arguments ({error})") from None
     args, kwargs = replaced((made.args, made.kwargs), Listed, arrays.__getitem__)
     count = max((each.size for each in arrays), default=0) + 251
     upstream = Array(random.uniform(-1.75, 1.75, count).astype(numpy_dtype(dtype))) if grad else None
@@ -65,143 +59,3 @@ def _without_near_ties(data: np.ndarray, numbers: list[float]) -> np.ndarray:
         if rounded != number and not tied.all():
             data = np.where(tied, data.flat[tied.argmin()], data)
     return data
-
-
-def _attributes(named: Named) -> Domains:
-    """Tensors that stand for an axis, or for the sizes in a shape."""
-    found: dict[Listed, Domain] = {}
-    for name in ("axis", "axes", "starts", "offsets"):
-        first = 0
-        for listed in leaves(named.get(name), Listed):
-            found[listed] = _just(np.arange(first, first + listed.size))
-            first += listed.size
-    return found
-
-
-def _just(values: Any) -> Domain:
-    return drawn(lambda random, shape: np.resize(values, shape))
-
-
-def _reshaped(named: Named) -> Domains:
-    """The first unknown size takes all that the known ones leave."""
-    unknown = leaves(named["shape"], Listed)
-    known = math.prod(leaves(named["shape"], int))
-    rest = named["x"].size // known if known > 0 else 1
-    return {each: _just([rest if each is unknown[0] else 1] + [1] * each.size) for each in unknown}
-
-
-def _distinct(count: int, axis: int | None = None) -> Domain:
-    """Places to write to. Where two writes meet, either may win."""
-
-    def source(random: Random, shape: tuple[int, ...]) -> np.ndarray:
-        lines, along = ((math.prod(shape),), 0) if axis is None else (shape, axis)
-        if lines[along] > count:
-            raise Unsupported("it writes to some place twice, and which write wins is not defined")
-        steps = np.indices(lines, sparse=True)[along]
-        starts = random.integers(0, max(count, 1), (*lines[:along], 1, *lines[along + 1 :]))
-        return random.permutation(count)[(starts + steps) % max(count, 1)].reshape(shape)
-
-    return drawn(source)
-
-
-def _along(index: str, data: str, axis: str | int, writes: Callable[[Named], bool] = lambda named: False) -> Any:
-    """`index` holds positions along an axis of `data`, which a parameter or a number names."""
-
-    def rule(named: Named) -> Domains:
-        chosen = named[axis] if isinstance(axis, str) else axis
-        chosen = chosen if isinstance(chosen, int) else 0
-        shape, listed = named[data].shape or (1,), named[index]
-        if listed.dtype in FLOATS:  # soft labels
-            return {listed: drawn(lambda random, size: _normalized(positive.draw(random, size, "float64"), chosen))}
-        if not writes(named):
-            return {listed: indices(shape[chosen])}
-        return {listed: _distinct(shape[chosen], chosen % len(shape) if index == "indices" else None)}
-
-    return rule
-
-
-def _normalized(weights: np.ndarray, axis: int) -> np.ndarray:
-    return weights / weights.sum(axis, keepdims=True)
-
-
-def _coordinates(index: Listed, sizes: Any) -> Domains:
-    return {index: drawn(lambda random, shape: random.integers(0, sizes[: shape[-1]], shape))}
-
-
-def _subscript(x: Listed, subscript: Any, value: Any = None) -> Domains:
-    """`value` is what is written, if anything is."""
-    parts = list(subscript) if isinstance(subscript, tuple) else [subscript]
-    spans = [len(each.shape) if getattr(each, "dtype", "") == "bool" else each not in (None, ...) for each in parts]
-    found: dict[Listed, Domain] = {}
-    sizes, axis = {}, 0
-    for part, span in zip(parts, spans, strict=True):
-        for listed in leaves(part, Listed):
-            if listed.dtype != "bool":
-                found[listed], sizes[listed] = indices(x.shape[axis]), x.shape[axis]
-            elif isinstance(value, Listed) and len(parts) == 1 and len(value.shape) > len(x.shape) - span:
-                found[listed] = _true_at(value.shape[0])
-        axis += len(x.shape) - sum(spans) if part is ... else span
-    return {**found, **_distinct_together(sizes)} if sizes and isinstance(value, Listed) else found
-
-
-def _distinct_together(sizes: Mapping[Listed, int]) -> Domains:
-    """Indices into axes of these sizes, which between them name no place twice."""
-    if len({each.shape for each in sizes}) > 1:  # they are broadcast
-        return {each: _distinct(size) for each, size in sizes.items()}
-    flat = _distinct(math.prod(sizes.values())).draw(np.random.default_rng(0), next(iter(sizes)).shape, "int64")
-    return dict(zip(sizes, map(_just, np.unravel_index(flat, tuple(sizes.values()))), strict=True))
-
-
-def _true_at(count: int) -> Domain:
-    return drawn(lambda random, shape: random.permutation(math.prod(shape)).reshape(shape) < count)
-
-
-def _label_sets(random: Random, shape: tuple[int, ...]) -> np.ndarray:
-    """Half of the classes, and then the -1 that ends a set."""
-    return np.where(np.arange(shape[-1]) < shape[-1] / 2, np.argsort(random.random(shape)), -1)
-
-
-def _shared_out(total: int) -> Domain:
-    return drawn(lambda random, shape: np.bincount(np.arange(total) % shape[0], minlength=shape[0]))
-
-
-def _ctc(named: Named) -> Domains:
-    (steps, _, classes), longest = named["log_probs"].shape, named["labels"].shape[-1]
-    return {
-        named["labels"]: among([each for each in range(classes) if each != named["blank"]]),
-        named["input_lengths"]: among([steps]),
-        named["label_lengths"]: between(1, max(min(longest, steps // 2), 1)),
-    }
-
-
-_RULES: dict[str, Callable[[Named], Domains]] = {
-    **dict.fromkeys(["gather", "index_select", "index_add", "index_fill"], _along("index", "x", "axis")),
-    **dict.fromkeys(["scatter_add", "scatter_reduce"], _along("index", "input", "dim")),
-    **dict.fromkeys(["nll_loss", "multi_margin_loss"], _along("label", "input", 1)),
-    "take_along_axis": _along("indices", "arr", "axis"),
-    "put_along_axis": _along("indices", "arr", "axis", lambda named: named["reduce"] == "assign"),
-    "scatter": _along("index", "x", 0, lambda named: named["overwrite"]),
-    "index_sample": _along("index", "x", 1),
-    "embedding": _along("x", "weight", 0),
-    "cross_entropy": _along("label", "input", "axis"),
-    "softmax_with_cross_entropy": _along("label", "logits", "axis"),
-    "dice_loss": _along("label", "input", -1),
-    "take": lambda named: {named["index"]: indices(named["x"].size)},
-    "one_hot": lambda named: {named["x"]: indices(count if type(count := named["num_classes"]) is int else 1)},
-    "multiplex": lambda named: {named["index"]: indices(len(named["inputs"]))},
-    "shard_index": lambda named: {named["input"]: indices(named["index_num"])},
-    "bincount": lambda named: {named["x"]: indices(20)},
-    "cosine_embedding_loss": lambda named: {named["label"]: among([-1, 1])},
-    "gather_nd": lambda named: _coordinates(named["index"], named["x"].shape),
-    "scatter_nd_add": lambda named: _coordinates(named["index"], named["x"].shape),
-    "scatter_nd": lambda named: _coordinates(named["index"], named["shape"]),
-    "index_put": lambda named: _subscript(
-        named["x"], tuple(named["indices"]), not named["accumulate"] and named["value"]
-    ),
-    "__getitem__": lambda named: _subscript(*named.values()),
-    "__setitem__": lambda named: _subscript(*named.values()),
-    "ctc_loss": _ctc,
-    "multi_label_margin_loss": lambda named: {named["label"]: drawn(_label_sets)},
-    "roi_align": lambda named: {named["boxes_num"]: _shared_out(named["boxes"].shape[0])},
-    "reshape": _reshaped,
-}

@@ -60,6 +60,7 @@ fused_attention(
     name="flash_attention",
     kernel="flash_attn",
     run=RUN + "flash_attention",
+    run_as_api=True,
 )
 
 
@@ -99,6 +100,7 @@ fused_attention(
     packed,
     attrs={"causal": [True], "_group": [3]},
     run=RUN + "flash_attn_qkvpacked",
+    run_as_api=True,
 )
 
 
@@ -196,6 +198,7 @@ fused_attention(
     },
     kernel="flash_attn_v3_varlen",
     run=RUN + "flash_attention_v3_varlen",
+    run_as_api=True,
 )
 
 
@@ -252,6 +255,7 @@ fused_attention(
     },
     attrs=[{"_heads": 2}, {"_heads": 2, "_group": 3}, {"_blind": True}],
     run=RUN + "flashmask_attention",
+    run_as_api=True,
 )
 
 

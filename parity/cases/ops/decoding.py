@@ -249,6 +249,7 @@ cached_attention(
     dtypes=HALVES,
     name="block_multihead_attention",
     run=RUN + "block_multihead_attention",
+    run_as_api=True,
 )
 op(
     "incubate.nn.functional.blha_get_max_len",

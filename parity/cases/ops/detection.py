@@ -43,7 +43,8 @@ def decoded(prior: Any, deltas: Any, offset: int = 0, most: float = np.inf) -> A
 def box_coder(
     prior: Any, variance: Any, target: Any, code_type: str, box_normalized: bool = True, axis: int = 0
 ) -> Any:
-    offset, variance = int(not box_normalized), constant(np.array(variance)) if isinstance(variance, list) else variance
+    offset = int(not box_normalized)
+    variance = constant(np.array(variance, float)) if isinstance(variance, list | tuple) else variance
     if code_type == "decode_center_size":
         prior, variance = (np.expand_dims(each, axis) if each.ndim == 2 else each for each in (prior, variance))
         return decoded(prior, target * variance, offset)

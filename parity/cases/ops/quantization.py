@@ -131,6 +131,7 @@ op(
     lambda depth=2, width=1, *, algo=INT8, group_size=-1: weights(depth, width, algo, group_size),
     attrs={"algo": [INT4], "group_size": [64, 128]},
     run=f"{WORKER}:weight_dequantize",
+    run_as_api=True,
     grad=False,
     **ON_DEVICE_WEIGHTS,
 )
@@ -159,6 +160,7 @@ op(
     },
     attrs={"weight_dtype": ["int8", "int4"], "group_size": [64, 128], "_bias": [True]},
     run=f"{WORKER}:weight_only_linear",
+    run_as_api=True,
     without={"grad/*group_size*": "Paddle has a gradient only for a scale by channel"},
     **ON_DEVICE_WEIGHTS,
 )
@@ -168,6 +170,7 @@ op(
     outlying,
     attrs={"threshold": [3.0, 1000.0], "_bias": [True]},
     run=f"{WORKER}:llm_int8_linear",
+    run_as_api=True,
     grad=False,
     without=ONLY_FINITE,
     **ON_DEVICE_WEIGHTS,

@@ -7,12 +7,13 @@ import inspect
 import itertools
 import math
 import warnings
+from typing import Any
 
 import paddle
 
-from parity.protocol import OpCall
+from parity.protocol import OpCall, gist
 from parity.worker.ops.batch import resolve
-from parity.worker.ops.calls import StaticCall, fresh_program
+from parity.worker.ops.calls import EagerCall, StaticCall, fresh_program
 
 _PLAIN = (type(None), bool, int, float, str)
 
@@ -37,3 +38,14 @@ def output_elements(api: str, sample: OpCall) -> int:
             return sum(math.prod(max(size, 0) for size in each.shape) for each in call.apply(*call.placeholders()))
         except Exception:
             return 0
+
+
+def refused_shapes(function: Any, sample: OpCall) -> str:
+    """The error with which Paddle's inference of shapes turns the call down, if it does."""
+    call = EagerCall(resolve(function), sample)
+    try:
+        call.prepare()
+        call.forward()
+    except Exception as error:
+        return gist(type(error).__name__, str(error)) if "/phi/infermeta/" in str(error) else ""
+    return ""
