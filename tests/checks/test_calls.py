@@ -1,3 +1,5 @@
+import re
+import tracemalloc
 from dataclasses import replace
 
 import pytest
@@ -12,6 +14,7 @@ from parity.checks.selection import Selection
 from parity.settings import Settings
 
 X = 'Tensor([4, 6],"float32")'
+FUSED = "incubate.nn.functional"
 
 
 def results(lab, text, backend=None):
@@ -125,3 +128,89 @@ def test_promotion_randomness_and_complex_numbers_raise_no_alarm(lab, text):
     random = "lowrank" in text  # sim has no SVD, and the draws leave nothing to compare
     found = results(lab, text, cpu(lab.settings) if random else None)
     assert {each.verdict for each in found} == {"inconclusive" if random else "pass"}
+
+
+def spelt(short):
+    """`h[2,3]`, `f[…]`, `i[…]`, `l[…]` and `b[…]` stand for tensors of float16, float32, int32, int64 and int8."""
+    dtypes = {"h": "float16", "f": "float32", "i": "int32", "l": "int64", "b": "int8"}
+    return "paddle." + re.sub(r"\b([hfilb])(\[[\d,]*\])", lambda x: f'Tensor({x[2]},"{dtypes[x[1]]}")', short)
+
+
+@pytest.fixture
+def own_kernels(lab):
+    if "flash_attn" not in lab.facts(sim(lab.settings, faults="")).kernels:
+        pytest.skip("sim has these kernels only for the Paddle that they are written for")
+
+
+OF_LANGUAGE_MODELS = {
+    "flash_attn_unpadded": "nn.functional.flash_attention.flash_attn_unpadded("
+    "h[17,2,8], h[20,1,8], h[20,1,8], i[4], i[4], 9, 8, 0.3, 0.0, True)",
+    "flashmask_attention": "nn.functional.flashmask_attention("
+    "h[1,9,2,8], h[1,9,2,8], h[1,9,2,8], startend_row_indices=i[1,1,9,2], causal=True)",
+    "masked_multihead_attention": f"{FUSED}.masked_multihead_attention("
+    "x=h[2,1,96], cache_kv=h[2,2,1,20,32], src_mask=h[2,1,1,20], sequence_lengths=i[2,1])",
+    "block_multihead_attention": f"{FUSED}.block_multihead_attention(h[2,192], h[5,1,32,64], h[5,1,32,64], "
+    f"i[2], i[2], i[2], i[2], i[2], i[3], i[3], i[2,2], {'None, ' * 14} h[2,1,1,40], 1, 32)",
+    "weight_only_linear": 'nn.quant.weight_only_linear(h[3,64], b[16,64], None, h[32], "int4")',
+    "fused_rms_norm_quant": f"{FUSED}.fused_rms_norm(h[2,8], h[8], None, 1e-06, 1, None, h[2,8])",
+}
+
+
+@pytest.mark.parametrize("kernel", OF_LANGUAGE_MODELS)
+def test_a_call_that_the_cpu_cannot_make_passes_by_its_definition_and_fails_with_a_fault(lab, own_kernels, kernel):
+    text, faulty = spelt(OF_LANGUAGE_MODELS[kernel]), sim(lab.settings, faults=f"{kernel}:scale,factor=1.05")
+    honest, found = results(lab, text)[0], results(lab, text, faulty)[0]
+    assert (honest.verdict, honest.details["truth"]) == ("pass", "the definition")
+    assert (found.verdict, found.kernel) == ("fail", kernel)
+
+
+@pytest.mark.parametrize(
+    "short",
+    [
+        "sparse.tanh(f[4,5,6])",
+        "sparse.nn.functional.max_pool3d(f[1,4,4,4,3], 2, stride=1)",
+        "sparse.reshape(f[4,6], list[2,12,])",
+        'fft.rfft2(x=f[4,6], norm="ortho")',
+        "incubate.segment_max(f[9,3], i[9])",
+        'geometric.send_u_recv(f[5,3], i[12], i[12], "mean", 8)',
+        "vision.ops.roi_pool(f[3,2,8,8], f[5,4], i[3], tuple(2,2,))",
+    ],
+    ids=lambda text: text.partition("(")[0],
+)
+def test_structured_arguments_have_a_result_and_a_gradient_by_definition(lab, short):
+    found = results(lab, spelt(short), cpu(lab.settings))
+    assert [(x.verdict, x.details["truth"]) for x in found] == [("pass", "the definition")] * 2
+
+
+def test_shapes_that_paddle_refuses_are_not_blamed_on_the_only_device_with_the_kernel(lab, own_kernels):
+    call = FUSED + ".fused_layer_norm(h[2,8], f[8], f[8], 1e-05, residual=h[{}])"
+    (found,) = results(lab, spelt(call.format("2,1,8")))
+    assert found.verdict == "unsupported" and "Paddle refuses it on any device" in found.message
+    raising = sim(lab.settings, faults="fused_bias_residual_layernorm:raise")
+    assert results(lab, spelt(call.format("2,8")), raising)[0].verdict == "fail"
+
+
+def test_a_gradient_that_paddle_lacks_for_these_attributes_is_not_asked_for(lab, own_kernels):
+    forward, grad = results(
+        lab, spelt("nn.quant.weight_only_linear(h[3,128], b[32,128], None, h[2,32], group_size=64)")
+    )
+    assert (forward.verdict, grad.verdict) == ("pass", "unsupported")
+    assert "only for a scale by channel" in grad.message
+
+
+def test_an_attention_is_too_large_by_its_scores(lab):
+    found = results(
+        lab, spelt("nn.functional.scaled_dot_product_attention(h[1,4000,1,8], h[1,4000,1,8], h[1,4000,1,8])")
+    )
+    assert all("attention scores have 16,000,000 elements" in each.message for each in found)
+
+
+def test_a_weight_s_gradient_is_not_held_for_each_matrix_of_a_large_batch(lab):
+    tracemalloc.start()
+    try:
+        found = results(lab, spelt("nn.functional.linear(f[1000,1,64], f[64,64], f[64])"))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert [(x.verdict, x.details["truth"]) for x in found] == [("pass", "the definition")] * 2
+    assert peak < 1000 * 64 * 64 * 8
