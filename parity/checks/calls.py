@@ -39,6 +39,10 @@ LINES_IN_A_TEST = 100  # pytest would take minutes and gigabytes to collect a te
 _REPEATS = 3  # real calls are large and many; the catalogue looks for rare faults
 # In these, a 0-D operand takes the other's dtype, as a Python number does.
 _NOT_PROMOTED_BY_0D = ("add", "copysign", "divide", "hypot", "multiply", "pow", "remainder", "subtract")
+_PRODUCTS = (
+    *("matmul", "mm", "bmm", "mv", "dot", "addmm", "baddbmm", "einsum", "linear", "bilinear", "fused_linear"),
+    *(f"conv{rank}d{end}" for rank in (1, 2, 3) for end in ("", "_transpose")),
+)
 _DEFAULT_DTYPES = {"audio.functional.get_window": "float64"}
 _WORKER = "parity.worker.ops.listed"
 
@@ -174,6 +178,7 @@ def _prepared(check: CallCheck, lab: Lab) -> tuple[Op, Sample]:
     line, dtype, grad = check.line, check.target.precision, check.variant == "grad"
     made = _parsed(line)
     _require_small("inputs", sum(each.size for each in _tensors(made)), lab)
+    _require_one_dtype(declarations(line.api)[0], _tensors(made))
     usages = [Usage(op, _signature(op.api, lab)) for op in declarations(line.api)]
     usages.sort(key=lambda each: (dtype not in each.op.dtypes, grad and not each.op.grad))
     _require_small("attention scores", memory.attention_scores(usages[0].op, made), lab)
@@ -230,6 +235,12 @@ def _has_truth(trial: Trial, sample: Sample) -> bool:
     if cpu.values is None or not wanted:
         return bool(wanted)
     return [(x.value.shape, x.dtype) for x in wanted] == [(x.shape, x.dtype.name) for x in cpu.values]
+
+
+def _require_one_dtype(op: Op, tensors: Sequence[Listed]) -> None:
+    """Paddle hands a product's kernel its operands as they are, and what it makes of two dtypes is not defined."""
+    if op.api.rpartition(".")[2] in _PRODUCTS and len({each.dtype for each in tensors if each.dtype in FLOATS}) > 1:
+        raise Unsupported("its operands differ in dtype, as they may only under AMP, which casts them first")
 
 
 def _require_valid_shapes(trial: Trial, sample: Sample) -> None:

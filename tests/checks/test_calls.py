@@ -39,6 +39,10 @@ def results(lab, text, backend=None):
         f'paddle.Tensor.__setitem__({X}, Tensor([4],"bool"), Tensor([3, 6],"float32"), )',
         f'paddle.reshape({X}, list[Tensor([],"int64"),3,], )',
         f'paddle.index_put({X}, tuple(Tensor([20],"int64"),Tensor([20],"int64"),), Tensor([20],"float32"), )',
+        'paddle.nn.functional.max_unpool2d(Tensor([1, 2, 2, 2],"float32"), Tensor([1, 2, 2, 2],"int32"), 2, )',
+        "paddle.nn.functional.scaled_dot_product_attention("
+        + 'Tensor([1, 5, 2, 8],"float16"), ' * 3
+        + "dropout_p=0.0, training=False, )",
         'paddle.linalg.cholesky(Tensor([4, 4],"float32"), )',
     ],
     ids=lambda text: text.partition("(")[0],
@@ -89,6 +93,7 @@ def test_a_fault_at_a_listed_size_fails_by_either_truth(lab, api):
         ('paddle.tanh(Tensor([100000, 100000],"float32"), )', "unsupported", "its inputs have 10,000,000,000"),
         ("paddle.zeros(list[1000000,1000000,], )", "unsupported", "its outputs have 1,000,000,000,000"),
         (f"paddle.matmul({X}, {X}, )", "unsupported", "Paddle's CPU refuses it"),
+        (f'paddle.matmul({X}, Tensor([6, 2],"float16"), )', "unsupported", "only under AMP"),
         (f'paddle.scatter({X}, Tensor([9],"int64"), Tensor([9, 6],"float32"), )', "unsupported", "twice"),
     ],
 )
@@ -214,3 +219,9 @@ def test_a_weight_s_gradient_is_not_held_for_each_matrix_of_a_large_batch(lab):
         tracemalloc.stop()
     assert [(x.verdict, x.details["truth"]) for x in found] == [("pass", "the definition")] * 2
     assert peak < 1000 * 64 * 64 * 8
+
+
+def test_a_gradient_that_takes_the_cpu_minutes_is_checked_on_the_device_alone(lab):
+    text = spelt("max(f[20000])")
+    assert [each.verdict for each in results(lab, text)] == ["pass", "pass"]
+    assert [each.verdict for each in results(lab, text, cpu(lab.settings))] == ["pass", "unsupported"]

@@ -34,10 +34,11 @@ class Signature:
         return {**{self.name(i): each for i, each in enumerate(args)}, **kwargs}
 
     def chosen(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        """The arguments that differ from their defaults, and are more than a label."""
+        """The arguments that differ from their defaults, and have an effect on the result."""
         named = self.bind(args, kwargs)
-        labels = ["name"] if isinstance(named.get("name"), str) else []
-        return {name: each for name, each in named.items() if name not in labels and not self._is_default(name, each)}
+        idle = ["name"] if isinstance(named.get("name"), str) else []
+        idle += ["training"] if {**self.defaults, **named}.get("dropout_p") == 0 else []
+        return {name: each for name, each in named.items() if name not in idle and not self._is_default(name, each)}
 
     def _is_default(self, name: str, value: Any) -> bool:
         plain = value is None or isinstance(value, bool | int | float | str)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from fnmatch import fnmatchcase
 
 import numpy as np
 
@@ -10,11 +11,13 @@ from parity.cases.calls.matching import Usage
 from parity.cases.calls.rules import constrained
 from parity.cases.calls.syntax import Listed
 from parity.cases.domains import Domain, Random, among, real
-from parity.cases.op import call
+from parity.cases.op import Op, call
 from parity.cases.samples import Array, Sample, leaves, replaced
 from parity.errors import Unsupported
 from parity.judge.formats import FORMATS, numpy_dtype
 from parity.vocabulary import FLOATS
+
+_LARGE = 1 << 14  # elements
 
 
 def draw(name: str, made: call, usage: Usage, dtype: str, random: Random, grad: bool) -> Sample:
@@ -39,7 +42,14 @@ def draw(name: str, made: call, usage: Usage, dtype: str, random: Random, grad: 
     args, kwargs = replaced((made.args, made.kwargs), Listed, arrays.__getitem__)
     count = max((each.size for each in arrays), default=0) + 251
     upstream = Array(random.uniform(-1.75, 1.75, count).astype(numpy_dtype(dtype))) if grad else None
-    return Sample(name, dtype, args, kwargs, upstream)
+    return Sample(name, dtype, args, kwargs, upstream, not_on_cpu=_not_on_cpu(usage.op, list(arrays), dtype, grad))
+
+
+def _not_on_cpu(op: Op, tensors: list[Listed], dtype: str, grad: bool) -> str:
+    """The catalogue's reason for keeping a sample of this dtype, layout and size from Paddle's CPU, if it has one."""
+    names = {each.layout for each in tensors} | {"large:0" for each in tensors if each.size > _LARGE}
+    texts = [f"{prefix}/{name}" for name in names for prefix in (dtype, "grad" if grad else "")]
+    return next((why for pattern, why in op.not_on_cpu.items() if any(fnmatchcase(x, pattern) for x in texts)), "")
 
 
 def _ordinary(listed: Listed, declared: Domain | None, random: Random) -> np.ndarray:

@@ -115,6 +115,13 @@ def _label_sets(random: Random, shape: tuple[int, ...]) -> np.ndarray:
     return np.where(np.arange(shape[-1]) < shape[-1] / 2, np.argsort(random.random(shape)), -1)
 
 
+def _unpooled(named: Named) -> Domains:
+    """Distinct places in each channel of the result, which has at least as many as the input."""
+    (batch, channels, *_), places = named["indices"].shape, math.prod(named["indices"].shape[2:])
+    orders = drawn(lambda random, shape: np.argsort(random.random((batch, channels, places))).reshape(shape))
+    return {named["indices"]: orders}
+
+
 def _ctc(named: Named) -> Domains:
     (steps, _, classes), longest = named["log_probs"].shape, named["labels"].shape[-1]
     return {
@@ -128,6 +135,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(["gather", "index_select", "index_add", "index_fill"], _along("index", "x", "axis")),
     **dict.fromkeys(["scatter_add", "scatter_reduce"], _along("index", "input", "dim")),
     **dict.fromkeys(["nll_loss", "multi_margin_loss"], _along("label", "input", 1)),
+    **dict.fromkeys(["max_unpool1d", "max_unpool2d", "max_unpool3d"], _unpooled),
     "take_along_axis": _along("indices", "arr", "axis"),
     "put_along_axis": _along("indices", "arr", "axis", lambda named: named["reduce"] == "assign"),
     "scatter": _along("index", "x", 0, lambda named: named["overwrite"]),
