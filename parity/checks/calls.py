@@ -43,6 +43,7 @@ _PRODUCTS = (
     *("matmul", "mm", "bmm", "mv", "dot", "addmm", "baddbmm", "einsum", "linear", "bilinear", "fused_linear"),
     *(f"conv{rank}d{end}" for rank in (1, 2, 3) for end in ("", "_transpose")),
 )
+_WRITING = {"out", "output", "max_norm"}  # with one of these arguments, a call writes to an input
 _DEFAULT_DTYPES = {"audio.functional.get_window": "float64"}
 _WORKER = "parity.worker.ops.listed"
 
@@ -166,6 +167,9 @@ def _parsed(line: Line) -> call:
         raise Unsupported(
             f"paddle.{line.api} is not among the tensor computations of the catalogue, so it is not called"
         )
+    if line.api.startswith("Tensor.") and not made.args and made.kwargs:  # a list may give `self` by a keyword
+        (_, tensor), *others = made.kwargs.items()
+        return call(tensor, **dict(others))
     return made
 
 
@@ -202,22 +206,24 @@ def _prepared(check: CallCheck, lab: Lab) -> tuple[Op, Sample]:
     with contextlib.suppress(WorkerCrash):  # the run itself will show that
         size = lab.reference().call(f"{_WORKER}:output_elements", api=line.api, sample=packed(declared, forward))
         _require_small("outputs", size, lab)
-    candidates = [exact.usage.adapted(memory.definition(declared))] if exact else []
+    by_definition = exact and not (grad and memory.too_many_slopes(declared, made))
+    candidates = [nearest.usage.adapted(memory.definition(declared))] if by_definition else []
+    writes = in_place(line.api) or _WRITING & nearest.usage.signature.chosen(made.args, made.kwargs).keys()
     for op in (*candidates, replace(declared, truth=None, holds=None, composite=True)):  # its steps are not known
-        op = _as_called(op, line.api, nearest.run)
+        op = _as_called(op, line.api, nearest.run, bool(writes))
         trial = check.of(op).trial(lab)
         if _has_truth(trial, forward) and (not grad or _has_truth(trial, sample)):
             return op, sample
     raise Unsupported("neither a definition nor the CPU in float64 gives a truth for these arguments")
 
 
-def _as_called(op: Op, api: str, run: str | None) -> Op:
+def _as_called(op: Op, api: str, run: str | None, writes: bool) -> Op:
     return replace(
         op,
         api=api,
         run=run,
         kernel=op.kernels,
-        mutates=op.mutates or in_place(api),
+        mutates=op.mutates or writes,
         holds=None if op.random else op.holds,  # a test of a distribution needs the catalogue's own inputs
     )
 

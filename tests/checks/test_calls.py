@@ -43,6 +43,7 @@ def results(lab, text, backend=None):
         "paddle.nn.functional.scaled_dot_product_attention("
         + 'Tensor([1, 5, 2, 8],"float16"), ' * 3
         + "dropout_p=0.0, training=False, )",
+        f"paddle.Tensor.lerp(x={X}, y={X}, weight=0.2, )",
         'paddle.linalg.cholesky(Tensor([4, 4],"float32"), )',
     ],
     ids=lambda text: text.partition("(")[0],
@@ -94,6 +95,7 @@ def test_a_fault_at_a_listed_size_fails_by_either_truth(lab, api):
         ("paddle.zeros(list[1000000,1000000,], )", "unsupported", "its outputs have 1,000,000,000,000"),
         (f"paddle.matmul({X}, {X}, )", "unsupported", "Paddle's CPU refuses it"),
         (f'paddle.matmul({X}, Tensor([6, 2],"float16"), )', "unsupported", "only under AMP"),
+        (f"paddle.take_along_axis({X}, {X}, 0, )", "unsupported", "its indices are not integers"),
         (f'paddle.scatter({X}, Tensor([9],"int64"), Tensor([9, 6],"float32"), )', "unsupported", "twice"),
     ],
 )
@@ -225,3 +227,15 @@ def test_a_gradient_that_takes_the_cpu_minutes_is_checked_on_the_device_alone(la
     text = spelt("max(f[20000])")
     assert [each.verdict for each in results(lab, text)] == ["pass", "pass"]
     assert [each.verdict for each in results(lab, text, cpu(lab.settings))] == ["pass", "unsupported"]
+
+
+@pytest.mark.parametrize(
+    "short", ["linalg.matrix_power(f[500,4,4], 3)", "nn.functional.lp_pool2d(f[1,2,4,4], math.inf, 2)"]
+)
+def test_the_cpu_stands_in_for_a_definition_that_would_be_too_slow_or_wrong(lab, short):
+    found = results(lab, spelt(short), cpu(lab.settings))
+    assert (found[1].verdict, found[1].details["truth"]) == ("pass", "the CPU in float64")
+
+
+def test_a_call_may_write_to_the_tensor_that_it_is_given_for_its_result(lab):
+    assert results(lab, spelt("assign(f[12], f[12])"))[0].verdict == "pass"

@@ -6,6 +6,7 @@ very strings and switches.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -18,6 +19,7 @@ from parity.cases.op import EVERY_DTYPE, DtypeUnderTest, Op, Tensor, call
 from parity.cases.samples import Array, leaves
 
 _TENSORS: Any = (Listed, Tensor, Array)
+_ORDERS = ("p", "porder", "norm_type")  # of a norm, which at infinity has another formula
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,8 @@ class Usage:
         """The parameters to which this call gives what the catalogue never does."""
         named = {name: self.signature.defaults.get(name) for name in self._always()}
         named |= self.signature.chosen(made.args, made.kwargs)
-        tried = {(name, _sort(value)) for each in self._tried() for name, value in each.items()}
-        return [name for name, value in named.items() if (name, _sort(value)) not in tried]
+        tried = {(name, _sort(name, value)) for each in self._tried() for name, value in each.items()}
+        return [name for name, value in named.items() if (name, _sort(name, value)) not in tried]
 
     def without_gradient(self, made: call) -> str:
         """Why the catalogue checks no gradient with this call's attributes, if it checks none."""
@@ -110,7 +112,7 @@ def _calls(op: Op) -> list[call]:
     return [each for each in made if each]
 
 
-def _sort(value: Any) -> Any:
+def _sort(parameter: str, value: Any) -> Any:
     """Values of one sort take the same way through a definition."""
     if isinstance(value, _TENSORS):
         return Tensor
@@ -118,6 +120,6 @@ def _sort(value: Any) -> Any:
         return list, bool(leaves(value, _TENSORS)) and all(isinstance(each, _TENSORS) for each in value)
     if isinstance(value, DtypeUnderTest) or (isinstance(value, str) and value in EVERY_DTYPE):
         return DtypeUnderTest
-    if isinstance(value, bool | str) or value is None:
+    if isinstance(value, bool | str) or value is None or (parameter in _ORDERS and value in (math.inf, -math.inf)):
         return repr(value)
     return float if isinstance(value, int | float) else type(value)

@@ -34,6 +34,12 @@ def attention_scores(op: Op, made: call) -> int:
     return 0
 
 
+def too_many_slopes(op: Op, made: call) -> bool:
+    """Whether its gradient would come from finite differences, in a Jacobian of more than a million elements."""
+    elements = sum(each.size for each in leaves((made.args, made.kwargs), Listed))
+    return "grad/big/*" in op.without and elements > 1 << 10
+
+
 def definition(op: Op) -> Callable[..., Any] | None:
     """The op's own, but a large batch that shares one weight is multiplied as one matrix, as in Paddle's kernels."""
     product = op.truth

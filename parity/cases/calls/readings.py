@@ -31,9 +31,9 @@ def read(api: str, made: call, usage: Usage, grad: bool) -> Reading:
         return _on_sparse(made, usage)
     if op.run == _IN_PARTS and grad:  # a complex result has a gradient only by its parts
         return _in_parts(made, usage)
-    if op.run_as_api and op.api == api:
+    if op.run and op.api == api and defines(op, api):
         return Reading(usage, usage.respelt(made), op.run)
-    return Reading(usage, made, op.run if op.api == api and defines(op, api) else None, defines(op, api))
+    return Reading(usage, made, None, defines(op, api))
 
 
 def _on_sparse(made: call, usage: Usage) -> Reading:

@@ -91,6 +91,8 @@ def tally(bins: np.ndarray, count: int, weights: Any) -> Any:
 
 def histogram(x: Any, bins: int, min: int, max: int, weight: Any = None, density: bool = False) -> Any:
     x = plain(x)
+    if min == max:
+        raise ValueError("the range is then that of the data")
     totals = tally(np.where(x == max, bins - 1, (x - min) * bins // (max - min)).astype(int), bins, weight)
     if density:
         totals = Tracked(totals) if weight is None else totals

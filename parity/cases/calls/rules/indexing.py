@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from parity.cases.calls.rules.base import Domains, Named, Rule, just
+from parity.cases.calls.rules.base import Domains, Named, Rule, just, of_tensors
 from parity.cases.calls.syntax import Listed
 from parity.cases.domains import Domain, Random, among, between, drawn, indices, positive
 from parity.cases.samples import leaves
@@ -65,6 +65,8 @@ def _along(index: str, data: str, axis: str | int, writes: Callable[[Named], boo
         chosen = named[axis] if isinstance(axis, str) else axis
         chosen = chosen if isinstance(chosen, int) else 0
         shape, listed = named[data].shape or (1,), named[index]
+        if listed.dtype in FLOATS and index != "label":
+            raise Unsupported("its indices are not integers")
         if listed.dtype in FLOATS:  # soft labels
             return {listed: drawn(lambda random, size: _normalized(positive.draw(random, size, "float64"), chosen))}
         if not writes(named):
@@ -151,6 +153,8 @@ RULES: dict[str, Rule] = {
     "one_hot": lambda named: {named["x"]: indices(count if type(count := named["num_classes"]) is int else 1)},
     "multiplex": lambda named: {named["index"]: indices(len(named["inputs"]))},
     "shard_index": lambda named: {named["input"]: indices(named["index_num"])},
+    "multinomial": lambda named: of_tensors(named, x=positive),
+    **dict.fromkeys(["quantile", "nanquantile"], lambda named: of_tensors(named, q=between(0, 1))),
     "bincount": lambda named: {named["x"]: indices(20)},
     "cosine_embedding_loss": lambda named: {named["label"]: among([-1, 1])},
     "gather_nd": lambda named: _coordinates(named["index"], named["x"].shape),
