@@ -107,7 +107,8 @@ def replaced(tree: Any, kind: type[Leaf], convert: Callable[[Leaf], Any]) -> Any
     if isinstance(tree, kind):
         return convert(tree)
     if isinstance(tree, _SEQUENCES):
-        return type(tree)([each if type(each) in _SCALARS else replaced(each, kind, convert) for each in tree])
+        skipped = () if kind in _SCALARS else _SCALARS
+        return type(tree)([each if type(each) in skipped else replaced(each, kind, convert) for each in tree])
     if isinstance(tree, dict):
         return {name: replaced(each, kind, convert) for name, each in tree.items()}
     return tree
