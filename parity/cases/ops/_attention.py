@@ -8,6 +8,7 @@ import numpy as np
 
 from parity.cases.declare import detached, plain, roughly, stored
 from parity.cases.ops.activations import softmax
+from parity.judge.arithmetic import working
 from parity.judge.tracked import Tracked
 from parity.judge.tracked.array import derive
 
@@ -46,6 +47,8 @@ def _weighted(scores: Any, v: Any, blind: np.ndarray) -> Any:
         return g
 
     weights = np.where(blind, 0, softmax(derive(scores.value, scores.error, [(scores, lambda g: roughly(g, room[0]))])))
+    # The gradient kernel rounds them after the division by their sum, when small ones are subnormal in float16.
+    weights = roughly(weights, np.fmin(plain(weights), working().underflow(working().storage)))
     out = weights @ v
     return derive(out.value, out.error, [(out, leaving)])
 

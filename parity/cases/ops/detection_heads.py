@@ -119,7 +119,8 @@ def matrix_nms(
 
 def candidates(n: int = 2, classes: int = 2, m: int = 9) -> Any:
     scores = tensor(n, classes + 1, m, domain=drawn(lambda random, shape: random.random(shape)))
-    return call(boxes(n, m), scores, score_threshold=0.125, post_threshold=0.0, nms_top_k=8, keep_top_k=12)
+    made = call(boxes(n, m), scores, score_threshold=0.125, post_threshold=0.0, nms_top_k=8, keep_top_k=12)
+    return made if classes else None  # the background alone is no class
 
 
 def logistic_loss(x: Any, target: Any) -> Any:

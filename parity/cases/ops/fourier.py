@@ -73,19 +73,19 @@ def in_parts(api: str, function: Callable[..., Any], inputs: Any, **more: Any) -
 
 
 def declare(api: str, function: Callable[..., Any], kernel: str, least_rank: int, attrs: Any) -> None:
-    def parts(*shape: int, _real: bool = kernel == "fft_r2c") -> Any:
+    def parts(*shape: int, _real: bool = kernel == "fft_r2c", axis: int = -1, axes: Sequence[int] = ()) -> Any:
         # Where `complex` falls back, an empty result stays on the CPU, and would take the transform there.
-        return (api, tensor(*shape), None if _real else tensor(*shape)) if fits(shape) and all(shape) else None
+        real = whole(*shape, axis=axis, axes=axes)
+        return (api, real, None if _real else tensor(*shape)) if real and all(shape) else None
 
-    def fits(shape: Sequence[int]) -> bool:  # one bin stands for no signal at all
-        return kernel != "fft_c2r" or shape[-1] != 1
+    def whole(*shape: int, axis: int = -1, axes: Sequence[int] = ()) -> Any:
+        last = axes[-1] if axes else axis
+        has_one_bin = kernel == "fft_c2r" and last < len(shape) and shape[last] == 1  # that is no signal at all
+        return None if has_one_bin else tensor(*shape)
 
     dtypes = {"fft_c2c": (*COMPLEX, *WIDE), "fft_r2c": WIDE, "fft_c2r": COMPLEX}[kernel]
     takes_either = kernel == "fft_c2c"
     shared = {"kernel": [kernel, "fft_r2c"] if takes_either else kernel, "ranks": (least_rank, 4)}
-
-    def whole(*shape: int) -> Any:
-        return tensor(*shape) if fits(shape) else None
 
     op(api, as_called(function), whole, attrs=attrs, dtypes=dtypes, grad=False, **shared)
     in_parts(api, function, parts, attrs=[*attrs, {"_real": True}] if takes_either else attrs, **shared)

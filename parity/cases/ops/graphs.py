@@ -68,17 +68,24 @@ def send_uv(x: Any, y: Any, src: np.ndarray, dst: np.ndarray, message_op: str = 
     return message(x[src], y[dst], message_op)
 
 
-def ends(nodes: int, edges: int, dtype: str) -> list[Any]:
-    return [tensor(edges, domain=indices(nodes, dtype=dtype)) for _ in range(2)]
+def ends(nodes: int, edges: int, dtype: str, out_size: int | None) -> list[Any]:
+    """An edge ends at a node that the result has a row for."""
+    return [tensor(edges, domain=indices(most, dtype=dtype)) for most in (nodes, min(nodes, out_size or nodes))]
+
+
+def bare_edges(
+    nodes: int = 6, edges: int = 13, features: int = 5, *, _index: str = "int64", out_size: int | None = None
+) -> Any:
+    return tensor(nodes, features), *ends(nodes, edges, _index, out_size)
 
 
 def with_features(
     per_edge: bool, nodes: int = 6, edges: int = 13, features: int = 5,
-    *, message_op: str = "add", _narrow: str = "", _index: str = "int64",
+    *, message_op: str = "add", _narrow: str = "", _index: str = "int64", out_size: int | None = None,
 ) -> Any:  # fmt: skip
     x = tensor(nodes, 1 if _narrow == "x" else features)
     shape = edges if per_edge else nodes, 1 if _narrow == "y" else features
-    return x, tensor(*shape, domain=nonzero if message_op == "div" else real), *ends(nodes, edges, _index)
+    return x, tensor(*shape, domain=nonzero if message_op == "div" else real), *ends(nodes, edges, _index, out_size)
 
 
 def graph_op(name: str, *args: Any, **kwargs: Any) -> None:
@@ -100,7 +107,7 @@ for _how in ("sum", "mean", "max", "min"):
 graph_op(
     "send_u_recv",
     send_u_recv,
-    lambda nodes=6, edges=13, features=5, *, _index="int64": (tensor(nodes, features), *ends(nodes, edges, _index)),
+    bare_edges,
     attrs=_REDUCING,
     dtypes=FLOATS + INDICES,
 )

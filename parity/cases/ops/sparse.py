@@ -263,7 +263,11 @@ def conv(submanifold: bool, x: Any, weight: Any, stride: int = 1, padding: int =
     return where_stored(x["pattern"], result) if submanifold else result
 
 
-def convolved(kernel: tuple[int, ...], padding: int, layout: str, n: int = 2, c: int = 2, width: int = 2) -> Any:
+def convolved(
+    kernel: tuple[int, ...], padding: int, layout: str, n: int = 2, c: int = 2, width: int = 2, *, dilation: int = 1
+) -> Any:
+    if dilation * (kernel[-1] - 1) >= width + 3:
+        return None
     x = sparse(layout, n, *[4] * (len(kernel) - 1), width + 3, features=c + 1, domain=_FINITE)
     return call(x, tensor(*kernel, c + 1, 4, domain=_FINITE), padding=padding)
 

@@ -76,6 +76,8 @@ def _operand(described: dict) -> Any:
 
 def _sparse(is_csr: bool, places: np.ndarray, dense: np.ndarray) -> Any:
     values = paddle.to_tensor(dense[tuple(places)])
+    if not is_csr and not places.size:  # the public function takes the largest index, and so raises
+        return paddle._C_ops.sparse_sparse_coo_tensor(values, paddle.to_tensor(places.copy()), list(dense.shape))
     if not is_csr:
         return paddle.sparse.sparse_coo_tensor(paddle.to_tensor(places.copy()), values, dense.shape)
     counts = np.zeros((*dense.shape[:-2], dense.shape[-2] + 1), "int64")
