@@ -198,7 +198,12 @@ declare(
     lambda layout, b=2, m=3, n=5: call(sparse(layout, b, m, n), perm=[0, 2, 1]),
     attrs={"perm": [[1, 0, 2], [2, 0, 1]]},
 )
-declare("reshape", densely(np.reshape), lambda layout, b=2, m=3, n=5: (sparse(layout, b, m, n), [n, b * m]))
+declare(
+    "reshape",
+    densely(np.reshape),
+    lambda layout, b=2, m=3, n=5: (sparse(layout, b, m, n), [n, b * m]),
+    without=NO_STRIDES | {"empty:?": "a zero in the new shape stands for the old size"},
+)
 declare(
     "slice",
     densely(sliced),
