@@ -85,8 +85,9 @@ op(
 op("hsplit", np.hsplit, even, kernel=["split", "split_with_num", "slice"])
 op("vsplit", np.vsplit, even, kernel=["split", "split_with_num", "slice"])
 op("dsplit", np.dsplit, even, kernel=["split", "split_with_num", "slice"])
-movement("unbind", unstack, attrs=ALONG, ranks=(1, 5), largest=129)
-op("unstack", unstack, attrs=ALONG, ranks=(1, 5), largest=129, dtypes=(*FLOATS, "int32", "int64"))
+COUNTED = {"dynamic:[0a]*": "a graph must know how many outputs there are"}
+movement("unbind", unstack, attrs=ALONG, ranks=(1, 5), largest=129, without=COUNTED)
+op("unstack", unstack, attrs=ALONG, ranks=(1, 5), largest=129, without=COUNTED, dtypes=(*FLOATS, "int32", "int64"))
 
 movement(
     "broadcast_tensors",
