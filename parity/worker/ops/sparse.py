@@ -9,9 +9,10 @@ import paddle
 
 from parity.errors import Unsupported
 from parity.protocol import Launch
-from parity.worker import device, placement
+from parity.worker.device import current, kernels
 from parity.worker.ops.batch import resolve
 from parity.worker.ops.tensors import dtype_name
+from parity.worker.placement import report
 
 
 def on_sparse(api: str, kernel: str, *args: Any, **kwargs: Any) -> Any:
@@ -48,7 +49,7 @@ def on_sparse(api: str, kernel: str, *args: Any, **kwargs: Any) -> Any:
 
 def _require(kernel: str, dtype: str) -> None:
     """Paddle would hand the device's memory to the CPU's kernel without copying it."""
-    if dtype not in device.kernels().get(kernel, ()):
+    if dtype not in kernels().get(kernel, ()):
         raise Unsupported(f"the device has no {kernel} for {dtype}, and a sparse kernel cannot safely fall back")
 
 
@@ -63,8 +64,8 @@ def _unless_a_stub(function: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _report(kernel: str, dtype: str, results: list) -> None:
     """Paddle's log names only the function. But the result of a sparse kernel that ran on the CPU stays there."""
-    on_device = device.current().type == "cpu" or not any(each.place.is_cpu_place() for each in results)
-    placement.report([Launch(kernel, dtype, on_device)])
+    on_device = current().type == "cpu" or not any(each.place.is_cpu_place() for each in results)
+    report([Launch(kernel, dtype, on_device)])
 
 
 def _operand(described: dict) -> Any:
