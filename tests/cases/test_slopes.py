@@ -10,7 +10,7 @@ from parity.cases.ops import catalogue
 from parity.checks.ops.expectation import expect
 from parity.judge.arithmetic import Arithmetic
 
-STEP = 1e-6
+STEP = 2.0**-20
 OPS = [op for op in catalogue().values() if op.truth and op.grad and not op.random and "float32" in op.dtypes]
 # These are staircases, through which the gradient passes as it is.
 OPS = [op for op in OPS if op.api != "cast" and not op.name.startswith("fake_")]
@@ -27,6 +27,8 @@ def slope_and_gradient(op):
     for each, d in direction.items():  # a symmetric matrix stays so
         if d.ndim > 1 and np.array_equal(each.data, each.data.swapaxes(-1, -2)):
             direction[each] = d + d.swapaxes(-1, -2)
+        if each.data.dtype == np.float32:  # so that a result in float32 does not round the step away
+            direction[each] = np.rint(4 * d) / 4
 
     def objective(step):
         def move(each):
