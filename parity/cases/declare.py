@@ -15,6 +15,7 @@ from parity.cases.op import (
     COMPLEX,
     EVERY_DTYPE,
     INTEGERS,
+    KILLS_THE_CPU,
     NUMBERS,
     SIGNED,
     Op,
@@ -45,8 +46,8 @@ from parity.judge.tracked.sums import scan, with_bias
 from parity.vocabulary import FLOATS, HALVES
 
 __all__ = [
-    "COMPLEX", "EVERY_DTYPE", "FLOATS", "HALVES", "INTEGERS", "NUMBERS", "SIGNED", "Op", "among", "between", "binary",
-    "booleans", "call", "constant", "detached", "drawn", "either", "follows", "given", "indices", "mostly", "moved",
-    "nonzero", "normwise", "op", "opaque", "or_backward", "picked", "plain", "polygamma", "positive", "real", "roughly",
-    "scan", "special", "stored", "tensor", "tested_dtype", "unary", "with_bias",
+    "COMPLEX", "EVERY_DTYPE", "FLOATS", "HALVES", "INTEGERS", "KILLS_THE_CPU", "NUMBERS", "SIGNED", "Op", "among",
+    "between", "binary", "booleans", "call", "constant", "detached", "drawn", "either", "follows", "given", "indices",
+    "mostly", "moved", "nonzero", "normwise", "op", "opaque", "or_backward", "picked", "plain", "polygamma", "positive",
+    "real", "roughly", "scan", "special", "stored", "tensor", "tested_dtype", "unary", "with_bias",
 ]  # fmt: skip

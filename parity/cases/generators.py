@@ -211,6 +211,8 @@ def recipes(op: Op, level: str) -> list[Recipe]:
             generators = _OF_SMOKE if index == 0 else ()
         for recipe in itertools.chain([base], *(generate(op, base, level == "full") for generate in generators)):
             name = f"{form}/{recipe.name}" if form else recipe.name
+            if level != "full" and _reason(op.only_at_full, name):
+                continue
             if (level != "smoke" or _is_telling(op, recipe)) and wanted(op, name):
                 by_name.setdefault(name, replace(recipe, name=name))
     return list(by_name.values())

@@ -24,6 +24,7 @@ TWICE_DIFFERENTIABLE = (
     "instance_norm", "instance_norm.half", "leaky_relu", "log", "matmul", "matmul.broadcast", "multiply", "pow.scalar",
     "relu", "rsqrt", "sigmoid", "sin", "softplus", "sqrt", "square", "subtract", "tanh",
 )  # fmt: skip
+KILLS_THE_CPU = "it is known to crash Paddle's CPU kernel, and each crash costs a process"
 
 Form = Callable[..., Any]
 
@@ -128,6 +129,7 @@ class Op:
         modes: The modes in which it is checked.
         without: The samples that mean nothing for it, as `{name pattern: reason}`.
         not_on_cpu: The samples that Paddle's CPU must not be given, in the same form.
+        only_at_full: The samples that are left to the full level, in the same form.
         largest: The most that any one size may be.
         giant: Whether the full level tries tens of millions of elements.
     """
@@ -158,6 +160,7 @@ class Op:
     modes: Sequence[str] = MODES
     without: Mapping[str, str] = field(default_factory=dict)
     not_on_cpu: Mapping[str, str] = field(default_factory=dict)
+    only_at_full: Mapping[str, str] = field(default_factory=dict)
     largest: int = 1 << 17
     giant: bool = False
 

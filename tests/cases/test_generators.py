@@ -19,6 +19,12 @@ def test_a_samples_values_depend_on_its_name_and_the_seed_alone():
     assert first() == first(level="full") != first(seed=1)
 
 
+def test_a_slow_sample_can_be_left_to_the_full_level():
+    declared = Op("add", np.add, binary(), only_at_full={"empty:0": "it is slow"})
+    assert by_name(ADD).keys() - by_name(declared).keys() == {"empty:0"}
+    assert "empty:0" in by_name(declared, level="full")
+
+
 def test_there_is_an_input_for_each_kind_of_device_fault():
     found = by_name(ADD)
     shapes = {name: [each.data.shape for each in sample.arrays] for name, sample in found.items()}

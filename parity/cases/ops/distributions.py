@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy import exp, log, log1p
 
-from parity.cases.declare import among, drawn, follows, given, op, special, tensor
+from parity.cases.declare import KILLS_THE_CPU, among, drawn, follows, given, op, special, tensor
 from parity.cases.domains import Domain
 from parity.judge.distributions import independent
 
@@ -247,7 +247,7 @@ def declare(name: str, forms: dict[str, Any]) -> None:
     """A sum over counts is placed by its `lgamma` alone, since `arange` makes its bounds on the CPU."""
     api = f"distribution.{name}"
     kernel = [api, "lgamma"] if name in ("Poisson", "Binomial", "kl_divergence") else api
-    op(api, evaluated, forms, kernel=kernel, largest=129, **_SHARED)
+    op(api, evaluated, forms, kernel=kernel, largest=129, only_at_full={"frozen:?": KILLS_THE_CPU}, **_SHARED)
 
 
 for _name in FAMILIES:

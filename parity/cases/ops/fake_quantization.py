@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from parity.cases.declare import between, constant, detached, drawn, given, op, plain, tensor
+from parity.cases.declare import KILLS_THE_CPU, between, constant, detached, drawn, given, op, plain, tensor
 from parity.cases.ops._quantizing import ONLY_FINITE
 
 WORKER = "parity.worker.ops.fake_quantized"
@@ -68,7 +68,8 @@ def linear(domain: Any = None) -> Any:
 
 
 def kernel(name: str, truth: Any, form: Any, attrs: Any, **more: Any) -> None:
-    op(f"_C_ops.{name}", truth, form, attrs=attrs, name=name, **{"without": ONLY_FINITE, "ranks": (1, 4), **more})
+    usual = {"without": ONLY_FINITE, "only_at_full": {"empty:?": KILLS_THE_CPU}, "ranks": (1, 4)}
+    op(f"_C_ops.{name}", truth, form, attrs=attrs, name=name, **usual | more)
 
 
 kernel(

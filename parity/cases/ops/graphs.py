@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from parity.cases.declare import FLOATS, call, drawn, given, indices, nonzero, op, real, stored, tensor
+from parity.cases.declare import FLOATS, KILLS_THE_CPU, call, drawn, given, indices, nonzero, op, real, stored, tensor
 
 INDICES = ("int64", "int32")
 _MESSAGES: dict[str, Any] = {
@@ -102,6 +102,7 @@ for _how in ("sum", "mean", "max", "min"):
         segmented,
         attrs=_INT32,
         kernel="segment_pool",
+        only_at_full={"empty:0": KILLS_THE_CPU},
         dtypes=FLOATS + INDICES,
     )
 graph_op(

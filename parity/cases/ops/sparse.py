@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from parity.cases.declare import between, call, drawn, nonzero, op, positive, real, tensor
+from parity.cases.declare import KILLS_THE_CPU, between, call, drawn, nonzero, op, positive, real, tensor
 from parity.cases.ops._images import gathered, slide, taps
 
 NO_STRIDES = dict.fromkeys(["transposed", "sliced"], "a sparse tensor has no strides")
@@ -191,7 +191,7 @@ def sliced(x: Any, axes: list[int], starts: list[int], ends: list[int]) -> Any:
 
 declare("sum", summed, batch, layouts=["coo"], attrs=[{"axis": 0}, {"axis": -1}, {"axis": 1, "keepdim": True}])
 declare("sum", summed, lambda layout, m=5, n=7: call(sparse(layout, m, n), axis=-1, keepdim=True), layouts=["csr"])
-declare("nn.functional.softmax", softmax, batch)
+declare("nn.functional.softmax", softmax, batch, only_at_full={"empty:?": KILLS_THE_CPU})
 declare(
     "transpose",
     densely(lambda x, perm: np.transpose(x, perm)),
@@ -283,7 +283,7 @@ def max_pool3d(x: Any, kernel_size: int, stride: Any = None, padding: int = 0) -
 
 
 _GEOMETRY = {"stride": [2], "padding": [1], "dilation": [2]}
-_SITES: dict[str, Any] = {"layouts": ["coo"], "largest": 129}
+_SITES: dict[str, Any] = {"layouts": ["coo"], "largest": 129, "only_at_full": {"frozen:?": KILLS_THE_CPU}}
 for _rank in (2, 3):
     _api, _kernel = f"nn.functional.conv{_rank}d", "conv3d_coo"
     declare(_api, partial(conv, False), partial(convolved, (2, 2, 3)[-_rank:], 0), _kernel, attrs=_GEOMETRY, **_SITES)
