@@ -21,6 +21,8 @@ from parity.vocabulary import FLOATS, HALVES, HELPERS, kernel_of
 QUICK_DTYPES = ("float32", "float16", "bfloat16", "int64", "bool")
 SMOKE_DTYPES = QUICK_DTYPES[:4]
 QUICK_IN_GRAPHS = ("add", "matmul", "softmax")
+# The CPU and sim leave these out when they accompany other backends: the checks are many, and sim has no such kernels.
+NOT_IN_COMPANY = ("sparse.", "distribution.")
 QUICK_ON_SIM = (*QUICK_IN_GRAPHS, "conv2d", "cross_entropy", "embedding", "exp", "gelu", "layer_norm", "mean", "sum")
 
 
@@ -101,6 +103,8 @@ def _worth_trying(op: Op, target: Target, selection: Selection) -> bool:
         return target.precision in dtypes and (bool(settings.modes) or target.mode == backend.modes[0])
     if target.mode != "eager" and "eager" in backend.modes and not settings.modes:
         return target.precision == usual and (bool(settings.ops) or op.name in QUICK_IN_GRAPHS)
+    if op.name.startswith(NOT_IN_COMPANY) and backend.name in ("cpu", "sim") and len(selection.backends) > 1:
+        return bool(settings.ops)
     if settings.ops or settings.precisions or target.precision == usual:
         return True
     # Beside other backends sim is only a demonstration, and its other dtypes would double the run.
