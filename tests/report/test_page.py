@@ -104,7 +104,7 @@ def test_the_accuracy_table_has_a_row_for_each_measured_check(show, make_result)
     page = show([*measured, make_result(name="argmax")])
     assert page.locator("#ulps tr").count() == 2
     page.fill("#accuracy-filter", "tanh float32")
-    assert page.inner_text("#ulps").split() == [
+    assert " ".join(page.inner_text("#ulps").split()) == "tanh npu eager float32 pass 7 0.50 0.25 12 1.00"
         "tanh",
         "npu",
         "eager",
