@@ -25,11 +25,15 @@ else:
     import tomli as tomllib
 
 FORMAT = 1
+INPUTS = 2  # the edition of the op checks' samples; the pattern below has those that the first edition lacked
+_SINCE_FIRST_INPUTS = re.compile(
+    r"(^|/)(constant|exponents|upstream:subnormal|large:all|broadcast=False|dynamic|invalid|elements)([:/]|$)"
+)
 OF_CHECK = ("name", "kind", "variant", "backend", "mode", "precision")
 _OF_MISMATCH = ("failure", "verdict", "sample", "tensor", "kernel", "message")
 _STEPS = ("step", "from_step")
 _SWITCHES = {"repeatable": True, "any_device": False}
-_KEYS = (*OF_CHECK, *_OF_MISMATCH, *_STEPS, *_SWITCHES, "paddle", "error", "ratio", "errors", "reason")
+_KEYS = (*OF_CHECK, *_OF_MISMATCH, *_STEPS, *_SWITCHES, "paddle", "error", "ratio", "errors", "inputs", "reason")
 # What differs between two occurrences of one exception: source lines, places, dtypes, addresses and other numbers.
 _INCIDENTAL = re.compile(
     r"\s*\(at \S+\)|Place\([^)]*\)|\b(?:b?float|complex|u?int)\d*\b|\bdouble\b|0x[0-9a-f]+|-?\d+(?:\.\d+)?"
@@ -47,6 +51,7 @@ class Entry:
     error: float | None = None
     ratio: float | None = None  # the largest error as a multiple of its budget, for a loss of precision at any scale
     errors: Mapping[str, float] | None = None  # by `key_of` a mismatch; if there are any, nothing else is covered
+    inputs: int = 1  # the edition of the samples that `errors` was written from
     step: int | None = None
     from_step: int | None = None
     repeatable: bool = True  # False for a CPU kernel that gives whatever lay in memory
@@ -71,11 +76,20 @@ class Entry:
         if mismatch.kernel or not mismatch.failure.has_result:  # wrong numbers do not say which kernel made them
             texts["kernel"] = mismatch.kernel or ""
         return (
-            (not self.errors or key_of(mismatch) in self.errors)
+            (not self.errors or key_of(mismatch) in self.errors or self.predates(mismatch))
             and self.step in (None, mismatch.step)
             and (self.from_step is None or self.from_step <= (mismatch.step or 0))
             and self._matches(texts | {"verdict": verdict, "message": mismatch.note})
         )
+
+    def predates(self, mismatch: Mismatch) -> bool:
+        """Whether `errors` has this tensor, and was written before this sample existed.
+
+        A fault that was listed then must not turn a gate red only because a later release tries more inputs.
+        """
+        if not self.errors or self.inputs >= INPUTS or not _SINCE_FIRST_INPUTS.search(mismatch.sample or ""):
+            return False
+        return key_of(mismatch) not in self.errors and any(x.endswith(f" / {mismatch.tensor}") for x in self.errors)
 
     def limit(self, mismatch: Mismatch) -> float:
         """The largest error that the entry allows this mismatch."""
@@ -153,7 +167,9 @@ def entry_of(table: Mapping[str, Any], source: str) -> Entry:
         _validate(table)
         given = table if "failure" in table else {**table, "verdict": table.get("verdict", "fail")}
         patterns = {key: _patterns(key, given[key]) for key in OF_CHECK + _OF_MISMATCH if key in given}
-        others = {key: table[key] for key in ("error", "ratio", "errors", *_STEPS, *_SWITCHES) if key in table}
+        others = {
+            key: table[key] for key in ("error", "ratio", "errors", "inputs", *_STEPS, *_SWITCHES) if key in table
+        }
         return Entry(source, str(table["reason"]), patterns, _versions(str(table.get("paddle", ""))), **others)
     except (UsageError, InvalidSpecifier) as problem:
         raise UsageError(f"{source}: {problem}") from None
@@ -171,7 +187,7 @@ def _validate(table: Mapping[str, Any]) -> None:
         map(_is_size, [table.get("error", 0), table.get("ratio", 0), *errors.values()])
     ):
         raise UsageError("`error` and `ratio` must be a number, at least 0, and `errors` a table of such numbers")
-    for key in _STEPS:
+    for key in (*_STEPS, "inputs"):
         if type(table.get(key, 0)) is not int or table.get(key, 0) < 0:
             raise UsageError(f"`{key}` must be a whole number, at least 0")
     for key, default in _SWITCHES.items():

@@ -14,7 +14,7 @@ import tomlkit
 
 from parity.errors import UsageError
 from parity.known import stale
-from parity.known.entries import FORMAT, OF_CHECK, Entry, Known, key_of, load, paddle_bugs, signature, text_of
+from parity.known.entries import FORMAT, INPUTS, OF_CHECK, Entry, Known, key_of, load, paddle_bugs, signature, text_of
 from parity.known.excuse import Excuses
 from parity.result import Failure, Mismatch, Result
 
@@ -30,7 +30,7 @@ class Changes:
     accepted: bool = False
     passing: list[Entry] = field(default_factory=list)
     unmatched: list[Entry] = field(default_factory=list)
-    wide: list[Entry] = field(default_factory=list)  # they excuse something, but have no `failure` key
+    wide: list[Entry] = field(default_factory=list)  # they excuse more than they describe
 
 
 def update(
@@ -49,9 +49,10 @@ def update(
         entries = [entry for entry in known.about(result.subject) if entry.concerns(result.subject)]
         in_order = sorted(result.mismatches, key=lambda each: each.step or 0)
         triage = Excuses(result.subject, [*entries, *paddle_bugs().about(result.subject)]).triage(in_order)
-        for entry in (entry for entry in entries if not entry.is_narrow and entry in triage.entries):
+        for entry in (entry for entry in entries if entry in triage.entries):
             covered = [each for each, by in zip(triage.excused, triage.entries, strict=True) if by is entry]
-            narrower[entry] += _tables(result, covered, entry.reason)
+            if not entry.is_narrow or any(map(entry.predates, covered)):
+                narrower[entry] += _tables(result, covered, entry.reason)
         if result.verdict.failed and triage.new:
             changes.new.append(result)
             for table in _tables(result, triage.new, reason) if changes.accepted else ():
@@ -83,6 +84,7 @@ def _tables(result: Result, mismatches: Sequence[Mismatch], reason: str | None) 
             table["from_step"] = min(each.step or 0 for each in group)
         cause = result.cause if group[0].failure.has_result else None
         table["reason"] = reason or cause or str(group[0]).partition("\n")[0]
+        table |= {"inputs": INPUTS} if group[0].sample else {}
         yield table | ({"errors": _errors(group)} if group[0].tensor else {"tensor": ""})
 
 

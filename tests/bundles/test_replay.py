@@ -100,8 +100,8 @@ def test_damage_is_named(copy):
         manifest.write_text(damaged)
         with pytest.raises(Damaged, match="does not match its checksum"):
             Bundle.open(copy.folder)
-    manifest.write_text(text.replace('"format": 1', '"format": 2'))
-    with pytest.raises(UsageError, match="has format 2, not 1"):
+    manifest.write_text(text.replace('"format": 2', '"format": 3'))
+    with pytest.raises(UsageError, match="has format 3, not 1 or 2"):
         Bundle.open(copy.folder)
 
 

@@ -157,3 +157,13 @@ def test_an_update_holds_each_result_against_its_own_entries_alone(file, failing
     monkeypatch.setattr(Entry, "concerns", lambda entry, subject: asked.append(entry) or concerns(entry, subject))
     assert update(broken, "--accept") == 0
     assert 150 <= sum(str(file) in entry.source for entry in asked) <= 5 * 150
+
+
+@pytest.mark.parametrize(("edition", "of_newer_sample"), [("", "known"), ("inputs=2", "fail")])
+def test_a_table_of_errors_covers_only_the_samples_that_are_newer_than_it(file, make_result, edition, of_newer_sample):
+    def wrong_on(*samples):
+        return make_result("fail", mismatches=[Mismatch("out", 1.0, 1e-6, sample=each) for each in samples])
+
+    file.write_text(f'[[known]]\nname="softmax"\nreason="r"\n{edition}\nerrors={{"typical / out"=2}}')
+    assert verdict(wrong_on("typical", "exponents"), file) == of_newer_sample
+    assert verdict(wrong_on("typical", "wide"), file) == "fail"

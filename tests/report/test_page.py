@@ -105,14 +105,3 @@ def test_the_accuracy_table_has_a_row_for_each_measured_check(show, make_result)
     assert page.locator("#ulps tr").count() == 2
     page.fill("#accuracy-filter", "tanh float32")
     assert " ".join(page.inner_text("#ulps").split()) == "tanh npu eager float32 pass 7 0.50 0.25 12 1.00"
-        "tanh",
-        "npu",
-        "eager",
-        "float32",
-        "pass",
-        "7",
-        "0.50",
-        "0.25",
-        "12",
-        "1.00",
-    ]

@@ -130,7 +130,7 @@ def test_declared_arithmetic_widens_only_its_kernel_and_is_reported(check, lab, 
 
 def test_the_search_shrinks_a_find_and_replays_it(check, lab, monkeypatch, tmp_path):
     """The fixed samples of this op are all below the fault's size; only the search goes past it."""
-    fixed = dict.fromkeys(["tile:*", "large:*", "long:*"], "left to the search")
+    fixed = dict.fromkeys(["tile:*", "large:*", "long:*", "exponents"], "left to the search")
     op = Op("exp", np.exp, lambda n=4: tensor(n), without=fixed)
     monkeypatch.setattr("parity.checks.ops.search.cache_dir", lambda: tmp_path)
     monkeypatch.setattr(lab, "settings", Settings(level="full"))
