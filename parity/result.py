@@ -146,7 +146,8 @@ class Mismatch:
     edge: bool = False  # whether its input is NaN, infinite, subnormal, empty or huge
 
     def __str__(self) -> str:
-        place = ", ".join(filter(None, [f"step {self.step}" * (self.step is not None), self.sample, self.tensor]))
+        step = "" if self.step is None else f"step {self.step}"
+        place = ", ".join(filter(None, [step, self.sample, self.tensor]))
         size = f"error {self.error:.3g}, budget {self.budget:.3g}" if math.isfinite(self.error) else ""
         return ": ".join(filter(None, [place, "; ".join(filter(None, [size, self.note])) or "wrong"]))
 
@@ -208,7 +209,8 @@ class Result(Outcome):
 
     @property
     def title(self) -> str:
-        where = [self.label + " (simulated)" * (self.simulated and self.backend != "sim"), self.mode, self.precision]
+        label = f"{self.label} (simulated)" if self.simulated and self.backend != "sim" else self.label
+        where = [label, self.mode, self.precision]
         return " ".join(filter(None, [self.name, self.variant, "on", *where]))
 
     @property

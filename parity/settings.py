@@ -106,10 +106,10 @@ def _shard(text: str) -> tuple[int, int]:
 
 
 def _interpreter(text: str) -> str:
-    found = shutil.which(os.path.expanduser(text))
-    if not found:
+    program = shutil.which(os.path.expanduser(text))
+    if not program:
         raise UsageError(f"{text!r} is not an executable file")
-    return os.path.abspath(found)  # not resolved: a virtual environment's python is a link to another one
+    return os.path.abspath(program)  # not resolved: a virtual environment's python is a link to another one
 
 
 def path(text: str) -> Path:

@@ -34,7 +34,7 @@ _TELLING = {
 
 @dataclass(frozen=True)
 class Recipe:
-    """All that decides a sample, but for its dtype and seed."""
+    """Everything that determines a sample, except its dtype and seed."""
 
     name: str
     form: str
@@ -147,7 +147,7 @@ def suits(recipe: Recipe, dtype: str, grad: bool) -> bool:
 
 
 def realize(op: Op, recipe: Recipe, dtype: str, seed: int, grad: bool, mode: str = "eager") -> Sample | None:
-    """None where the op's inputs cannot have these sizes."""
+    """The sample that a recipe describes, or None if the op's inputs cannot have these sizes."""
     made = op.call_for(recipe.form, recipe.sizes, recipe.attrs)
     if made is None:
         return None
@@ -229,7 +229,7 @@ def wanted(op: Op, name: str, grad: bool = False) -> bool:
 
 
 def _reason(reasons: Mapping[str, str], name: str, *prefixes: str) -> str:
-    """That of the first pattern which matches a sample's name, one of its parts, or the name after a prefix."""
+    """The reason of the first pattern that matches a sample's name, a part of it, or the name after a prefix."""
     texts = [name, *name.split("/"), *(f"{prefix}/{name}" for prefix in prefixes)]
     return next((why or pattern for pattern, why in reasons.items() if any(fnmatchcase(x, pattern) for x in texts)), "")
 
@@ -356,7 +356,7 @@ def _long_sums(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
 
 
 def _values(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
-    """Each style of values; NaN, and at the full level every other, in one operand at a time too."""
+    """Yields each style of values. NaN is also tried in one operand at a time, as all are at the full level."""
     styled = [i for i, each in enumerate(tensors_of(op, base)) if each.domain.source is None]
     for style in STYLES if styled else ():
         if style == "exponents":
@@ -375,7 +375,7 @@ def _values(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
 
 
 def _every_exponent(op: Op, base: Recipe) -> Iterator[Recipe]:
-    """With enough elements for each to occur, where the op can have so many."""
+    """Yields a recipe with enough elements for each exponent to occur, if the op can have that many."""
     recipe = replace(base, name="exponents", style="exponents")
     longer = _resized(op, recipe, "tile", len(base.sizes) - 1, EXPONENTS, most=4 * EXPONENTS) if base.sizes else ()
     yield replace(next(iter(longer), recipe), name=recipe.name)

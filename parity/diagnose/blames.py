@@ -13,13 +13,16 @@ BEYOND_THE_KERNELS = "the graph, a fusion or the state"
 _PLAIN_CAUSES = {Failure.EXCEPTION: "raises", Failure.CRASH: "crashes", Failure.TIMEOUT: "hangs"}
 
 
-def blamed(result: Result, found: list[Examination]) -> Result:
+def blamed(result: Result, examinations: list[Examination]) -> Result:
     """The result, with the first of these as its kernel and cause."""
     distinct: dict[tuple[str | None, str | None], Examination] = {}
-    for each in sorted(found, key=lambda each: each.blame.severity is Severity.EDGE):
+    for each in sorted(examinations, key=lambda each: each.blame.severity is Severity.EDGE):
         distinct.setdefault((each.blame.subject, each.blame.cause), each)
-    found = list(distinct.values())
-    first, blames = found[0], [replace(each.blame, seen=each.blame.seen or result.headline) for each in found]
+    examinations = list(distinct.values())
+    first, blames = (
+        examinations[0],
+        [replace(each.blame, seen=each.blame.seen or result.headline) for each in examinations],
+    )
     mended = [each for each in blames if each.action is Action.MEND and each.subject]
     diagnosis = {name: getattr(first.blame, name) for name in ("cause", "evidence", "smallest", "script")} | {
         "error_map": first.error_map,
@@ -55,7 +58,7 @@ def as_logged(result: Result) -> Blame:
     return Blame(Action.MEND, own, cause, severity=result.severity or Severity.ORDINARY)
 
 
-def acquitted(backend: Backend, result: Result) -> Blame:
+def no_culprit(backend: Backend, result: Result) -> Blame:
     if not backend.gradients:
         why = f"Each forward op is right alone. The fault lies in a gradient, the update, {BEYOND_THE_KERNELS}."
         return Blame(Action.MEND, None, UNKNOWN, why)

@@ -19,7 +19,7 @@ from parity.checks.ops.check import REPEATS
 from parity.checks.ops.trial import Trial as OpTrial
 from parity.checks.training.check import TrainingTrial
 from parity.checks.training.ops import RECORD
-from parity.diagnose.blames import BEYOND_THE_KERNELS, acquitted, as_logged, blamed, unfinished
+from parity.diagnose.blames import BEYOND_THE_KERNELS, as_logged, blamed, no_culprit, unfinished
 from parity.diagnose.examination import Examination, Examiner
 from parity.diagnose.leniency import Leniency
 from parity.diagnose.locate import Culprit, Launched, Locator
@@ -69,10 +69,12 @@ class Doctor:
             return blamed(bare, [Examination(as_logged(result))])
         try:
             with self._lab.case(), self._leniency.towards(backend) if backend else contextlib.nullcontext():
-                found = self._retrial.of_calls(result, calls, audit) if backend else [self._examiner.describe(calls[0])]
+                examinations = (
+                    self._retrial.of_calls(result, calls, audit) if backend else [self._examiner.describe(calls[0])]
+                )
         except Exception as error:  # the failure itself must be reported, whatever becomes of this
             return unfinished(bare, error)
-        return blamed(bare, found)
+        return blamed(bare, examinations)
 
     def _clear_up(self, check: Check, result: Result, requests_before: int) -> None:
         """The experiments have run faulty kernels, whose damage must not reach the next check."""
@@ -141,21 +143,21 @@ class Doctor:
 
     def _of_op(self, result: Result, trial: OpTrial) -> Result:
         declarations, trial = self._leniency.explain(trial)
-        found = []
+        examinations = []
         for group in by_symptom(trial).values():
             at_edges, seen = all(each.sample.is_edge for each in group.wrong), str(group.wrong[0].mismatches[0])
             late = list(map(Examination, self._hunter.behind_late_crash(group)))
             culprits = [] if late else self._roots.of(group)
             examined = late or self._examiner.examined(result, culprits)
-            for each in examined or [Examination(acquitted(group.target.backend, result))]:
+            for each in examined or [Examination(no_culprit(group.target.backend, result))]:
                 severity = Severity.of([at_edges or each.blame.severity is Severity.EDGE])
-                found.append(replace(each, blame=replace(each.blame, severity=severity, seen=seen)))
+                examinations.append(replace(each, blame=replace(each.blame, severity=severity, seen=seen)))
             in_graph = culprits and result.mode != "eager" and culprits[0].trial.target.mode == result.mode
             if in_graph and "eager" in trial.target.backend.modes:
                 result = replace(
                     result, notes=[*result.notes, f"it is right in eager mode, so look at {BEYOND_THE_KERNELS}"]
                 )
-        return blamed(result, [*found, *map(Examination, declarations)])
+        return blamed(result, [*examinations, *map(Examination, declarations)])
 
     def _of_training(self, check: Check, result: Result) -> Result:
         backend, judged = check.target.backend, result
@@ -166,9 +168,9 @@ class Doctor:
         if isinstance(judged.trial, TrainingTrial) and judged.trial.ops.own_faults:
             return blamed(result, self._retrial.of_run(result, judged.trial.ops))
         culprits = list(self._behind_training(backend, judged)) if isinstance(judged.trial, TrainingTrial) else []
-        found = self._examiner.examined(result, _without_echoes(culprits))
-        found = [replace(each, blame=replace(each.blame, severity=Severity.ORDINARY)) for each in found]
-        return blamed(result, found or [Examination(acquitted(backend, result))])
+        examinations = self._examiner.examined(result, _without_echoes(culprits))
+        examinations = [replace(each, blame=replace(each.blame, severity=Severity.ORDINARY)) for each in examinations]
+        return blamed(result, examinations or [Examination(no_culprit(backend, result))])
 
     def _of_inference(self, check: Check, result: Result, trial: InferenceTrial) -> list[Examination]:
         backend = check.target.backend
@@ -181,7 +183,7 @@ class Doctor:
         if not result.faults[0].failure.has_result:
             return self._of_interruption(check.target, result)
         alone = _catalogued(self._thorough, backend, trial.plain.placement.device, in_graph=True)
-        return self._examiner.examined(result, _without_echoes(alone)) or [Examination(acquitted(backend, result))]
+        return self._examiner.examined(result, _without_echoes(alone)) or [Examination(no_culprit(backend, result))]
 
     def _behind_training(self, backend: Backend, result: Result) -> Iterator[Culprit]:
         launched, trial = result.placement.device, result.trial
@@ -198,10 +200,10 @@ class Doctor:
             yield from filter(_could_mislead, self._roots.helpers(backend, compute_dtype(result.precision)))
 
     def _of_interruption(self, target: Target, result: Result) -> list[Examination]:
-        """It raised or crashed outside any one sample, and the worker's log may have named the kernel."""
+        """Diagnose an exception or a crash outside any one sample. The worker's log may have named the kernel."""
         backend, fault, dtype = target.backend, result.faults[0], compute_dtype(result.precision)
-        said = fault.note.removeprefix("raised ") if fault.failure is Failure.EXCEPTION else ""
-        if helper := self._roots.helper_that_raises(backend, dtype, said, fault.kernel):
+        error = fault.note.removeprefix("raised ") if fault.failure is Failure.EXCEPTION else ""
+        if helper := self._roots.helper_that_raises(backend, dtype, error, fault.kernel):
             return self._examiner.examined(result, [helper])
         like = ("crashes",) if fault.failure is Failure.CRASH else ("raises", "sticky")
         dtypes = list(dict.fromkeys([dtype, "float32"]))
@@ -213,7 +215,7 @@ class Doctor:
             if target.mode != "eager" and "static" in backend.modes:
                 yield from self._locator.among(backend, logged, "static")
 
-        if NO_MEMORY.search(said):
+        if NO_MEMORY.search(error):
             earlier = self._locator.among(backend, result.placement.device)
             if hollow := [each for each in earlier if each.symptom.cause == "unwritten"]:
                 return self._examiner.examined(result, [min(hollow, key=lambda each: each.kernel in HELPERS)])
@@ -228,7 +230,7 @@ class Doctor:
         return self._examiner.examined(result, roots) or [Examination(as_logged(result))]
 
     def _kernels(self, result: Result) -> list[str]:
-        """Those of a check that crashed. A training run may have died before it could say."""
+        """The kernels of a check that crashed. A training run may have died before it could list them."""
         if result.placement.device or not isinstance(result.trial, TrainingTrial):
             return list(result.placement.device)
         calls = self._lab.reference().call(RECORD, job=result.trial.job, step=0, state={})
@@ -237,10 +239,10 @@ class Doctor:
 
 def _catalogued(locator: Locator, backend: Backend, launched: Launched, in_graph: bool) -> list[Culprit]:
     """The kernels that their own checks find wrong. A reshape, say, has a kernel only in a graph."""
-    found = list(filter(_could_mislead, locator.among(backend, launched)))
-    if not found and in_graph and "eager" in backend.modes:
-        found = list(filter(_could_mislead, locator.among(backend, launched, "static")))
-    return found
+    suspected = list(filter(_could_mislead, locator.among(backend, launched)))
+    if not suspected and in_graph and "eager" in backend.modes:
+        suspected = list(filter(_could_mislead, locator.among(backend, launched, "static")))
+    return suspected
 
 
 def _could_mislead(culprit: Culprit) -> bool:
@@ -249,7 +251,7 @@ def _could_mislead(culprit: Culprit) -> bool:
 
 
 def _with_faults_alone(trial: OpTrial, result: Result) -> OpTrial:
-    """Without the samples on which all that is wrong is known."""
+    """The trial without the samples whose mismatches are all known failures."""
     samples = {each.sample for each in result.faults}
     return replace(trial, wrong=[each for each in trial.wrong if any(x.sample in samples for x in each.mismatches)])
 

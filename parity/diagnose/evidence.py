@@ -24,13 +24,13 @@ _MAP = (24, 64)
 
 
 def witnesses(suspect: Suspect) -> Iterator[Witness]:
-    """Its tensors whose values are wrong, from the first call or from a repetition; or all, if none is."""
-    sample, wanted, answer, found = suspect
+    """Yields the suspect's tensors with wrong values, from the first call or a repetition. If none is wrong, all."""
+    sample, wanted, answer, mismatches = suspect
     inputs = [each for each in (*sample.arrays, sample.upstream) if each]
     special = any(each.data.dtype.name in FORMATS and not np.isfinite(each.data).all() for each in inputs)
     strided = any(each.layout != "contiguous" for each in inputs)
     arrays = [each.data for each in sample.arrays]
-    named = {mismatch.tensor for mismatch in found}
+    named = {mismatch.tensor for mismatch in mismatches}
     for index, want in enumerate(wanted):
         calls = [values[index] for values in (answer.values or [], *answer.again) if len(values) == len(wanted)]
         alike = [got for got in calls if (got.shape, got.dtype.name) == (want.value.shape, want.dtype) and got.size]
@@ -90,12 +90,13 @@ def error_map(seen: Sequence[Witness]) -> dict[str, Any] | None:
 
 
 def _terms(sample: Sample, want: Expected) -> float:
-    """As for a reduction, or for a product of two operands."""
+    """About how many terms go into each element, if the op is a reduction or a product of two operands."""
     alike = all(each.data.shape == want.value.shape or each.data.size <= 1 for each in sample.arrays)
     if alike or len(sample.arrays) > 3:
         return 1
     sizes = sorted([1, 1, *(each.data.size for each in sample.arrays)])
-    return max(sizes[-1] / want.value.size, math.sqrt(sizes[-1] * sizes[-2] / want.value.size) * (sizes[-2] > 1), 1)
+    as_product = math.sqrt(sizes[-1] * sizes[-2] / want.value.size) if sizes[-2] > 1 else 0
+    return max(sizes[-1] / want.value.size, as_product, 1)
 
 
 def _varies(trial: Trial, suspect: Suspect) -> bool:

@@ -45,7 +45,7 @@ class Examiner:
         return [replace(x, layer=each.layer) for each in chosen for x in self.examine(each)]
 
     def examine(self, culprit: Culprit) -> list[Examination]:
-        """Its fault, and a second if its wrong samples show one. They all have one symptom."""
+        """Examine the culprit's wrong samples, which share one symptom. They show one fault, or sometimes two."""
         first = self._examine(culprit)
         if first.blame.cause in _SLIGHT and (rest := with_lost_nans(culprit.trial)).wrong:
             return [first, self._examine(replace(culprit, trial=rest))]
@@ -84,7 +84,7 @@ class Examiner:
             title = f"{culprit.kernel} on {backend.label}{' (simulated)' * backend.simulated}; cause: {cause}"
             script = reproducer.script(trial, example, title, varies)
             is_another = any(each[:2] == key[:2] for each in self._reproducers)
-            name = re.sub(r"\W+", "_", f"{culprit.kernel}_{backend.label}" + f"_{cause}" * is_another)
+            name = re.sub(r"\W+", "_", f"{culprit.kernel}_{backend.label}" + (f"_{cause}" if is_another else ""))
             repro = f"repro/{name}.py" if script and settings.report else None
             call = f"{trial.op.api}{example.sample}"
             self._reproducers[key] = Blame(

@@ -58,13 +58,13 @@ class Leniency:
             declarations, dtypes = target.backend.arithmetic + self._with(traits), dtypes_of(target)
             return Arithmetic.declared(declarations, dtypes=dtypes), Arithmetic.by_kernel(declarations, dtypes)
 
-        found = (each for each in self._traits if budgets([each]) != budgets([]))
-        return [replace(_blame(each, "", edge=False), severity=Severity.ORDINARY) for each in found]
+        matching = (each for each in self._traits if budgets([each]) != budgets([]))
+        return [replace(_blame(each, "", edge=False), severity=Severity.ORDINARY) for each in matching]
 
     def declaring(self, name: str) -> list[Blame]:
         """The measured trait that has this declaration, unless the user has made it already."""
-        found = (each for each in self._traits if name in each.declarations and name not in self._declared)
-        return [_blame(each, "", edge=False) for each in found]
+        matching = (each for each in self._traits if name in each.declarations and name not in self._declared)
+        return [_blame(each, "", edge=False) for each in matching]
 
     def _with(self, traits: Collection[Trait]) -> tuple[str, ...]:
         return (*self._declared, *(declaration for each in traits for declaration in each.declarations))

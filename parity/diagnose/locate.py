@@ -52,7 +52,10 @@ class Culprit:
 
 
 class Locator:
-    """With `repeats_graphs`, it also looks for faults that come now and then in graph modes, which is slow."""
+    """Finds the kernels that are wrong when run alone.
+
+    With `repeats_graphs`, it also looks for faults that come now and then in graph modes, which is slow.
+    """
 
     def __init__(self, lab: Lab, repeats_graphs: bool = False) -> None:
         self._lab = lab
@@ -73,7 +76,7 @@ class Locator:
         return self._alone[key]
 
     def among(self, backend: Backend, launched: Launched, mode: str | None = None) -> list[Culprit]:
-        """By default in eager mode, where the backend has it."""
+        """The launched kernels that fail their own checks. The default mode is eager, if the backend has it."""
         mode = mode or ("eager" if "eager" in backend.modes else "static")
         pairs = ((kernel, dtype) for kernel, dtypes in launched.items() for dtype in dtypes)
         return [culprit for kernel, dtype in pairs for culprit in self.alone(backend, kernel, dtype, mode)]
@@ -87,13 +90,13 @@ class Locator:
         return []
 
     def in_model(self, backend: Backend, launched: Launched, job: Job, at: tuple[int, Any]) -> list[Culprit]:
-        """Those that are wrong on the model's own calls at a step, in the order in which training meets them."""
+        """The kernels that are wrong on the model's own calls at a step, in the order in which training runs them."""
         if "eager" not in backend.modes:
             return []
         return self._replayed(backend, launched, self._lab.reference().call(RECORD, job=job, step=at[0], state=at[1]))
 
     def in_op(self, trial: Trial) -> list[Culprit]:
-        """The same for the calls that an op's first wrong sample is made of."""
+        """The kernels that are wrong on the calls that make up an op's first wrong sample."""
         backend, sample = trial.target.backend, trial.wrong[0].sample
         if "eager" not in backend.modes or self._lab.settings.bundle or sample.not_on_cpu or sample.aliasing:
             return []
@@ -153,7 +156,11 @@ def _first_wrong(trials: Iterable[Trial]) -> Trial | None:
 
 
 def direct_checks(kernel: str, target: Target) -> list[OpCheck]:
-    """Of the op named as the kernel is; or else its variants, such as a cast to each dtype; or else the nearest."""
+    """The checks that test a kernel most directly.
+
+    They are of the op that has its name; or else of that op's variants, such as a cast to each dtype; or else of the
+    nearest op.
+    """
     if kernel == TO_HOST.name:
         return [_check(TO_HOST, target, "")] if target.mode == "eager" else []
     name, variant = split_kernel(kernel)

@@ -27,13 +27,13 @@ class Retrial:
         self._locator, self._roots, self._leniency, self._examiner = locator, roots, leniency, examiner
 
     def of_run(self, result: Result, ops: OpsOfRun) -> list[Examination]:
-        """Each kernel that went wrong, in the order of running."""
+        """Examine each kernel that went wrong, in the order of running."""
         kernels = list(dict.fromkeys(each.kernel for each in ops.own_faults))[:MOST_KERNELS]
         by_kernel = ([each for each in ops.own_faults if each.kernel == kernel] for kernel in kernels)
-        return [found for calls in by_kernel for found in self.of_calls(result, calls, ops)]
+        return [examination for calls in by_kernel for examination in self.of_calls(result, calls, ops)]
 
     def of_calls(self, result: Result, calls: list[WrongCall], audit: Audit) -> list[Examination]:
-        """One kernel's wrong calls in a model's run."""
+        """Examine one kernel's wrong calls in a model's run."""
         explained = [self._leniency.explain(each.trial) for each in calls]
         still = [each for each, (_, lenient) in zip(calls, explained, strict=True) if lenient.wrong]
         if not still:
@@ -45,21 +45,21 @@ class Retrial:
         handing = [each for each in earlier if each.kernel == forward or (each.seen.changed and not culprits)]
         if handing and forward != calls[0].kernel:
             return self.of_calls(result, handing[:1], audit)
-        found = self._examiner.examined(result, culprits) or [self._examiner.describe(still[0], CAUSES["state"])]
-        return [replace(each, blame=replace(each.blame, severity=Severity.ORDINARY)) for each in found]
+        examinations = self._examiner.examined(result, culprits) or [self._examiner.describe(still[0], CAUSES["state"])]
+        return [replace(each, blame=replace(each.blame, severity=Severity.ORDINARY)) for each in examinations]
 
     def _culprits(self, calls: Sequence[WrongCall]) -> list[Culprit]:
-        """For one kernel's wrong calls. Empty if it is right whenever it runs alone."""
+        """The culprits behind one kernel's wrong calls. There are none if it is right whenever it runs alone."""
         first, backend = calls[0], calls[0].trial.target.backend
         launched = {each.kernel: [each.dtype] for each in first.seen.launches}
         # The catalogue's samples say more of the cause than a model's do.
-        found = [each for each in self._locator.among(backend, launched) if each.on_ordinary_inputs]
-        if not found and first.seen.repeatable:
+        faulty = [each for each in self._locator.among(backend, launched) if each.on_ordinary_inputs]
+        if not faulty and first.seen.repeatable:
             samples = [each.trial.wrong[0].sample for each in calls]
             retried = (_retried(first.trial, x) for x in (samples[:1], _at_full_size(first)))
-            found = [Culprit(first.kernel, trial) for trial in retried if trial.wrong][:1]
+            faulty = [Culprit(first.kernel, trial) for trial in retried if trial.wrong][:1]
         layer = first.seen.site.layer
-        return [replace(root, layer=layer) for each in found for root in self._roots.behind(each)]
+        return [replace(root, layer=layer) for each in faulty for root in self._roots.behind(each)]
 
 
 def _retried(trial: Trial, samples: Sequence[Sample]) -> Trial:

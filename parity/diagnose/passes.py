@@ -9,7 +9,7 @@ from parity.result import Action, Blame
 
 
 def faulty_passes(trial: InferenceTrial) -> Blame | None:
-    """For a predictor that is wrong, and right with its passes off. None if deleting passes does not mend it."""
+    """Blames the passes of a predictor that is right only with passes off. None if deleting them does not help."""
     # Some run even with the passes off, and the predictor cannot do without them.
     names = [name for name in trial.optimised.optimised.ran if name not in trial.plain.optimised.ran]
     guilty: list[str] = []
@@ -24,7 +24,8 @@ def faulty_passes(trial: InferenceTrial) -> Blame | None:
     remedies = [f'config.delete_pass("{x}")' if x not in trial.added else f"a list without {x}" for x in guilty]
     cause = f"the pass {guilty[0]}; work around it with {' and '.join(remedies)}"
     why = "The graph is right with the passes off, and with all but that."
-    why += f" It brings in {', '.join(made)}." * bool(made)
+    if made:
+        why += f" It brings in {', '.join(made)}."
     return Blame(Action.MEND, made[0] if len(made) == 1 else None, cause, why)
 
 

@@ -21,20 +21,20 @@ _MANY_CALLS = 300
 class Hunter:
     def __init__(self, lab: Lab) -> None:
         self._lab = lab
-        self._found: dict[Backend, list[str]] = {}
+        self._poisoners: dict[Backend, list[str]] = {}
         self._harmless: set[tuple[Target, str]] = set()
 
     def poisoner(self, victim: Check, earlier: Sequence[Visit]) -> str | None:
         """A kernel of the last of the `earlier` checks without which the victim is right."""
-        found = self._found.setdefault(victim.target.backend, [])
+        poisoners = self._poisoners.setdefault(victim.target.backend, [])
         launched = {kernel for visit in earlier for kernel in visit.kernels}
-        if known := [kernel for kernel in found if kernel in launched]:
+        if known := [kernel for kernel in poisoners if kernel in launched]:
             return known[0]
         checks = [*(visit.check for visit in earlier), victim]
         if (start := self._latest_start(checks)) is None:
-            return next(iter(found), None)
+            return next(iter(poisoners), None)
         kernel = self._in_visit(earlier[start], checks[start + 1 :])
-        found += [kernel] if kernel and kernel not in found else []
+        poisoners += [kernel] if kernel and kernel not in poisoners else []
         return kernel
 
     def _latest_start(self, checks: Sequence[Check]) -> int | None:
@@ -55,8 +55,8 @@ class Hunter:
         return [Blame(Action.MEND, kernel, CAUSES["damages_process"], why)] if kernel else []
 
     def behind_late_crash(self, trial: Trial) -> list[Blame]:
-        """For an op whose sample crashes only after other calls. The log names a bystander then."""
-        has_rival = len(trial.placement.device) > 1 or self._found.get(trial.target.backend)
+        """Blames the cause of a crash that comes only after other calls. The log then names an innocent kernel."""
+        has_rival = len(trial.placement.device) > 1 or self._poisoners.get(trial.target.backend)
         if not (trial.wrong[0].answer.crashed and has_rival) or self._lab.settings.bundle:
             return []
         self._lab.worker(trial.target).close()
@@ -65,16 +65,16 @@ class Hunter:
 
     def _among(self, target: Target, kernels: Iterable[str]) -> str | None:
         """The one that a process does not survive; or else one known for it, since no log shows every launch."""
-        found, alone = self._found.setdefault(target.backend, []), _for_one_kernel(target)
+        poisoners, alone = self._poisoners.setdefault(target.backend, []), _for_one_kernel(target)
         kernels = dict.fromkeys(name for each in kernels for name in (each.removesuffix("_grad"), each))
         registered = self._lab.facts(target.backend).kernels
         untried = (each for each in kernels if each in registered and (alone, each) not in self._harmless)
-        for kernel in sorted(untried, key=lambda each: each not in found):
-            if kernel in found or any(map(self._spoils, direct_checks(kernel, alone)[:1])):
-                found += [kernel] * (kernel not in found)
+        for kernel in sorted(untried, key=lambda each: each not in poisoners):
+            if kernel in poisoners or any(map(self._spoils, direct_checks(kernel, alone)[:1])):
+                poisoners += [] if kernel in poisoners else [kernel]
                 return kernel
             self._harmless.add((alone, kernel))
-        return next(iter(found), None)
+        return next(iter(poisoners), None)
 
     def _in_visit(self, visit: Visit, later: Sequence[Check]) -> str | None:
         if kernel := self._among(visit.check.target, visit.kernels):

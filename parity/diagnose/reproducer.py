@@ -56,7 +56,10 @@ class Code(str):
 
 
 def script(trial: Trial, suspect: Suspect, title: str, varies: bool) -> str | None:
-    """None for a user's own function, a device that scripts cannot use, or a property that only a judge can test."""
+    """A standalone script that reproduces the suspect's fault.
+
+    There is none for a user's own function, a device that scripts cannot use, or a property that only a judge can test.
+    """
     backend = trial.target.backend
     verdict = _verdict(suspect)
     if verdict is None or not isinstance(trial.op.run, str | None) or not backend.plain_scripts:
@@ -113,7 +116,7 @@ def _call(op: Op, sample: Sample) -> tuple[list[str], str]:
         helpers += standalone(module, function)
     elif op.api.startswith("Tensor.") or (sample.aliasing in ("in-place", "self") and not op.api.startswith("nn.")):
         function, args = f"{args[0]}.{op.api.rpartition('.')[2]}", args[1:]
-    function += "_" * (sample.aliasing in ("in-place", "self"))
+    function += "_" if sample.aliasing in ("in-place", "self") else ""
     listed = [*map(_literal, args), *(f"{name}={_literal(value)}" for name, value in kwargs.items())]
     is_property = op.api in ("Tensor.T", "Tensor.mT")
     return helpers, function if is_property else f"{function}({', '.join(listed)})"
@@ -130,15 +133,18 @@ def _run(sample: Sample, mode: str, call: str) -> Iterator[str]:
         if sample.stretch and i in sample.stretch.arrays:
             times = [sample.stretch.periods, *[1] * (array.data.ndim - 1)]
             values = f"np.tile({_values(array.data[: len(array.data) // 2])}, {times})"
-        values += f", {shapes[i]}" * (mode == "static" and None in shapes[i])
-        yield f"{name} = {_tensor(values, array, mode)}" + f"; {name}.stop_gradient = False" * array.grad
-    steps = [f"results = flat({call})", *["x0[:] = 0"] * (sample.aliasing == "view")]
-    steps += ["results = [x0]"] * (sample.aliasing in ("in-place", "self"))
+        values += f", {shapes[i]}" if mode == "static" and None in shapes[i] else ""
+        yield f"{name} = {_tensor(values, array, mode)}" + (f"; {name}.stop_gradient = False" if array.grad else "")
+    steps = [f"results = flat({call})"]
+    if sample.aliasing == "view":
+        steps.append("x0[:] = 0")
+    elif sample.aliasing in ("in-place", "self"):
+        steps.append("results = [x0]")
     if mode == "to_static":
         yield f"def graph({', '.join(names)}):"
         yield from (f"    {step}" for step in (*steps, "return results"))
         specs = (f"paddle.static.InputSpec({x}, {name}.dtype)" for x, name in zip(shapes, names, strict=True))
-        declared = f" [{', '.join(specs)}]," * bool(sample.unknown_axes)
+        declared = f" [{', '.join(specs)}]," if sample.unknown_axes else ""
         yield f"graph = paddle.jit.to_static(graph,{declared} full_graph=True)"
         if sample.earlier:
             yield f"graph({', '.join(f'paddle.to_tensor({_values(each.data)})' for each in sample.earlier)})"
@@ -159,7 +165,7 @@ def _run(sample: Sample, mode: str, call: str) -> Iterator[str]:
 
 def _backward(sample: Sample, upstream: Array, mode: str) -> Iterator[str]:
     used = "not y.stop_gradient and 'int' not in str(y.dtype).lower()"
-    used += f" and i not in {sample.unused}" * bool(sample.unused)
+    used += f" and i not in {sample.unused}" if sample.unused else ""
     yield f"ys = {{i: y for i, y in enumerate(results) if {used}}}"
     seed = _tensor(f"np.resize({_values(upstream.data)}[i:], y.shape)", upstream, mode)
     yield f"upstream = [{seed}.astype(y.dtype) for i, y in ys.items()]"
@@ -195,7 +201,7 @@ def _values(data: np.ndarray) -> str:
     if data.size > _LONGEST_LITERAL:
         packed = base64.b85encode(zlib.compress(data.tobytes()))
         return f"np.frombuffer(zlib.decompress(base64.b85decode({packed!r})), {dtype}).reshape({shape}).copy()"
-    return f"np.array({_literal(list(data.flat))}, {dtype})" + f".reshape({shape})" * (data.ndim != 1)
+    return f"np.array({_literal(list(data.flat))}, {dtype})" + ("" if data.ndim == 1 else f".reshape({shape})")
 
 
 def _literal(value: Any) -> str:
@@ -211,15 +217,15 @@ def _literal(value: Any) -> str:
 
 def _verdict(suspect: Suspect) -> list[str] | None:
     """Lines that print got and want; the last is the test for a fault, or empty where getting there is enough."""
-    sample, wanted, answer, found = suspect
+    sample, wanted, answer, mismatches = suspect
     if answer.values is None:
         return [""]
     if sample.style == INVALID:
         return _ACCEPTED
-    if any(each.note == SAME_DRAWS for each in found):
+    if any(each.note == SAME_DRAWS for each in mismatches):
         return _SAME_DRAWS
     seen = max(witnesses(suspect), key=lambda each: each.shares.max(), default=None)
-    if seen and (seen.wrong.any() or not found):
+    if seen and (seen.wrong.any() or not mismatches):
         return _element(seen, wanted.index(seen.want))
     for index in answer.changed:
         lines = [
@@ -232,13 +238,13 @@ def _verdict(suspect: Suspect) -> list[str] | None:
             right = want.value.shape, want.dtype.replace("bfloat16", "uint16")
             lines = [f"out = np.array(results[{index}])", f"got, want = (out.shape, out.dtype.name), {right}"]
             return [*lines, "print('got', got, 'want', want)", "got != want"]
-    return _lean(seen, wanted.index(seen.want), found[0].budget) if seen and seen.got.size < 1 << 14 else None
+    return _lean(seen, wanted.index(seen.want), mismatches[0].budget) if seen and seen.got.size < 1 << 14 else None
 
 
 def _read(witness: Witness, index: int) -> str:
     if witness.want.dtype in FLOAT8:
         return f"out = results[{index}].cpu().astype('float32').numpy().ravel()"
-    widened = "; out = (out.astype('uint32') << 16).view('float32')" * (witness.want.dtype == "bfloat16")
+    widened = "; out = (out.astype('uint32') << 16).view('float32')" if witness.want.dtype == "bfloat16" else ""
     return f"out = np.array(results[{index}]).ravel(){widened}"
 
 

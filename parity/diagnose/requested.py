@@ -15,7 +15,10 @@ from parity.runner.lab import Lab
 
 
 def with_reproducer(check: OpCheck, result: Result, lab: Lab) -> Result:
-    """Of the first sample that is wrong, or else of the first. It exits 1 while the device's answer is wrong."""
+    """The result with a reproducer of its first wrong sample, or else of its first sample.
+
+    The script exits 1 while the device's answer is wrong.
+    """
     wrong, trial = {each.sample for each in result.mismatches}, check.trial(lab)
     sample = next((each for each in check.samples(lab.settings) if each.name in wrong or not wrong), None)
     if sample is None or sample.not_on_cpu:

@@ -25,7 +25,7 @@ class Roots:
         self._lab, self._locator = lab, locator
 
     def of(self, trial: Trial) -> list[Culprit]:
-        """Empty if each kernel that took part is right alone."""
+        """The kernels to blame for a trial's faults. There are none if each kernel that took part is right alone."""
         symptom = symptom_of(trial.wrong[0])
         if transfers := [each for each in self._locator.transfers(trial.target) if each.symptom.cause == symptom.cause]:
             return transfers[:1]
@@ -59,7 +59,7 @@ class Roots:
         return parts or self._in_parts(trial, len(own)) or helpers or _for_want_of_better(trial, list(own))
 
     def _wrong_helper(self, trial: Trial, launched: Collection[str]) -> Culprit | None:
-        """One that was launched, and gives wrong numbers even for a typical call. Others' checks launch it too."""
+        """A launched helper kernel that is wrong even for a typical call. The checks of other ops launch it too."""
         broken = self.helpers(trial.target.backend, trial.target.precision, [x for x in HELPERS if x in launched])
         gross = (each for each in broken if each.symptom == Symptom(None, numbers="real"))
         return next((each for each in gross if any(x.sample.name == "typical" for x in each.trial.wrong)), None)
@@ -105,16 +105,16 @@ class Roots:
     def helpers(self, backend: Backend, dtype: str, among: Sequence[str] = HELPERS) -> list[Culprit]:
         """The broken ones of the kernels that others call inside, where no log shows it."""
         registered = self._lab.facts(backend).kernels
-        found = self._locator.among(backend, {each: [dtype] for each in among if dtype in registered.get(each, ())})
-        return [each for each in found if not self._is_echo(each, found)]
+        culprits = self._locator.among(backend, {each: [dtype] for each in among if dtype in registered.get(each, ())})
+        return [each for each in culprits if not self._is_echo(each, culprits)]
 
-    def helper_that_raises(self, backend: Backend, dtype: str, said: str, kernel: str | None) -> Culprit | None:
+    def helper_that_raises(self, backend: Backend, dtype: str, error: str, kernel: str | None) -> Culprit | None:
         """A broken helper is known by its exception, unless the device's own `kernel` may say the same for itself."""
-        if not said or backend.device == "cpu":
+        if not error or backend.device == "cpu":
             return None
-        alike = [each for each in self.helpers(backend, dtype) if signature(said) in _said(each)]
+        alike = [each for each in self.helpers(backend, dtype) if signature(error) in _errors_of(each)]
         if kernel in self._lab.facts(backend).kernels:
-            alike = [each for each in alike if each.kernel == kernel or each.kernel in said]
+            alike = [each for each in alike if each.kernel == kernel or each.kernel in error]
         return next(iter(alike), None)
 
     def _is_echo(self, helper: Culprit, others: Sequence[Culprit]) -> bool:
@@ -126,7 +126,8 @@ class Roots:
             return True
         earlier += [each for each in others if each.kernel in OF_VIEWS and helper.kernel not in OF_VIEWS]
         return any(
-            (each.kernel in OF_VIEWS and strided) or (_said(each) & _said(helper) and helper.kernel not in raised_in)
+            (each.kernel in OF_VIEWS and strided)
+            or (_errors_of(each) & _errors_of(helper) and helper.kernel not in raised_in)
             for each in earlier
         )
 
@@ -161,7 +162,7 @@ class Roots:
         ]
 
     def _launched(self, trial: Trial) -> dict[str, list[str]]:
-        """On the device, for the first wrong sample alone, unless that would cost a process."""
+        """The device's launches for the first wrong sample alone, unless finding them would cost a process."""
         first, placement = trial.wrong[0], trial.placement
         if len(placement.launched) > 1 and not (
             first.answer.crashed or first.answer.sticky or self._lab.settings.bundle
@@ -183,8 +184,8 @@ class Roots:
         ):
             return culprit
         dtypes = trial.placement.device.get(culprit.kernel, [trial.target.precision])
-        found = _explaining(trial, self._locator.among(culprit.backend, {culprit.kernel: dtypes}))
-        return next((each for each in found if each.symptom == culprit.symptom), culprit)
+        culprits = _explaining(trial, self._locator.among(culprit.backend, {culprit.kernel: dtypes}))
+        return next((each for each in culprits if each.symptom == culprit.symptom), culprit)
 
 
 def _for_want_of_better(trial: Trial, own: Sequence[str]) -> list[Culprit]:
@@ -195,12 +196,12 @@ def _for_want_of_better(trial: Trial, own: Sequence[str]) -> list[Culprit]:
 
 
 def _explaining(trial: Trial, parts: Sequence[Culprit]) -> list[Culprit]:
-    """Those of the faulty parts that could make these samples go wrong; of a like symptom, if there are any."""
+    """The faulty parts that could make these samples go wrong. Those with the same symptom are preferred."""
     at_edges, cause = all(each.sample.is_edge for each in trial.wrong), symptom_of(trial.wrong[0]).cause
     possible = [each for each in parts if at_edges or each.on_ordinary_inputs]
     alike = [each for each in possible if each.symptom.cause == cause]
     return alike or [each for each in possible if each.trial.wrong[0].answer.values is not None]
 
 
-def _said(culprit: Culprit) -> set[str]:
+def _errors_of(culprit: Culprit) -> set[str]:
     return {signature(each.answer.raised) for each in culprit.trial.wrong if each.answer.raised}

@@ -62,7 +62,7 @@ def _still_wrong(trial: Trial, sample: Sample, before: Suspect, varies: bool) ->
 
 
 def _right_on_cpu(trial: Trial, suspect: Suspect) -> bool:
-    """If not, the sample may be invalid, or meet a bug of Paddle's that no fix of the device would remove."""
+    """Whether the CPU gets it right. If not, it may be invalid, or meet a bug that the device cannot fix."""
     if trial.target.backend.name == "cpu" or suspect.sample.stretch:
         return True
     return trial.is_right(suspect, trial.on_cpu([suspect])[0])

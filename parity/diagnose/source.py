@@ -39,7 +39,7 @@ def _binds(statement: ast.stmt) -> set[str]:
 
 
 def _bare(statement: ast.stmt) -> ast.stmt:
-    """Without the annotations of its functions, which would only lengthen the script."""
+    """The statement without its functions' annotations, which would only lengthen the script."""
     for node in ast.walk(statement):
         if isinstance(node, ast.arg):
             node.annotation = None

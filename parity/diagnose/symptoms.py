@@ -20,8 +20,8 @@ class Symptom(NamedTuple):
 
 
 def symptom_of(suspect: Suspect) -> Symptom:
-    sample, wanted, answer, found = suspect
-    failures = {each.failure for each in found}
+    sample, wanted, answer, mismatches = suspect
+    failures = {each.failure for each in mismatches}
     if answer.values is None:
         return Symptom("crashes" if answer.crashed else "sticky" if answer.sticky else "raises", answer.kernel)
     if sample.style == INVALID:
@@ -32,9 +32,9 @@ def symptom_of(suspect: Suspect) -> Symptom:
         return Symptom("unwritten")  # Paddle reads an output that has no memory as an array with one more, empty axis
     if failures & {Failure.SHAPE, Failure.DTYPE}:
         return Symptom("shape" if Failure.SHAPE in failures else "dtype")
-    if seeding := [each for each in found if each.tensor == SEED]:
+    if seeding := [each for each in mismatches if each.tensor == SEED]:
         return Symptom("same_draws" if seeding[-1].note == SAME_DRAWS else "seeding")
-    if any(each.note == CHANGED for each in found):
+    if any(each.note == CHANGED for each in mismatches):
         return Symptom("changes_input")
     dtypes = [sample.dtype, *(each.dtype for each in wanted)]
     if any(dtype.startswith("complex") for dtype in dtypes):

@@ -19,7 +19,7 @@ _HARDWARE = "the hardware"  # its name where a plug-in will not load, and so can
 
 
 def choose(config: pytest.Config, lab: Lab) -> tuple[list[str], Discovery]:
-    """The names of those on which something must run, and what was found."""
+    """Returns the names of the backends on which something must run, and the backends that were discovered."""
     expression = config.option.markexpr
     devices = [discovery.canonical(name) for name in lab.settings.devices]
     types = list(dict.fromkeys(map(type_of, devices)))
@@ -28,25 +28,29 @@ def choose(config: pytest.Config, lab: Lab) -> tuple[list[str], Discovery]:
         with contextlib.suppress(Unavailable):
             lab.warm(REFERENCE)
     if devices and hasattr(config, "workerinput"):
-        found = discovery.find(lab, _own_cards(devices, config.workerinput["workerid"]))
-        return [*types, *marked], Discovery(found.backends, {type_of(name): why for name, why in found.absent.items()})
+        discovered = discovery.find(lab, _own_cards(devices, config.workerinput["workerid"]))
+        return [*types, *marked], Discovery(
+            discovered.backends, {type_of(name): why for name, why in discovered.absent.items()}
+        )
     if devices:
         return [*devices, *marked], discovery.find(lab, devices)
 
     def wanted(name: str) -> bool:
         return markers.may_select(expression, name, BACKENDS)
 
-    found = discovery.find(lab, filter(wanted, ["cpu", "sim", *marked]))
+    discovered = discovery.find(lab, filter(wanted, ["cpu", "sim", *marked]))
     if not wanted("any other device"):
-        return marked, found
+        return marked, discovered
     try:
         cards = discovery.hardware(lab)
     except Unavailable as error:
-        return [*marked, _HARDWARE], Discovery(found.backends, {**found.absent, _HARDWARE: str(error)})
+        return [*marked, _HARDWARE], Discovery(discovered.backends, {**discovered.absent, _HARDWARE: str(error)})
     empty = {name: "Paddle can drive it, but sees no card" for name, count in cards.items() if not count}
     more = discovery.find(lab, [name for name, count in cards.items() if count and name not in marked and wanted(name)])
     # A card that is there and will not start must not leave the run green.
-    return [*marked, *more.absent], Discovery(found.backends + more.backends, empty | found.absent | more.absent)
+    return [*marked, *more.absent], Discovery(
+        discovered.backends + more.backends, empty | discovered.absent | more.absent
+    )
 
 
 def _own_cards(devices: Sequence[str], worker_id: str) -> list[str]:

@@ -15,7 +15,7 @@ from parity.vocabulary import card_of
 
 
 def command(program: Sequence[str], test: str, check: Check, result: Result, settings: Settings) -> str:
-    """It leaves out the report, which a run of one check would replace."""
+    """The command that runs one check again. It names no report, since it would replace that of the whole run."""
     backend = check.target.backend  # its card is in the test's name only beside others of its type
     devices = settings.devices if backend.one_of_several else (backend.name + card_of(backend.device),)
     alone = replace(settings, devices=devices, report=None, shard=None, continue_run=False)

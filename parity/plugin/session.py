@@ -52,10 +52,12 @@ class CheckRunner:
     @cached_property
     def selection(self) -> Selection:
         self._known = entries.load(self.settings.known) if self.settings.known else self._known
-        self.briefing.named, found = choose(self.config, self.lab)
-        self.briefing.absent = found.absent
-        self.briefing.environment = describe(self.lab, found) | {"named": self.briefing.named}
-        return Selection(self.settings, found.backends, {x: self.lab.facts(x).kernels for x in found.backends})
+        self.briefing.named, discovered = choose(self.config, self.lab)
+        self.briefing.absent = discovered.absent
+        self.briefing.environment = describe(self.lab, discovered) | {"named": self.briefing.named}
+        return Selection(
+            self.settings, discovered.backends, {x: self.lab.facts(x).kernels for x in discovered.backends}
+        )
 
     @cached_property
     def _doctor(self) -> Doctor:
@@ -107,7 +109,7 @@ class CheckRunner:
         return result
 
     def _execute(self, check: Check, name: str, item: pytest.Item) -> Result | None:
-        """None if the run cannot go on."""
+        """The check's result, or None if the run cannot continue."""
         try:
             result = replace(execute(check, self.lab, self._known), id=name)
         except Damaged as error:
@@ -121,7 +123,7 @@ class CheckRunner:
         return None
 
     def _explained(self, check: Check, result: Result, item: pytest.Item) -> Result:
-        """With its diagnosis or the reproducer that was asked for, and the command that runs it again."""
+        """The result with its diagnosis or the requested reproducer, and the command that runs it again."""
         settings = self.settings
         if result.verdict.failed:
             result = self._doctor.diagnose(check, result)
@@ -200,7 +202,7 @@ def _is_shipped(item: pytest.Item) -> bool:
 
 
 def _backend(item: pytest.Item) -> str | None:
-    """None for a test that is not ours, and empty for one of ours that has no target."""
+    """The name of a test's backend. It is None for a test that is not ours, and empty for one with no target."""
     target = getattr(getattr(item, "callspec", None), "params", {}).get("parity_target")
     return None if target is None else target.backend.name if hasattr(target, "backend") else ""
 

@@ -141,7 +141,7 @@ class ResultTally:
         return any(name in (result.precision, result.mode) for result in self.results)
 
     def _open_folder(self) -> None:
-        """Only an unfinished run goes on. Any other report gives way before the first test starts."""
+        """Only an unfinished run is continued. Any other report is replaced before the first test starts."""
         from parity.report.document import NAME, Report
         from parity.report.folder import Folder
 

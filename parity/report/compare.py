@@ -20,7 +20,7 @@ def compare(old: Sequence[Result], new: Sequence[Result]) -> dict[str, list[tupl
     for name, result in {**before, **after}.items():
         if change := _change(before.get(name), after.get(name)):
             changes[change[0]].append((result, change[1]))
-    return {heading: found for heading, found in changes.items() if found}
+    return {heading: entries for heading, entries in changes.items() if entries}
 
 
 def _change(old: Result | None, new: Result | None) -> tuple[str, str] | None:

@@ -28,7 +28,7 @@ class Report:
 
     @classmethod
     def load(cls, where: Path) -> Report:
-        """From a report's folder, or its `report.json`."""
+        """Read a report from its folder, or from its `report.json`."""
         file = where / NAME if where.is_dir() else where
         try:
             document = _parse(file.read_text(encoding="utf-8-sig"))
@@ -58,8 +58,8 @@ class Report:
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         environment, errors = json.dumps(self.environment), json.dumps(self.errors)
-        found = json.dumps([each.to_json() for each in findings(self.results, self.named_ops)])
-        head = f'{{"format": {FORMAT}, "environment": {environment}, "errors": {errors}, "findings": {found}'
+        findings_json = json.dumps([each.to_json() for each in findings(self.results, self.named_ops)])
+        head = f'{{"format": {FORMAT}, "environment": {environment}, "errors": {errors}, "findings": {findings_json}'
         head += ', "results": ['
         draft = folder / f"{NAME}.part"  # a full disk must not cost the report that is already there
         try:
@@ -74,7 +74,7 @@ class Report:
     def append(self, result: Result, folder: Path) -> None:
         """Add a result to the saved, unfinished report, in one write over its tail."""
         tail = _tail(finished=False)
-        text = b"," * bool(self.results) + _line(result) + tail
+        text = (b"," if self.results else b"") + _line(result) + tail
         with open(folder / NAME, "r+b", buffering=0) as file:
             end = file.seek(-len(tail), os.SEEK_END)
             try:

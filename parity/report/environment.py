@@ -26,9 +26,9 @@ _STORED_AS = {"continue_run": "go_on"}  # the names that reports have always use
 _DECIDING = ("seed", "level", "strict", "tf32", "shard", "cases_limit", "gate", "nondeterministic")
 
 
-def describe(lab: Lab, found: Discovery) -> dict[str, Any]:
+def describe(lab: Lab, discovered: Discovery) -> dict[str, Any]:
     backends = {}
-    for backend in found.backends:
+    for backend in discovered.backends:
         facts = {name: value for name, value in vars(lab.facts(backend)).items() if name != "known_kernels"}
         known = {"device": backend.device, "simulated": backend.simulated, **facts, "kernels": len(facts["kernels"])}
         registered = {kernel: " ".join(dtypes) for kernel, dtypes in facts["kernels"].items()}
@@ -40,13 +40,13 @@ def describe(lab: Lab, found: Discovery) -> dict[str, Any]:
         "python": platform.python_version(),
         "settings": {_STORED_AS.get(name, name): _plain(value) for name, value in vars(lab.settings).items()},
         "backends": backends,
-        "absent": found.absent,
+        "absent": discovered.absent,
         "checksums": _checksums(lab.settings),
     }
 
 
 def _checksums(settings: Settings) -> dict[str, int]:
-    """Of what the options only point to."""
+    """The checksums of the files and variables that affect a run, but that its options only point to."""
     files = {"known failures": settings.known, "list of calls": settings.cases}
     files["bundle"] = settings.bundle and settings.bundle / "bundle.json"
     steering = sorted(each for each in os.environ.items() if each[0].startswith(_STEERING))
@@ -56,7 +56,7 @@ def _checksums(settings: Settings) -> dict[str, int]:
 
 
 def checksum_of(files: Iterable[Path]) -> int:
-    """One that cannot be read counts as empty; whoever needs it will say so."""
+    """One checksum of these files. An unreadable one counts as empty, and is reported by whatever needs it."""
     checksum = 0
     for file in files:
         with contextlib.suppress(OSError):
@@ -84,7 +84,7 @@ def _identity(environment: Mapping[str, Any], across_shards: bool) -> dict[str, 
     checksums = dict(environment.get("checksums", {}))
     for label, backend in environment.get("backends", {}).items():
         name = type_of(label)
-        identity[name] = f"Paddle {backend['paddle_version']}" + ", simulated" * backend["simulated"]
+        identity[name] = f"Paddle {backend['paddle_version']}" + (", simulated" if backend["simulated"] else "")
         identity[f"the commit of Paddle on {name}"] = backend.get("paddle_commit")
         checksums[f"kernels of {name}"] = zlib.crc32(json.dumps(backend.get("registered"), sort_keys=True).encode())
         checksums |= {} if across_shards else {f"plug-in {file}": x for file, x in backend.get("plugins", {}).items()}

@@ -100,15 +100,18 @@ class Finding:
 
 
 def findings(results: Sequence[Result], named: Sequence[str] = ()) -> list[Finding]:
-    """In order: those of the `named` ops, those on ordinary inputs, those that break most workloads, most checks."""
+    """The findings, most urgent first.
+
+    Those of the `named` ops lead, then those on ordinary inputs, then those that break most workloads and checks.
+    """
     by_subject: dict[tuple[str, Action, str], dict[tuple[str | None, str], Finding]] = {}
     for result in results:
         for blame in _blames(result):
             faults = by_subject.setdefault((result.label, blame.action, blame.subject or f"{result.name} "), {})
             numbers = blame.numbers if blame.cause == UNKNOWN else ""
             faults.setdefault((blame.cause, numbers), Finding(named=named)).cases.append((result, blame))
-    found = [finding for faults in by_subject.values() for finding in _distinct(list(faults.values()))]
-    return sorted(found, key=_rank)
+    unranked = [finding for faults in by_subject.values() for finding in _distinct(list(faults.values()))]
+    return sorted(unranked, key=_rank)
 
 
 def _rank(finding: Finding) -> tuple[bool, bool, int, int]:
@@ -127,7 +130,7 @@ def _blames(result: Result) -> list[Blame]:
 
 
 def _distinct(faults: list[Finding]) -> Iterator[Finding]:
-    """One kernel's. Failures with no cause join a finding that could have made them."""
+    """Yields one kernel's findings. A failure with no cause joins a finding that could have produced it."""
     named = [each for each in faults if each.blame.cause not in (None, UNKNOWN, CAUSES["damages_process"])]
     for nameless in sorted((x for x in faults if x not in named), key=lambda each: each.blame.cause is None):
         if host := next((each for each in named if _could_explain(each, nameless)), None):

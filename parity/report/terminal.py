@@ -10,12 +10,12 @@ from parity.cases.ops import is_named, naming_rank
 from parity.report import accuracy
 from parity.report.findings import Finding, findings
 from parity.result import Action, Result, Severity, Verdict
-from parity.vocabulary import MODES
+from parity.vocabulary import MODES, abridged
 
 _MOST_FINDINGS = 40
 _MOST_ERRORS = 10
 _MOST_INHERITED, _MOST_INHERITED_UNNAMED = 5, 2
-_MOST_KERNELS = 8
+_MOST_NAMED = 8
 _MOST_LEFT_OUT = 40
 _MOST_ROWS = 60
 _LONGEST_REASON = 200
@@ -37,18 +37,18 @@ def summary(
     yield from _inherited([each for each in results if each.verdict is Verdict.INHERITED], named_ops)
     asked_for = [each.repro for each in results if each.repro and not each.verdict.failed]
     yield from (f"reproducer: {folder / repro}" for repro in asked_for[:_MOST_ERRORS] if folder)
-    found = findings(results, named_ops)
-    for number, finding in enumerate(found[:_MOST_FINDINGS], 1):
+    ranked = findings(results, named_ops)
+    for number, finding in enumerate(ranked[:_MOST_FINDINGS], 1):
         yield from _finding(number, finding, folder)
-    if len(found) > _MOST_FINDINGS:
-        yield f"and {len(found) - _MOST_FINDINGS} more findings"
+    if len(ranked) > _MOST_FINDINGS:
+        yield f"and {len(ranked) - _MOST_FINDINGS} more findings"
     if folder and results:
         yield f"report: {folder / 'report.html'}"
-    yield from _to_do(found)
+    yield from _to_do(ranked)
 
 
 def _accuracy(results: Sequence[Result], named_ops: Sequence[str]) -> Iterator[str]:
-    """Of the ops that were named; or, where only a kernel was, of all that launch it."""
+    """Yields the accuracy of the ops that were named. If only a kernel was, of all the ops that launch it."""
     of_ops = [each for each in results if each.kind == "op"]
     rows = [each for each in of_ops if is_named(each.name, named_ops)] or of_ops
     rows.sort(key=lambda x: (naming_rank(x.name, named_ops), x.name, len(x.variant), x.label, MODES.index(x.mode)))
@@ -58,11 +58,11 @@ def _accuracy(results: Sequence[Result], named_ops: Sequence[str]) -> Iterator[s
     if len(rows) > _MOST_ROWS:
         yield f"  and {len(rows) - _MOST_ROWS} more rows; --parity-report DIR writes them all"
     if others := [name for name in dict.fromkeys(x.name for x in of_ops) if name not in {x.name for x in rows}]:
-        yield f"also checked, since they launch the same kernels: {_some(others)}"
+        yield f"also checked, since they launch the same kernels: {abridged(others, _MOST_NAMED)}"
 
 
 def _inherited(results: Sequence[Result], named_ops: Sequence[str]) -> Iterator[str]:
-    """Each op once, since its dtypes and modes mostly inherit the same."""
+    """Yields each op that inherits a bug once, since its dtypes and modes mostly inherit the same one."""
     by_op: dict[str, list[Result]] = {}
     for result in sorted(results, key=lambda each: naming_rank(each.name, named_ops)):
         by_op.setdefault(f"{result.name} {result.variant}".strip(), []).append(result)
@@ -72,18 +72,20 @@ def _inherited(results: Sequence[Result], named_ops: Sequence[str]) -> Iterator[
     for name, own in list(by_op.items())[:most]:
         inputs = list(dict.fromkeys(each.sample for result in own for each in result.mismatches if each.sample))
         reasons = dict.fromkeys(reason for result in own for reason in result.details.get("cpu_bugs", ()))
-        yield f"  {name}" + (f", on the inputs {_some(inputs)}" if inputs else "")
+        yield f"  {name}" + (f", on the inputs {abridged(inputs, _MOST_NAMED)}" if inputs else "")
         yield from (f"    why: {why[:_LONGEST_REASON]}" for why in reasons or map(str, own[0].mismatches[:1]))
         if named_ops and own[0].rerun and not own[0].repro and name == next(iter(by_op)):
             yield f"    for a reproducer: {own[0].rerun} --parity-report=reproducer"
     if len(by_op) > most:
-        yield f"  and {len(by_op) - most} more; --parity-op NAME explains one: {_some(list(by_op)[most:])}"
+        others = abridged(list(by_op)[most:], _MOST_NAMED)
+        yield f"  and {len(by_op) - most} more; --parity-op NAME explains one: {others}"
 
 
 def _finding(number: int, finding: Finding, folder: Path | None) -> Iterator[str]:
     example, blame = finding.example, finding.blame
     seen = blame.seen.partition("\n")[0][:_LONGEST_REASON]
-    yield f"{number}. {finding.title}: {finding.extent}" + " (edge inputs only)" * (finding.severity is Severity.EDGE)
+    remark = " (edge inputs only)" if finding.severity is Severity.EDGE else ""
+    yield f"{number}. {finding.title}: {finding.extent}{remark}"
     yield f"  {example.verdict.upper()} {example.title}: {seen}"
     if blame.cause and blame.action is Action.MEND:
         yield f"  cause: {blame.cause}"
@@ -93,27 +95,25 @@ def _finding(number: int, finding: Finding, folder: Path | None) -> Iterator[str
         yield f"  rerun: {example.rerun}"
 
 
-def _to_do(found: Sequence[Finding]) -> Iterator[str]:
+def _to_do(ranked: Sequence[Finding]) -> Iterator[str]:
     def subjects(action: Action, *severities: Severity) -> list[str]:
-        chosen = (each for each in found if each.blame.action is action and each.severity in severities)
+        chosen = (each for each in ranked if each.blame.action is action and each.severity in severities)
         return list(dict.fromkeys(each.blame.subject or each.example.name for each in chosen))
 
     first, declarations = subjects(Action.MEND, Severity.ORDINARY), subjects(Action.DECLARE, *Severity)
     steps = {
-        "mend, since ordinary inputs go wrong": _some(first),
-        "register, since Paddle cannot do without": _some(subjects(Action.REGISTER, *Severity)),
+        "mend, since ordinary inputs go wrong": abridged(first, _MOST_NAMED),
+        "register, since Paddle cannot do without": abridged(subjects(Action.REGISTER, *Severity), _MOST_NAMED),
         "declare, if the hardware is meant to be so": f"parity_arithmetic = {' '.join(declarations)}"
-        * bool(declarations),
-        "then mend, for NaN, infinities, subnormals, empty or huge inputs": _some(subjects(Action.MEND, Severity.EDGE)),
+        if declarations
+        else "",
+        "then mend, for NaN, infinities, subnormals, empty or huge inputs": abridged(
+            subjects(Action.MEND, Severity.EDGE), _MOST_NAMED
+        ),
     }
-    if found:
+    if ranked:
         yield "what to do:"
     yield from (f"  {step}: {what}" for step, what in steps.items() if what)
-
-
-def _some(kernels: Sequence[str]) -> str:
-    more = f" and {len(kernels) - _MOST_KERNELS} more" if len(kernels) > _MOST_KERNELS else ""
-    return ", ".join(kernels[:_MOST_KERNELS]) + more
 
 
 def errors(reasons: Sequence[str]) -> Iterator[str]:
@@ -131,4 +131,4 @@ def _backend(label: str, results: Sequence[Result]) -> Iterator[str]:
             more = f" (and {len(untested) - 1} more)" if len(untested) > 1 else ""
             yield f"  {verdict}: {untested[0].title}: {untested[0].headline[:_LONGEST_REASON]}{more}"
     if kernels := sorted({kernel for result in results for kernel in result.placement.fallback}):
-        yield f"  fell back to the CPU: {_some(kernels)}"
+        yield f"  fell back to the CPU: {abridged(kernels, _MOST_NAMED)}"

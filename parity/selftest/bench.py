@@ -39,7 +39,7 @@ class Replay(Trial):
         return wanted if isinstance(wanted, list) else None
 
     def rejects(self, sample: Sample, answer: Answer) -> bool:
-        """Whoever is to blame."""
+        """Whether the judge rejects this answer, no matter whose fault it is."""
         return self._examine(sample, self.expect(sample), answer) is not None
 
     def references(self, samples: list[Sample]) -> list[Answer]:
@@ -156,7 +156,7 @@ class Bench:
             for index, answer in enumerate(answers):
                 alarms.update(self._peer_alarms(batch, index, answer))
         row.samples, row.verdict = trial.judged, decide(subject_of(self.check, "sim"), trial.evidence()).verdict.value
-        row.messages = [_spelt(each.mismatches) for each in trial.faults()]
+        row.messages = [_joined(each.mismatches) for each in trial.faults()]
         row.alarms = {OURS: len(row.messages), **alarms}
         return row
 
@@ -178,8 +178,8 @@ def _where_agreed(want: Expected, got: np.ndarray, cpu: np.ndarray) -> np.ndarra
     return np.where(np.isinf(want.budget), cpu, got)
 
 
-def _spelt(found: Sequence[Mismatch]) -> str:
-    return "; ".join(map(str, found))
+def _joined(mismatches: Sequence[Mismatch]) -> str:
+    return "; ".join(map(str, mismatches))
 
 
 def _same(a: Answer, b: Answer) -> bool:

@@ -39,7 +39,7 @@ class OpMeasurement:
         self._lab, self._sim, self._torch = lab, sim, torch
 
     def jobs(self, ops: Mapping[Op, set[str]], faulty: Iterable[Planted], honest: Iterable[Planted]) -> list[Job]:
-        """Of `ops` and their variants, PyTorch is shown those that it has."""
+        """The jobs that measure `ops`. PyTorch runs those of them, and of their variants, that it has."""
         stations: dict[OpCheck, Station] = defaultdict(Station)
         selection = Selection(self._lab.settings, [self._sim])
         for op in (op for op in ops if self._torch and op.name in self._torch.ops):

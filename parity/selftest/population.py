@@ -28,7 +28,7 @@ class Planted:
 
     @property
     def spec(self) -> str:
-        """For `sim(faults=...)`."""
+        """The text that plants it, for `sim(faults=...)`."""
         return KINDS[self.kind].spec(self.kernel, self.dtype)
 
     @property

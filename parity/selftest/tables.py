@@ -49,7 +49,7 @@ def _by_kind(rows: Sequence[Faulty]) -> Table:
     table = _table("kind", "left out", "faulty", *(f"{OURS} {level}" for level in LEVELS), *OP_RULES[1:])
     for kind, group in sorted(_grouped(rows, "kind").items()):
         counts = [_catches(group, level, OURS) for level in LEVELS] + [_catches(group, "full", x) for x in OP_RULES[1:]]
-        table.add_row(kind + "*" * held_out(kind=kind), *map(str, [*_sizes(group), *counts]))
+        table.add_row(f"{kind}*" if held_out(kind=kind) else kind, *map(str, [*_sizes(group), *counts]))
     return table
 
 

@@ -91,5 +91,5 @@ def _honest(implementation: str, result: Result) -> Honest:
         int(result.verdict.ran or result.verdict is Verdict.INCONCLUSIVE),
         dict.fromkeys(_failing(result), 1),
     )
-    row.messages = [result.message] * result.verdict.failed
+    row.messages = [result.message] if result.verdict.failed else []
     return row

@@ -60,7 +60,7 @@ class AccuracyMeter:
                 self.cpu.add(wanted, answer)
 
     def details(self) -> dict[str, Any]:
-        """For a result. There are none if the op has no floating-point output with one right value."""
+        """The figures for a result's details. It is empty if no floating-point output has one right value."""
         device = self.device.summary()
         return {"ulps": {"device": device, "cpu": self.cpu.summary()}} if device else {}
 

@@ -127,7 +127,7 @@ class _Asking:
 
 
 def function_of(op: Op) -> Any:
-    """As a worker looks it up."""
+    """The op's function, in the form in which a worker looks it up."""
     if isinstance(op.run, str):
         return dict(zip(("module", "name"), op.run.split(":"), strict=True))
     return op.run or op.api

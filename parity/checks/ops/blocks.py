@@ -26,7 +26,7 @@ class Division(NamedTuple):
 
 
 def divide(op: Op, sample: Sample) -> Division | None:
-    """None for a small sample, and for an op that treats no slices apart."""
+    """How to judge a large sample in blocks. None if it is small, or the op does not treat slices separately."""
     if not sample.arrays or (first := sample.arrays[0].data).size <= BLOCK:
         return None
     if all(each.data.shape == first.shape for each in sample.arrays):

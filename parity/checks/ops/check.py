@@ -145,7 +145,7 @@ class OpCheck(Check):
             trial.add([sample])
 
     def _truths(self, trial: Trial) -> AbstractContextManager[Expect]:
-        """From disk, where they follow from the package's own source and the quick level's recipes."""
+        """Gives truths from the store, if they depend only on the package's source and the quick level's recipes."""
         settings = trial.lab.settings
         quick = settings.level != "full" or self.target.mode != "eager"
         if quick and self.given is None and not settings.bundle and self.op.truth and is_shipped(self.op):

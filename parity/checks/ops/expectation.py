@@ -76,11 +76,15 @@ def expect(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Oracle | None
     """The outputs, or the gradients if the sample has an upstream. `oracle` is only for an op with no definition."""
     if (arithmetic.copied_views and sample.aliasing == "view") or (arithmetic.narrow_int64 and past_int32(sample)):
         return NoAnswer.REDUNDANT
-    found = _of_these_inputs(op, sample, arithmetic, oracle)
-    if isinstance(found, list) and arithmetic.flush_to_zero and (flushed := without_subnormals(sample)):
+    expectation = _of_these_inputs(op, sample, arithmetic, oracle)
+    if isinstance(expectation, list) and arithmetic.flush_to_zero and (flushed := without_subnormals(sample)):
         other = _of_these_inputs(op, flushed, arithmetic, oracle)
-        found = (isinstance(other, list) and or_else(found, other)) or NoAnswer.UNDEFINED
-    return list(map(within_int32, found)) if isinstance(found, list) and arithmetic.narrow_int64 else found
+        expectation = (isinstance(other, list) and or_else(expectation, other)) or NoAnswer.UNDEFINED
+    return (
+        list(map(within_int32, expectation))
+        if isinstance(expectation, list) and arithmetic.narrow_int64
+        else expectation
+    )
 
 
 def _of_these_inputs(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Oracle | None) -> Truth:
@@ -92,54 +96,61 @@ def _of_these_inputs(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Ora
     with quietly(arithmetic.working(sample.dtype, stepwise=op.composite, ordered=sample.style == FROM_MODEL)):
         if op.truth is None:
             assert oracle is not None
-            found = _from_oracle(sample, oracle)
+            expectation = _from_oracle(sample, oracle)
         elif sample.second_order:
-            found = _of_second_order(op, sample)
+            expectation = _of_second_order(op, sample)
         elif division := blocks.divide(op, sample):
-            found = blocks.joined(division, lambda block: _from_definition(op, block, arithmetic))
+            expectation = blocks.joined(division, lambda block: _from_definition(op, block, arithmetic))
         else:
-            found = _from_definition(op, sample, arithmetic)
-    if isinstance(found, NoAnswer):
-        return found
+            expectation = _from_definition(op, sample, arithmetic)
+    if isinstance(expectation, NoAnswer):
+        return expectation
     if sample.upstream is not None:
-        return [_after_underflow(each, sample) for each in found] if sample.has_subnormal_upstream else found
+        return (
+            [_after_underflow(each, sample) for each in expectation] if sample.has_subnormal_upstream else expectation
+        )
     if sample.aliasing in ("in-place", "self"):
         target = arrays[0].data
-        if len(found) != 1 or (found[0].value.shape, found[0].dtype) != (target.shape, target.dtype.name):
+        if len(expectation) != 1 or (expectation[0].value.shape, expectation[0].dtype) != (
+            target.shape,
+            target.dtype.name,
+        ):
             return NoAnswer.REDUNDANT
     if op.ieee:
-        found = [replace(each, signed_zeros=True) for each in found]
-    return [_free(each) if op.is_free(i) else each for i, each in enumerate(found)]
+        expectation = [replace(each, signed_zeros=True) for each in expectation]
+    return [_free(each) if op.is_free(i) else each for i, each in enumerate(expectation)]
 
 
 def _of_second_order(op: Op, sample: Sample) -> Truth:
-    found = _from_oracle(sample, lambda samples: [differenced(each, partial(_in_float64, op)) for each in samples])
-    if isinstance(found, NoAnswer):
-        return found
+    expectation = _from_oracle(
+        sample, lambda samples: [differenced(each, partial(_in_float64, op)) for each in samples]
+    )
+    if isinstance(expectation, NoAnswer):
+        return expectation
     dtypes = [*(each.data.dtype.name for each in sample.arrays if each.grad), sample.dtype]
-    return [replace(want, dtype=dtype) for want, dtype in zip(found, dtypes, strict=True)]
+    return [replace(want, dtype=dtype) for want, dtype in zip(expectation, dtypes, strict=True)]
 
 
 def _in_float64(op: Op, sample: Sample) -> list[np.ndarray]:
     with Arithmetic().working("float64").active():
-        found = _from_definition(op, sample, Arithmetic())
-    assert isinstance(found, list)
-    return [each.value for each in found]
+        expectation = _from_definition(op, sample, Arithmetic())
+    assert isinstance(expectation, list)
+    return [each.value for each in expectation]
 
 
 def _after_overflow(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Oracle | None) -> Truth:
-    """Of an upstream with no finite element: whatever depends on it must not be finite either."""
+    """The truth for an upstream with no finite element: whatever depends on it must not be finite either."""
     assert sample.upstream is not None
     pool = sample.upstream.data
     ordinary = Array(np.random.default_rng(0).normal(size=pool.shape).astype(pool.dtype))
-    found = expect(op, replace(sample, upstream=ordinary), arithmetic, oracle)
+    expectation = expect(op, replace(sample, upstream=ordinary), arithmetic, oracle)
 
     def overflowed(want: Expected) -> Expected:
         depends = np.abs(want.value) > (0.0 if want.budget is None else want.budget)
         value, budget = np.full_like(want.value, np.nan), np.where(depends, 0.0, np.inf)
         return Expected(want.name, want.dtype, value, budget, overflowed=True)
 
-    return found if isinstance(found, NoAnswer) else list(map(overflowed, found))
+    return expectation if isinstance(expectation, NoAnswer) else list(map(overflowed, expectation))
 
 
 def _after_underflow(want: Expected, sample: Sample) -> Expected:
@@ -153,9 +164,9 @@ def common_error(op: Op, sample: Sample, arithmetic: Arithmetic, output: int) ->
     """The part of an output's budget that many elements share, as that of a constant or of one row's sum."""
     assert op.truth is not None
     with quietly(arithmetic.working(sample.dtype, stepwise=op.composite, averaged=True)):
-        found = _from_definition(op, sample, arithmetic)
-    assert isinstance(found, list)
-    return np.asarray(found[output].budget)
+        expectation = _from_definition(op, sample, arithmetic)
+    assert isinstance(expectation, list)
+    return np.asarray(expectation[output].budget)
 
 
 def _free(want: Expected) -> Expected:
@@ -194,10 +205,12 @@ def _from_definition(op: Op, sample: Sample, arithmetic: Arithmetic) -> Truth:
     upstreams = [_upstream(pool[i:], y, FORMATS[y.cast or sample.dtype]) for i, y in used]
     # Gradient kernels commonly work in the tensors' own dtype, even in half precision.
     with arithmetic.working(sample.dtype, True, working().averaged, working().ordered).active():
-        found = gradients([y for _, y in used], upstreams, [x for x, _ in wanting])
+        input_gradients = gradients([y for _, y in used], upstreams, [x for x, _ in wanting])
         # That of a float32 parameter beside half-precision data may have passed through half precision.
-        found = [g if dtype == sample.dtype else stored(g) for g, (_, dtype) in zip(found, wanting, strict=True)]
-        results = zip(tensor_names(sample, 0), found, wanting, strict=True)
+        input_gradients = [
+            g if dtype == sample.dtype else stored(g) for g, (_, dtype) in zip(input_gradients, wanting, strict=True)
+        ]
+        results = zip(tensor_names(sample, 0), input_gradients, wanting, strict=True)
         return [_agreed(expected(name, gradient.astype(dtype), sample.dtype)) for name, gradient, (_, dtype) in results]
 
 
@@ -239,7 +252,11 @@ def _from_oracle(sample: Sample, oracle: Oracle) -> Truth:
     result, *nudged = oracle([widened(nudge) for nudge in (0, _NUDGE, _NUDGE)])
     if result is None:
         return NoAnswer.UNDEFINED
-    formats, found, random_outputs = working(), [], _random_outputs(result, nudged, lambda: oracle([widened(0)])[0])
+    formats, expectation, random_outputs = (
+        working(),
+        [],
+        _random_outputs(result, nudged, lambda: oracle([widened(0)])[0]),
+    )
     step = formats.storage if sample.upstream is not None else formats.step
     for i, name in enumerate(tensor_names(sample, len(result))):
         truth: Any = result[i]
@@ -255,12 +272,12 @@ def _from_oracle(sample: Sample, oracle: Oracle) -> Truth:
                 "float32" if truth.dtype == np.float32 else expected(name, truth, sample.dtype).dtype
             )
         want = replace(expected(name, truth, sample.dtype), unbiased=False)
-        found.append(_free(want) if i in random_outputs else want)
-    return found
+        expectation.append(_free(want) if i in random_outputs else want)
+    return expectation
 
 
 def _random_outputs(result: list[np.ndarray], nudged: Sequence[Any], repeat: Callable[[], Any]) -> list[int]:
-    """Those that the CPU does not repeat, as a randomised algorithm's. It is asked only if a nudge moved any far."""
+    """The outputs that the CPU does not repeat. It is asked again only if a nudge moved some output far."""
 
     def apart(other: Any, rtol: float) -> list[int]:
         pairs = enumerate(zip(result, other or result, strict=False))

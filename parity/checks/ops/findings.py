@@ -122,14 +122,14 @@ def inherits(
     sample: Sample,
     wanted: Sequence[Expected],
     answer: Answer,
-    found: Sequence[Mismatch],
+    mismatches: Sequence[Mismatch],
     cpu: Answer,
     arithmetic: Arithmetic,
 ) -> bool:
     """Whether the CPU goes wrong on this sample in just the way that the device does."""
     if answer.values is None or cpu.values is None:
         return fail_alike(answer, cpu)
-    if not cpu.values or len(answer.values) != len(cpu.values) or any(each.sample == REPEATED for each in found):
+    if not cpu.values or len(answer.values) != len(cpu.values) or any(each.sample == REPEATED for each in mismatches):
         return False
     compared = {each[0].name: each for each in zip(wanted, answer.values, cpu.values, strict=False)}
     wrong_on_cpu = {each.tensor for each in examine(op, sample, wanted, cpu, arithmetic)[1]}
@@ -140,4 +140,4 @@ def inherits(
         # A property, a changed input or the number of outputs. Two devices' random draws have nothing in common.
         return mismatch.tensor in wrong_on_cpu and (op.random or all(alike(*each) for each in compared.values()))
 
-    return all(map(shared, found))
+    return all(map(shared, mismatches))

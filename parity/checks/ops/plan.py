@@ -50,7 +50,7 @@ def _planned(selection: Selection) -> Iterable[OpCheck]:
 
 
 def checks(op: Op, target: Target, variants: Collection[str] = ("", "grad")) -> Iterator[OpCheck]:
-    """Those of these variants that the op has on this target."""
+    """The op's checks on this target, for those of `variants` that it has."""
     has = {"": True, "grad": target.precision in FLOATS and target.backend.gradients}
     # Finite differences are too coarse to judge float64.
     has["double_grad"] = has["grad"] and target.mode == "eager" and target.precision != "float64"
@@ -75,14 +75,14 @@ def selected(names: Sequence[str]) -> dict[Op, set[str]]:
             index.setdefault(name.lower(), []).append((op, {"", "grad"}))
             for variant in op.variants[1:]:
                 index.setdefault(kernel_of(name.lower(), variant), []).append((op, {variant}))
-    found: dict[Op, set[str]] = {}
+    variants_by_op: dict[Op, set[str]] = {}
     for name in names:
         key = bare_name(name)
         if key not in index:
             raise left_out(name, key) or unknown("op", name, index)
         for op, variants in index[key]:
-            found.setdefault(op, set()).update(variants)
-    return found
+            variants_by_op.setdefault(op, set()).update(variants)
+    return variants_by_op
 
 
 def _with_halves_on_cpu(target: Target) -> Target:

@@ -52,7 +52,7 @@ class Point(NamedTuple):
     seed: int
 
     def recipe(self, op: Op, grad: bool) -> Recipe | None:
-        """None where the op has no such call, or it is too large."""
+        """This point's recipe, or None if the op has no such call or it is too large."""
         attrs = {name: value for index in self.settings for name, value in op.settings[index].items()}
         layout = self.layout if self.layout != "contiguous" else ""
         parts = [self.form, self.style, layout, attrs_label(attrs), f"search:{'x'.join(map(str, self.sizes))}"]

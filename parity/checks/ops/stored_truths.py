@@ -23,8 +23,8 @@ def stored(compute: Expect, key: str, seed: int) -> Iterator[Expect]:
     before = len(kept)
 
     def expect(sample: Sample) -> Truth:
-        if (found := kept.get(sample.name)) is not None:
-            return NoAnswer[found] if isinstance(found, str) else [Expected(**each) for each in found]
+        if (entry := kept.get(sample.name)) is not None:
+            return NoAnswer[entry] if isinstance(entry, str) else [Expected(**each) for each in entry]
         began, truth = time.process_time(), compute(sample)
         if isinstance(truth, NoAnswer):
             kept[sample.name] = truth.name

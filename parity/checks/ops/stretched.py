@@ -23,7 +23,7 @@ _PERIOD = 3  # slices; an index that wraps at a power of two then lands on anoth
 
 
 def sample(op: Op, dtype: str, seed: int, elements: int, expect: Expect) -> Sample | None:
-    """One whose largest tensor has more than so many elements. None if the definition shows no such axis."""
+    """A sample whose largest tensor has more than `elements`. None if the definition has no axis to stretch."""
     if op.random or op.holds or op.mutates or not wanted(op, NAME):
         return None
     for once, twice, positions in _doubled(op, dtype, seed):

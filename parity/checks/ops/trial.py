@@ -35,6 +35,8 @@ _EXPECTED: WeakKeyDictionary[Sample, dict[tuple[Op, Arithmetic], Truth]] = WeakK
 
 
 class Suspect(NamedTuple):
+    """A sample, its truth and the device's answer, before it is known who is at fault for the mismatches."""
+
     sample: Sample
     wanted: list[Expected]
     answer: Answer
@@ -120,7 +122,7 @@ class Trial:
             self.meter.add(self, batch, expectations, reply.answers)
 
     def declared(self, settings: Settings) -> Arithmetic:
-        """For the op's own kernels, and for those that it was seen to be made of."""
+        """The arithmetic declared for the op's own kernels, and for those that it was seen to launch."""
         parts = [name for each in self.placement.device for name in (each, split_kernel(each)[0]) if name != "cast"]
         return arithmetic_of([*self.op.kernels, *self.kernels, *parts], self.target, settings)
 
@@ -223,7 +225,7 @@ class Trial:
         return list(filter(is_fault, self.wrong))
 
     def _own_kernels(self) -> list[str]:
-        """None where the main one is no kernel's name, as for an op that Paddle composes of others."""
+        """The kernels of which one must run. If Paddle composes the op of others, only those that were launched."""
         exists = self.kernels[0] in self.lab.facts(self.target.backend).known_kernels
         required = exists if self.must_launch is None else self.must_launch
         return [each for each in self.kernels if required or each in self.placement.launched]
@@ -269,7 +271,7 @@ class Trial:
             return Suspect(
                 sample, wanted, answer, [replace(_of_call("call", sample.name, answer), edge=sample.is_edge)]
             )
-        ratio, found = examine(self.op, sample, wanted, answer, self.arithmetic)
+        ratio, mismatches = examine(self.op, sample, wanted, answer, self.arithmetic)
         self.ratio = max(self.ratio, ratio)
         for i, want in enumerate(wanted):
             if want.value.size and not self.conclusive.get(want.name):
@@ -277,8 +279,8 @@ class Trial:
                 # A linear op's second gradient is zero, and only that of its upstream can tell anything.
                 is_zero = sample.second_order and i < len(wanted) - 1 and np.allclose(want.value, 0, atol=1e-8)
                 self.conclusive[want.name] = by_property or is_zero or want.conclusive
-        if found:
-            return Suspect(sample, wanted, answer, [replace(each, edge=sample.is_edge) for each in found])
+        if mismatches:
+            return Suspect(sample, wanted, answer, [replace(each, edge=sample.is_edge) for each in mismatches])
         self.right += 1
         if not sample.is_edge:
             self.right_sizes.append(max([sample.size, *(each.value.size for each in wanted)]))
@@ -321,7 +323,10 @@ class Trial:
         return "eager" if self.target.backend.name == "cpu" else self.target.mode
 
     def on_cpu(self, suspects: list[Suspect]) -> list[Answer]:
-        """In float32 where it lacks the dtype, which in a graph it may show by any exception, or by aborting."""
+        """The CPU's answers to the suspects' samples, from float32 if it lacks their dtype.
+
+        In a graph, the CPU may show that it lacks a dtype by any exception, or by aborting.
+        """
         answers = self._ask_cpu([each.sample for each in suspects], self.cpu_mode)
 
         def lacks(cpu: Answer, device: Answer) -> bool:

@@ -42,14 +42,14 @@ def draw(report: Report, folder: Path) -> Path:
     backends: dict[str, list[Result]] = {}
     for result in results:
         backends.setdefault(result.label, []).append(result)
-    found = findings(results, report.named_ops)
+    ranked = findings(results, report.named_ops)
     page = templates.get_template("page.html").render(
         report=report,
         state=_state(report),
         severity=_SEVERITY,
         backends=[_backend(label, own) for label, own in backends.items()],
-        findings=found[:_MOST_FINDINGS],
-        more_findings=len(found[_MOST_FINDINGS:]),
+        findings=ranked[:_MOST_FINDINGS],
+        more_findings=len(ranked[_MOST_FINDINGS:]),
         data={"severity": _SEVERITY, "precisions": PRECISIONS, "results": [_row(result) for result in results]}
         | {"accuracy": [accuracy.row(result) for result in results if accuracy.ulps_of(result) and result.verdict.ran]},
         accuracy_headings=accuracy.HEADINGS,
@@ -87,7 +87,7 @@ def _row(result: Result) -> list[Any]:
     text = result.describe(most=4)[:1500] if result.verdict is not Verdict.PASS or result.notes else ""
     ratio = float(f"{result.ratio:.2g}") if result.ratio is not None and math.isfinite(result.ratio) else None
     name = f"{result.name} {result.variant}".strip()
-    label = result.label + " (simulated)" * result.simulated
+    label = f"{result.label} (simulated)" if result.simulated else result.label
     where = [result.kind, name, label, result.mode, result.precision]
     return [*where, result.verdict.value, result.kernel or "", ratio, text, _curves(result)]
 

@@ -13,13 +13,13 @@ Api = Callable[..., Any]
 APIS: dict[str, Api] = {}
 
 
-def spelt(function: Api, **names: str) -> Api:
-    """With Paddle's names for its keywords."""
+def with_keywords(function: Api, **names: str) -> Api:
+    """The function, taking Paddle's names for its keywords."""
     names = {"axis": "dim", "epsilon": "eps", **names}
     return lambda *args, **kwargs: function(*args, **{names.get(key, key): value for key, value in kwargs.items()})
 
 
-def alike(module: Any, names: str, adapt: Callable[[Api], Api] = spelt) -> None:
+def alike(module: Any, names: str, adapt: Callable[[Api], Api] = with_keywords) -> None:
     APIS.update({name: adapt(getattr(module, name)) for name in names.split()})
 
 
@@ -86,8 +86,8 @@ alike(torch.special, "gammaln i0 i0e i1 i1e")
 alike(torch, "sum mean amax amin logsumexp nansum nanmean var std", reduction)
 alike(torch, "cumsum logcumsumexp cummax cummin", scan)
 APIS |= {
-    "pow.scalar": spelt(torch.pow, y="exponent"),
-    "pow.negative": spelt(torch.pow, y="exponent"),
+    "pow.scalar": with_keywords(torch.pow, y="exponent"),
+    "pow.negative": with_keywords(torch.pow, y="exponent"),
     "logit": torch.logit,
     "polygamma": lambda x, n: torch.polygamma(n, x),
     "multigammaln": torch.special.multigammaln,
@@ -95,9 +95,9 @@ APIS |= {
     "log_sigmoid": F.logsigmoid,
     "swish": F.silu,
     "prelu": any_layout(F.prelu),
-    "hardtanh": spelt(F.hardtanh, min="min_val", max="max_val"),
-    "hardshrink": spelt(F.hardshrink, threshold="lambd"),
-    "softshrink": spelt(F.softshrink, threshold="lambd"),
+    "hardtanh": with_keywords(F.hardtanh, min="min_val", max="max_val"),
+    "hardshrink": with_keywords(F.hardshrink, threshold="lambd"),
+    "softshrink": with_keywords(F.softshrink, threshold="lambd"),
     "softmax": lambda x, axis=-1: F.softmax(x, axis),
     "log_softmax": lambda x, axis=-1: F.log_softmax(x, axis),
     "max": reduction(torch.amax),
@@ -107,8 +107,8 @@ APIS |= {
     "dot": lambda x, y: torch.dot(x, y),
     "linear": lambda x, weight, bias: F.linear(x, weight.T, bias),
     "bilinear": lambda x, y, weight, bias: F.bilinear(x, y, weight, bias if bias is None else bias[0]),
-    "cross": spelt(torch.linalg.cross),
-    "tensordot": spelt(torch.tensordot, axes="dims"),
+    "cross": with_keywords(torch.linalg.cross),
+    "tensordot": with_keywords(torch.tensordot, axes="dims"),
     "linalg.triangular_solve": solve_triangular,
     "linalg.cholesky_solve": lambda x, y, upper=False: torch.cholesky_solve(x, y.triu() if upper else y.tril(), upper),
     "smooth_l1_loss": F.huber_loss,
@@ -116,18 +116,24 @@ APIS |= {
     "grid_sample": partial(F.grid_sample, align_corners=True),
     "affine_grid": partial(F.affine_grid, align_corners=True),
     "layer_norm": layer_norm,
-    "group_norm": any_layout(spelt(F.group_norm)),
+    "group_norm": any_layout(with_keywords(F.group_norm)),
     "instance_norm": F.instance_norm,
     "local_response_norm": any_layout(F.local_response_norm),
-    "unfold": spelt(F.unfold, kernel_sizes="kernel_size", strides="stride", paddings="padding", dilations="dilation"),
-    "fold": spelt(F.fold, kernel_sizes="kernel_size", strides="stride", paddings="padding", dilations="dilation"),
+    "unfold": with_keywords(
+        F.unfold, kernel_sizes="kernel_size", strides="stride", paddings="padding", dilations="dilation"
+    ),
+    "fold": with_keywords(
+        F.fold, kernel_sizes="kernel_size", strides="stride", paddings="padding", dilations="dilation"
+    ),
     "depthwise_conv2d": any_layout(F.conv2d),
     "depthwise_conv2d_transpose": any_layout(F.conv_transpose2d),
 }
-APIS |= {f"batch_norm{suffix}": any_layout(spelt(F.batch_norm)) for suffix in ("", ".eval", ".half", ".eval.half")}
+APIS |= {
+    f"batch_norm{suffix}": any_layout(with_keywords(F.batch_norm)) for suffix in ("", ".eval", ".half", ".eval.half")
+}
 APIS |= {f"interpolate.{mode}": any_layout(interpolate) for mode in ("linear", "bilinear", "trilinear", "bicubic")}
 for name in ("multi_dot", "inv", "det", "solve", "pinv", "matrix_power", "matrix_exp", "svdvals", "vector_norm"):
-    APIS[f"linalg.{name}"] = spelt(getattr(torch.linalg, name), p="ord")
+    APIS[f"linalg.{name}"] = with_keywords(getattr(torch.linalg, name), p="ord")
 for rank in ("1d", "2d", "3d"):
     APIS |= {
         f"conv{rank}": any_layout(getattr(F, f"conv{rank}")),

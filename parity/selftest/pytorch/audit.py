@@ -50,10 +50,10 @@ def audit(torch: PyTorch, settings: Settings, format: str, check: OpCheck, row: 
     for batch in batches(check.samples(settings)):
         for sample, answer in zip(batch, torch.answers(check, False, batch, arithmetic.tf32), strict=True):
             if answer.values is not None and isinstance(wanted := expect(check.op, sample, arithmetic), list):
-                ratio, found = examine(check.op, sample, wanted, answer, arithmetic)
+                ratio, mismatches = examine(check.op, sample, wanted, answer, arithmetic)
                 row.samples += 1
-                row.worst = row.worst if found else max(row.worst, ratio)
-                row.alarms += [f"{check.name} {check.variant} {format}: {each}" for each in found[:1]]
+                row.worst = row.worst if mismatches else max(row.worst, ratio)
+                row.alarms += [f"{check.name} {check.variant} {format}: {each}" for each in mismatches[:1]]
     row.checks += row.samples > judged
 
 

@@ -37,7 +37,7 @@ class PyTorch:
         return any(each.concerns(subject_of(check, "pytorch")) for each in self._differences)
 
     def answers(self, check: OpCheck, listed: bool, samples: Sequence[Sample], tf32: bool = False) -> list[Answer]:
-        """To the samples that are listed as differences, or to the rest. One that it has no call for is `absent`."""
+        """PyTorch's answers to the samples listed as differences, or to the rest. One with no call is `absent`."""
         entries = [each for each in self._differences if each.concerns(subject_of(check, "pytorch"))]
 
         def is_listed(sample: Sample) -> bool:
