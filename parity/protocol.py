@@ -266,6 +266,7 @@ class Answers:
     answers: list[Answer]
     placement: Placement
     crash: Answer | None = None  # one that the calls caused together, and none of them alone
+    parameters: list[str] = field(default_factory=list)  # the names of the function's positional ones
 
 
 # Ops as a model calls them. A recording stores these by position, so a change to them needs a new format.

@@ -144,10 +144,11 @@ class Mismatch:
     kernel: str | None = None  # the one that raised, crashed, hung or fell back
     known: bool = False  # whether a known failure covers it
     edge: bool = False  # whether its input is NaN, infinite, subnormal, empty or huge
+    in_words: str = ""  # the tensor, by the op's argument names
 
     def __str__(self) -> str:
-        step = "" if self.step is None else f"step {self.step}"
-        place = ", ".join(filter(None, [step, self.sample, self.tensor]))
+        step = None if self.step is None else f"step {self.step}"
+        place = ", ".join(filter(None, [step, self.sample, self.in_words or self.tensor]))
         size = f"error {self.error:.3g}, budget {self.budget:.3g}" if math.isfinite(self.error) else ""
         return ": ".join(filter(None, [place, "; ".join(filter(None, [size, self.note])) or "wrong"]))
 

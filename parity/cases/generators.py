@@ -15,7 +15,7 @@ import numpy as np
 
 from parity.cases.domains import STYLES, Shape
 from parity.cases.op import DtypeUnderTest, Op, Tensor
-from parity.cases.samples import EXTREME, GIANT, SUBNORMAL_UPSTREAM, Array, Sample, leaves, replaced
+from parity.cases.samples import EXTREME, FROZEN, GIANT, SUBNORMAL_UPSTREAM, Array, Sample, leaves, replaced
 from parity.judge.formats import FORMATS, numpy_dtype
 from parity.vocabulary import FLOATS, HALVES
 
@@ -403,7 +403,7 @@ def _absent_gradients(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
     """A frozen input, and an unused output."""
     wanting = [i for i, each in enumerate(tensors_of(op, base)) if each.grad and each.dtype in (None, *FLOATS)]
     if len(wanting) > 1:
-        yield from (replace(base, name=f"frozen:{i}", frozen=i) for i in wanting)
+        yield from (replace(base, name=f"{FROZEN}{i}", frozen=i) for i in wanting)
     yield replace(base, name="unused:0", unused=(0,))
 
 

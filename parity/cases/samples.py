@@ -15,6 +15,7 @@ from parity.protocol import Array, Stretch
 EXTREME = ("huge", "tiny", "exponents", "nan", "inf", "-inf", "infinities")
 INVALID = "invalid"  # the style of arguments that must be refused
 SUBNORMAL_UPSTREAM = "upstream:subnormal"  # a sample's name
+FROZEN = "frozen:"  # in a sample's name, before the position of a tensor
 FROM_MODEL = "model"  # the style of values that a model has computed
 GIANT = 20_000_003  # terms: a float32 accumulator stalls at 2**24
 _SEQUENCES, _SCALARS = (list, tuple), {int, float, bool, str, type(None)}
@@ -73,6 +74,12 @@ class Sample:
         overflowed = self.upstream is not None and not np.isfinite(self.upstream.data.flat[:1]).all()
         odd_size = self.empty or self.size >= GIANT or self.stretch is not None
         return self.style in (*EXTREME, INVALID) or odd_size or overflowed or self.has_subnormal_upstream
+
+    @property
+    def frozen(self) -> int | None:
+        """The position of the tensor that takes no gradient in this sample alone."""
+        _, marker, position = self.name.rpartition(FROZEN)
+        return int(position) if marker and position.isdecimal() else None
 
     @property
     def has_subnormal_upstream(self) -> bool:

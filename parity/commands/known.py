@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     for entry in changes.unmatched:
         print(f"matches nothing in this report, kept: {entry.source}")
     for entry in changes.wide:
-        print(f"{'narrowed' if args.narrow else 'covers any kind of failure (--narrow narrows it)'}: {entry.source}")
+        print(f"{'narrowed' if args.narrow else 'covers more than it lists (--narrow narrows it)'}: {entry.source}")
     if changes.new and not changes.accepted:
         print(f"{len(changes.new)} failure(s) are new or have grown. Fix them, or run again with --accept.")
         return 1

@@ -18,6 +18,7 @@ from parity.checks.ops.answers import ask, fail_alike
 from parity.checks.ops.expectation import Expect, NoAnswer, Truth, expect
 from parity.checks.ops.findings import ACCEPTED, examine, inherits, refuses
 from parity.checks.ops.stranded import missing_kernel
+from parity.checks.ops.wording import in_words
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.compare import Expected
 from parity.judge.formats import numpy_dtype
@@ -64,6 +65,7 @@ class Trial:
     crashes: list[Answer] = field(default_factory=list)  # of whole batches, which no one sample explains
     conclusive: dict[str, bool] = field(default_factory=dict)  # by tensor
     notes: list[str] = field(default_factory=list)
+    parameters: Sequence[str] = ()  # the names of the function's positional ones
     meter: AccuracyMeter | None = None
 
     def empty_copy(self) -> Trial:
@@ -111,6 +113,7 @@ class Trial:
         expectations = list(map(expect, batch))  # while the device works
         reply = wait()
         self.placement |= reply.placement
+        self.parameters = reply.parameters or self.parameters
         if self._take_on_declarations():
             expectations = list(map(self.expect, batch))
         if reply.crash and reply.crash.crashed and self.kernels[0] in self.placement.fallback:
@@ -280,7 +283,8 @@ class Trial:
                 is_zero = sample.second_order and i < len(wanted) - 1 and np.allclose(want.value, 0, atol=1e-8)
                 self.conclusive[want.name] = by_property or is_zero or want.conclusive
         if mismatches:
-            return Suspect(sample, wanted, answer, [replace(each, edge=sample.is_edge) for each in mismatches])
+            worded = (replace(x, in_words=in_words(x.tensor, sample, self.parameters)) for x in mismatches)
+            return Suspect(sample, wanted, answer, [replace(each, edge=sample.is_edge) for each in worded])
         self.right += 1
         if not sample.is_edge:
             self.right_sizes.append(max([sample.size, *(each.value.size for each in wanted)]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import warnings
 from typing import Any, Callable, Sequence
 
@@ -58,7 +59,15 @@ def run(
             _repeat(call, repeats if sum(x.size for x in call.arrays) < 1 << 20 else 0)
         for call in answered if seeds else ():
             call.answer.reseeded = [_draw(_call(call.function, call.sample, mode), seed) for seed in seeds[1:]]
-    return Answers([call.answer for call in calls], seen.summary())
+    return Answers([call.answer for call in calls], seen.summary(), parameters=_parameters(plain))
+
+
+def _parameters(function: Callable) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # it is written in C++
+        return []
+    return [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
 
 
 def _keep_off_the_cpu(function: Any, calls: list[Call]) -> None:
@@ -156,8 +165,8 @@ def _api(path: str) -> Callable | None:
     if resolved is None or not path.startswith("Tensor."):
         return resolved
 
-    def method(tensor: Any, *args: Any, **kwargs: Any) -> Any:  # a graph's values are of another class
-        member = getattr(tensor, path.partition(".")[2])
+    def method(x: Any, *args: Any, **kwargs: Any) -> Any:  # a graph's values are of another class
+        member = getattr(x, path.partition(".")[2])
         return member(*args, **kwargs) if callable(member) else member
 
     return method

@@ -144,3 +144,10 @@ def test_a_check_whose_typical_call_cannot_run_has_tested_nothing(check):
     result = check(Op("dot", lambda x, y: np.sum(x * y, -1), binary(broadcast=False), ranks=(1, 3)), faults="")
     assert (result.verdict, result.details["samples"] > 1) == ("unsupported", True)  # `dot` does take rank one
     assert "it has tested nothing, since its typical call cannot run: " in result.message
+
+
+def test_a_message_uses_the_ops_argument_names(check):
+    result = check("conv2d", "conv2d_grad:scale", variant="grad")
+    frozen = next(each for each in result.mismatches if each.sample == "frozen:0")
+    assert frozen.tensor == "gradient 1"
+    assert str(frozen).startswith("frozen:0, the gradient of weight, with x frozen: error")
