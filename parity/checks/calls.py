@@ -231,10 +231,10 @@ def _as_called(op: Op, api: str, run: str | None, writes: bool) -> Op:
 def _has_truth(trial: Trial, sample: Sample) -> bool:
     """One of another shape or dtype than the CPU's result has misread the arguments."""
     try:
-        found = trial.expect(sample)
+        truth = trial.expect(sample)
     except (ArithmeticError, AssertionError, AttributeError, LookupError, NotImplementedError, TypeError, ValueError):
-        found = []
-    wanted: list[Expected] = found if isinstance(found, list) else []
+        truth = []
+    wanted: list[Expected] = truth if isinstance(truth, list) else []
     (cpu,) = trial.on_cpu([Suspect(sample, wanted, Answer(), [])])
     if cpu.raised and not (wanted and sample.empty):
         raise Unsupported(f"Paddle's CPU refuses it: {cpu.raised}")

@@ -72,8 +72,8 @@ def callable_apis() -> list[str]:
 
 @cache
 def _by_api() -> dict[str, list[Op]]:
-    found: dict[str, list[Op]] = {}
+    index: dict[str, list[Op]] = {}
     for op in catalogue().values():
         if not op.api.startswith("_") and (op.run is None or op.api.rpartition(".")[2].islower()):  # no class
-            found.setdefault(op.api, []).append(op)
-    return found
+            index.setdefault(op.api, []).append(op)
+    return index

@@ -32,13 +32,13 @@ class Line(NamedTuple):
     @property
     def api(self) -> str:
         """Its path under `paddle`, or nothing if the line is no such call."""
-        return found[1] if (found := _API.match(self.text)) else ""
+        return match[1] if (match := _API.match(self.text)) else ""
 
     @property
     def only_dtype(self) -> str | None:
         """That of all its tensors, if they plainly have one. This takes a fraction of the time of parsing."""
-        found = set(_TENSOR_DTYPE.findall(self.text.lower()))
-        return found.pop() if len(found) == 1 and found <= set(EVERY_DTYPE) else None
+        dtypes = set(_TENSOR_DTYPE.findall(self.text.lower()))
+        return dtypes.pop() if len(dtypes) == 1 and dtypes <= set(EVERY_DTYPE) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +72,7 @@ def read(file: Path) -> list[Line]:
 
 def parse(text: str, names: Mapping[str, Any] | None = None) -> call:
     """The arguments of a call, in which a word of `names` stands for its value. Bad syntax is a `UsageError`."""
-    source = _NOT_PYTHON.sub(lambda found: found[1] or ("None" if found[2] else ""), text)
+    source = _NOT_PYTHON.sub(lambda match: match[1] or ("None" if match[2] else ""), text)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

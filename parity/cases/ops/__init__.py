@@ -48,15 +48,15 @@ def is_shipped(declared: Op) -> bool:
 @cache
 def by_kernel() -> dict[str, list[Op]]:
     """The ops whose values test each kernel in eager mode, the most direct first. Random ops have no values to test."""
-    found: dict[str, list[Op]] = {}
+    index: dict[str, list[Op]] = {}
     for each in catalogue().values():
         for kernel in each.kernels if "eager" in each.modes and not each.random else ():
             for variant in each.variants:
-                found.setdefault(kernel_of(kernel, variant), []).append(each)
-    for name, ops in found.items():
+                index.setdefault(kernel_of(kernel, variant), []).append(each)
+    for name, ops in index.items():
         kernel = split_kernel(name)[0]
         ops.sort(key=lambda op: (op.name != kernel, op.kernels[0] != kernel, op.composite))
-    return found
+    return index
 
 
 def most_direct(kernel: str, dtype: str) -> Op | None:

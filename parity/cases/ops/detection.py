@@ -82,9 +82,9 @@ def prior_box(
     whole = np.array(image.shape[:1:-1])
     step = constant(np.array(steps)) if steps else constant(whole) / np.array(features.shape[:1:-1])
     centre = (cells(features.shape[2:])[:, :, None] + offset) * step
-    found = corners(centre, constant(np.array(sizes))) / np.tile(whole, 2)
-    variance = np.broadcast_to(np.stack([constant(each) for each in (0.1, 0.1, 0.2, 0.2)]), found.shape)
-    return np.clip(found, 0, 1) if clip else found, variance
+    priors = corners(centre, constant(np.array(sizes))) / np.tile(whole, 2)
+    variance = np.broadcast_to(np.stack([constant(each) for each in (0.1, 0.1, 0.2, 0.2)]), priors.shape)
+    return np.clip(priors, 0, 1) if clip else priors, variance
 
 
 def yolo_box(
@@ -102,12 +102,12 @@ def yolo_box(
     x = np.moveaxis(x.reshape(n, len(anchors), 5 + classes, h, w), 2, -1)
     scale = constant(image[:, None, None, None, ::-1]) / np.array([w, h])
     centre = (cells((h, w)) + special.expit(x[..., :2]) * scale_x_y - 0.5 * (scale_x_y - 1)) * scale
-    found = corners(centre, np.exp(x[..., 2:4]) * anchors * scale / stride)
+    bounds = corners(centre, np.exp(x[..., 2:4]) * anchors * scale / stride)
     if clip_bbox:
         last = image[:, None, None, None, ::-1] - 1
-        found = np.concatenate([np.maximum(found[..., :2], 0), np.minimum(found[..., 2:], last)], -1)
+        bounds = np.concatenate([np.maximum(bounds[..., :2], 0), np.minimum(bounds[..., 2:], last)], -1)
     confidence = special.expit(x[..., 4:5])
-    results = found, confidence * special.expit(x[..., 5:])
+    results = bounds, confidence * special.expit(x[..., 5:])
     return [np.where(confidence < conf_thresh, 0, y).reshape(n, len(anchors) * h * w, y.shape[-1]) for y in results]
 
 
@@ -139,16 +139,16 @@ def generate_proposals(
 ) -> Any:  # fmt: skip
     if not scores.size:
         raise ValueError("there is nothing to propose")
-    found, chances = [], []
+    proposals, chances = [], []
     for score, delta, size in zip(np.moveaxis(scores, 1, -1), np.moveaxis(deltas, 1, -1), image, strict=True):
         best = np.argsort(-plain(score).ravel())[:pre_nms_top_n]
         box = decoded(anchors, delta.reshape(anchors.shape) * variances).reshape(-1, 4)[best]
         box = np.clip(box, 0, np.tile(size[::-1], 2))
         large = np.flatnonzero((centre_and_size(plain(box))[1] >= max(min_size, 1)).all(1))
         kept = large[survivors(plain(box)[large], nms_thresh)][:post_nms_top_n]
-        found.append(box[kept])
+        proposals.append(box[kept])
         chances.append(score.reshape(-1, 1)[best][kept])
-    return np.concatenate(found), np.concatenate(chances), np.array([len(each) for each in found], "int32")
+    return np.concatenate(proposals), np.concatenate(chances), np.array([len(each) for each in proposals], "int32")
 
 
 def proposed(n: int = 2, anchors: int = 3, h: int = 2, w: int = 4) -> Any:

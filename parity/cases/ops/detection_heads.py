@@ -105,16 +105,16 @@ def matrix_nms(
         )
         return np.column_stack([np.full_like(left, label), left, chosen]), best + image * box.shape[1]
 
-    found, places = [], []
+    detections, places = [], []
     for image in range(len(box)):
         labels = [label for label in range(scores.shape[1]) if label != background_label]
         rows, index = map(np.concatenate, zip(*(decayed(image, label) for label in labels), strict=True))
         left = plain(rows)[:, 1]
         kept = np.argsort(-left)[: np.count_nonzero(left > post_threshold)][: keep_top_k if keep_top_k >= 0 else None]
-        found.append(rows[kept])
+        detections.append(rows[kept])
         places.append(index[kept].astype("int32")[:, None])
-    counts = np.array([len(each) for each in found], "int32")
-    return np.concatenate(found), counts, np.concatenate(places) if return_index else None
+    counts = np.array([len(each) for each in detections], "int32")
+    return np.concatenate(detections), counts, np.concatenate(places) if return_index else None
 
 
 def candidates(n: int = 2, classes: int = 2, m: int = 9) -> Any:

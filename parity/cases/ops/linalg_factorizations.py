@@ -115,8 +115,8 @@ def lu(x: Any) -> Any:
     from scipy.linalg import lu_factor
 
     def factor(a: np.ndarray, part: int) -> np.ndarray:
-        found = [lu_factor(each)[part] for each in a.reshape(-1, *a.shape[-2:])]
-        return np.reshape(found, a.shape[:-2] + found[0].shape)
+        factors = [lu_factor(each)[part] for each in a.reshape(-1, *a.shape[-2:])]
+        return np.reshape(factors, a.shape[:-2] + factors[0].shape)
 
     return opaque(lambda a: factor(a, 0), x), (factor(plain(x), 1) + 1).astype("int32")
 

@@ -75,8 +75,11 @@ def points_at_a_maximum(windows: Windows) -> Callable[..., Any]:
     def holds(outputs: Any, x: Any, return_mask: bool, **geometry: Any) -> dict[str, Any]:
         y, mask = outputs
         inside = (mask != OUTSIDE) & (windows(x.shape[2:], **geometry) == mask[..., None]).any(-1)
-        found = np.take_along_axis(flat_pixels(plain(x)), flat_pixels(mask), 2).reshape(y.shape)
-        return {"index in its window": inside, "index of the maximum": np.array_equal(found, plain(y), equal_nan=True)}
+        pointed_at = np.take_along_axis(flat_pixels(plain(x)), flat_pixels(mask), 2).reshape(y.shape)
+        return {
+            "index in its window": inside,
+            "index of the maximum": np.array_equal(pointed_at, plain(y), equal_nan=True),
+        }
 
     return holds
 

@@ -38,8 +38,8 @@ def distributed(out: Any, cdf: Callable[[Any], Any]) -> Claims:
 
 def each_distributed(out: Any, by: Any, cdf: Callable[[Any, float], Any]) -> Claims:
     """`cdf` takes a value and the element of `by` that it was drawn for."""
-    found = {p: distributed(out[plain(by) == p], partial(_given, cdf, p)) for p in np.unique(plain(by))}
-    return {f"{name} at {p:.3g}": claim for p, claims in found.items() for name, claim in claims.items()}
+    by_parameter = {p: distributed(out[plain(by) == p], partial(_given, cdf, p)) for p in np.unique(plain(by))}
+    return {f"{name} at {p:.3g}": claim for p, claims in by_parameter.items() for name, claim in claims.items()}
 
 
 def _given(cdf: Callable[[Any, float], Any], parameter: float, values: Any) -> Any:

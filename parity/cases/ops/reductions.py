@@ -84,8 +84,8 @@ def running(extreme: np.ufunc) -> Callable[..., Any]:
         values = plain(x)
         best = extreme.accumulate(values, axis)
         places = np.indices(x.shape)[axis]
-        found = np.maximum.accumulate(np.where((values == best) | np.isnan(values), places, 0), axis)
-        return np.take_along_axis(x, found, axis), found
+        positions = np.maximum.accumulate(np.where((values == best) | np.isnan(values), places, 0), axis)
+        return np.take_along_axis(x, positions, axis), positions
 
     return flat_or_along(truth)
 

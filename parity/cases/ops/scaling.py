@@ -11,7 +11,9 @@ from parity.cases.ops.optimizers import HALVES, IN_PLACE, SINGLE_AND_DOUBLE, WOR
 
 RULE = {"grow_after": 4, "shrink_after": 2, "growth": 2.0, "shrinkage": 0.25}
 COUNTS = [
-    {"_found": found, "_good": good, "_bad": bad} for found in (False, True) for good, bad in ((3, 0), (0, 1), (1, 0))
+    {"_found": overflowed, "_good": good, "_bad": bad}
+    for overflowed in (False, True)
+    for good, bad in ((3, 0), (0, 1), (1, 0))
 ]
 
 
@@ -25,14 +27,21 @@ def unscaled(outputs: list[Any], gradients: list[Any], scale: Any) -> dict[str, 
     return {f"gradient {i}": (got, stored(each / scale)) for i, (got, each) in enumerate(pairs)}
 
 
-def rescaled(wide: str | None, gradients: list[Any], found: Any, scale: Any, good: Any, bad: Any, **rule: Any) -> Any:
+def rescaled(
+    wide: str | None, gradients: list[Any], overflowed: Any, scale: Any, good: Any, bad: Any, **rule: Any
+) -> Any:
     if not rule.get("stop"):
-        good, bad = (0 * good, bad + 1) if found else (good + 1, 0 * bad)
+        good, bad = (0 * good, bad + 1) if overflowed else (good + 1, 0 * bad)
         if bad == rule["shrink_after"]:
             scale, bad = np.maximum(scale * rule["shrinkage"], 1), 0 * bad
         if good == rule["grow_after"]:
             scale, good = scale * rule["growth"], 0 * good
-    return [scale.astype(wide) if wide else scale, good, bad, *(np.zeros_like(x) if found else x for x in gradients)]
+    return [
+        scale.astype(wide) if wide else scale,
+        good,
+        bad,
+        *(np.zeros_like(x) if overflowed else x for x in gradients),
+    ]
 
 
 def declare(suffix: str, dtypes: tuple[str, ...], wide: str | None) -> None:

@@ -23,18 +23,18 @@ def sort(x: Any, axis: int = -1, descending: bool = False, stable: bool = False)
     return picked(x, order(x, axis, descending), axis)
 
 
-def names(x: Any, found: np.ndarray, values: Any, axis: int) -> dict[str, Any]:
+def names(x: Any, positions: np.ndarray, values: Any, axis: int) -> dict[str, Any]:
     """That the indices lead to the right values, and that none is given twice."""
     return {
-        "indices of the values": np.array_equal(np.take_along_axis(plain(x), found, axis), plain(values), True),
-        "distinct indices": np.all(np.diff(np.sort(found, axis), axis=axis, prepend=-1) > 0),
+        "indices of the values": np.array_equal(np.take_along_axis(plain(x), positions, axis), plain(values), True),
+        "distinct indices": np.all(np.diff(np.sort(positions, axis), axis=axis, prepend=-1) > 0),
     }
 
 
 def ranks(x: Any, wanted: Any, axis: int, keepdim: bool = True, descending: bool = False) -> Any:
     """The elements that come at these places in order, and their indices."""
-    found = np.take(order(x, axis, descending), wanted, axis)
-    results = picked(x, found, axis), found
+    positions = np.take(order(x, axis, descending), wanted, axis)
+    results = picked(x, positions, axis), positions
     return results if keepdim else tuple(np.squeeze(each, axis) for each in results)
 
 
@@ -46,24 +46,24 @@ def mode(x: Any, axis: int = -1, keepdim: bool = False) -> Any:
     """The smallest of the commonest values."""
     lanes = np.moveaxis(plain(x), axis, -1)
     counts = (lanes[..., None] == lanes[..., None, :]).sum(-1)
-    found = np.expand_dims(np.lexsort((lanes, -counts))[..., 0], axis)
-    results = picked(x, found, axis), found
+    positions = np.expand_dims(np.lexsort((lanes, -counts))[..., 0], axis)
+    results = picked(x, positions, axis), positions
     return results if keepdim else tuple(np.squeeze(each, axis) for each in results)
 
 
 def values_are_named(outputs: Any, x: Any, *args: Any, axis: int = -1, **kwargs: Any) -> dict[str, Any]:
-    values, found = (each if each.ndim == x.ndim else np.expand_dims(each, axis) for each in outputs)
-    return names(x, found, values, axis)
+    values, positions = (each if each.ndim == x.ndim else np.expand_dims(each, axis) for each in outputs)
+    return names(x, positions, values, axis)
 
 
 def extreme(api: str, find: Any) -> None:
     def truth(x: Any, axis: int | None = None, keepdim: bool = False, dtype: str = "int64") -> Any:
         return np.asarray(find(plain(x), axis, keepdims=keepdim)).astype(dtype)
 
-    def holds(found: Any, x: Any, axis: int | None = None, **kwargs: Any) -> dict[str, Any]:
+    def holds(positions: Any, x: Any, axis: int | None = None, **kwargs: Any) -> dict[str, Any]:
         x, axis = (plain(x).ravel(), 0) if axis is None else (plain(x), axis)
         right = find(x, axis, keepdims=True)
-        return names(x, found.reshape(right.shape), np.take_along_axis(x, right, axis), axis)
+        return names(x, positions.reshape(right.shape), np.take_along_axis(x, right, axis), axis)
 
     attrs = {"axis": [0, 1, -1], "keepdim": [True], "dtype": ["int32"]}
     op(api, truth, attrs=attrs, dtypes=(*REAL, "int16", "uint8"), grad=False, free=True, holds=holds)
@@ -100,7 +100,7 @@ op(
     attrs={**ALONG_ONE, "descending": [True]},
     grad=False,
     free=True,
-    holds=lambda found, x, axis=-1, descending=False: names(x, found, sort(plain(x), axis, descending), axis),
+    holds=lambda positions, x, axis=-1, descending=False: names(x, positions, sort(plain(x), axis, descending), axis),
     **SORTS,
 )
 op(

@@ -60,8 +60,8 @@ def median(x: Any, mode: str = "avg", **along: Any) -> Any:
 
 
 def unique(x: Any, dtype: str = "int64", **how: Any) -> Any:
-    found = np.unique(plain(x), **how)
-    values, *rest = found if isinstance(found, tuple) else (found,)
+    distinct = np.unique(plain(x), **how)
+    values, *rest = distinct if isinstance(distinct, tuple) else (distinct,)
     return like(x, values), *(each.ravel().astype(dtype) for each in rest)
 
 

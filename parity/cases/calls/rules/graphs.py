@@ -35,10 +35,10 @@ def _adjacency(named: Named) -> Domains:
 def _neighbourhoods(named: Named) -> Domains:
     """Each type of edge has its own neighbours and counts."""
     nodes = 3 * named["x"].size
-    found = {named["x"]: indices(nodes, unique=True)}
+    domains = {named["x"]: indices(nodes, unique=True)}
     for neighbours, counts in zip(leaves(named["neighbors"], Listed), leaves(named["count"], Listed), strict=True):
-        found |= {neighbours: indices(nodes), counts: just(shared_out(neighbours.size, counts.size))}
-    return found
+        domains |= {neighbours: indices(nodes), counts: just(shared_out(neighbours.size, counts.size))}
+    return domains
 
 
 RULES: dict[str, Rule] = {

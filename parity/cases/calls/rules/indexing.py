@@ -18,13 +18,13 @@ from parity.vocabulary import FLOATS
 
 def attributes(named: Named) -> Domains:
     """Tensors that stand for an axis, or for the sizes in a shape."""
-    found: dict[Listed, Domain] = {}
+    domains: dict[Listed, Domain] = {}
     for name in ("axis", "axes", "starts", "offsets"):
         first = 0
         for listed in leaves(named.get(name), Listed):
-            found[listed] = just(np.arange(first, first + listed.size))
+            domains[listed] = just(np.arange(first, first + listed.size))
             first += listed.size
-    return found
+    return domains
 
 
 def _reshaped(named: Named) -> Domains:
@@ -88,16 +88,16 @@ def _subscript(x: Listed, subscript: Any, value: Any = None) -> Domains:
     """`value` is what is written, if anything is."""
     parts = list(subscript) if isinstance(subscript, tuple) else [subscript]
     spans = [len(each.shape) if getattr(each, "dtype", "") == "bool" else each not in (None, ...) for each in parts]
-    found: dict[Listed, Domain] = {}
+    domains: dict[Listed, Domain] = {}
     sizes, axis = {}, 0
     for part, span in zip(parts, spans, strict=True):
         for listed in leaves(part, Listed):
             if listed.dtype != "bool":
-                found[listed], sizes[listed] = indices(x.shape[axis]), x.shape[axis]
+                domains[listed], sizes[listed] = indices(x.shape[axis]), x.shape[axis]
             elif isinstance(value, Listed) and len(parts) == 1 and len(value.shape) > len(x.shape) - span:
-                found[listed] = _true_at(value.shape[0])
+                domains[listed] = _true_at(value.shape[0])
         axis += len(x.shape) - sum(spans) if part is ... else span
-    return {**found, **_distinct_together(sizes)} if sizes and isinstance(value, Listed) else found
+    return {**domains, **_distinct_together(sizes)} if sizes and isinstance(value, Listed) else domains
 
 
 def _distinct_together(sizes: Mapping[Listed, int]) -> Domains:
