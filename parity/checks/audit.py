@@ -98,7 +98,7 @@ class Audit:
         counts = Counter[str]()
         for score in self.on_device.values():
             seen = max(score.seen, score.judged)
-            counts.update(launches=seen, judged=score.judged, kernels=1, kernels_judged=bool(score.judged))
+            counts.update(launches=seen, judged=score.judged, kernels=1, kernels_judged=int(score.judged > 0))
             counts.update(of_judged_kernels=seen if score.judged else 0)
         return {name: counts[name] for name in ("launches", "judged", "of_judged_kernels", "kernels", "kernels_judged")}
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from parity.errors import ParityError
+from parity.errors import ParityError, UsageError
+from parity.known import stale
 from parity.known.update import update
 from parity.report.document import Report
 
@@ -19,12 +20,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--accept", action="store_true", help="add new and grown failures to a file that has entries")
     parser.add_argument("--reason", help="for the added entries; default: what each failure says")
     parser.add_argument("--prune", action="store_true", help="remove the entries that now pass")
-    parser.add_argument("--narrow", action="store_true", help="cut entries with no `failure` down to what they covered")
+    parser.add_argument(
+        "--narrow", action="store_true", help="cut entries of earlier versions down to what they covered"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     report = Report.load(args.report)
-    used = report.environment.get("settings", {}).get("known")
+    settings = report.environment.get("settings", {})
+    used, is_partial = settings.get("known"), stale.is_partial(settings)
+    if is_partial and (args.prune or args.narrow):
+        raise UsageError("--prune and --narrow need a run of every sample, without --parity-sample or the smoke level")
     file = args.file or Path(used if used and Path(used).is_file() else _DEFAULT)
     try:
         changes = update(file, report.results, args.accept, args.prune, args.reason, args.narrow)
@@ -32,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
         raise ParityError(f"cannot write {file}: {error}") from None
     for result in changes.new:
         print(f"{'added' if changes.accepted else 'NEW, not added'}: {result.title}: {result.headline}")
-    for entry in changes.passing:
+    for entry in () if is_partial else changes.passing:
         print(f"{'removed' if args.prune else 'now passes (--prune removes it)'}: {entry.source}")
     for entry in changes.unmatched:
         print(f"matches nothing in this report, kept: {entry.source}")

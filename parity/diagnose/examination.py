@@ -7,11 +7,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from parity.backends.base import Backend
+from parity.cases.generators import samples
+from parity.cases.ops import is_shipped
 from parity.checks.audit import WrongCall
+from parity.checks.ops.trial import Trial
 from parity.diagnose import evidence, reproducer
 from parity.diagnose.locate import Culprit
 from parity.diagnose.shrink import SECONDS, smallest
-from parity.diagnose.symptoms import symptom_of, with_lost_nans
+from parity.diagnose.symptoms import by_symptom, symptom_of, with_lost_nans
 from parity.judge.causes import CAUSES, UNKNOWN, name_cause
 from parity.result import Action, Blame, Result, Severity
 
@@ -67,7 +70,7 @@ class Examiner:
             if symptom.cause:
                 self._causes[key] = CAUSES[symptom.cause], trial.wrong[0].mismatches[0].note.partition("\n")[0], None
             else:
-                gathered = evidence.gather(trial, culprit.kernel)
+                gathered = evidence.gather(_with_every_sample(trial), culprit.kernel)
                 self._causes[key] = (*name_cause(gathered), evidence.error_map(gathered.witnesses))
         cause, why, error_map = self._causes[key]
         severity = Severity.of([cause in _ONLY_AT_EDGES or not culprit.on_ordinary_inputs])
@@ -91,3 +94,14 @@ class Examiner:
                 Action.MEND, culprit.kernel, cause, smallest=call, script=script, repro=repro
             )
         return self._reproducers[key]
+
+
+def _with_every_sample(trial: Trial) -> Trial:
+    """A cause shows in which inputs go wrong and which do not, so the one that `--parity-sample` names cannot tell."""
+    settings, first, target = trial.lab.settings, trial.wrong[0], trial.target
+    if not settings.sample or settings.bundle or settings.cases or not is_shipped(trial.op):
+        return trial
+    grad, second_order = first.sample.upstream is not None, first.sample.second_order
+    whole = trial.empty_copy()
+    whole.add(list(samples(trial.op, target.precision, "quick", settings.seed, grad, target.mode, None, second_order)))
+    return by_symptom(replace(whole, wrong=whole.faults())).get(symptom_of(first), trial)

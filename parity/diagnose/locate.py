@@ -68,7 +68,7 @@ class Locator:
             return []
         key = backend, kernel, dtype, mode
         if key not in self._alone:
-            quick = replace(self._lab.settings, level="quick")
+            quick = replace(self._lab.settings, level="quick", sample=None)
             checks = direct_checks(kernel, Target(backend, mode, dtype))
             trials = (self._run(check, list(check.samples(quick))) for check in checks)
             wrong = self._written_back(backend, dtype) if kernel == "strided_copy" else _first_wrong(trials)
@@ -136,7 +136,7 @@ class Locator:
             if dtype not in op.dtypes or "eager" not in backend.modes:
                 continue
             check = _check(op, Target(backend, "eager", dtype), "")
-            drawn = {each.name: each for each in check.samples(replace(self._lab.settings, level="quick"))}
+            drawn = {each.name: each for each in check.samples(replace(self._lab.settings, level="quick", sample=None))}
             if not self._run(check, [drawn["sliced"], drawn["in-place"]]).wrong:
                 return _first_wrong([self._run(check, [drawn["in-place/sliced"]])])
         return None

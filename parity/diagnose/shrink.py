@@ -13,6 +13,7 @@ import numpy as np
 from parity.cases.samples import INVALID, Array, Sample
 from parity.checks.ops.trial import Suspect, Trial
 from parity.diagnose.evidence import REPEATS, size_of, witnesses
+from parity.judge.compare import Expected
 from parity.judge.formats import FORMATS
 
 SECONDS = 5.0
@@ -49,10 +50,16 @@ def _sort_of(suspect: Suspect) -> tuple[bool, str, bool]:
     return bool(suspect.answer.crashed), suspect.answer.raised[:40], any(True for _ in witnesses(suspect))
 
 
+def _is_finite(truth: list[Expected]) -> bool:
+    return all(np.isfinite(each.value).all() for each in truth)
+
+
 def _still_wrong(trial: Trial, sample: Sample, before: Suspect, varies: bool) -> Suspect | None:
     attempt = trial.empty_copy()
     with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, ArithmeticError, AssertionError):
-        if not isinstance(attempt.expect(sample), list):  # the definition refuses what a cut has made meaningless
+        truth = attempt.expect(sample)
+        # A cut can make the call meaningless, and a plainer value can make it divide by zero.
+        if not isinstance(truth, list) or (_is_finite(before.wanted) and not _is_finite(truth)):
             return None
         attempt.add([sample], repeats=REPEATS * varies)
     after = next(iter(attempt.wrong), None)

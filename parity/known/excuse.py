@@ -11,6 +11,7 @@ from parity.result import Failure, Mismatch, Subject
 
 # An entry with no `failure` lists only a training run's first wrong step. Later steps get this much more room.
 _AT_LATER_STEPS = 4
+GROWN = "worse than the error"  # how the note begins on a known failure that has grown
 
 
 @dataclass
@@ -54,7 +55,7 @@ class Excuses:
                 triage.entries.append(allowing)
             else:
                 triage.new.append(replace(mismatch, known=False))
-                triage.notes += [f"worse than the error of {limits[x]:.3g} known from {x.source}" for x in matching]
+                triage.notes += [f"{GROWN} of {limits[x]:.3g} known from {x.source}" for x in matching]
         if triage.new and triage.excused:
             triage.notes.append(f"only the first {len(triage.new)} of these are new; the rest are known")
         triage.notes = list(dict.fromkeys(triage.notes))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from parity.known.entries import Entry, Known, load
 from parity.result import Result, Verdict
@@ -29,3 +30,8 @@ def lines(file: Path, results: Sequence[Result]) -> Iterator[str]:
             yield f"known failure {state}: {', '.join(entry.patterns['name'])} ({entry.source})"
         if len(entries) > _MOST_SHOWN:
             yield f"and {len(entries) - _MOST_SHOWN} more such entries"
+
+
+def is_partial(settings: Mapping[str, Any]) -> bool:
+    """Whether a run left out samples that an entry may list, so that a pass says nothing of the entry."""
+    return bool(settings.get("sample")) or settings.get("level") == "smoke"

@@ -13,12 +13,18 @@ from parity.result import Result
 from parity.settings import Settings
 from parity.vocabulary import card_of
 
+_FOLDER = "rerun"
+
 
 def command(program: Sequence[str], test: str, check: Check, result: Result, settings: Settings) -> str:
-    """The command that runs one check again. It names no report, since it would replace that of the whole run."""
+    """A shell command. Its report goes into a folder of its own, since it would replace that of the whole run."""
     backend = check.target.backend  # its card is in the test's name only beside others of its type
     devices = settings.devices if backend.one_of_several else (backend.name + card_of(backend.device),)
-    alone = replace(settings, devices=devices, report=None, shard=None, continue_run=False)
+    report = settings.report and (settings.report if settings.report.name == _FOLDER else settings.report / _FOLDER)
+    alone = replace(settings, devices=devices, report=report, shard=None, continue_run=False)
+    alone = replace(
+        alone, precisions=settings.precisions and (result.precision,), modes=settings.modes and (result.mode,)
+    )
     if isinstance(check, OpCheck) and check.given is None and is_shipped(check.op) and not settings.bundle:
         alone = replace(alone, ops=(check.op.name,))
         sample = next((each.sample for each in result.faults or result.mismatches if each.sample), None)

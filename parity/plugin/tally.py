@@ -102,7 +102,7 @@ class ResultTally:
             lines.append(f"--parity-continue kept {kept} result{'s' * (kept != 1)}{why}")
         if self.settings.bundle:
             lines.append("a bundle holds op checks only: the checks of models need the reference")
-        if self.settings.known and self.results:
+        if self.settings.known and self.results and not stale.is_partial(vars(self.settings)):
             lines += stale.lines(self.settings.known, self.results)
         lines += summary(self.results, unnamed, self.settings.report, self.settings.ops)
         if lines or self._reasons:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from parity.result import Result
 
-HEADINGS = ("op", "backend", "mode", "dtype", "verdict", "samples", "worst", "typical", "CPU worst", "CPU typical")
-_WORDS = 5  # the leading columns that hold words; the rest hold numbers
+_NUMBERS = ("samples", "worst", "typical", "CPU worst", "CPU typical")
+HEADINGS = ("op", "backend", "mode", "dtype", "verdict", *_NUMBERS, "worst on")
 
 
 class Ulps(NamedTuple):
@@ -29,7 +29,8 @@ def row(result: Result) -> list[str]:
     for side in ("device", "cpu"):
         ulps = ulps_of(result, side) if result.verdict.ran else None
         cells += map(shown, ulps) if ulps else ["-", "-"]
-    return cells
+    device = result.details.get("ulps", {}).get("device", {}) if result.verdict.ran else {}
+    return [*cells, device.get("worst_sample", "")]
 
 
 def shown(ulps: float) -> str:
@@ -39,5 +40,5 @@ def shown(ulps: float) -> str:
 def lines(results: Sequence[Result]) -> list[str]:
     rows = [HEADINGS, *map(row, results)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    formats = [f"{'<' if i < _WORDS else '>'}{width}" for i, width in enumerate(widths)]
-    return ["  ".join(map(format, cells, formats)) for cells in rows]
+    formats = [f"{'>' if name in _NUMBERS else '<'}{width}" for name, width in zip(HEADINGS, widths, strict=True)]
+    return ["  ".join(map(format, cells, formats)).rstrip() for cells in rows]

@@ -27,7 +27,8 @@ def _change(old: Result | None, new: Result | None) -> tuple[str, str] | None:
     if new is None:
         return ("No longer run", f"was {old.verdict}") if old and old.verdict.ran else None
     if new.verdict.failed and not (old and old.verdict.failed):
-        return "Newly failing", new.headline
+        was_known = old is not None and old.verdict is Verdict.KNOWN
+        return "Newly failing", f"was known, and is now worse: {new.headline}" if was_known else new.headline
     if old is None:
         return None
     if fell := sorted(set(new.placement.fallback) - set(old.placement.fallback)):

@@ -80,6 +80,7 @@ def _identity(environment: Mapping[str, Any], across_shards: bool) -> dict[str, 
     settings = environment.get("settings", {})
     identity = {name: settings.get(name) for name in _DECIDING}
     identity |= {"arithmetic": sorted(settings.get("arithmetic", ())), "mnist": bool(settings.get("mnist"))}
+    identity |= {"sample": settings.get("sample"), "elements": settings.get("elements", 0)}
     identity["the checksum of the selected tests"] = environment.get("selection")
     checksums = dict(environment.get("checksums", {}))
     for label, backend in environment.get("backends", {}).items():

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from parity.cases.ops import is_named, naming_rank
+from parity.known.excuse import GROWN
 from parity.report import accuracy
 from parity.report.findings import Finding, findings
 from parity.result import Action, Result, Severity, Verdict
@@ -34,7 +35,7 @@ def summary(
     yield from (f"not checked: {why}" for why in left_out[:_MOST_LEFT_OUT])
     if len(left_out) > _MOST_LEFT_OUT:
         yield f"and {len(left_out) - _MOST_LEFT_OUT} more were not checked; the report has them all"
-    yield from _inherited([each for each in results if each.verdict is Verdict.INHERITED], named_ops)
+    yield from _inherited([each for each in results if each.verdict is Verdict.INHERITED], named_ops, folder)
     asked_for = [each.repro for each in results if each.repro and not each.verdict.failed]
     yield from (f"reproducer: {folder / repro}" for repro in asked_for[:_MOST_ERRORS] if folder)
     ranked = findings(results, named_ops)
@@ -53,7 +54,7 @@ def _accuracy(results: Sequence[Result], named_ops: Sequence[str]) -> Iterator[s
     rows = [each for each in of_ops if is_named(each.name, named_ops)] or of_ops
     rows.sort(key=lambda x: (naming_rank(x.name, named_ops), x.name, len(x.variant), x.label, MODES.index(x.mode)))
     if rows:
-        yield "errors on ordinary inputs, in units in the last place (a correctly rounded result has 0.5 at worst):"
+        yield "errors on ordinary inputs, in units in the last place (one rounding is 0.5; compare with the CPU's):"
         yield from (f"  {line}" for line in accuracy.lines(rows[:_MOST_ROWS]))
     if len(rows) > _MOST_ROWS:
         yield f"  and {len(rows) - _MOST_ROWS} more rows; --parity-report DIR writes them all"
@@ -61,7 +62,7 @@ def _accuracy(results: Sequence[Result], named_ops: Sequence[str]) -> Iterator[s
         yield f"also checked, since they launch the same kernels: {abridged(others, _MOST_NAMED)}"
 
 
-def _inherited(results: Sequence[Result], named_ops: Sequence[str]) -> Iterator[str]:
+def _inherited(results: Sequence[Result], named_ops: Sequence[str], folder: Path | None) -> Iterator[str]:
     """Yields each op that inherits a bug once, since its dtypes and modes mostly inherit the same one."""
     by_op: dict[str, list[Result]] = {}
     for result in sorted(results, key=lambda each: naming_rank(each.name, named_ops)):
@@ -75,7 +76,7 @@ def _inherited(results: Sequence[Result], named_ops: Sequence[str]) -> Iterator[
         yield f"  {name}" + (f", on the inputs {abridged(inputs, _MOST_NAMED)}" if inputs else "")
         yield from (f"    why: {why[:_LONGEST_REASON]}" for why in reasons or map(str, own[0].mismatches[:1]))
         if named_ops and own[0].rerun and not own[0].repro and name == next(iter(by_op)):
-            yield f"    for a reproducer: {own[0].rerun} --parity-report=reproducer"
+            yield f"    for a reproducer: {own[0].rerun}" + ("" if folder else " --parity-report=rerun")
     if len(by_op) > most:
         others = abridged(list(by_op)[most:], _MOST_NAMED)
         yield f"  and {len(by_op) - most} more; --parity-op NAME explains one: {others}"
@@ -89,6 +90,7 @@ def _finding(number: int, finding: Finding, folder: Path | None) -> Iterator[str
     yield f"  {example.verdict.upper()} {example.title}: {seen}"
     if blame.cause and blame.action is Action.MEND:
         yield f"  cause: {blame.cause}"
+    yield from [f"  {note}" for note in example.notes if note.startswith(GROWN)][:1]
     if blame.repro and folder:
         yield f"  reproducer: {folder / blame.repro}"
     if example.rerun:

@@ -15,16 +15,19 @@ def line_with(start, output):
     return next(line.strip().removeprefix(start) for line in output.splitlines() if line.strip().startswith(start))
 
 
-def test_the_named_op_comes_first_and_its_failure_reruns_alone(project):
-    faults = {"PARITY_SIM_FAULTS": "softmax:attribute,name=axis,value=-1"}
-    done = project.parity("run", *ONE_DTYPE, "--parity-op=softmax", "--parity-report=report", **faults)
+def test_a_failure_reruns_alone_with_its_cause_and_leaves_the_report_whole(project):
+    faults = {"PARITY_SIM_FAULTS": "layer_norm:unstable_variance"}
+    done = project.parity("run", *ONE_DTYPE, "--parity-op=layer_norm", "--parity-report=report", **faults)
     first = project.results()[0]
-    assert (first["name"], first["verdict"]) == ("softmax", "fail")
-    assert first["details"]["ulps"]["device"]["worst"] > 1e4 > first["details"]["ulps"]["cpu"]["worst"] > 0
-    assert line_with("FAIL ", done.stdout).startswith("softmax on sim")
+    assert (first["name"], first["verdict"]) == ("layer_norm", "fail")
+    device, cpu = (first["details"]["ulps"][side] for side in ("device", "cpu"))
+    assert device["worst_sample"] == "offset" and float(device["worst"]) > 10 * cpu["worst"] > 0
+    assert line_with("FAIL ", done.stdout).startswith("layer_norm on sim")
     program, *arguments = shlex.split(line_with("rerun: ", done.stdout))
-    again = project.run(program, *arguments, "--parity-report=again", **faults)
-    (alone,) = project.results("again")
+    again = project.run(program, *arguments, **faults)
+    (alone,) = project.results("report/rerun")
+    assert (project.results()[0], alone["cause"]) == (first, "one-pass variance")
+    assert project.parity("known", "update", "report/rerun", "--prune").returncode == 4
     assert (again.returncode, alone["id"], alone["details"]["samples"]) == (1, first["id"], 1)
 
 

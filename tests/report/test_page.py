@@ -99,9 +99,9 @@ def test_a_run_that_proved_nothing_does_not_look_green(show, make_result):
 
 
 def test_the_accuracy_table_has_a_row_for_each_measured_check(show, make_result):
-    ulps = {"device": {"worst": 0.5, "typical": 0.25}, "cpu": {"worst": 12.4, "typical": 1}}
+    ulps = {"device": {"worst": 0.5, "typical": 0.25, "worst_sample": "wide"}, "cpu": {"worst": 12.4, "typical": 1}}
     measured = [make_result(name=name, details={"samples": 7, "ulps": ulps}) for name in ("tanh", HOSTILE)]
     page = show([*measured, make_result(name="argmax")])
     assert page.locator("#ulps tr").count() == 2
     page.fill("#accuracy-filter", "tanh float32")
-    assert " ".join(page.inner_text("#ulps").split()) == "tanh npu eager float32 pass 7 0.50 0.25 12 1.00"
+    assert " ".join(page.inner_text("#ulps").split()) == "tanh npu eager float32 pass 7 0.50 0.25 12 1.00 wide"

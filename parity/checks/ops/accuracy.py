@@ -24,18 +24,21 @@ _KEPT = 256  # errors of each tensor, for the median
 @dataclass
 class _Errors:
     worst: float = 0.0
+    worst_sample: str = ""
     kept: list[np.ndarray] = field(default_factory=list)
 
-    def add(self, wanted: Sequence[Expected], answer: Answer) -> None:
+    def add(self, sample: Sample, wanted: Sequence[Expected], answer: Answer) -> None:
         for want, got in zip(wanted, answer.values or (), strict=False):
             if (errors := ulp_errors(want, got)).size:
-                self.worst = max(self.worst, float(errors.max()))
+                if errors.max() > self.worst:
+                    self.worst, self.worst_sample = float(errors.max()), sample.name
                 self.kept.append(errors[np.linspace(0, errors.size - 1, min(errors.size, _KEPT)).astype(int)])
 
-    def summary(self) -> dict[str, float] | None:
+    def summary(self) -> dict[str, Any] | None:
         if not self.kept:
             return None
-        return {"worst": self.worst, "typical": float(np.quantile(np.concatenate(self.kept), 0.5, method="higher"))}
+        median = float(np.quantile(np.concatenate(self.kept), 0.5, method="higher"))
+        return {"worst": self.worst, "typical": median, "worst_sample": self.worst_sample}
 
 
 @dataclass
@@ -52,12 +55,12 @@ class AccuracyMeter:
             for sample, wanted, answer in zip(samples, truths, answers, strict=True)
             if isinstance(wanted, list) and answer.values and sample not in excused and _is_measured(sample)
         ]
-        for _, wanted, answer in measured:
-            self.device.add(wanted, answer)
+        for sample, wanted, answer in measured:
+            self.device.add(sample, wanted, answer)
         if self.device.kept and trial.target.backend.name != "cpu" and not trial.lab.settings.bundle:
             on_cpu = trial.eager_on_cpu([(sample, wanted) for sample, wanted, _ in measured])
-            for (_, wanted, _), answer in zip(measured, on_cpu, strict=True):
-                self.cpu.add(wanted, answer)
+            for (sample, wanted, _), answer in zip(measured, on_cpu, strict=True):
+                self.cpu.add(sample, wanted, answer)
 
     def details(self) -> dict[str, Any]:
         """The figures for a result's details. It is empty if no floating-point output has one right value."""

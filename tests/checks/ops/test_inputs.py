@@ -90,3 +90,9 @@ def test_every_exponent_occurs_and_a_constant_has_one_value():
         assert len(np.unique(constant.arrays[0].data)) == 1
     (spread,) = samples(catalogue()["abs"], "float32", named="exponents")
     assert set(np.frexp(spread.arrays[0].data)[1].flat) >= set(range(-145, 127))
+
+
+def test_shrinking_keeps_the_truth_finite():
+    _, faulty = diagnosed("adamw", "adamw:bias_correction", sample="typical")
+    (line,) = (each for each in faulty.diagnosis["script"].splitlines() if each.startswith("got, want"))
+    assert np.isfinite(float(line.rpartition(", ")[2]))

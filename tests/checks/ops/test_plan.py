@@ -80,3 +80,8 @@ def test_calls_are_repeated_for_each_kernel_and_not_for_each_alias_and_dtype():
 
     assert [repeats("matmul", "float32"), repeats("matmul", "float16"), repeats("mm", "float32")] == [40, 10, 2]
     assert repeats("mm", "float32", ops=("mm",)) == 40
+
+
+def test_the_op_that_is_named_comes_before_those_that_launch_its_kernel():
+    names = list(dict.fromkeys(each.name for each in planned(ops=("softmax",))))
+    assert names[0] == "softmax" and "scaled_dot_product_attention" in names
