@@ -124,6 +124,7 @@ class Op:
         view: Its output shares the first input's memory.
         pointwise: Each element of its output depends only on that element of each input.
         rowwise: Each row of its output depends only on that row. Rows lie along `axis`, or the last axis.
+        independent_axis: From its arguments, the axis of batch or channels whose slices it treats apart, or None.
         ieee: IEEE 754 defines it, so a zero result must have the right sign.
         widens: The dtypes for which a float32 result is right too.
         modes: The modes in which it is checked.
@@ -154,7 +155,7 @@ class Op:
     view: bool = False
     pointwise: bool = False
     rowwise: bool = False
-    independent_axis: Callable[..., int | None] | None = None  # the batch's or the channels', from its arguments
+    independent_axis: Callable[..., int | None] | None = None
     ieee: bool = False
     widens: Sequence[str] = ()
     modes: Sequence[str] = MODES
