@@ -27,8 +27,8 @@ EXPONENTS = 277  # of float32, with its subnormal numbers
 SUBNORMAL = 0.0  # as the factor of an upstream gradient, it stands for one that makes it subnormal in its dtype
 INTEGER_STYLES = ("typical", "zeros", "wide", "huge", "same-sign", "constant")
 _TELLING = {
-    "typical", "zeros", "wide", "offset", "flat", "exponents", "nan", "nan:0", "infinities", "transposed",
-    SUBNORMAL_UPSTREAM, "upstream:overflow",
+    "typical", "zeros", "wide", "offset", "flat", "small", "huge", "exponents", "nan", "nan:0", "infinities",
+    "transposed", SUBNORMAL_UPSTREAM, "upstream:overflow", "upstream:nan",
 }  # fmt: skip
 
 

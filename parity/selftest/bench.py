@@ -105,9 +105,7 @@ class Bench:
         settings = replace(lab.settings, level=level, ops=())  # a run that names no op repeats the least
         shared = (each for each in check.samples(settings) if not each.not_on_cpu)
         groups = batches(shared, _BATCH_ELEMENTS, _BATCH_SAMPLES)  # every peer needs the CPU's answer
-        drawn = (
-            Batch(self, group, 0 if i else check.repeats_at(settings, len(group))) for i, group in enumerate(groups)
-        )
+        drawn = (Batch(self, group, 0 if i else check.repeats_at(settings)) for i, group in enumerate(groups))
         self._batches: Iterator[Batch] = drawn
 
     def batches(self) -> Iterator[Batch]:

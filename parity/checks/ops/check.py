@@ -78,18 +78,17 @@ class OpCheck(Check):
         drawn = samples(self.op, dtype, "quick", settings.seed, self.grad, mode, second_order=self.second_order)
         return list(itertools.islice(drawn, 1))
 
-    def repeats_at(self, settings: Settings, calls: int) -> int:
-        """How often the first of so many samples is run again, to find a fault that comes only now and then.
+    def repeats_at(self, settings: Settings) -> int:
+        """How often the first sample is run again, to find a fault that comes only now and then.
 
-        Such a fault is a kernel's. So only its most direct check repeats in full, and in its other dtypes only as
-        far as the samples themselves fall short of that number of calls.
+        Such a fault is a kernel's. So only its most direct check repeats, and half as often in its other dtypes.
         """
         full, dtype = REPEATS[settings.level], self.target.precision
         if self.repeats or settings.ops or settings.sample or self.given is not None or not is_shipped(self.op):
             return self.repeats or full
         if not any(most_direct(kernel, dtype) is self.op for kernel in self.kernels):
             return _FEWEST_REPEATS
-        return full if dtype == self.op.usual_dtype else max(full - calls, _FEWEST_REPEATS)
+        return full if dtype == self.op.usual_dtype else max(full // 2, REPEATS["smoke"])
 
     def trial(self, lab: Lab) -> Trial:
         must_launch = False if self.second_order else self.must_launch  # Paddle composes some of other kernels
@@ -119,7 +118,7 @@ class OpCheck(Check):
         settings = trial.lab.settings
         with self._truths(trial) as expect:
             for index, batch in enumerate(batches(self.samples(settings))):
-                trial.add(batch, 0 if index else self.repeats_at(settings, len(batch)), expect)
+                trial.add(batch, 0 if index else self.repeats_at(settings), expect)
         if self.given is not None or settings.bundle or self.target.mode != "eager":
             return
         if settings.level == "full" and not settings.sample and not self.second_order:

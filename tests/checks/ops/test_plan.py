@@ -76,9 +76,9 @@ def test_smoke_checks_each_registered_kernel_once_in_each_of_its_dtypes():
 def test_calls_are_repeated_for_each_kernel_and_not_for_each_alias_and_dtype():
     def repeats(name, dtype, **settings):
         (check,) = (x for x in planned() if (x.name, x.target.id, x.variant) == (name, f"mydev-eager-{dtype}", ""))
-        return check.repeats_at(Settings(**settings), calls=30)
+        return check.repeats_at(Settings(**settings))
 
-    assert [repeats("matmul", "float32"), repeats("matmul", "float16"), repeats("mm", "float32")] == [40, 10, 2]
+    assert [repeats("matmul", "float32"), repeats("matmul", "float16"), repeats("mm", "float32")] == [40, 20, 2]
     assert repeats("mm", "float32", ops=("mm",)) == 40
 
 

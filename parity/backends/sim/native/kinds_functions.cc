@@ -37,6 +37,14 @@ float Perturbed(double exact, int ulps) {
   return std::copysign(std::fabs(exact) < 1 ? std::min(size, 1.f) : size, rounded);  // sin and tanh stay in range
 }
 
+// Paddle's CPU loses small arguments of erfinv even in float64. One step of Newton's method restores them.
+void RefineErfinv(DenseTensor& input, DenseTensor& output) {
+  for (int64_t i = 0; i < output.numel(); ++i) {
+    double& y = Elements<double>(output)[i];
+    if (std::fabs(y) < 1) y -= (std::erf(y) - Elements<double>(input)[i]) * std::exp(y * y) / M_2_SQRTPI;
+  }
+}
+
 void PerturbWithinUlps(Work& work, const Fault&) {
   for (const auto& list : work.inputs)
     if (!HasFloats(list[0])) return work.Compute();
@@ -44,6 +52,7 @@ void PerturbWithinUlps(Work& work, const Fault&) {
     if (HasFloats(list[0])) Retype<float, double>(*list[0], [](float x) { return x; });  // once, if both are one tensor
   const phi::KernelKey in_float64(phi::Backend::CPU, phi::DataLayout::ALL_LAYOUT, DataType::FLOAT64);
   work.Compute(phi::KernelFactory::Instance().SelectKernel(work.kernel.name, in_float64));
+  if (work.kernel.op == "erfinv") RefineErfinv(*work.inputs[0][0], *work.outputs[0][0]);
   const int ulps = kUlps.at(work.kernel.op);
   Retype<double, float>(*work.outputs[0][0], [&](double exact) { return Perturbed(exact, ulps); });
 }
