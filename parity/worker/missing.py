@@ -33,7 +33,10 @@ _DISPATCH = re.compile(
     r"paddle/(phi/(core/kernel_factory|api/|infermeta/)|fluid/(eager|framework|imperative|pir|pybind)/)"
 )
 _OF_ANOTHER_PACKAGE = re.compile(r"(module '(?!paddle)[\w.]+'|'(?!paddle)\w+(\.\w+)+' object) has no attribute")
-_NOT_IN_PADDLE = re.compile(r"module 'paddle[\w.]*((?<!legacy)' has no attribute '|' has no attribute 'fused_)\w+'")
+_NOT_IN_PADDLE = re.compile(
+    r"module 'paddle[\w.]*((?<!legacy)' has no attribute '|' has no attribute '(fused|sparse)_)\w+'"
+)
+_NO_FLOAT8 = re.compile(r"data type 'float8\w+' not understood")
 # The APIs whose CPU kernel kills a process without AVX-512, with each name that the kernel has had.
 _NEED_AVX512 = {
     "fused_rms_norm": ("fused_rms_norm_quant", "rms_norm"),
@@ -63,8 +66,9 @@ def refusal(error: BaseException) -> str | None:
 
 
 def absent_function(error: BaseException) -> str | None:
-    """The words in which this Paddle, or this build of it, says that it has no such function."""
-    match = _NOT_IN_PADDLE.search(str(error)) if isinstance(error, AttributeError) else None
+    """The words in which this Paddle, or this build of it, says that it has no such function or dtype."""
+    words = _NO_FLOAT8 if isinstance(error, TypeError) else _NOT_IN_PADDLE
+    match = words.search(str(error)) if isinstance(error, (AttributeError, TypeError)) else None
     return match[0] if match else None
 
 

@@ -27,6 +27,8 @@ def on_sparse(api: str, kernel: str, *args: Any, **kwargs: Any) -> Any:
         arguments[i] = _operand(args[i]) if isinstance(args[i], dict) else each.detach()
         arguments[i].stop_gradient = each.stop_gradient
     _require(kernel, dtype)
+    if paddle.__version__.startswith("2.") and any(0 in x.shape and not x.stop_gradient for x in given.values()):
+        raise Unsupported("Paddle 2's PyLayer, through which the gradient is read, crashes on an empty tensor")
     result = _unless_a_stub(resolve(api), *arguments, **kwargs)
     _report(kernel, dtype, [result])
 
