@@ -44,10 +44,10 @@ def code(blocks):
     ("page", "selection"),
     [
         ("README.md", "-m sim --parity-mode=eager"),
-        ("docs/models/training.md", "-m cpu --parity-mode=to_static"),
-        ("docs/models/inference.md", "-m sim"),
+        pytest.param("docs/models/training.md", "-m cpu --parity-mode=to_static", marks=pytest.mark.slow),
+        pytest.param("docs/models/inference.md", "-m sim", marks=pytest.mark.slow),
         ("docs/kernels/ops.md", "-m sim --parity-mode=eager"),
-        ("docs/vendor/ipu.md", "-m ipu --parity-mode=static --parity-simulate"),
+        pytest.param("docs/vendor/ipu.md", "-m ipu --parity-mode=static --parity-simulate", marks=pytest.mark.slow),
     ],
 )
 def test_a_users_test_passes(page, selection, project, code):

@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = sorted({str(page.relative_to(ROOT)) for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]})
 GATE = ("docs/vendor/README.md", "docs/vendor/gate.md")  # test_gate.py follows these
 NOT_TYPED = {
-    r"pip |\.ci/run|pytest tests/": "CI itself does these",
+    r"pip |\.ci/run|pytest tests/|tox ": "CI itself does these",
     r"python docs/generate": "test_census.py does",
     r"parity (devices|diff|merge|known)\b": "test_gate.py does",
     r"parity watch .*--(start|record|from)": "test_watch.py does",
@@ -70,8 +70,16 @@ def commands_of(page):
     return [] if page in GATE else [each for block in found for each in commands(block)]
 
 
-# A command that several pages have is typed on the first of them.
-TYPED_ON = {command: page for page in reversed(PAGES) for command in commands_of(page)}
+# A command that several pages have is typed on one of them, by preference a README.
+TYPED_ON = {
+    command: page
+    for page in sorted(PAGES, key=lambda x: ("README" in x, x == "README.md"))
+    for command in commands_of(page)
+}
+
+
+def slow_unless_a_readme(page):
+    return pytest.param(page, marks=[] if Path(page).name.startswith("README") else [pytest.mark.slow])
 
 
 def save_a_kernels_results(folder):
@@ -83,7 +91,7 @@ def save_a_kernels_results(folder):
     (folder / "results").mkdir()
 
 
-@pytest.mark.parametrize("page", sorted(set(TYPED_ON.values())))
+@pytest.mark.parametrize("page", list(map(slow_unless_a_readme, sorted(set(TYPED_ON.values())))))
 def test_each_command_does_what_its_page_says(page, project, blocks, shell, assert_shown):
     project.write("first_check.py", FIRST_CHECK)
     project.write("model.py", MODEL)

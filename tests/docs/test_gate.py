@@ -52,6 +52,7 @@ def test_the_pages_lead_to_a_gate_that_is_green_until_something_gets_worse(proje
     assert shell("parity diff report worse").returncode == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("service", "index"), [("github", "SHARD"), ("gitlab", "CI_NODE_INDEX")])
 def test_the_commands_of_each_ci_example(project, shell, service, index):
     project.write("pytest.ini", "[pytest]\nparity_device = cpu\n")

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import pytest
+
 from parity.plugin.progress import Progress
 
 ONE_DTYPE = ("--parity-device=sim", "--parity-mode=eager", "--parity-dtype=float32")
@@ -43,6 +45,7 @@ def test_an_inherited_result_is_explained_and_has_a_reproducer_on_request(projec
     assert (script.returncode, "got nan" in script.stdout) == (1, True)
 
 
+@pytest.mark.slow
 def test_the_reproducer_of_a_right_sample_fails_once_the_kernel_is_wrong(project):
     asked = project.parity("run", *ONE_DTYPE, "--parity-op=erf", "--parity-sample=typical", "--parity-report=report")
     script = line_with("reproducer: ", asked.stdout)

@@ -54,6 +54,7 @@ def test_one_bad_kernel_is_one_finding_with_its_cause_map_and_reproducer(show, m
     assert "tanh in 1" in page.inner_text("#fallbacks")
 
 
+@pytest.mark.slow
 def test_the_grid_draws_a_page_of_50000_results_and_filters_them_all(show, make_result):
     dtypes = ("float32", "float16")
     results = [make_result(name=f"op{n}", precision=dtype) for n in range(25_000) for dtype in dtypes]

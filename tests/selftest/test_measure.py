@@ -54,6 +54,7 @@ def test_a_judge_that_fails_the_honest_device_catches_nothing(measure, monkeypat
     assert all(each.false_alarm for each in scores.honest)
 
 
+@pytest.mark.slow
 def test_a_loss_curve_misses_what_lockstep_catches(measure):
     scores = measure(Extent(per_kind=0, runs=600), only="optimizer-Adam-", precisions=("float32",))
     assert [(row.verdict, row.alarms) for row in scores.honest] == [("pass", {})] * 6

@@ -55,9 +55,14 @@ def test_the_fault_is_caught_and_its_kernel_named(case):
     honest, faulty = diagnosed(name, faults, **how)
     assert honest.verdict == "pass", honest.describe()
     assert (faulty.verdict, faulty.kernel) == ("fail", faults.partition(":")[0]), faulty.describe()
-    if case in ("second order", "invalid index", "elements"):  # their reproducers have lines of their own
-        script = faulty.diagnosis["script"]
-        assert (status_of(script, faults), status_of(script, "")) == (1, 0), script
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["second order", "invalid index", "elements"])
+def test_a_reproducer_with_lines_of_its_own_tells_the_devices_apart(case):
+    name, faults, how = ONLY_THESE_SHOW_IT[case]
+    script = diagnosed(name, faults, **how)[1].diagnosis["script"]
+    assert (status_of(script, faults), status_of(script, "")) == (1, 0), script
 
 
 def test_a_wrong_first_gradient_is_not_charged_to_the_second():

@@ -30,8 +30,8 @@ def test_an_honest_device_passes_with_proof_of_placement(check, dtype, mode, var
     [
         ("matmul", "matmul:tf32", "float32", "", "typical", "budget"),
         ("sum", "sum:half_accumulator", "bfloat16", "", "long:2", "budget"),
-        ("add", "add_grad:half_accumulator", "bfloat16", "grad", "row/long:0", "gradient 1"),
-        ("tanh", "tanh_grad:scale,factor=1.0001", "float32", "grad", "typical", "gradient 0"),
+        ("add", "add_grad:half_accumulator", "bfloat16", "grad", "row/long:0", "the gradient of y"),
+        ("tanh", "tanh_grad:scale,factor=1.0001", "float32", "grad", "typical", "the gradient of x"),
         ("exp", "exp:swallow_nan", "float16", "", "nan", "want nan"),
         ("exp", "exp:overwritten_input", "float32", "", "typical", "the call changed it"),
         ("exp", "exp:scale,after=40,every=20", "float32", "", "repeated", "varies between calls"),
