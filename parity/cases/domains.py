@@ -45,7 +45,8 @@ class Domain:
             values = self._floats(random, shape, FORMATS[dtype], style)
             if dtype.startswith("complex"):
                 values = values + 1j * self._floats(random, shape, FORMATS[dtype], "typical")
-        return np.array(values, order="C").astype(numpy_dtype(dtype), copy=False)
+        with np.errstate(over="ignore"):  # A given number that is past the dtype's range stands for infinity.
+            return np.array(values, order="C").astype(numpy_dtype(dtype), copy=False)
 
     def _integers(self, random: Random, shape: Shape, limits: np.iinfo, style: str) -> np.ndarray:
         # The product of two wide ones still fits, and has more bits than a float of their size.
