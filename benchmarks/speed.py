@@ -91,7 +91,8 @@ def write_plain_cases(checks, results, folder):
     """Without the calls that a plain file would have to skip: on them the CPU is wrong, and may wreck its process."""
     for number, (check, result) in enumerate(zip(checks, results, strict=True)):
         wrong = {each.sample for each in result.mismatches}
-        drawn = [each for each in check.samples(Settings()) if not each.empty and each.name not in wrong]
+        safe = (each for each in check.samples(Settings()) if not each.empty and not each.not_on_cpu)
+        drawn = [each for each in safe if each.name not in wrong]
         drawn = drawn if result.verdict.ran else drawn[:1]
         op = check.op
         function = dict(zip(("module", "name"), op.run.split(":"), strict=True)) if op.run else op.api

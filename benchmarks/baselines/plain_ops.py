@@ -34,7 +34,8 @@ def test_op(case):
     function, pairs = pickle.loads(case.read_bytes())  # speed.py has just written it
     for on_cpu, on_device in pairs:
         with contextlib.suppress(Exception):
-            want, got = values(function, on_cpu, "cpu"), values(function, on_device, os.environ["PARITY_SIM_TYPE"])
+            # The device comes first, so that it is called also where the CPU has no kernel.
+            got, want = values(function, on_device, os.environ["PARITY_SIM_TYPE"]), values(function, on_cpu, "cpu")
             for a, b in zip(got, want, strict=True):
                 a = (a.astype(np.uint32) << 16).view(np.float32) if a.dtype == np.uint16 else a
                 np.testing.assert_allclose(a, b, rtol=1e-2, atol=1e-2)
