@@ -14,7 +14,7 @@ import numpy as np
 from parity.backends.base import ONE_THREAD, Backend
 from parity.cases.op import Op
 from parity.cases.samples import INVALID, Array, Sample
-from parity.checks.ops.findings import SAME_DRAWS
+from parity.checks.ops.findings import CHANGED, SAME_DRAWS
 from parity.checks.ops.trial import Suspect, Trial
 from parity.diagnose.evidence import REPEATS, witnesses
 from parity.diagnose.shrink import PERIOD, is_periodic
@@ -227,7 +227,7 @@ def _verdict(suspect: Suspect) -> list[str] | None:
     seen = max(witnesses(suspect), key=lambda each: each.shares.max(), default=None)
     if seen and (seen.wrong.any() or not mismatches):
         return _element(seen, wanted.index(seen.want))
-    for index in answer.changed:
+    for index in answer.changed if any(each.note == CHANGED for each in mismatches) else ():
         lines = [
             f"got, want = x{index}.numpy(), {_values(sample.arrays[index].data)}",
             "print('the input is', got, 'and was', want)",

@@ -79,6 +79,13 @@ def test_the_cause_is_named_and_the_reproducer_tells_the_devices_apart(lab, tmp_
     assert [status_of(script, faults, lab, tmp_path) for faults in (f"{name}:{fault}", "")] == ["1", "0"]
 
 
+def test_a_kernel_that_works_in_place_is_not_accused_of_changing_its_input(lab):
+    """Such a script would exit 1 on a right kernel too."""
+    result = diagnosed(lab, op_check("check_finite_and_unscale"), "check_finite_and_unscale:scale")
+    assert result.kernel == "check_finite_and_unscale"
+    assert not result.diagnosis.get("script")
+
+
 def test_a_failure_is_shrunk_to_the_edge_of_the_fault(lab):
     result = diagnosed(lab, op_check("abs"), "abs:scale,above=700")
     assert 700 < math.prod(map(int, re.findall(r"\d+", result.diagnosis["smallest"].partition("[")[2]))) <= 800
