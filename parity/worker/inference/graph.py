@@ -153,7 +153,8 @@ def _signatures() -> dict[str, list[tuple[str, str]]]:
         declarations = re.findall(r"^PADDLE_API .*? (\w+)\((.*)\);$", header.read(), re.MULTILINE)
     signatures = {}
     for name, text in declarations:
-        bare = re.sub(r'\{[^}]*\}|"[^"]*"|, paddle::optional<[^=]*> predefined_out.*', "", text)
+        # Since 3.2 the last parameter points to where the result may go. Its name differs from version to version.
+        bare = re.sub(r'\{[^}]*\}|"[^"]*"|, paddle::optional<(std::tuple<)?(paddle::)?Tensor\*.*', "", text)
         signatures[name] = [
             re.findall(r"(.*) (\w+)$", each.partition("=")[0].strip())[0] for each in bare.split(",") if each
         ]
