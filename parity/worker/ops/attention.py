@@ -52,7 +52,8 @@ def masked_flash_attention(q: Any, k: Any, v: Any, mask: Any) -> Any:
 
 def flash_attention_v3_varlen(*args: Any, **kwargs: Any) -> Any:
     """Drops the logarithms of the softmax's sums from the result. They are judged through the gradient."""
-    return _fused("flash_attention_v3_varlen", version=3)(*args, **kwargs)[0]
+    *tensors, kwargs["max_seqlen_q"], kwargs["max_seqlen_k"] = args  # Paddle 3.1 takes these two only by name.
+    return _fused("flash_attention_v3_varlen", version=3)(*tensors, **kwargs)[0]
 
 
 def block_multihead_attention(*args: Any, **kwargs: Any) -> Any:

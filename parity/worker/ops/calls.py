@@ -236,8 +236,10 @@ class StaticCall(Call):
             feeds, dtypes = self.feeds(), {i: dtype_of(outputs[i]) for i in used}
             for feed, values in zip(feeds, self.runs):
                 feed.update({f"g{i}": upstream_for(pool, i, values[i].shape, dtypes[i]) for i in used})
-            shapes = outputs if self.sample.unknown_axes else self.values
-            upstreams = [_placeholder(f"g{i}", shapes[i].shape, dtypes[i]) for i in used]
+            is_open = bool(self.sample.unknown_axes)
+            # Before Paddle 3.3, an upstream gradient must leave open the same sizes as its output does.
+            shapes = {i: (outputs if is_open or -1 in outputs[i].shape else self.values)[i].shape for i in used}
+            upstreams = [_placeholder(f"g{i}", shapes[i], dtypes[i]) for i in used]
             wanted = [inputs[i] for i in self.wanting]
             gradients = paddle.static.gradients([outputs[i] for i in used], wanted, upstreams)
             self.values = self.execute(program, gradients or [None] * len(wanted), feeds)[-1]
