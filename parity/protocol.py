@@ -147,8 +147,11 @@ _UNBOUND = re.compile(r"op \[\w+\.(\w+?)_?\] kernel \w+ args")  # it is register
 
 
 def raising_kernel(message: str, log: str) -> str | None:
-    """The kernel behind an exception of compiled code. There is none if the dispatcher found none to launch."""
-    if "The kernel with key (CPU" in message:
+    """The kernel behind an exception of compiled code.
+
+    There is none if the binding refused an argument, or if the dispatcher found none to launch.
+    """
+    if "pybind/op_function_common.cc" in message or "The kernel with key (CPU" in message:
         return None
     unbound = _UNBOUND.search(message)
     return unbound[1] if unbound else last_kernel(log)
