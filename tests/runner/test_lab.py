@@ -160,7 +160,10 @@ def test_an_interpreter_without_paddle_is_unavailable(lab, tmp_path):
 
 def test_an_argument_that_the_binding_refuses_is_not_blamed_on_the_kernel_before_it(lab, tmp_path):
     script = tmp_path / "refused.py"
-    script.write_text("import paddle; paddle._C_ops.softmax(paddle.ones([3]).tanh(), 'last')")
+    script.write_text(
+        "import paddle; from parity.worker.placement import observe\n"
+        "with observe(): paddle._C_ops.softmax(paddle.ones([3]).tanh(), 'last')"
+    )
     with lab.case(), pytest.raises(RemoteError, match="argument") as raised:
         lab.reference().call("runpy:run_path", path_name=str(script))
     assert raised.value.kernel is None
