@@ -37,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     scores = merged(args.show) if args.show else _measure(args)
-    console = Console(markup=False, highlight=False, emoji=False, width=120)
+    console = Console(markup=False, highlight=False, emoji=False, width=140)
     for line in findings(scores):
         console.print(line, soft_wrap=True)
     console.print(f"\nSimulated: Paddle {scores.setting['paddle']} on sim, seed {scores.setting['seed']}.\n")
