@@ -20,6 +20,7 @@ from parity.vocabulary import kernel_of
 
 _RUN = "parity.worker.ops.batch:run"
 _LARGEST_CANARY = 4096  # elements
+_DIFFERS = "a call that was right is wrong now"
 _MOST_LOST = 2  # real processes; a kernel that has cost so many, and answered nothing, has no more to tell
 
 
@@ -51,17 +52,23 @@ def ask(
 
 def is_poisoned(worker: Worker) -> str:
     """How a call that has worked goes wrong now, if it does. The worker is then closed; so is one with no such call."""
-    trouble = "no call has worked yet"
-    if worker.canary:
-        request, before = worker.canary
-        try:
-            now = worker.call(_RUN, **request).answers[0]
-            trouble = now.raised or ("" if _near(now.values or [], before) else "a call that was right is wrong now")
-        except (RemoteError, WorkerCrash) as error:
-            trouble = str(error)
+    trouble = _try_canary(worker)
     if trouble:
         worker.close()
+    if trouble == _DIFFERS and _try_canary(worker) == _DIFFERS:  # it varies in a new process too, so it tells nothing
+        worker.canary, trouble = None, ""
     return trouble
+
+
+def _try_canary(worker: Worker) -> str:
+    if not worker.canary:
+        return "no call has worked yet"
+    request, before = worker.canary
+    try:
+        now = worker.call(_RUN, **request).answers[0]
+    except (RemoteError, WorkerCrash) as error:
+        return str(error)
+    return now.raised or ("" if _near(now.values or [], before) else _DIFFERS)
 
 
 def _near(values: Sequence[Any], others: Sequence[Any]) -> bool:
@@ -121,7 +128,7 @@ class _Asking:
             and worked
             and not call.stretch
             and isinstance(self._op.run, str | None)
-            and not (self._op.view or self._op.random)
+            and not (self._op.view or self._op.random or self._op.free)
         ):
             self._worker.canary = {**self._request, "samples": [call]}, reply.answers[0].values
 
