@@ -1,3 +1,5 @@
+import pytest
+
 from parity.cli import main
 
 MODEL = """
@@ -20,6 +22,7 @@ def build():
 """
 
 
+@pytest.mark.slow
 def test_a_captured_list_runs_and_its_bad_lines_do_not_stop_the_rest(project):
     project.write("model.py", MODEL)
     assert project.parity("capture", "model.py:build", "-o", "调用 list.txt").returncode == 0

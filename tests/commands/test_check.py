@@ -45,6 +45,7 @@ def test_a_faulty_kernel_is_named_and_its_reproducer_runs_on_its_own(project, mo
     assert subprocess.run(command, capture_output=True).returncode == 0
 
 
+@pytest.mark.slow
 def test_a_saved_model_passes_on_an_honest_device_and_fails_on_a_faulty_one(lab, project, model, monkeypatch, capsys):
     saved = str(project.path / "saved")
     with lab.case(), lab.fresh(REFERENCE) as worker:

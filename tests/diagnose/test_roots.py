@@ -172,6 +172,7 @@ def test_the_failures_of_one_trait_are_one_finding_and_pass_once_it_is_declared(
     assert [(each.id, each.verdict) for each in declared if each.verdict.failed] == [("cos", "fail")]
 
 
+@pytest.mark.slow
 def test_a_loop_that_narrow_integers_keep_from_ending_is_put_down_to_them(run, lab, monkeypatch):
     monkeypatch.setattr(lab, "settings", Settings(timeout=5))
     assert [each[0] for each in told(run("gcd@int64", sim(faults="*:narrow", without="abs,any,equal,less_than")))] == [

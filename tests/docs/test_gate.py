@@ -19,6 +19,7 @@ def verdicts(project, folder):
     return {result["id"]: result["verdict"] for result in project.results(folder)}
 
 
+@pytest.mark.slow
 def test_the_pages_lead_to_a_gate_that_is_green_until_something_gets_worse(project, blocks, shell, assert_shown):
     (_, export), *steps = blocks("docs/vendor/README.md")
     faults = re.fullmatch(r'\$ export PARITY_SIM_FAULTS="(.*)"\n', export)[1]

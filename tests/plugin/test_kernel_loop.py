@@ -33,6 +33,7 @@ def test_a_failure_reruns_alone_with_its_cause_and_leaves_the_report_whole(proje
     assert (again.returncode, alone["id"], alone["details"]["samples"]) == (1, first["id"], 1)
 
 
+@pytest.mark.slow
 def test_an_inherited_result_is_explained_and_has_a_reproducer_on_request(project):
     done = project.parity("run", *ONE_DTYPE, "--parity-op=prod_grad")
     assert "match the mathematics" in done.stdout

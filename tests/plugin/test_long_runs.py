@@ -14,6 +14,7 @@ def plugin_env():
     return dict(sim(type="mydev", devices="2").env)
 
 
+@pytest.mark.slow
 def test_each_xdist_worker_takes_its_own_card(scripted, plugin_env):
     project = scripted(*"abcdefgh")
     cards = ["--parity-device=mydev:0", "--parity-device=MyDev:1"]
@@ -56,6 +57,7 @@ def test_a_report_that_cannot_be_written_is_never_a_pass(scripted):
     assert "cannot write the report" in run.stdout
 
 
+@pytest.mark.slow
 def test_shards_share_the_tests_out_and_an_empty_one_is_no_error(scripted):
     project = scripted("a", "b")
     for index in (1, 2, 3):

@@ -111,6 +111,7 @@ def test_no_flag_of_the_shell_changes_the_reference(project):
     assert {result["verdict"] for result in project.results() if result["backend"] == "cpu"} == {"pass", "known"}
 
 
+@pytest.mark.slow
 def test_amp_trains_on_the_simulated_npu(project):
     test = "parity/suite/test_training.py::test_training[lenet-npu(simulated)-eager-O1]"
     run = project.parity("run", "-m", "npu", "--parity-simulate", test)

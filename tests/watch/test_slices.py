@@ -3,6 +3,8 @@
 import json
 import sys
 
+import pytest
+
 LARGE = """
     import paddle
     from paddle import nn
@@ -66,6 +68,7 @@ def test_the_slices_of_an_honest_device_are_right_and_each_kernel_is_judged(proj
     assert [each["id"] for each in report["results"] if "CPU" in str(each["details"]["truth"])] == []
 
 
+@pytest.mark.slow
 def test_a_fault_in_the_last_element_alone_is_seen(project):
     _, report = watched(project, ";".join(f"{kernel}:uninitialised" for kernel in LAST_ELEMENTS.split()))
     assert {each["kernel"] for each in report["findings"]} >= set(LAST_ELEMENTS.split())

@@ -78,6 +78,7 @@ def test_each_of_several_faults_is_named_with_its_place_and_nothing_downstream_i
     assert [each.wait() for each in statuses] == [1, 0]
 
 
+@pytest.mark.slow
 def test_a_fault_that_only_a_late_step_has_is_found_there_through_a_shell_script(project):
     project.write("run.sh", f'cd "{SCRIPT.parent}" && "{sys.executable}" -m train')
     ran, report = watch(project, "--start=4", "--steps=1", "--", "sh", "run.sh", faults="gelu:scale,after=4")
@@ -120,6 +121,7 @@ def test_a_script_whose_ops_are_all_on_the_cpu_or_in_a_graph_exits_5_and_says_wh
     assert "ran on the CPU: full, tanh" in ran.stdout and "inside to_static" in ran.stdout
 
 
+@pytest.mark.slow
 def test_a_kernel_that_the_device_lacks_is_a_fallback(project, monkeypatch):
     monkeypatch.setenv("PARITY_SIM_WITHOUT", "tanh")
     project.write("small.py", SMALL.format("paddle.tanh(x)"))
@@ -127,6 +129,7 @@ def test_a_kernel_that_the_device_lacks_is_a_fallback(project, monkeypatch):
     assert ran.returncode == 5 and [each["verdict"] for each in report["results"]] == ["fallback"]
 
 
+@pytest.mark.slow
 def test_a_scripts_failure_passes_through_and_a_crash_names_its_kernel(project):
     project.write("small.py", SMALL.format("paddle.tanh(x); print('no data', file=sys.stderr); sys.exit(7)"))
     ran, report = watch(project, "--", sys.executable, "small.py")
@@ -146,6 +149,7 @@ def test_a_kernel_that_raises_is_named_and_a_call_that_the_cpu_refuses_too_is_no
     }
 
 
+@pytest.mark.slow
 def test_a_finding_names_its_rank(project):
     """Each rank is a process that a launcher starts, and that Paddle's variable tells its number."""
     project.write("small.py", SMALL.format("paddle.tanh(x)"))

@@ -50,6 +50,7 @@ ONLY_THESE_SHOW_IT = {
 
 
 @pytest.mark.parametrize("case", ONLY_THESE_SHOW_IT)
+@pytest.mark.slow
 def test_the_fault_is_caught_and_its_kernel_named(case):
     name, faults, how = ONLY_THESE_SHOW_IT[case]
     honest, faulty = diagnosed(name, faults, **how)

@@ -37,6 +37,7 @@ def wrong(result):
         ("softmax:scale,factor=1.005", "loss"),
     ],
 )
+@pytest.mark.slow
 def test_a_fault_that_paddles_rule_misses_fails_at_the_first_step(train_on, faults, tensor):
     result = train_on(CONV_SOFTMAX, faults)
     assert tensor in wrong(result)
