@@ -348,6 +348,7 @@ class Tally:
     loss_scaled: bool = False
     fell_back: Sequence[str] = ()  # the kernels that ran on the CPU because the device has none
     raised: dict[str, str] = field(default_factory=dict)  # the exception of each kernel that raised in a backward pass
+    harmless: Sequence[tuple[Launch, int, str]] = ()  # how many of `launches` cannot matter, and why
 
 
 @message

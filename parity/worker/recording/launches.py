@@ -7,12 +7,19 @@ import threading
 from collections import Counter
 from typing import Callable, Sequence
 
-from parity.protocol import Launch
+from parity.protocol import DRAWS, Launch
 from parity.worker import log
 from parity.worker.placement import launches_in
 
 _THREAD = re.compile(r"^[IWE]\d{4} [\d:.]+ +(\d+) .*\n", re.MULTILINE)
 _MOST_UNCLAIMED = 1000
+# The kernels that have no one right answer. One that draws and also computes, as `rrelu` does, is not among them.
+_FREE = {
+    **dict.fromkeys(["uniform", "uniform_inplace", "gaussian", "gaussian_inplace", "truncated_gaussian_random"], DRAWS),
+    **dict.fromkeys(["randint", "random", "randperm", "bernoulli", "binomial", "multinomial", "poisson"], DRAWS),
+    **dict.fromkeys(["exponential", "dirichlet", "standard_gamma"], DRAWS),
+    **dict.fromkeys(["empty", "empty_like"], "it only allocates memory"),
+}
 
 
 class Launches:
@@ -24,12 +31,14 @@ class Launches:
         self._unclaimed: list[Launch] = []
         self.seen: Counter = Counter()
         self.skipped: dict[str, str] = {}  # why a kernel's launch has no observation
+        self.harmless: Counter = Counter()  # of each launch that cannot matter, with the reason
 
     def new(self) -> list[Launch]:
         """This thread's launches since the last call. A data loader's thread may launch kernels meanwhile."""
         text = self._read()
         launched = list(launches_in(_THREAD.sub(lambda line: line[0] if line[1] == self._thread else "", text)))
         self.seen.update(launched)
+        self.harmless.update((each, _FREE[each.kernel]) for each in launched if each.kernel in _FREE)
         return launched
 
     def catch_up(self) -> None:

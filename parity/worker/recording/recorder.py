@@ -63,10 +63,11 @@ class Recorder:
         self.gradients.forget()
         on_cpu = (each for each in launches.seen if not each.on_device)
         fell_back = [each.kernel for each in on_cpu if each.dtype not in device.kernels().get(each.kernel, ())]
-        tally = Tally(
-            self.step, list(launches.seen.items()), launches.skipped, fell_back=fell_back, raised=self._raised
-        )
+        harmless = [(launch, count, why) for (launch, why), count in launches.harmless.items()]
+        tally = Tally(self.step, list(launches.seen.items()), launches.skipped, fell_back=fell_back)
+        tally = replace(tally, raised=self._raised, harmless=harmless)
         launches.seen.clear()
+        launches.harmless.clear()
         launches.skipped, self._raised = {}, {}
         return tally
 
