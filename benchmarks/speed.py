@@ -18,10 +18,10 @@ from measuring import peak_megabytes, seconds
 from parity.backends.base import Target
 from parity.backends.sim.backend import sim
 from parity.cache import cache_dir
+from parity.calls.answers import packed
 from parity.cases.ops import catalogue
 from parity.cases.samples import Array, Sample
 from parity.checks.base import execute
-from parity.checks.ops.answers import packed
 from parity.checks.ops.check import OpCheck
 from parity.checks.ops.plan import plan_ops
 from parity.checks.selection import Selection

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from parity.bundles.folder import Bundle
+from parity.calls.comparison import examine
+from parity.calls.truth import expect
 from parity.cases.calls import syntax
 from parity.cases.calls.apis import declarations
 from parity.cases.calls.matching import Signature, Usage
@@ -15,8 +17,6 @@ from parity.cases.generators import samples
 from parity.cases.op import COMPLEX, Op, call
 from parity.cases.ops import catalogue
 from parity.cases.samples import Array, Sample, leaves
-from parity.checks.ops.expectation import expect
-from parity.checks.ops.findings import examine
 from parity.errors import UsageError, unknown
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.compare import Expected

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from parity.calls.truth import NoAnswer
 from parity.cases.samples import Array, Sample
-from parity.checks.ops.expectation import NoAnswer
 from parity.judge.compare import Expected
 from parity.protocol import Answer
 

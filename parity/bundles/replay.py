@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 
 from parity.bundles.folder import Bundle, key_of
 from parity.bundles.records import IN_FLOAT32, Record
+from parity.calls.truth import NoAnswer
 from parity.cases.generators import is_named
 from parity.cases.samples import Sample
 from parity.checks.ops.check import OpCheck
-from parity.checks.ops.expectation import NoAnswer
 from parity.checks.ops.plan import plan_ops
 from parity.checks.ops.trial import Suspect, Trial
 from parity.checks.selection import Selection

@@ -12,10 +12,10 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from parity.backends.base import Backend, Target
+from parity.calls.comparison import examine
 from parity.cases.kernels import main_launch, op_of, sample_of
 from parity.cases.op import Op
 from parity.cases.samples import Sample
-from parity.checks.ops.findings import examine
 from parity.checks.ops.trial import Suspect, Trial, arithmetic_of
 from parity.judge.compare import Expected
 from parity.protocol import Answer, Launch, Observation, Placement, Tally

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from parity.calls.answers import ask
+from parity.calls.comparison import examine
 from parity.cases.samples import Array, Sample
-from parity.checks.ops.answers import ask
-from parity.checks.ops.findings import examine
 from parity.checks.ops.trial import Suspect, Trial
 from parity.judge.causes import Clues, Witness
 from parity.judge.compare import Expected

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from parity.backends.base import Backend, Target
+from parity.calls.answers import function_of, packed
 from parity.cases.kernels import in_dtype, main_launch, op_of, sample_of
 from parity.cases.op import Op
 from parity.cases.ops import by_kernel, catalogue
 from parity.cases.samples import Sample
-from parity.checks.ops.answers import function_of, packed
 from parity.checks.ops.check import REPEATS, OpCheck
 from parity.checks.ops.trial import Trial, in_float32
 from parity.checks.training.ops import RECORD

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from parity.backends.base import ONE_THREAD, Backend
+from parity.calls.comparison import CHANGED, SAME_DRAWS
 from parity.cases.op import Op
 from parity.cases.samples import INVALID, Array, Sample
-from parity.checks.ops.findings import CHANGED, SAME_DRAWS
 from parity.checks.ops.trial import Suspect, Trial
 from parity.diagnose.evidence import REPEATS, witnesses
 from parity.diagnose.shrink import PERIOD, is_periodic

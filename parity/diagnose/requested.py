@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
+from parity.calls.comparison import examine
 from parity.checks.base import INTERRUPTIONS
 from parity.checks.ops.check import OpCheck
-from parity.checks.ops.findings import examine
 from parity.checks.ops.trial import Suspect
 from parity.diagnose import reproducer
 from parity.result import Result

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from parity.backends.base import Backend
+from parity.calls.comparison import REPEATED
 from parity.cases.ops import by_kernel
 from parity.checks.ops.check import REPEATS
-from parity.checks.ops.findings import REPEATED
 from parity.checks.ops.trial import Trial
 from parity.diagnose.locate import TO_HOST, Culprit, Locator
 from parity.diagnose.symptoms import Symptom, by_symptom, symptom_of

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from parity.calls.comparison import CHANGED, SAME_DRAWS, SEED
 from parity.cases.samples import INVALID
-from parity.checks.ops.findings import CHANGED, SAME_DRAWS, SEED
 from parity.checks.ops.trial import Suspect, Trial
 from parity.result import Failure
 

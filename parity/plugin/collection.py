@@ -14,7 +14,7 @@ from parity.errors import UsageError
 from parity.vocabulary import AMP, BACKENDS, FLOATS, MODES, OTHER_DTYPES, PRECISIONS, mode_named, precision_named
 
 if TYPE_CHECKING:
-    from parity.checks.calls import Calls
+    from parity.checks.call_lists import Calls
 
 Plan = Callable[[Selection], Iterable["Check | Calls"]]
 

@@ -11,8 +11,8 @@ from functools import cached_property
 import numpy as np
 
 from parity.backends.sim.build import LIBRARY
+from parity.calls.answers import ask
 from parity.cases.samples import Array, Sample
-from parity.checks.ops.answers import ask
 from parity.checks.ops.check import OpCheck, batches
 from parity.checks.ops.trial import Suspect, Trial
 from parity.judge.compare import Expected

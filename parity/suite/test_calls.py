@@ -2,7 +2,7 @@
 
 import pytest
 
-from parity.checks.calls import Calls, plan_calls
+from parity.checks.call_lists import Calls, plan_calls
 from parity.fixture import Parity
 from parity.plugin.collection import each
 

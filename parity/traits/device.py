@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from parity.backends.base import Backend
+from parity.calls.answers import ask
 from parity.cases.op import Op
 from parity.cases.samples import Sample
-from parity.checks.ops.answers import ask
 from parity.runner.lab import Lab
 from parity.runner.process import WorkerError
 from parity.traits.probes import Compute

@@ -14,11 +14,11 @@ from parity.bundles.folder import Bundle, write
 from parity.bundles.recording import planned
 from parity.bundles.records import Record, pack, unpack
 from parity.bundles.replay import plan_recorded
+from parity.calls.truth import NoAnswer
 from parity.cases.samples import Array, Sample
 from parity.checks.base import execute
 from parity.checks.ops import check as checks
 from parity.checks.ops import trial
-from parity.checks.ops.expectation import NoAnswer
 from parity.checks.ops.plan import plan_ops
 from parity.checks.selection import Selection
 from parity.errors import Damaged, ParityError, Unsupported, UsageError

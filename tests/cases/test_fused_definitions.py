@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from parity.calls.answers import ask
+from parity.calls.truth import expect
 from parity.cases.generators import Recipe, attrs_label, realize, typical_sizes
 from parity.cases.ops import catalogue
 from parity.cases.samples import Array, Sample
 from parity.cases.training_code import pack
-from parity.checks.ops.answers import ask
-from parity.checks.ops.expectation import expect
 from parity.judge.arithmetic import Arithmetic
 
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from parity.calls.truth import expect
 from parity.cases.ops import catalogue
 from parity.cases.samples import Array, Sample
-from parity.checks.ops.expectation import expect
 from parity.judge.arithmetic import Arithmetic
 
 

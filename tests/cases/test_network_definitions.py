@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 import pytest
 
+from parity.calls.truth import flattened, quietly, tracked
 from parity.cases.generators import samples
 from parity.cases.ops import catalogue
-from parity.checks.ops.expectation import flattened, quietly, tracked
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.tracked import Tracked, gradients, plain
 

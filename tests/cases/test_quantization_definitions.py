@@ -8,13 +8,13 @@ import pytest
 
 from parity.backends.base import Target
 from parity.backends.cpu import REFERENCE, cpu
+from parity.calls.answers import ask
+from parity.calls.truth import expect, quietly, tracked
 from parity.cases.generators import Recipe, attrs_label, realize, typical_sizes
 from parity.cases.ops import catalogue
 from parity.cases.ops.float8 import around_ties, to_float8
 from parity.cases.ops.sampling import chances, from_the_nucleus
-from parity.checks.ops.answers import ask
 from parity.checks.ops.check import OpCheck
-from parity.checks.ops.expectation import expect, quietly, tracked
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.formats import FLOAT8, FORMATS
 

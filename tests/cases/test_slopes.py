@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from parity.calls.truth import expect
 from parity.cases.generators import Recipe, realize, typical_sizes
 from parity.cases.ops import catalogue
-from parity.checks.ops.expectation import expect
 from parity.judge.arithmetic import Arithmetic
 
 STEP = 2.0**-20

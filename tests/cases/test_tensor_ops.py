@@ -5,11 +5,11 @@ import pytest
 
 from parity.backends.base import Target
 from parity.backends.cpu import REFERENCE, cpu
+from parity.calls.comparison import examine
+from parity.calls.truth import expect
 from parity.cases.ops import catalogue
 from parity.cases.samples import Array, Sample
 from parity.checks.ops.check import OpCheck
-from parity.checks.ops.expectation import expect
-from parity.checks.ops.findings import examine
 from parity.judge.arithmetic import Arithmetic
 from parity.protocol import Answer
 

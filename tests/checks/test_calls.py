@@ -9,7 +9,7 @@ from parity.backends.cpu import cpu
 from parity.backends.sim.backend import sim
 from parity.cases.calls.syntax import Line
 from parity.checks.base import execute
-from parity.checks.calls import Calls, plan_calls
+from parity.checks.call_lists import Calls, plan_calls
 from parity.checks.selection import Selection
 from parity.settings import Settings
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from parity.calls.comparison import examine
+from parity.calls.truth import expect
 from parity.cases.op import Op
 from parity.cases.samples import Array, Sample
-from parity.checks.ops.expectation import expect
-from parity.checks.ops.findings import examine
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.bias import bias
 from parity.judge.compare import Expected

@@ -5,12 +5,12 @@ import itertools
 import numpy as np
 import pytest
 
+from parity.calls.comparison import examine
+from parity.calls.truth import expect
 from parity.cases.generators import samples
 from parity.cases.op import Op
 from parity.cases.ops import catalogue
 from parity.cases.samples import Array, Sample
-from parity.checks.ops.expectation import expect
-from parity.checks.ops.findings import examine
 from parity.judge.arithmetic import Arithmetic
 from parity.protocol import Answer
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from parity.calls.truth import Truth
 from parity.cases.samples import Sample
-from parity.checks.ops.expectation import Truth
 from parity.judge.accuracy import ulp_errors
 from parity.judge.compare import Expected
 from parity.protocol import Answer

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field, replace
 from parity.backends.base import Target
 from parity.backends.cpu import REFERENCE
 from parity.backends.sim.backend import sim
+from parity.calls.answers import ask
 from parity.cases.generators import Recipe, realize, recipes, suits, typical_sizes
 from parity.cases.op import Op
 from parity.cases.ops import catalogue
 from parity.cases.samples import Sample
 from parity.cases.scope import unchecked
-from parity.checks.ops.answers import ask
 from parity.runner.lab import Lab
 from parity.vocabulary import FLOATS
 

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from parity.calls.truth import Expect
 from parity.cases.domains import STYLES
 from parity.cases.generators import is_named, samples, suitable
 from parity.cases.invalid import invalid_samples
@@ -17,7 +18,6 @@ from parity.cases.samples import Sample
 from parity.checks.base import INTERRUPTIONS, Check, interrupted
 from parity.checks.ops import stretched
 from parity.checks.ops.accuracy import AccuracyMeter
-from parity.checks.ops.expectation import Expect
 from parity.checks.ops.stored_truths import stored
 from parity.checks.ops.trial import Trial, arithmetic_of
 from parity.judge.arithmetic import Arithmetic

@@ -12,10 +12,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from parity.calls.truth import Expect
 from parity.cases.generators import Recipe, attrs_label, realize, tensors_of, typical_sizes, wanted
 from parity.cases.op import Op
 from parity.cases.samples import Sample
-from parity.checks.ops.expectation import Expect
 from parity.protocol import Stretch
 
 NAME = "elements"

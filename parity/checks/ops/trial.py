@@ -10,15 +10,15 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from parity.backends.base import Target
+from parity.calls.allowances import past_int32
+from parity.calls.answers import ask, fail_alike
+from parity.calls.comparison import ACCEPTED, examine, inherits, refuses
+from parity.calls.truth import Expect, NoAnswer, Truth, expect
+from parity.calls.wording import in_words
 from parity.cases.op import Op
 from parity.cases.samples import INVALID, Array, Sample
 from parity.checks.ops.accuracy import AccuracyMeter
-from parity.checks.ops.allowances import past_int32
-from parity.checks.ops.answers import ask, fail_alike
-from parity.checks.ops.expectation import Expect, NoAnswer, Truth, expect
-from parity.checks.ops.findings import ACCEPTED, examine, inherits, refuses
-from parity.checks.ops.stranded import missing_kernel
-from parity.checks.ops.wording import in_words
+from parity.checks.ops.missing_kernel import missing_kernel
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.compare import Expected
 from parity.judge.formats import numpy_dtype

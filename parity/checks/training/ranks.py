@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from parity.backends.base import Backend
-from parity.checks.ops.answers import is_poisoned
+from parity.calls.answers import is_poisoned
 from parity.errors import Unsupported, UsageError
 from parity.judge.training.ledger import Ledger, distance
 from parity.protocol import Job, RunEnd, RunStart, State, StepRecord, kind_of

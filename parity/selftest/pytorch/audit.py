@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from parity.backends.base import Backend, Target
+from parity.calls.comparison import examine
+from parity.calls.truth import expect
 from parity.cases.op import Op
 from parity.cases.samples import Sample
 from parity.checks.ops.check import OpCheck, batches
-from parity.checks.ops.expectation import expect
-from parity.checks.ops.findings import examine
 from parity.checks.ops.plan import checks, selected
 from parity.judge.arithmetic import Arithmetic
 from parity.selftest.pytorch.host import PyTorch

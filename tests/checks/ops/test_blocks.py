@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from parity.calls import blocks
+from parity.calls.truth import expect
 from parity.cases.generators import samples
 from parity.cases.ops import catalogue
-from parity.checks.ops import blocks
-from parity.checks.ops.expectation import expect
 from parity.judge.arithmetic import Arithmetic
 
 DIVISIBLE = [(name, False) for name, op in catalogue().items() if op.independent_axis]

@@ -4,9 +4,9 @@ import pytest
 
 from parity.backends.base import Target
 from parity.backends.sim.backend import sim
+from parity.calls.answers import is_poisoned
 from parity.cases.ops import catalogue
 from parity.checks.base import execute
-from parity.checks.ops.answers import is_poisoned
 from parity.checks.ops.check import OpCheck
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from parity.backends.base import Target
 from parity.backends.sim.backend import sim
+from parity.calls.truth import expect
 from parity.cases.generators import samples
 from parity.cases.op import Op, tensor
 from parity.cases.ops import catalogue
@@ -17,7 +18,6 @@ from parity.cases.samples import Array, Sample
 from parity.checks.base import execute
 from parity.checks.ops import stretched
 from parity.checks.ops.check import OpCheck
-from parity.checks.ops.expectation import expect
 from parity.diagnose.doctor import Doctor
 from parity.judge.arithmetic import Arithmetic
 from parity.runner.lab import Lab

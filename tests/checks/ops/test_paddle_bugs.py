@@ -9,10 +9,10 @@ from packaging.specifiers import SpecifierSet
 
 from parity.backends.cpu import cpu
 from parity.backends.onednn import onednn
+from parity.calls.truth import expect
 from parity.cases.generators import samples
 from parity.cases.ops import catalogue
 from parity.cases.samples import Array, Sample
-from parity.checks.ops.expectation import expect
 from parity.judge.arithmetic import Arithmetic
 from parity.settings import Settings
 

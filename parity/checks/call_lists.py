@@ -11,6 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from parity.backends.base import Target
+from parity.calls.answers import function_of, packed
 from parity.cases.calls import memory, syntax, values
 from parity.cases.calls.apis import declarations, in_place
 from parity.cases.calls.matching import Signature, Usage
@@ -19,7 +20,6 @@ from parity.cases.calls.syntax import Line, Listed
 from parity.cases.op import COMPLEX, EVERY_DTYPE, Op, call
 from parity.cases.samples import Sample, leaves
 from parity.checks.base import Check
-from parity.checks.ops.answers import function_of, packed
 from parity.checks.ops.check import OpCheck
 from parity.checks.ops.plan import selected
 from parity.checks.ops.trial import Suspect, Trial

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from parity.calls import blocks
+from parity.calls.allowances import or_else, past_int32, within_int32, without_subnormals
+from parity.calls.second_order import differenced
 from parity.cases.op import Op
 from parity.cases.samples import FROM_MODEL, Array, Sample
-from parity.checks.ops import blocks
-from parity.checks.ops.allowances import or_else, past_int32, within_int32, without_subnormals
-from parity.checks.ops.second_order import differenced
 from parity.judge.arithmetic import Arithmetic, Working, working
 from parity.judge.compare import Expected, expected
 from parity.judge.formats import BFLOAT16, FLOAT32, FORMATS, Format

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from parity.calls.answers import ask
 from parity.checks.fallback import NO_MEMORY, behind_call
-from parity.checks.ops.answers import ask
 from parity.protocol import Answers, Placement
 from parity.vocabulary import HELPERS
 

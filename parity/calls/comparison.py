@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from parity.calls.allowances import without_subnormals
+from parity.calls.answers import fail_alike
+from parity.calls.truth import common_error, quietly, tracked
 from parity.cases.op import Op
 from parity.cases.samples import Sample
-from parity.checks.ops.allowances import without_subnormals
-from parity.checks.ops.answers import fail_alike
-from parity.checks.ops.expectation import common_error, quietly, tracked
 from parity.judge.arithmetic import Arithmetic, working
 from parity.judge.bias import bias
 from parity.judge.compare import MARGIN, Expected, alike, copies, judge
