@@ -146,6 +146,11 @@ class Mismatch:
     edge: bool = False  # whether its input is NaN, infinite, subnormal, empty or huge
     in_words: str = ""  # the tensor, by the op's argument names
 
+    @property
+    def size(self) -> float:
+        """The error, in a form that can be ordered."""
+        return math.inf if math.isnan(self.error) else self.error
+
     def __str__(self) -> str:
         step = None if self.step is None else f"step {self.step}"
         place = ", ".join(filter(None, [step, self.sample, self.in_words or self.tensor]))

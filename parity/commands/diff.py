@@ -6,7 +6,7 @@ import argparse
 import re
 from pathlib import Path
 
-from parity.report.compare import FIXED, compare
+from parity.report.compare import Heading, compare
 from parity.report.document import Report
 
 
@@ -17,15 +17,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    changes = compare(Report.load(args.old).results, Report.load(args.new).results)
+    changes = compare(Report.load(args.old), Report.load(args.new))
     for heading, changed in changes.items():
-        print(f"### {heading} ({len(changed)})\n" if args.markdown else f"{heading} ({len(changed)})")
-        for result, what in changed:
-            print(f"- {_code(result.title)}: {_code(what)}" if args.markdown else f"  {result.title}: {what}")
+        print(f"### {heading.value} ({len(changed)})\n" if args.markdown else f"{heading.value} ({len(changed)})")
+        for title, what in changed:
+            print(f"- {_code(title)}: {_code(what)}" if args.markdown else f"  {title}: {what}")
         print()
     if not changes:
         print("No change.")
-    return int(any(heading != FIXED for heading in changes))
+    return int(any(heading is not Heading.FIXED for heading in changes))
 
 
 def _code(text: str) -> str:

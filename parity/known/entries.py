@@ -25,6 +25,7 @@ else:
     import tomli as tomllib
 
 FORMAT = 1
+HEADROOM = 1.1  # a device need not repeat its error to the last bit
 INPUTS = 2  # the edition of the op checks' samples; the pattern below has those that the first edition lacked
 _SINCE_FIRST_INPUTS = re.compile(
     r"(^|/)(constant|exponents|upstream:subnormal|large:all|broadcast=False|dynamic|invalid|elements)([:/]|$)"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -49,8 +48,7 @@ class Excuses:
             limits = {
                 entry: _limit(entry, mismatch, first_by_tensor.get(mismatch.tensor, mismatch)) for entry in matching
             }
-            size = math.inf if math.isnan(mismatch.error) else mismatch.error
-            if allowing := next((entry for entry in matching if size <= limits[entry]), None):
+            if allowing := next((entry for entry in matching if mismatch.size <= limits[entry]), None):
                 triage.excused.append(replace(mismatch, known=True, kernel=mismatch.kernel or allowing.kernel))
                 triage.entries.append(allowing)
             else:

@@ -14,11 +14,22 @@ import tomlkit
 
 from parity.errors import UsageError
 from parity.known import stale
-from parity.known.entries import FORMAT, INPUTS, OF_CHECK, Entry, Known, key_of, load, paddle_bugs, signature, text_of
+from parity.known.entries import (
+    FORMAT,
+    HEADROOM,
+    INPUTS,
+    OF_CHECK,
+    Entry,
+    Known,
+    key_of,
+    load,
+    paddle_bugs,
+    signature,
+    text_of,
+)
 from parity.known.excuse import Excuses
 from parity.result import Failure, Mismatch, Result
 
-_HEADROOM = 1.1  # a device need not repeat its error to the last bit
 _START_OF_ENTRY = re.compile(r"^(?=[ \t]*\[\[[ \t]*known[ \t]*\]\])", re.MULTILINE)
 _BOM = "\ufeff"
 Table = dict[str, Any]
@@ -112,7 +123,7 @@ def _is_alike(entry: Entry, table: Table) -> bool:
 def _errors(mismatches: Sequence[Mismatch]) -> dict[str, float]:
     errors: dict[str, float] = {}
     for mismatch in mismatches:
-        size = float(f"{mismatch.error * _HEADROOM:.3g}") if math.isfinite(mismatch.error) else math.inf
+        size = float(f"{mismatch.error * HEADROOM:.3g}") if math.isfinite(mismatch.error) else math.inf
         errors[key_of(mismatch)] = max(size, errors.get(key_of(mismatch), 0))
     return errors
 

@@ -203,6 +203,15 @@ def merged(*second, **env):
     return scenario
 
 
+def compared(first, second):
+    def scenario(bench):
+        for folder, faults in (("old", first), ("new", second)):
+            Report({}, [bench.run(op("tanh", faults, sample="typical"))]).save(bench.project.path / folder)
+        return bench.project.parity("diff", "old", "new")
+
+    return scenario
+
+
 def mistyped_setting(bench):
     bench.project.write("pytest.ini", "[pytest]\nparity_devcie = npu\n")
     return bench.project.parity("run", *TANH)
@@ -303,6 +312,7 @@ ROWS = {
     "an old report outlives a killed run": (killed_before_its_first_result, 4, "cut short"),
     "a test errors outside a check": (merged(TROUBLE="raise"), 1, "failed outside any check: ZeroDivisionError"),
     "shards with other options": (merged("--parity-arithmetic=tf32"), 4, "arithmetic"),
+    "a failure becomes a crash": (compared("tanh:scale", "tanh:crash"), 1, "was fail, now crash"),
     "a mistyped setting": (mistyped_setting, 4, "Did you mean 'parity_device'"),
     "a mistyped marker": (command("-m", "cpu or nup", *TANH), 4, "Did you mean 'npu'"),
     "arithmetic declared for another kernel": (declared_for_another_kernel, 1, "tf32 in matmul"),
