@@ -147,7 +147,7 @@ class Lab:
             if process is None:
                 process = self._parents[key].fork(clock)
                 on_failure.callback(process.close)
-            process.call("parity.worker.device:set_up", {"wanted": backend.set_up}, clock)
+            process.call("parity.worker.activation:activate", {"wanted": backend.set_up}, clock)
             on_failure.pop_all()
             return process
 

@@ -23,7 +23,7 @@ _ADVICE = "Paddle's log is the only proof of placement; look for a full temporar
 
 def prove_placement_is_visible() -> None:
     """Raises `Blind` unless a launch, a fallback and a graph's instruction are each seen for what they are."""
-    if device.current().compiler:  # it reads the kernels from its programs, and does not need the log
+    if device.current().is_ipu:  # it reads the kernels from its programs, and does not need the log
         return
     # A device that registers all of the candidates has no fallback to show.
     candidates = [(kernel, dtype) for dtype in ("float32", "float64") for kernel in _KERNELS]

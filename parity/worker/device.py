@@ -1,16 +1,14 @@
-"""The device that this worker computes on: finding it, setting it up, and saying what it has."""
+"""The device that this worker computes on: finding it, and saying what it has."""
 
 from __future__ import annotations
 
 import functools
 import glob
-import importlib
 import os
 import platform
 import re
 import zlib
 from dataclasses import dataclass
-from types import ModuleType
 
 import numpy as np
 import paddle
@@ -19,7 +17,6 @@ from paddle.base import core
 from parity.errors import Unavailable
 from parity.protocol import DeviceSetUp, Facts
 from parity.vocabulary import BUILT_IN, card_of, ipu_model_is_on, type_of
-from parity.worker import ipu
 
 
 @dataclass(frozen=True)
@@ -34,9 +31,9 @@ class Device:
         return type_of(self.device)
 
     @property
-    def compiler(self) -> ModuleType | None:
-        """The package that compiles whole programs for it. None if Paddle dispatches each op to a kernel."""
-        return None if self.driver == "paddle" else importlib.import_module(f"parity.worker.{self.driver}")
+    def is_ipu(self) -> bool:
+        """Whether it is an IPU or plays one. Paddle then compiles whole programs, and dispatches no op to a kernel."""
+        return self.driver == "ipu"
 
     @property
     def kernel_backend(self) -> str:
@@ -59,17 +56,6 @@ def adopt(wanted: DeviceSetUp) -> None:
     kernels.cache_clear()
 
 
-def set_up(wanted: DeviceSetUp) -> None:
-    adopt(wanted)
-    if _current.type == "gpu":
-        for switch in ("set_cublas_switch", "set_cudnn_switch"):  # Paddle 2.6 has no flags for these
-            getattr(core, switch, lambda _: None)(wanted.tf32)
-    if _current.compiler:
-        _current.compiler.set_up(_current.device)
-    else:
-        paddle.set_device(_current.device)
-
-
 def take_card() -> None:
     """Make the runtime open its card, which it may put off until the first tensor."""
     paddle.to_tensor(np.zeros(1, "float32")).numpy()
@@ -83,7 +69,7 @@ def cards() -> dict[str, int]:
     if paddle.is_compiled_with_xpu():
         counts["xpu"] = _count("get_xpu_device_count")
     if core.is_compiled_with_ipu():
-        counts[ipu.TYPE] = max(_count("get_ipu_device_count"), int(ipu_model_is_on()))
+        counts["ipu"] = max(_count("get_ipu_device_count"), int(ipu_model_is_on()))
     for plugin in core.get_all_custom_device_type() or ():
         counts[plugin] = sum(type_of(card) == plugin for card in core.get_available_custom_device() or ())
     return counts

@@ -70,7 +70,7 @@ def observe(from_log: bool = False) -> Iterator[Seen]:
         raise
     finally:
         _depth -= 1
-        if from_log or not device.current().compiler:
+        if from_log or not device.current().is_ipu:
             seen.launches.extend(launches_in(log.since(start)))
         if not from_log:
             seen.launches.extend(_reported[reported:])

@@ -11,7 +11,7 @@ from paddle import inference
 from parity.errors import Unsupported
 from parity.protocol import Export, Optimised, Placement, Predicted
 from parity.vocabulary import card_of
-from parity.worker import device, ipu, log, placement
+from parity.worker import device, log, placement
 from parity.worker.missing import missing_kernel
 
 _PASS = re.compile(r"--- Running (?:PIR|IR) pass \[(\w+)\]|--- +(?:detected|fused|Found) \[?([1-9]\d*)")
@@ -57,8 +57,9 @@ def _configured(export: Export, precision: str) -> Any:
     elif own.type == "xpu":
         config.enable_xpu()
         config.set_xpu_device_id(card)
-    elif own.type == ipu.TYPE:
-        ipu.enable_in_predictor(config, precision)
+    elif own.type == "ipu":
+        config.enable_ipu()
+        config.set_ipu_config(precision == "float16")
     elif own.type != "cpu":
         config.enable_custom_device(own.type, card, mode)
     if export.program.endswith(".pdmodel"):  # the newer executor reuses memory by itself

@@ -13,6 +13,7 @@ import paddle
 from parity.errors import Unsupported
 from parity.protocol import LITTER, Answer, Answers, Launch, OpCall, gist, left_on_cpu, raising_kernel
 from parity.worker import device, log, placement
+from parity.worker.ipu.call import IpuCall
 from parity.worker.missing import (
     absent_function,
     broken_installation,
@@ -78,8 +79,8 @@ def _keep_off_the_cpu(function: Any, calls: list[Call]) -> None:
 
 
 def _call(function: Callable | None, sample: OpCall, mode: str) -> Call:
-    if compiler := device.current().compiler:
-        return compiler.op_call(function, sample)
+    if device.current().is_ipu:
+        return IpuCall(function, sample)
     kind = SecondOrderCall if sample.second_order else StretchedCall if sample.stretch else _CALLS[mode]
     return kind(function, sample)
 

@@ -10,11 +10,11 @@ from parity.worker.training.job import Job
 
 # The module and class for each mode. They are imported on use, since some patch Paddle.
 DRIVERS = {"eager": ("eager", "Eager"), "to_static": ("to_static", "ToStatic"), "static": ("static.driver", "Static")}
+IPU_DRIVERS = {"to_static": ("ipu_dynamic", "IpuDynamic"), "static": ("ipu_static", "IpuStatic")}
 
 
 def build(job: Job) -> Driver:
-    compiler = device.current().compiler
-    drivers = compiler.TRAINING_DRIVERS if compiler else DRIVERS
+    drivers = IPU_DRIVERS if device.current().is_ipu else DRIVERS
     if job.mode not in drivers:
         raise Unsupported(f"this backend cannot train in {job.mode} mode")
     if "rank" in job.options:
