@@ -29,9 +29,10 @@ def run(args: argparse.Namespace) -> int:
     settings, rows = settings_from(args), defaultdict[tuple[str, str], Row](Row)
     with pytorch(args.torch, settings.timeout, args.device) as torch:
         print(f"PyTorch {torch.version} on {torch.card}, seed {settings.seed}")
-        for tf32 in (False, True):
+        measurements = {tf32: traits(torch, tf32) for tf32 in (False, True)}
+        for tf32, measurement in measurements.items():
             print(f"\nIts arithmetic, with TF32 {'allowed' if tf32 else 'off'}\n")
-            show(traits(torch, tf32))
+            show(measurement)
         for format, check in plan(torch, settings):
             audit(torch, settings, format, check, rows[format, "backward" if check.grad else "forward"])
     if not any(row.samples for row in rows.values()):
@@ -42,4 +43,4 @@ def run(args: argparse.Namespace) -> int:
     for key, row in rows.items():
         table.add_row(*key, f"{row.checks:,}", f"{row.samples:,}", str(len(row.alarms)), f"{row.worst:.2f}")
     Console(markup=False, highlight=False, width=120).print(table)
-    return int(bool(alarms))
+    return int(bool(alarms) or any(measurement.cannot_compute for measurement in measurements.values()))

@@ -28,7 +28,7 @@ class Leniency:
         settings = self._lab.settings
         if backend not in self._measured:
             can_measure = backend.name != "cpu" and not settings.bundle
-            traits = measure(on_device(self._lab, backend), backend.precisions) if can_measure else []
+            traits = measure(on_device(self._lab, backend), backend.precisions).traits if can_measure else []
             self._measured[backend] = [each for each in traits if each.declarations]
         self._declared, self._traits = settings.arithmetic, self._measured[backend]
         self._lab.settings = replace(settings, arithmetic=self._with(self._traits))

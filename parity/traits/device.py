@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from parity.backends.base import Backend
 from parity.calls.answers import ask
 from parity.cases.op import Op
 from parity.cases.samples import Sample
+from parity.protocol import Answer
 from parity.runner.lab import Lab
 from parity.runner.process import WorkerError
 from parity.traits.probes import Compute
@@ -23,7 +22,7 @@ def on_device(lab: Lab, backend: Backend) -> Compute:
     """
     broken: set[str] = set()
 
-    def compute(op: Op, sample: Sample) -> list[np.ndarray] | None:
+    def compute(op: Op, sample: Sample) -> Answer | None:
         kernels = [f"{kernel}_grad" if sample.upstream else kernel for kernel in op.kernels]
         registered, mode = lab.facts(backend).kernels, backend.modes[0]
         present = (
@@ -34,12 +33,12 @@ def on_device(lab: Lab, backend: Backend) -> Compute:
         try:
             with lab.case(min(_SECONDS, lab.settings.timeout)):
                 reply = ask(lab.worker(backend), op, [sample], mode)()
-        except WorkerError:
+        except WorkerError as error:
             broken.add(kernels[0])
-            return None
+            return Answer(crashed=str(error))
         answer = reply.answers[0]
         if answer.crashed or answer.sticky:
             broken.add(kernels[0])
-        return None if reply.placement.fallback else answer.values
+        return None if reply.placement.fallback or answer.unsupported or answer.absent else answer
 
     return compute

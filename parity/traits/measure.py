@@ -7,11 +7,10 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from parity.judge.formats import FORMATS
-from parity.traits.probes import Compute, Prober, Readings
+from parity.traits.probes import MOST_ULPS, Compute, Prober, Readings
 from parity.vocabulary import FLOATS, HALVES
 
 _USUAL_ULPS = 8  # the budgets allow this much to every function that is probed
-_MOST_ULPS = 100  # a function that is further off is broken, whatever the others do
 _HEADROOM = 1.25  # for the arguments that were not tried
 
 
@@ -28,7 +27,21 @@ class Trait:
     only_at_edges: bool = False
 
 
-def measure(compute: Compute, dtypes: Collection[str]) -> list[Trait]:
+@dataclass(frozen=True)
+class Measurement:
+    """The traits, as the kernels show them that are right on ordinary values."""
+
+    traits: list[Trait]
+    broken: dict[str, str]  # what went wrong in each of the other kernels
+    sound: set[str]  # the kernels that are right in every dtype
+
+    @property
+    def cannot_compute(self) -> bool:
+        """Whether so much is broken that nothing should be declared for the device."""
+        return "add" in self.broken or len(self.broken) > len(self.sound)
+
+
+def measure(compute: Compute, dtypes: Collection[str]) -> Measurement:
     probers = {dtype: Prober(compute, dtype) for dtype in (*FLOATS, "int64") if dtype in dtypes}
 
     def read(probe: Callable[[Prober], Readings], *among: str) -> dict[str, Readings]:
@@ -37,7 +50,7 @@ def measure(compute: Compute, dtypes: Collection[str]) -> list[Trait]:
 
     narrow = _switch("float64 computed in float32", "narrow_float64", read(Prober.narrows, "float64"))
     floats = [dtype for dtype in FLOATS if not (dtype == "float64" and narrow.declarations)]  # it would seem to flush
-    return [
+    traits = [
         _flushing(read(Prober.flushes_inputs, *floats), read(Prober.flushes_results, *floats)),
         _switch("results cut towards zero", "round_to_zero", read(Prober.cuts, *floats)),
         _operands(read(Prober.operand_bits, "float32")),
@@ -49,6 +62,10 @@ def measure(compute: Compute, dtypes: Collection[str]) -> list[Trait]:
         _switch("unbiased running variance", "unbiased_variance", read(Prober.unbiased_variance, "float32"), least=1),
         _switch("views that are copies", "copied_views", read(Prober.copies_views, "float32")),
     ]
+    broken = {
+        kernel: f"{dtype}, {fault}" for dtype in reversed(probers) for kernel, fault in probers[dtype].broken.items()
+    }
+    return Measurement(traits, broken, {kernel for prober in probers.values() for kernel in prober.sound} - set(broken))
 
 
 def line_to_paste(traits: Iterable[Trait]) -> str:
@@ -89,7 +106,7 @@ def _accumulators(by_dtype: Mapping[str, Readings]) -> Trait:
 
 def _functions(by_dtype: Mapping[str, Readings]) -> Trait:
     readings = by_dtype.get("float32", {})
-    loose = {kernel: math.ceil(x * _HEADROOM) for kernel, x in readings.items() if _USUAL_ULPS < x <= _MOST_ULPS}
+    loose = {kernel: math.ceil(x * _HEADROOM) for kernel, x in readings.items() if _USUAL_ULPS < x <= MOST_ULPS}
     if len(loose) > max(len(readings) / 2, 1):
         declarations = [f"ulps={max(loose.values())}@float32"]
     else:

@@ -8,18 +8,36 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from parity.calls.comparison import examine
+from parity.calls.truth import expect
 from parity.cases.op import Op
 from parity.cases.ops import catalogue
 from parity.cases.samples import Array, Sample
+from parity.judge.arithmetic import Arithmetic
+from parity.judge.compare import Expected
 from parity.judge.formats import FORMATS, numpy_dtype
+from parity.protocol import Answer
+from parity.vocabulary import kernel_of
 
-Compute = Callable[[Op, Sample], list[np.ndarray] | None]  # None where the device gives no answer of its own
+Compute = Callable[[Op, Sample], Answer | None]  # None where the device has no kernel of its own for the call
 Readings = dict[str, Any]  # by kernel
 
+MOST_ULPS = 100  # a function that is further off is broken, whatever the others do
+# Every trait at once. A kernel that is wrong even under these declarations is broken.
+_LOOSEST = Arithmetic(
+    normwise=True,
+    half_steps=True,
+    half_partials=True,
+    ulps=MOST_ULPS,
+    operand_bits=7,
+    round_to_zero=True,
+    narrow_float64=True,
+)
 _SIDE = 32  # matrix units are used only for aligned sizes
 FUNCTIONS: dict[
     str, tuple[Callable[..., Any], float, float]
@@ -39,10 +57,17 @@ FUNCTIONS: dict[
 
 
 class Prober:
-    """Calls in one dtype. Each method gives a reading for each kernel that answered."""
+    """Calls in one dtype. Each method gives a reading for each kernel that answered.
+
+    A broken kernel can give a trait's symptom, as one that returns zeros seems to flush. So a probe is made only if
+    the same call is right on ordinary values.
+    """
 
     def __init__(self, compute: Compute, dtype: str) -> None:
         self._compute, self.dtype = compute, dtype
+        self.sound: set[str] = set()
+        self.broken: dict[str, str] = {}  # what went wrong, by kernel
+        self._tried: set[tuple[str, str]] = set()
 
     def flushes_inputs(self) -> Readings:
         """Whether a subnormal operand counts as zero, where the right result is a normal number."""
@@ -146,7 +171,8 @@ class Prober:
         x, one = self._full(a), self._full(1)
         row = self._array(x.data[:1])
         calls: dict[str, tuple[Any, ...]] = {
-            **dict.fromkeys(["abs", "clip"], (x,)),
+            "abs": (x,),
+            "clip": (x, None, None),
             **dict.fromkeys(["maximum", "minimum", "fmax", "fmin"], (x, x)),
             **dict.fromkeys(["max", "min", "amax", "amin", "prod", "cumsum", "cumprod"], (row, 0)),
             "pow": (x, 1),
@@ -161,7 +187,7 @@ class Prober:
         x, y = self._array(a), self._array(b)
         yield "matmul", self._call("matmul", x, y)
         yield "addmm", self._call("addmm", self._full(0), x, y)
-        yield "multi_dot", self._call("linalg.multi_dot", [x, y])
+        yield "multi_dot", self._call("linalg.multi_dot", [x, y, self._array(np.eye(_SIDE))])
         yield "einsum", self._call("einsum", "ij,jk->ik", x, y)
         # A batch of one; and convolutions of single pixels, whose filters are indexed by output first.
         whole, batched = (...,), (None, ...)
@@ -197,14 +223,56 @@ class Prober:
     def _call(
         self, name: str, *args: Any, output: int = 0, upstream: Array | None = None, aliasing: str = "", **attrs: Any
     ) -> np.ndarray | None:
-        values = self._compute(catalogue()[name], Sample("probe", self.dtype, args, attrs, upstream, (), aliasing))
+        op, sample = catalogue()[name], Sample("probe", self.dtype, args, attrs, upstream, (), aliasing)
+        answer = self._compute(op, sample) if self._is_sound(op, sample) else None
+        values = answer and answer.values
         return None if not values or len(values) <= output else values[output].astype(np.float64)
+
+    def _is_sound(self, op: Op, probe: Sample) -> bool:
+        kernel = kernel_of(op.name, probe.variant)
+        if (kernel, str(probe)) not in self._tried and kernel not in self.broken:
+            self._tried.add((kernel, str(probe)))
+            control = self._with_ordinary_values(probe)
+            if answer := self._compute(op, control):
+                if fault := _fault_in(op, control, answer):
+                    self.broken[kernel] = fault
+                    self.sound.discard(kernel)
+                else:
+                    self.sound.add(kernel)
+        return kernel in self.sound
+
+    def _with_ordinary_values(self, probe: Sample) -> Sample:
+        """Every function that is probed is well conditioned on these."""
+        random, (low, high) = np.random.default_rng(0), (1.125, 1.5) if self.dtype in FORMATS else (2, 10)
+
+        def refill(array: Array) -> Array:
+            return Array(self._array(random.uniform(low, high, array.data.shape)).data, array.grad)
+
+        upstream = probe.upstream and refill(probe.upstream)
+        return probe.with_arrays(refill, name="ordinary values", upstream=upstream, aliasing="")
 
     def _array(self, values: Any) -> Array:
         return Array(np.array(values, order="C").astype(numpy_dtype(self.dtype)))
 
     def _full(self, value: float) -> Array:
         return self._array(np.full((_SIDE, _SIDE), value))
+
+
+def _fault_in(op: Op, sample: Sample, answer: Answer) -> str:
+    """What is wrong with the answer that no trait explains, if anything is."""
+    if answer.values is None:
+        return (answer.raised or answer.crashed).partition("\n")[0]
+    for arithmetic in (replace(_LOOSEST, unbiased_variance=True), _LOOSEST):
+        wanted = expect(op, sample, arithmetic)
+        assert isinstance(wanted, list)
+        if not (mismatches := examine(op, sample, list(map(_capped, wanted)), answer, arithmetic)[1]):
+            return ""
+    return str(mismatches[0])
+
+
+def _capped(want: Expected) -> Expected:
+    """In bfloat16, all the traits together would allow even zeros."""
+    return want if want.budget is None else replace(want, budget=np.minimum(want.budget, np.abs(want.value).max() / 4))
 
 
 def _shaped(got: np.ndarray | None) -> np.ndarray | None:

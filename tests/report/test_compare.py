@@ -81,6 +81,6 @@ def test_the_command_exits_1_only_for_the_worse_and_text_stays_text(tmp_path, ma
     Report({}, [make_result()]).save(tmp_path / "good")
     Report({}, [make_result("fail", message="<b>`x`</b>")]).save(tmp_path / "bad")
     assert main(["diff", good, bad, "--markdown"]) == 1
-    assert ": `` <b>`x`</b> ``" in capsys.readouterr().out
+    assert ": `` was pass, now fail: <b>`x`</b> ``" in capsys.readouterr().out
     assert main(["diff", bad, good]) == main(["diff", good, good]) == 0
     assert main(["diff", good, str(tmp_path / "none")]) == 4

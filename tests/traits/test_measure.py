@@ -47,7 +47,7 @@ def device_with(faults):
 
 
 def declarations(lab, device):
-    return line_to_paste(measure(on_device(lab, device), device.precisions)).partition("=")[2].strip()
+    return line_to_paste(measure(on_device(lab, device), device.precisions).traits).partition("=")[2].strip()
 
 
 @pytest.mark.parametrize(("faults", "line", "name", "dtype"), TRAITS, ids=[row[1] for row in TRAITS])
@@ -55,7 +55,9 @@ def test_a_trait_is_measured_and_allowed_only_once_declared(lab, monkeypatch, fa
     device = device_with(faults)
     check = OpCheck(name=name, op=catalogue()[name], target=Target(device, "eager", dtype))
     with contextlib.closing(lab.worker(device)):
-        measured = declarations(lab, device)
+        measurement = measure(on_device(lab, device), device.precisions)
+        assert not measurement.broken
+        measured = line_to_paste(measurement.traits).partition("=")[2]
         assert without_numbers(measured) == without_numbers(line)
         assert execute(check, lab).verdict == "fail"
         monkeypatch.setattr(lab, "settings", Settings(arithmetic=tuple(measured.split())))
@@ -75,6 +77,27 @@ def without_numbers(line):
 def test_what_one_kernel_alone_does_is_no_trait(lab, faults):
     with contextlib.closing(lab.worker(device := device_with(faults))):
         assert declarations(lab, device) == ""
+
+
+@pytest.mark.parametrize(
+    "faults",
+    [
+        "multiply:zero;divide:unwritten;relu:zero",
+        everywhere("multiply@float32 divide@float32 scale@float32", "half_inside"),
+        "batch_norm:scale,output=variance_out",
+    ],
+)
+def test_a_broken_kernel_shows_no_trait(lab, faults):
+    with contextlib.closing(lab.worker(device := sim(faults=faults))):
+        measurement = measure(on_device(lab, device), ["float32"])
+    assert measurement.broken and not measurement.cannot_compute
+    assert line_to_paste(measurement.traits) == "parity_arithmetic ="
+
+
+def test_zeros_are_no_trait_even_in_bfloat16(lab):
+    with contextlib.closing(lab.worker(device := sim(faults="*:zero"))):
+        measurement = measure(on_device(lab, device), ["bfloat16"])
+    assert not measurement.sound and not any(trait.evidence for trait in measurement.traits)
 
 
 def test_two_traits_of_one_kernel_are_both_measured(lab):
@@ -106,3 +129,4 @@ def test_the_command_ends_with_the_line_which_is_empty_for_ieee(capsys):
     assert main(["arithmetic", "--device", "sim"]) == 0
     printed = capsys.readouterr().out.splitlines()
     assert (printed[0], printed[-1]) == ("The arithmetic of sim (simulated)", "parity_arithmetic =")
+    assert "wrong on ordinary values, and so left out:" not in printed

@@ -315,6 +315,11 @@ ROWS = {
     "a failure becomes a crash": (compared("tanh:scale", "tanh:crash"), 1, "was fail, now crash"),
     "a mistyped setting": (mistyped_setting, 4, "Did you mean 'parity_device'"),
     "a mistyped marker": (command("-m", "cpu or nup", *TANH), 4, "Did you mean 'npu'"),
+    "the arithmetic of a device that gives zeros": (
+        lambda bench: bench.project.parity("arithmetic", "--device=sim", PARITY_SIM_FAULTS="*:zero"),
+        1,
+        "No declaration can explain this",
+    ),
     "arithmetic declared for another kernel": (declared_for_another_kernel, 1, "tf32 in matmul"),
 }
 

@@ -6,8 +6,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from parity.backends.base import Backend, Target
 from parity.calls.comparison import examine
 from parity.calls.truth import expect
@@ -16,9 +14,10 @@ from parity.cases.samples import Sample
 from parity.checks.ops.check import OpCheck, batches
 from parity.checks.ops.plan import checks, selected
 from parity.judge.arithmetic import Arithmetic
+from parity.protocol import Answer
 from parity.selftest.pytorch.host import PyTorch
 from parity.settings import Settings
-from parity.traits.measure import Trait, measure
+from parity.traits.measure import Measurement, measure
 
 FORMATS = {"fp32": "float32", "tf32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 _PRODUCTS = re.compile(r"matmul|mm$|conv|linear|einsum|dot|attn|attention")
@@ -57,8 +56,9 @@ def audit(torch: PyTorch, settings: Settings, format: str, check: OpCheck, row: 
     row.checks += row.samples > judged
 
 
-def traits(torch: PyTorch, tf32: bool) -> list[Trait]:
-    def compute(op: Op, sample: Sample) -> list[np.ndarray] | None:
-        return None if sample.aliasing else torch.values(op, [sample], tf32)[0]
+def traits(torch: PyTorch, tf32: bool) -> Measurement:
+    def compute(op: Op, sample: Sample) -> Answer | None:
+        values = None if sample.aliasing else torch.values(op, [sample], tf32)[0]
+        return None if values is None else Answer(values)
 
     return measure(compute, ["float32"] if tf32 else ["float32", "float64", "float16", "bfloat16", "int64"])
