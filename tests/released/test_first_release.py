@@ -27,16 +27,7 @@ def run_users_tests(old, faults):
     return old.pytest("users_tests.py", *options, PARITY_SIM_FAULTS=faults, PARITY_SIM_WITHOUT="abs")
 
 
-def holds(new, stored):
-    """Whether `new` has every value that was stored, whatever else it has gained."""
-    if isinstance(stored, dict):
-        return all(key in new and holds(new[key], value) for key, value in stored.items())
-    if isinstance(stored, list) and stored:
-        return len(new) == len(stored) and all(map(holds, new, stored))
-    return new == stored or stored == []
-
-
-def test_its_report_opens_whole(old):
+def test_its_report_opens_whole(old, holds):
     stored = json.loads((FIRST / "report.json").read_text())["results"]
     results = Report.load(old.path).results
     assert holds([result.to_json() for result in results], stored)
