@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = sorted({str(page.relative_to(ROOT)) for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]})
 GATE = ("docs/vendor/README.md", "docs/vendor/gate.md")  # test_gate.py follows these
 NOT_TYPED = {
-    r"pip |\.ci/run|pytest tests/|tox ": "CI itself does these",
+    r"pip |\.ci/run|pytest tests/|tox\b": "CI itself does these",
     r"python docs/generate": "test_census.py does",
     r"parity (devices|diff|merge|known)\b": "test_gate.py does",
     r"parity watch .*--(start|record|from)": "test_watch.py does",
