@@ -27,7 +27,7 @@ from parity.judge.tracked.array import Node, rounding
 Oracle = Callable[[Sequence[Sample]], list[list[np.ndarray] | None]]
 
 ORACLE_ROUNDINGS = 32  # of a typical element, for an op whose steps are not known
-_NUDGE = 2.0**-30
+_LEAST_NUDGE = 2.0**-30
 
 
 class NoAnswer(Enum):
@@ -96,7 +96,7 @@ def _of_these_inputs(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Ora
     with quietly(arithmetic.working(sample.dtype, stepwise=op.composite, ordered=sample.style == FROM_MODEL)):
         if op.truth is None:
             assert oracle is not None
-            expectation = _from_oracle(sample, oracle)
+            expectation = _from_oracle(op, sample, oracle)
         elif sample.second_order:
             expectation = _of_second_order(op, sample)
         elif division := blocks.divide(op, sample):
@@ -123,7 +123,7 @@ def _of_these_inputs(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Ora
 
 def _of_second_order(op: Op, sample: Sample) -> Truth:
     expectation = _from_oracle(
-        sample, lambda samples: [differenced(each, partial(_in_float64, op)) for each in samples]
+        op, sample, lambda samples: [differenced(each, partial(_in_float64, op)) for each in samples]
     )
     if isinstance(expectation, NoAnswer):
         return expectation
@@ -230,40 +230,47 @@ def _agreed(want: Expected) -> Expected:
     return replace(want, budget=budget, signed_zeros=False)
 
 
-def _from_oracle(sample: Sample, oracle: Oracle) -> Truth:
-    """An oracle's float64 result, with a normwise budget and room for how far it moves when its inputs do."""
+def _from_oracle(op: Op, sample: Sample, oracle: Oracle) -> Truth:
+    """An oracle's float64 result, with a normwise budget and room for how far it moves when its inputs do.
+
+    They move both ways, and further than rounding does. So they cross any kink or step that an honest kernel may.
+    """
     # Steps that are not known may overflow; and a gradient may start from a result that has saturated.
     limit = working().step.max ** 0.25 if sample.upstream is None else 15
     floats = (np.abs(Tracked(each.data).value) for each in sample.arrays if each.data.dtype.kind not in "biu")
     if any(np.any((size > limit) & (size < np.inf)) for size in floats):
         return NoAnswer.UNDEFINED
-    random = np.random.default_rng(0)
+    nudge = max(16 * working().wide.unit_roundoff, _LEAST_NUDGE)
+    origins = {id(sample.arrays[position]): size for position, size in op.origins.items()}
 
-    def widened(nudge: float) -> Sample:
+    def widened(way: int, seed: int = 0) -> Sample:
+        random = np.random.default_rng(seed)
+
         def widen(array: Array) -> Array:
             if array.data.dtype.name != sample.dtype or sample.dtype not in FORMATS:
                 return replace(array, layout="contiguous")
-            data = Tracked(array.data).value * (1 + nudge * random.choice([-1, 1], array.data.shape))
+            data = Tracked(array.data).value
+            ways = way * random.choice([-1, 1], data.shape)
+            data = data * (1 + ways * nudge)
+            if id(array) in origins:  # a sum with the origin is rounded once
+                data = data + ways * np.copysign(2 * working().wide.unit_roundoff * origins[id(array)], data)
             return Array(np.asarray(data), array.grad)
 
         upstream = sample.upstream and widen(sample.upstream)
         return sample.with_arrays(widen, upstream=upstream, aliasing="")
 
-    result, *nudged = oracle([widened(nudge) for nudge in (0, _NUDGE, _NUDGE)])
+    result, *nudged = oracle([widened(0), widened(1), widened(-1), widened(1, seed=1)])
     if result is None:
         return NoAnswer.UNDEFINED
-    formats, expectation, random_outputs = (
-        working(),
-        [],
-        _random_outputs(result, nudged, lambda: oracle([widened(0)])[0]),
-    )
+    formats, expectation = working(), []
+    random_outputs = _random_outputs(result, nudged[0], 32 * nudge, lambda: oracle([widened(0)])[0])
     step = formats.storage if sample.upstream is not None else formats.step
     for i, name in enumerate(tensor_names(sample, len(result))):
         truth: Any = result[i]
         if truth.dtype.kind in "fc":
             size = np.nan_to_num(np.abs(truth), posinf=0.0)
             others = [each[i] for each in nudged if each and each[i].shape == truth.shape]
-            moves = np.nan_to_num(np.max([np.abs(each - truth) for each in others] or [0], 0) / _NUDGE, posinf=0.0)
+            moves = np.nan_to_num(np.max([np.abs(each - truth) for each in others] or [0], 0) / nudge, posinf=0.0)
             scale = size + np.sqrt(np.mean(size**2)) + moves
             unit = ORACLE_ROUNDINGS * formats.wide.unit_roundoff + 2 * step.unit_roundoff
             unit += 2 * step.unit_roundoff * (sample.upstream is not None)  # it may start from the rounded output
@@ -276,11 +283,11 @@ def _from_oracle(sample: Sample, oracle: Oracle) -> Truth:
     return expectation
 
 
-def _random_outputs(result: list[np.ndarray], nudged: Sequence[Any], repeat: Callable[[], Any]) -> list[int]:
+def _random_outputs(result: list[np.ndarray], nudged: Any, far: float, repeat: Callable[[], Any]) -> list[int]:
     """The outputs that the CPU does not repeat. It is asked again only if a nudge moved some output far."""
 
     def apart(other: Any, rtol: float) -> list[int]:
         pairs = enumerate(zip(result, other or result, strict=False))
         return [i for i, (a, b) in pairs if a.shape != b.shape or not np.allclose(a, b, rtol, rtol, equal_nan=True)]
 
-    return apart(repeat(), 0) if apart(nudged[0], 1e3 * _NUDGE) else []
+    return apart(repeat(), 0) if apart(nudged, far) else []

@@ -44,6 +44,11 @@ def faults(name, sample, *answer):
         ("median", [floats([4, 1, inf, 2])], 3),
         ("nanquantile", [floats([nan, 0, 4])], 1.5),
         ("scatter", [floats([9, 9]), ints([0, 0]), floats([1, 2]), False], [3, 9]),
+        ("gather_nd", [floats([[1, 2], [3, 4]]), ints([[[0, 0], [0, 1]], [[1, 0], [1, 1]]])], [[1, 2], [3, 4]]),
+        ("gather_nd", [floats([1, 2]), ints([[], []])], [[1, 2], [1, 2]]),
+        ("scatter_nd", [ints([[[0], [1]], [[2], [0]]]), floats([[1, 2], [4, 8]]), [3]], [9, 2, 4]),
+        ("scatter_nd_add", [floats([1, 1, 1]), ints([[[0], [1]], [[2], [0]]]), floats([[1, 2], [4, 8]])], [10, 3, 5]),
+        ("scale.integers", [ints([2, 3]), 2.5, 0.5], [4, 6]),
         ("put_along_axis.mean", [floats([[1, 9]]), ints([[0, 0]]), floats([[2, 6]]), 1, "mean"], [[3, 9]]),
         ("cast.float16", [floats([0.9999, 65520]), "float16"], [1, inf]),
     ],
@@ -51,6 +56,23 @@ def faults(name, sample, *answer):
 def test_values(name, args, right):
     sample = Sample("", "float32", tuple(args), {"q": 0.375} if name == "nanquantile" else {})
     np.testing.assert_allclose(expect(catalogue()[name], sample, Arithmetic())[0].value, right)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "right"),
+    [("median", "float16", "float32"), ("median", "float64", "float64"), ("median.min", "float16", "float16")],
+)
+def test_a_median_that_averages_is_float32_at_least(name, dtype, right):
+    sample = Sample("", dtype, (Array(np.array([1, 2], dtype)),), {"mode": "avg" if name == "median" else "min"})
+    assert expect(catalogue()[name], sample, Arithmetic())[0].dtype == right
+
+
+@pytest.mark.parametrize(("slope", "is_right"), [(1, True), (10, True), (-10, False), (20, False)])
+def test_a_point_within_a_rounding_of_a_pixel_may_have_the_slope_of_either_side(slope, is_right):
+    """The point is on the second of four pixels, and a unit of the grid is 1.5 pixels."""
+    row, point = floats([[[[0, 1, 11, 0]]]]), floats([[[[-1 / 3, 0]]]], grad=True)
+    sample = Sample("", "float32", (row, point), upstream=floats([1]))
+    assert (not faults("grid_sample", sample, [[[[1.5 * slope, 0]]]])) == is_right
 
 
 def test_either_of_two_equal_elements_may_be_named_but_not_one_twice():

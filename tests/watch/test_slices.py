@@ -30,6 +30,7 @@ LARGE = """
         F.adaptive_avg_pool2d(x, 3),
         F.interpolate(x, scale_factor=2),
         F.interpolate(x, size=[9, 31], mode="bilinear"),
+        F.grid_sample(x, leaf(5, 30, 25, 2)),
         paddle.matmul(rows, leaf(6, 90, 70), transpose_y=True),
         F.linear(rows, leaf(70, 300), leaf(300)),
         F.cross_entropy(rows, labels),

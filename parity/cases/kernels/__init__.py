@@ -11,7 +11,7 @@ import numpy as np
 from parity.cases.kernels.definitions import definition_of
 from parity.cases.op import Op
 from parity.cases.ops import catalogue
-from parity.cases.samples import FROM_MODEL, Array, Sample, replaced
+from parity.cases.samples import FROM_MODEL, Array, Sample, leaves, replaced
 from parity.judge.arithmetic import working
 from parity.judge.formats import FORMATS, numpy_dtype
 from parity.judge.tracked import Tracked, roughly, stored
@@ -21,6 +21,7 @@ from parity.vocabulary import HALVES
 
 _REPLAY = "parity.worker.ops.recorded:replay"
 _RATE_AS_WEIGHTS = ("sgd", "asgd")  # Paddle casts their learning rate to the dtype of the weights, on any device
+_STEPWISE = ("grid_sample",)  # one kernel, which may take each step in half precision
 
 
 def op_of(seen: Observation, by_definition: bool = True) -> Op:
@@ -32,9 +33,12 @@ def op_of(seen: Observation, by_definition: bool = True) -> Op:
     defined = definition_of(seen.name) if by_definition else None
     kernel = main_launch(seen).kernel.removesuffix("_grad")
     # A call of several kernels stores its results between them.
-    composite = len(seen.launches) > 1 or not defined
-    truth = defined and _as_replayed(defined, dtypes)
-    return Op(f"_C_ops.{seen.name}", truth, kernel=kernel, run=_REPLAY, composite=composite, mutates=mutates)
+    composite = len(seen.launches) > 1 or not defined or seen.name in _STEPWISE
+    truth = defined and _as_replayed(defined, seen)
+    origins = {1: max(seen.arrays[0].data.shape[2:])} if seen.name == "deformable_conv" else {}  # offsets from pixels
+    return Op(
+        f"_C_ops.{seen.name}", truth, kernel=kernel, run=_REPLAY, composite=composite, mutates=mutates, origins=origins
+    )
 
 
 def sample_of(seen: Observation) -> Sample:
@@ -93,14 +97,20 @@ def _is_update(seen: Observation) -> bool:
     return not seen.arguments[0] and "param" in seen.arguments[1]
 
 
-def _as_replayed(definition: Callable[..., Any], dtypes: Sequence[str]) -> Callable[..., Any]:
+def _as_replayed(definition: Callable[..., Any], seen: Observation) -> Callable[..., Any]:
     """A definition, with the arguments of `parity.worker.ops.recorded.replay`."""
+    dtypes, shapes = list(seen.outputs.values()), sorted(array.data.shape for array in seen.arrays)
 
     def truth(name: str, *args: Any, outputs: Sequence[int], joined: bool = False, **kwargs: Any) -> Any:
         args, kwargs = replaced((args, _by_paddles_names(kwargs)), str, lambda text: text.removeprefix(DTYPE))
+        tensors: list[Any] = [*leaves((args, kwargs), Tracked), *leaves((args, kwargs), np.ndarray)]
+        is_unshrunk = sorted(tensor.shape for tensor in tensors) == shapes
         operands = [kwargs.pop(name) for name in ("x", "y") if name in kwargs]  # NumPy takes these by position alone
         results = flattened(definition(*args, *operands, **kwargs))
         chosen = [_in_dtype(results[i], dtype) for i, dtype in zip(outputs, dtypes, strict=True)]
+        # A gradient has its input's shape whatever the definition gives, so only its upstream can show a misreading.
+        if is_unshrunk and seen.upstream and seen.upstream.data.size != sum(result.size for result in chosen):
+            raise ValueError("the definition's results are not of the size that the device's were")
         return _in_dtype(np.concatenate([each.ravel() for each in chosen]), dtypes[0]) if joined else chosen
 
     return truth

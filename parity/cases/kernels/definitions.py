@@ -14,20 +14,21 @@ from parity.cases.kernels import attention, fused
 from parity.cases.ops import alignment, casts, classification, convolution, creation, normalization, pooling, resizing
 from parity.cases.ops import catalogue as _catalogue
 from parity.cases.ops.activations import log_softmax
-from parity.cases.ops.indexing import subscript
+from parity.cases.ops.indexing import elements_along, subscript
 from parity.cases.ops.matmul import linear
 from parity.cases.ops.reductions import logsumexp
 from parity.judge.formats import FLOAT8, FORMATS
 from parity.judge.tracked import Tracked
+from parity.judge.tracked.array import derive
 from parity.protocol import is_in_place
 
 Definition = Callable[..., Any]
 
 # Kernels that take their arguments as the catalogue's op does. So does every pointwise op of a kernel's name.
 _ALIKE = """
-addmm assign bmm clip_by_norm concat dot equal expand flatten flip gather_nd greater_equal greater_than index_sample
-isfinite isinf isnan label_smooth less_equal less_than log_softmax logical_and logical_not logical_or masked_fill
-matmul mean_all mv not_equal one_hot reshape roll softmax squared_l2_norm stack swiglu take_along_axis tile transpose
+addmm assign bmm clip_by_norm concat dot equal expand flatten flip gather_nd greater_equal greater_than grid_sample
+index_sample isfinite isinf isnan label_smooth less_equal less_than log_softmax logical_and logical_not logical_or
+masked_fill matmul mean_all mv not_equal one_hot reshape roll softmax squared_l2_norm stack swiglu tile transpose
 tril triu unbind unsqueeze where
 """
 _RENAMED = {"elementwise_pow": "pow", "split_with_num": "split", "view_shape": "reshape", "logsigmoid": "log_sigmoid"}
@@ -152,8 +153,25 @@ def assigned(x: Any, index: Any, value: Any) -> Any:
     if any(np.ndim(plain(each)) and plain(each).dtype != bool for each in np.s_[index,][0:] if hasattr(each, "dtype")):
         raise TypeError("an index that repeats leaves the result free")
     x = x.copy()
-    x[index] = value
+    x[_as_in_numpy(index)] = value
     return x
+
+
+def _as_in_numpy(index: Any) -> Any:
+    """Paddle, like PyTorch, applies integers first. NumPy counts them as tensors when it places the result's axes."""
+    parts = index if isinstance(index, tuple) else (index,)
+    ranks = {i: np.ndim(part) for i, part in enumerate(parts) if isinstance(part, int | list | np.ndarray)}
+    if 0 in ranks.values() and any(ranks.values()) and max(ranks) - min(ranks) >= len(ranks):
+        raise TypeError("an integer and a tensor stand apart in the subscript")
+    return index
+
+
+def warpctc(logits: Any, labels: Any, steps: Any, counts: Any, blank: int, norm_by_times: bool) -> Any:
+    """`norm_by_times` divides the gradient by the number of steps, and leaves the loss as it is."""
+    losses = alignment.ctc(logits, labels, steps, counts, "none", blank)
+    if norm_by_times:
+        losses = derive(losses.value, losses.error, [(losses, lambda upstream: upstream / steps)])
+    return losses[:, None]
 
 
 def unscaled(gradients: Sequence[Any], scale: Any) -> Any:
@@ -218,7 +236,7 @@ def _definitions() -> dict[str, Definition]:
         **{each.__name__: each for each in (batch_norm, layer_norm, group_norm, dropout, cast, full_like, linear)},
         **fused.DEFINITIONS,
         **attention.DEFINITIONS,
-        "__getitem__": operator.getitem,
+        "__getitem__": lambda x, index: x[_as_in_numpy(index)],
         "__setitem__": assigned,
         "add_n": lambda tensors: _truth("add_n")(tensors),
         "argmax": partial(index_of_extreme, 1),
@@ -242,8 +260,7 @@ def _definitions() -> dict[str, Definition]:
         "split": lambda x, sections, axis=0: _truth("split")(x, _numbers(sections), _number(axis)),
         "squeeze": lambda x, axis=None: _truth("squeeze")(x, None if axis in ([], ()) else axis),
         "sum": total,
+        "take_along_axis": lambda x, index, axis: x[elements_along(index, axis)],
         "topk": lambda x, k, axis, largest, *_: _truth("topk")(x, _number(k), axis, largest),
-        "warpctc": lambda x, y, steps, counts, blank, by_steps: alignment.ctc(x, y, steps, counts, "none", blank)[
-            :, None
-        ],
+        "warpctc": warpctc,
     }

@@ -41,8 +41,8 @@ def ctc(logits: Any, labels: Any, steps: Any, counts: Any, reduction: str, blank
         arrived, reached = merged([alpha, shifted(alpha, 1), shifted(alpha, 2)], ways)
         going = step < steps[:, None]
         alpha, live = np.where(going, arrived + emitted[step], alpha), np.where(going, reached, live)
-    ends = [2 * counts, 2 * counts - 1]
-    losses = -merged(*([picked_class(x, end) for end in ends] for x in (alpha, live)))[0]
+    # A path ends on the last blank, or on the last label if there is one.
+    losses = -merged(*([picked_class(way, 2 * counts) for way in (x, shifted(x, 1))] for x in (alpha, live)))[0]
     return reduced(losses / counts if reduction == "mean" else losses, reduction)
 
 

@@ -212,13 +212,14 @@ def deform_conv2d(
 
 def deformed(
     n: int = 2, c: int = 1, h: int = 4, w: int = 4, *, stride: int = 1, padding: int = 0, dilation: int = 1,
-    deformable_groups: int = 1, groups: int = 1, _mask: bool = True, _bias: bool = False,
+    deformable_groups: int = 1, groups: int = 1, _mask: bool = True, _bias: bool = False, _reach: float = 2,
 ) -> Any:  # fmt: skip
     geometry = (h, w), (2, 3), stride, padding, dilation
     if not fits(*geometry):
         return None
     per_tap = (6 * deformable_groups, *map(len, slide(*geometry)))
-    offset = tensor(n, 2 * per_tap[0], *per_tap[1:], domain=drawn(lambda random, shape: random.uniform(-2, 2, shape)))
+    within_reach = drawn(lambda random, shape: random.uniform(-_reach, _reach, shape))
+    offset = tensor(n, 2 * per_tap[0], *per_tap[1:], domain=within_reach)
     mask, bias = tensor(n, *per_tap, domain=between(0, 1)) if _mask else None, tensor(4) if _bias else None
     return call(tensor(n, 2 * c, h, w), offset, tensor(4, 2 * c // groups, 2, 3), bias=bias, mask=mask)
 
@@ -276,6 +277,7 @@ detector(
         {"padding": 1, "dilation": 2},
         {"_mask": False},
         {"_bias": True},
+        {"_reach": 1e-7, "padding": 1},  # as when training begins: each tap is within a rounding of a pixel's kink
     ],
     kernel="deformable_conv",
     grad=True,

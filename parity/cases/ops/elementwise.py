@@ -49,6 +49,8 @@ def unless_it_overflows(function: Callable[[Any, Any], Any]) -> Callable[[Any, A
 
 
 def scale(x: Any, scale: float = 1.0, bias: float = 0.0, bias_after_scale: bool = True) -> Any:
+    if x.dtype.kind in "iu":  # a kernel holds both numbers in the tensor's dtype
+        scale, bias = int(scale), int(bias)
     if bias_after_scale:
         return x * scale + bias
     return either((x + bias) * scale, x * scale + constant(bias) * scale)  # oneDNN scales the bias beforehand

@@ -34,9 +34,36 @@ def sliced(x: Any, *args: Any, **kwargs: Any) -> Any:
     return x[subscript(*args, **kwargs)]
 
 
-def coordinates(count: int, sizes: tuple[int, ...], dtype: str = "int64") -> Any:
+def coordinates(rows: tuple[int, ...], sizes: tuple[int, ...], dtype: str = "int64") -> Any:
     """Rows that each name one place in the leading axes. They repeat."""
-    return tensor(count, len(sizes), domain=drawn(lambda random, shape: random.integers(0, sizes, shape), dtype))
+    return tensor(*rows, len(sizes), domain=drawn(lambda random, shape: random.integers(0, sizes, shape), dtype))
+
+
+def addressed(*batch: int, updates: bool = False) -> Any:
+    """A tensor and rows of coordinates in it, with these batch axes before the rows."""
+
+    def form(m: int = 3, n: int = 2, k: int = 9, c: int = 4, *, _depth: int = 2, _index: str = "int64") -> Any:
+        inputs = tensor(m, n, c), coordinates((*batch, k), (m, n, c)[:_depth], _index)
+        return (*inputs, tensor(*batch, k, *(m, n, c)[_depth:])) if updates else inputs
+
+    return form
+
+
+def places_named(index: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The subscript for an index whose last axis holds coordinates."""
+    return tuple(np.moveaxis(index, -1, 0))
+
+
+def gather_nd(x: Any, index: np.ndarray) -> Any:
+    """A row of no coordinates names the whole tensor."""
+    return x[places_named(index)] if index.shape[-1] else np.broadcast_to(x, (*index.shape[:-1], *x.shape))
+
+
+def elements_along(index: np.ndarray, axis: int) -> tuple[np.ndarray, ...]:
+    """The subscript that takes `index` along one axis, and each element's own position along the others."""
+    places: list[Any] = list(np.indices(index.shape))
+    places[axis] = index
+    return tuple(places)
 
 
 def advanced(kind: str, shape: tuple[int, int, int], count: int, unique: bool = False) -> Any:
@@ -144,11 +171,8 @@ movement(
 movement("index_select", np.take, selecting, attrs={"axis": [1, -1], **NARROW_INDEX})
 movement(
     "gather_nd",
-    lambda x, index: x[tuple(index.T)],
-    lambda m=3, n=2, k=9, c=4, *, _depth=2, _index="int64": (
-        tensor(m, n, c),
-        coordinates(k, (m, n, c)[:_depth], _index),
-    ),
+    gather_nd,
+    {"": addressed(), "batched": addressed(2)},
     attrs={"_depth": [1, 3], **NARROW_INDEX},
 )
 op(

@@ -50,6 +50,8 @@ def batch_norm(
 ) -> Any:
     mean, variance, weight, bias = per_channel(x, mean, variance, weight, bias)
     if training and not use_global_stats:
+        if x.size == mean.size > 0:
+            raise ValueError("one value has no variance; Paddle hands it on as it is, and PyTorch refuses it")
         return standardized(x, (0, *range(2, x.ndim)), epsilon, weight, bias)
     return affine(x, mean, variance, epsilon, weight, bias)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from parity.cases.declare import call, drawn, op, plain, stored, tensor
 from parity.cases.ops._images import (
+    ANYTHING,
     CHANNELS_LAST,
     MOST,
     OUTSIDE,
@@ -61,11 +62,18 @@ def fractional(extent: Sequence[int], output_size: int, random_u: float) -> np.n
     return taps([along(size) for size in extent], extent)
 
 
+def where_covered(positions: np.ndarray, y: Any) -> Any:
+    """`ceil_mode` can add a window that covers no pixel, and such a window has no agreed value."""
+    empty = (positions == OUTSIDE).all(-1)
+    return np.where(empty, ANYTHING, y) if empty.any() else y
+
+
 def maximum(windows: Windows) -> Callable[..., Any]:
     @any_layout
     def truth(x: Any, return_mask: bool = False, **geometry: Any) -> Any:
         require_pixels(x)
-        y = gathered(x, windows(x.shape[2:], **geometry), -np.inf).max(-1)
+        positions = windows(x.shape[2:], **geometry)
+        y = where_covered(positions, gathered(x, positions, -np.inf).max(-1))
         return (y, np.zeros(y.shape, "int32")) if return_mask else y
 
     return truth
@@ -86,7 +94,8 @@ def points_at_a_maximum(windows: Windows) -> Callable[..., Any]:
 
 def average(x: Any, positions: np.ndarray, divisor: Any = None) -> Any:
     require_pixels(x)
-    return gathered(x, positions).sum(-1) / ((positions != OUTSIDE).sum(-1) if divisor is None else divisor)
+    divisor = (positions != OUTSIDE).sum(-1) if divisor is None else divisor
+    return where_covered(positions, gathered(x, positions).sum(-1) / divisor)
 
 
 @any_layout

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from parity.cases.declare import FLOATS, between, call, constant, given, moved, op, plain, tensor
+from parity.cases.declare import FLOATS, between, call, constant, drawn, given, moved, op, plain, tensor
 from parity.cases.ops._images import (
     CHANNELS_LAST,
     MOST,
@@ -59,10 +59,14 @@ def interpolate(
     require_pixels(x)
     if mode == "area":
         return adaptive_avg_pool(x, size)
-    for wanted in per_axis(scale_factor if size is None else size, x.ndim - 2):
-        x = np.moveaxis(x, 2, -1)
-        step = 1 / Fraction(wanted) if size is None else Fraction(x.shape[-1], wanted)
-        x = resized_along_last(x, int(x.shape[-1] / step), step, mode, align_corners, align_mode)
+    extent = list(x.shape[2:])
+    wanted = per_axis(scale_factor if size is None else size, len(extent))
+    # A factor of 0.3 means three tenths, though its binary value is a little less.
+    factors = list(map(Fraction, wanted, extent) if size is not None else map(Fraction, map(str, wanted)))
+    counts = [int(length * factor) for length, factor in zip(extent, factors, strict=True)]
+    for count, factor in zip(counts, factors, strict=True):
+        step = Fraction(1) if counts == extent else 1 / factor  # a factor that adds no pixel gives a copy
+        x = resized_along_last(np.moveaxis(x, 2, -1), count, step, mode, align_corners, align_mode)
     return x
 
 
@@ -111,10 +115,13 @@ def grid_sample(
     x: Any, grid: Any, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool = True
 ) -> Any:
     require_pixels(x)
+    if not np.isfinite(grid).all():
+        raise ValueError("a point that is not finite has no agreed value")
     points = grid.reshape(len(x), int(np.prod(grid.shape[1:-1])), grid.shape[-1])
 
     def position(unit: Any, size: int) -> Any:
-        if padding_mode == "reflection":  # once is enough for a grid within ±3
+        if padding_mode == "reflection":  # the image and its mirror image repeat every 4 units
+            unit = np.where(abs(plain(unit)) > 2, unit - 4 * np.rint(plain(unit) / 4), unit)
             unit = np.where(abs(unit) > 1, 2 * np.sign(plain(unit)) - unit, unit)
         pixel = (unit + 1) * (size - 1) / 2 if align_corners else ((unit + 1) * size - 1) / 2
         return pixel if padding_mode == "zeros" else np.clip(pixel, 0, size - 1)
@@ -126,9 +133,15 @@ def grid_sample(
     return sampled(x, positions, tent if mode == "bilinear" else nearest).reshape(*x.shape[:2], *grid.shape[1:-1])
 
 
-def gridded(n: int, c: int, points: int, *extent: int) -> Any:
-    rank = len(extent)
-    return tensor(n, c, *extent), tensor(n, *[2] * (rank - 1), points, rank, domain=between(-1.4, 1.4))
+def gridded(n: int, c: int, points: int, *extent: int, align_corners: bool = True, _on_pixels: bool = False) -> Any:
+    """A point on a pixel's centre lies on a kink, and rounding picks the side."""
+
+    def centres(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        sizes = np.array(extent[::-1])
+        return (2 * random.integers(0, sizes, shape) + 1 - sizes) / np.maximum(sizes - align_corners, 1)
+
+    rank, domain = len(extent), drawn(centres) if _on_pixels else between(-1.4, 1.4)
+    return tensor(n, c, *extent), tensor(n, *[2] * (rank - 1), points, rank, domain=domain)
 
 
 def affine_grid(theta: Any, out_shape: Any, align_corners: bool = True) -> Any:
@@ -156,7 +169,13 @@ op(
     "nn.functional.grid_sample",
     grid_sample,
     {"": sized(gridded, 2, n=2, c=2, points=4), "3d": sized(gridded, 3, n=2, c=2, points=2)},
-    attrs=[*PADDED_GRID[1:], {"mode": "nearest"}, {"mode": "nearest", **PADDED_GRID[-1]}],
+    attrs=[
+        *PADDED_GRID[1:],
+        {"mode": "nearest"},
+        {"mode": "nearest", **PADDED_GRID[-1]},
+        {"_on_pixels": True},
+        {"_on_pixels": True, **PADDED_GRID[-1]},
+    ],
     largest=5000,
     composite=True,
 )

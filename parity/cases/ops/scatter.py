@@ -7,7 +7,18 @@ from typing import Any
 import numpy as np
 
 from parity.cases.declare import FLOATS, between, booleans, call, drawn, indices, mostly, op, real, stored, tensor
-from parity.cases.ops.indexing import ADVANCED, BASIC, NARROW_INDEX, REAL, advanced, coordinates, subscript
+from parity.cases.ops.indexing import (
+    ADVANCED,
+    BASIC,
+    NARROW_INDEX,
+    REAL,
+    addressed,
+    advanced,
+    coordinates,
+    elements_along,
+    places_named,
+    subscript,
+)
 from parity.cases.ops.shapes import movement
 
 
@@ -40,9 +51,7 @@ def put_along_axis(
     include_self: bool = True,
     broadcast: bool = True,
 ) -> Any:
-    places = list(np.indices(index.shape))
-    places[axis] = index
-    at = tuple(places)
+    at = elements_along(index, axis)
     if reduce == "assign":
         return assigned(x, at, values)
     counts = added(np.zeros(x.shape, int), at, 1)
@@ -158,19 +167,16 @@ op(
 op("scatter", scatter, rows, attrs={"overwrite": [False], **NARROW_INDEX}, dtypes=REAL)
 op(
     "scatter_nd_add",
-    lambda x, index, updates: added(x, tuple(index.T), updates),
-    lambda m=3, n=2, k=9, c=4, *, _depth=2, _index="int64": (
-        tensor(m, n, c),
-        coordinates(k, (m, n, c)[:_depth], _index),
-        tensor(k, *(m, n, c)[_depth:]),
-    ),
+    lambda x, index, updates: added(x, places_named(index), updates),
+    {"": addressed(updates=True), "batched": addressed(2, updates=True)},
     attrs={"_depth": [1, 3], **NARROW_INDEX},
     dtypes=REAL,
 )
 op(
     "scatter_nd",
-    lambda index, updates, shape: added(np.zeros_like(updates, shape=shape), tuple(index.T), updates),
-    lambda m=3, k=9, c=4: (coordinates(k, (m,)), tensor(k, c), [m, c]),
+    lambda index, updates, shape: added(np.zeros_like(updates, shape=shape), places_named(index), updates),
+    lambda m=3, k=9, c=4, *, _batch=(): (coordinates((*_batch, k), (m,)), tensor(*_batch, k, c), [m, c]),
+    attrs={"_batch": [(2,)]},
     kernel="scatter_nd_add",
 )
 op(

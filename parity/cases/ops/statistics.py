@@ -20,6 +20,7 @@ from parity.cases.declare import (
     positive,
     tensor,
 )
+from parity.judge.arithmetic import working
 from parity.judge.tracked import Tracked
 
 WIDE = ("float32", "float64")
@@ -57,6 +58,11 @@ def quantile(
 
 def median(x: Any, mode: str = "avg", **along: Any) -> Any:
     return quantile(x, 0.5, interpolation="midpoint" if mode == "avg" else "lower", **along)
+
+
+def widened_median(x: Any, **along: Any) -> Any:
+    """Paddle documents a float32 result for the mean of the middle two, unless the input is float64."""
+    return median(x, **along).astype(working().wide.name)
 
 
 def unique(x: Any, dtype: str = "int64", **how: Any) -> Any:
@@ -150,7 +156,7 @@ COVARIANCES: dict[str, Any] = {
 HALVES = {"axis": [0, 1, -1], "keepdim": [True]}
 EXTRAS = {"return_inverse": [True], "return_counts": [True], "axis": [0, 1], "dtype": ["int32"]}
 
-op("median", median, attrs=HALVES, kernel=["median", "topk"], **MEDIANS)
+op("median", widened_median, attrs=HALVES, kernel=["median", "topk"], **MEDIANS)
 op(
     "median",
     median,

@@ -58,7 +58,9 @@ class Tracked(NDArrayOperatorsMixin):
         self.factors: tuple[np.ndarray, ...] = ()
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        kwargs.pop("out", None)  # `x += y` rebinds x
+        (out,) = kwargs.pop("out", [self])  # `x += y` rebinds x
+        if not isinstance(out, Tracked | np.ndarray):
+            raise TypeError(f"{ufunc.__name__} has no such argument: {out!r}")
         return _apply(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}", args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:

@@ -89,6 +89,11 @@ def _resampling(inputs: list, outputs: list, *args: Any) -> list:
     return [_image(x, _layout(args), "n", "c") if len(x) > 2 else _leading(x) for x in inputs + outputs]
 
 
+def _grid_sample(inputs: list, outputs: list, *_: Any, **__: Any) -> list:
+    points = list(range(len(inputs[1]) - 2))
+    return [_leading(inputs[0], "n", "c"), ["n", *points, None], ["n", "c", *points]]
+
+
 def _product(inputs: list, outputs: list, *args: Any, transpose_x: bool = False, transpose_y: bool = False) -> list:
     flags = [each for each in args if isinstance(each, bool)]
     if flags:
@@ -199,6 +204,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(["swiglu", "fused_softmax_mask_upper_triangle", "tril", "triu"], _matrices),
     **dict.fromkeys(["flash_attn", "flashmask_attention"], _attention),
     "cross_entropy_with_softmax": _along(6),
+    "grid_sample": _grid_sample,
     "batch_norm": _per_channel(None, "c"),
     "instance_norm": _per_channel("n", "c"),
     "group_norm": _per_channel("n", None),
