@@ -44,6 +44,7 @@ class SimulatedSession:
         for name in set(fetches) - written:
             raise RuntimeError(f"Output tensor {name} is not found, please check the model.")
         self._shapes = [self._fixed_shape(forward.global_block().var(name)) for name in feeds]
+        self._fed_dtypes = {name: convert_dtype(forward.global_block().var(name).dtype) for name in feeds}
         self._dtypes = {name: self._on_host(name).dtype for name in graphs.persistent_inputs(forward)}
         for name, dtype in self._dtypes.items():
             if options["is_training"] and dtype not in (np.float16, np.float32):
@@ -89,11 +90,12 @@ class SimulatedSession:
         return [self._options["micro_batch_size"], *shape[1:]] if shape and shape[0] < 0 else shape
 
     def _stream(self, name: str, data: np.ndarray, shape: list[int], batches: int, factor: int) -> np.ndarray:
-        expected = convert_dtype(self._model.program.global_block().var(name).dtype)
+        expected = self._fed_dtypes[name]
         if data.size != batches * factor * math.prod(shape) or data.dtype != expected:
             wanted = f"{batches} x {factor} x {shape} of {expected}"
             raise ValueError(f"Unexpected input '{name}': {list(data.shape)} of {data.dtype}, not {wanted}")
-        return _narrow(data).astype(data.dtype).reshape(batches, factor, *shape)
+        lowered = convert_dtype(self._model.program.global_block().var(name).dtype)  # a norm's weight is widened
+        return _narrow(data).astype(lowered).reshape(batches, factor, *shape)
 
     def _differentiate(self, loss: str) -> list[str]:
         assert self._optimizer
