@@ -30,6 +30,10 @@ class Blind(ParityError):
     """The suite cannot see where kernels run, so no result could be believed, and the run ends."""
 
 
+class DeviceLost(ParityError):
+    """A device has stopped working, even in a fresh worker, so the run ends."""
+
+
 class Unsupported(ParityError):
     """A device or a Paddle version lacks what a case needs; the message names it."""
 

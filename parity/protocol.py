@@ -274,8 +274,10 @@ class Answers:
 
 # Ops as a model calls them. A recording stores these by position, so a change to them needs a new format.
 
-RECORDING_FORMAT = 1
+RECORDING_FORMAT = 2  # format 1 lacks `Unseen` and the last fields of a `Tally`, which have defaults
 DRAWS = "it draws random numbers"  # why a launch has no truth
+IN_GRAPH = "the ops inside to_static or a program cannot be seen"
+UNCAUGHT = "uncaught exception: "  # begins the last line of the log of a watched process that ended in one
 WATCH_VARIABLE = "PARITY_WATCH"  # tells the processes of a watched script what to record, and where
 # Among a call's arguments: the start of a dtype's name, the device itself, and a tensor that has no memory yet.
 DTYPE, PLACE, UNSET = "dtype:", "place:", "unset:"
@@ -349,6 +351,17 @@ class Tally:
     fell_back: Sequence[str] = ()  # the kernels that ran on the CPU because the device has none
     raised: dict[str, str] = field(default_factory=dict)  # the exception of each kernel that raised in a backward pass
     harmless: Sequence[tuple[Launch, int, str]] = ()  # how many of `launches` cannot matter, and why
+    one_call: bool = False  # it covers only a call that was the first of its kind, after the watched steps
+    blind: bool = False  # the script has turned off the log, so that launches may be missing
+
+
+@message
+@dataclass(frozen=True)
+class Unseen:
+    """Something that a watched script ran, and whose launches could not be recorded."""
+
+    name: str
+    why: str
 
 
 @message

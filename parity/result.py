@@ -145,6 +145,13 @@ class Mismatch:
     known: bool = False  # whether a known failure covers it
     edge: bool = False  # whether its input is NaN, infinite, subnormal, empty or huge
     in_words: str = ""  # the tensor, by the op's argument names
+    shared: bool = False  # whether it fails although Paddle's CPU is wrong in the same way
+    slight: bool = False  # for one that the CPU shares, whether it is only in the last digits
+
+    @property
+    def share(self) -> float:
+        """The error as a multiple of its budget."""
+        return self.error / self.budget if self.budget else math.inf
 
     @property
     def size(self) -> float:
@@ -173,6 +180,7 @@ class Outcome:
     severity: Severity | None = None  # of whatever is wrong
     blames: list[Blame] = field(default_factory=list)  # the first is the one that `kernel` and `cause` tell of
     notes: list[str] = field(default_factory=list)
+    gaps: list[Mismatch] = field(default_factory=list)  # the ways in which it fell short of a test of the device
     left_out: str = ""  # why something that the user listed was not checked
     details: dict[str, Any] = field(default_factory=dict)
     trial: Any = field(default=None, repr=False, compare=False)  # a failing check's own state, for the diagnosis
@@ -259,10 +267,11 @@ class Result(Outcome):
         values = {name: value for name, value in entry.items() if name in names}
         values["verdict"] = Verdict(entry["verdict"])
         values["placement"] = Placement(**entry.get("placement", {}))
-        values["mismatches"] = [
-            Mismatch(**each | {name: read(each[name]) for name, read in _READERS.items()})
-            for each in entry.get("mismatches", [])
-        ]
+        for key in ("mismatches", "gaps"):
+            values[key] = [
+                Mismatch(**each | {name: read(each[name]) for name, read in _READERS.items()})
+                for each in entry.get(key, [])
+            ]
         values["severity"] = entry.get("severity") and Severity(entry["severity"])
         values["blames"] = [
             Blame(**each | {"action": Action(each["action"]), "severity": Severity(each["severity"])})

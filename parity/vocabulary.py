@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import Mapping, Sequence
 
 from parity.errors import unknown
@@ -19,6 +20,12 @@ VARIANTS = ("", "grad", "double_grad")  # of an op check, by the order of the de
 # The kernels that others rest on, each before those that rest on it.
 OF_VIEWS = ("contiguous", "strided_copy")
 HELPERS = ("contiguous", "fill", "strided_copy", "assign", "full", "cast")
+# The kernels that do most of a model's work: products, convolutions and attention.
+PRODUCTS = re.compile(
+    r"matmul|gemm|conv[123]d|rnn|attention|attn|(?<!quantize_)linear(?!_interp)|"
+    r"^(fc|mv|dot|einsum|bmm|addmm|baddbmm)(_grad)?$"
+)
+DRAWING = re.compile(r"(truncated_)?gaussian|uniform|bernoulli|rand")
 
 HALVES = ("float16", "bfloat16")
 FLOATS = ("float32", "float64", *HALVES)

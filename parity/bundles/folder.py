@@ -14,7 +14,7 @@ from typing import Any
 
 import parity
 from parity import arrays
-from parity.bundles.records import Record, pack, unpack
+from parity.bundles.records import StoredCall, pack, unpack
 from parity.checks.ops.check import OpCheck
 from parity.errors import Damaged, ParityError, UsageError
 from parity.judge.arithmetic import Arithmetic
@@ -77,7 +77,7 @@ class Bundle:
             if file.stat().st_size != (size := self.checks[key][suffix]["bytes"]):
                 raise _damaged(self.folder, f"{file.name} has {file.stat().st_size} bytes, not {size}")
 
-    def read(self, key: str) -> list[Record]:
+    def read(self, key: str) -> list[StoredCall]:
         return unpack(json.loads(self._verified(key, ".json")), arrays.decode(self._verified(key, ".safetensors")))
 
     def arithmetic(self, key: str) -> Arithmetic:
@@ -93,7 +93,9 @@ class Bundle:
         return data
 
 
-def write(folder: Path, settings: Settings, paddle: str, checks: Iterable[tuple[OpCheck, Sequence[Record]]]) -> Bundle:
+def write(
+    folder: Path, settings: Settings, paddle: str, checks: Iterable[tuple[OpCheck, Sequence[StoredCall]]]
+) -> Bundle:
     """The bundle appears whole or not at all, and an earlier one stays until then."""
     folder = folder.resolve()
     partial = folder.with_name(f"{folder.name}.partial-{os.getpid()}")
@@ -119,7 +121,7 @@ def write(folder: Path, settings: Settings, paddle: str, checks: Iterable[tuple[
     return Bundle.open(folder)
 
 
-def _store(folder: Path, check: OpCheck, settings: Settings, records: Sequence[Record]) -> dict[str, Any]:
+def _store(folder: Path, check: OpCheck, settings: Settings, records: Sequence[StoredCall]) -> dict[str, Any]:
     described, tensors = pack(records)
     entry = {"op": check.name, "arithmetic": vars(check.arithmetic(settings))}
     for suffix, data in zip(_SUFFIXES, (json.dumps(described).encode(), arrays.encode(tensors)), strict=True):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from parity.bundles.folder import Bundle
-from parity.calls.comparison import examine
+from parity.calls.judge import judge
+from parity.calls.record import Call, Record
 from parity.calls.truth import expect
 from parity.cases.calls import syntax
 from parity.cases.calls.apis import declarations
@@ -22,52 +23,27 @@ from parity.judge.arithmetic import Arithmetic
 from parity.judge.compare import Expected
 from parity.judge.formats import numpy_dtype
 from parity.protocol import Answer
-from parity.result import Mismatch
-from parity.verdict.evidence import Evidence
 from parity.vocabulary import FLOATS
 
 Arrays = Mapping[str, np.ndarray]
 
 
-@dataclass(frozen=True)
-class SampleScore:
-    """How one sample's results compare with its truth."""
-
-    sample: Sample
-    ratio: float
-    mismatches: list[Mismatch]
-    conclusive: set[str]  # the tensors in which zeros would have failed
-    tensors: set[str]
-
-
-def evidence(scores: Sequence[SampleScore]) -> Evidence:
-    vague = {name for each in scores for name in each.tensors} - {name for each in scores for name in each.conclusive}
-    undecided = [f"the budget of {', '.join(sorted(vague))} would let zeros pass"] if vague else []
-    return Evidence(
-        right=sum(not each.mismatches for each in scores),
-        wrong=[mismatch for each in scores for mismatch in each.mismatches],
-        undecided=undecided if any(each.tensors for each in scores) else ["there is no number to judge"],
-        ratio=max((each.ratio for each in scores), default=0.0),
-    )
-
-
-def against_bundle(
-    bundle: Bundle, key: str, results: Arrays, only: str | None = None
-) -> tuple[list[SampleScore], list[str]]:
+def against_bundle(bundle: Bundle, key: str, results: Arrays, only: str | None) -> tuple[list[Record], list[str]]:
     """Results are named `SAMPLE/TENSOR`, or else are those of the sample `only`. Also gives the samples with none."""
     if key not in bundle.checks:
         raise unknown("check", key, bundle.checks)
     op, arithmetic = catalogue()[bundle.checks[key]["op"]], bundle.arithmetic(key)
-    records = {record.sample.name: record for record in bundle.read(key)}
+    stored = {call.sample.name: call for call in bundle.read(key)}
     by_sample: dict[str, dict[str, np.ndarray]] = {}
     for name, array in results.items():
         sample, _, tensor = (only, "", name) if only else name.rpartition("/")
-        if sample not in records:
-            raise unknown("sample", sample, records) if sample else _unnamed(name)
+        if sample not in stored:
+            raise unknown("sample", sample, stored) if sample else _unnamed(name)
         by_sample.setdefault(sample, {})[tensor] = array
-    defined = {name: (x.sample, x.wanted) for name, x in records.items() if isinstance(x.wanted, list)}
-    scores = [_score(op, *defined[name], by_sample[name], arithmetic) for name in defined if name in by_sample]
-    return scores, [name for name in defined if name not in by_sample]
+    truths = {name: call.wanted for name, call in stored.items() if isinstance(call.wanted, list)}
+    given = (name for name in truths if name in by_sample)
+    records = [_judged(Call(op, stored[name].sample, arithmetic), truths[name], by_sample[name]) for name in given]
+    return records, [] if only else [name for name in truths if name not in by_sample]
 
 
 def _unnamed(name: str) -> UsageError:
@@ -76,7 +52,7 @@ def _unnamed(name: str) -> UsageError:
 
 def against_definition(
     text: str, inputs: Arrays, results: Arrays, upstream: np.ndarray | None, declared: Sequence[str]
-) -> SampleScore:
+) -> Record:
     """`text` is an op's name, which takes the inputs in order, or a call in which they are named."""
     name, is_call, _ = text.strip().removeprefix("paddle.").removeprefix("F.").partition("(")
     arrays = {key: Array(data, upstream is not None and data.dtype.name in FLOATS) for key, data in inputs.items()}
@@ -101,7 +77,7 @@ def against_definition(
         raise UsageError(f"{op.name}{sample} has no answer: {error}. A valid call: {_example(op)}") from None
     if not isinstance(wanted, list):
         raise UsageError(f"{op.name}{sample} has no defined answer")
-    return _score(op, sample, wanted, results, arithmetic)
+    return _judged(Call(op, sample, arithmetic), wanted, results)
 
 
 def _declaration(name: str, made: call, dtype: str) -> Op:
@@ -130,25 +106,18 @@ def _require_upstream_of(op: Op, outputs: Sequence[Expected], upstream: np.ndarr
         raise UsageError(f"--upstream must be finite, and have the output's shape {shapes[0]}")
 
 
-def _score(op: Op, sample: Sample, wanted: list[Expected], results: Arrays, arithmetic: Arithmetic) -> SampleScore:
-    names = [want.name for want in wanted]
+def _judged(call: Call, expected: list[Expected], results: Arrays) -> Record:
+    names = [want.name for want in expected]
     if len(results) != len(names):
-        raise UsageError(f"{sample.name} has {', '.join(names)}, but the results are {', '.join(results) or 'none'}")
+        raise UsageError(
+            f"{call.sample.name} has {', '.join(names)}, but the results are {', '.join(results) or 'none'}"
+        )
     ordered = [results[name] for name in names] if set(results) == set(names) else results.values()
     values = [
         as_stored(got, want.dtype) if want.dtype == "bfloat16" else got
-        for got, want in zip(ordered, wanted, strict=True)
+        for got, want in zip(ordered, expected, strict=True)
     ]
-    ratio, mismatches = examine(op, sample, wanted, Answer(values), arithmetic)
-    return SampleScore(
-        sample, ratio, mismatches, set(_conclusive(op, sample, wanted)), {x.name for x in wanted if x.value.size}
-    )
-
-
-def _conclusive(op: Op, sample: Sample, wanted: Sequence[Expected]) -> Iterator[str]:
-    for i, want in enumerate(wanted):
-        if want.value.size and (want.conclusive or (sample.upstream is None and op.is_free(i) and op.holds)):
-            yield want.name
+    return judge(call, expected, Answer(values))
 
 
 def as_stored(array: np.ndarray, dtype: str) -> np.ndarray:

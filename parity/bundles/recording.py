@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from parity.backends.base import Backend, Target
+from parity.backends.base import Backend
 from parity.bundles.folder import key_of
-from parity.bundles.records import IN_FLOAT32, Record
+from parity.bundles.records import IN_FLOAT32, StoredCall
+from parity.calls.judge import is_right
+from parity.calls.record import Record
+from parity.calls.reference import LiveCpu
 from parity.cases.samples import Sample
 from parity.checks.ops.check import OpCheck, batches
 from parity.checks.ops.plan import plan_ops
-from parity.checks.ops.trial import Suspect
 from parity.checks.selection import Selection
 from parity.errors import Unsupported
 from parity.protocol import Answer
@@ -19,7 +21,6 @@ from parity.runner.discovery import as_declared
 from parity.runner.lab import Lab
 from parity.runner.process import WorkerLost
 from parity.settings import Settings
-from parity.vocabulary import HALVES
 
 _ANY_DEVICE = Backend("device", "device")
 
@@ -39,36 +40,33 @@ def _planned_as(device: str, settings: Settings) -> list[Backend]:
     return [_ANY_DEVICE, replace(_ANY_DEVICE, tf32=settings.tf32)]
 
 
-def record(check: OpCheck, lab: Lab) -> list[Record]:
-    return [each for batch in batches(check.samples(lab.settings)) for each in _records(check, lab, batch)]
+def record(check: OpCheck, lab: Lab) -> list[StoredCall]:
+    return [call for batch in batches(check.samples(lab.settings)) for call in _stored_calls(check, lab, batch)]
 
 
-def _records(check: OpCheck, lab: Lab, batch: Sequence[Sample]) -> Iterator[Record]:
+def _stored_calls(check: OpCheck, lab: Lab, batch: Sequence[Sample]) -> Iterator[StoredCall]:
     trial = check.trial(lab)
     with lab.case():
-        expectations = [trial.expect(sample) for sample in batch]
-    suspects = [
-        Suspect(x, y if isinstance(y, list) else [], Answer(), []) for x, y in zip(batch, expectations, strict=True)
-    ]
+        records = [Record(trial.call(sample), trial.expect(sample)) for sample in batch]
     # A device is compared with the CPU in its own mode, and the cpu backend's graphs with its eager mode.
-    modes = dict.fromkeys([check.target.mode, "eager"])
-    askers = {mode: replace(trial, target=Target(_ANY_DEVICE, mode, batch[0].dtype)) for mode in modes}
-    answers = {mode: _asked(lab, asker.on_cpu, suspects) for mode, asker in askers.items()}
-    for i, (suspect, wanted) in enumerate(zip(suspects, expectations, strict=True)):
-        wrong = {mode: each[i] for mode, each in answers.items() if not trial.is_right(suspect, each[i])}
-        with_values = [mode for mode, answer in wrong.items() if answer.values is not None]
-        for mode in with_values if suspect.sample.dtype in HALVES else ():
-            (wrong[mode + IN_FLOAT32],) = _asked(lab, askers[mode].on_cpu_in_float32, [suspect])
-        if with_values:
+    answers = {mode: _cpu_answers(lab, records, mode) for mode in dict.fromkeys([check.target.mode, "eager"])}
+    for index, record in enumerate(records):
+        wrong = {
+            mode + suffix: answer
+            for mode, by_record in answers.items()
+            if not is_right(record, by_record[index][0])
+            for suffix, answer in zip(("", IN_FLOAT32), by_record[index], strict=False)
+        }
+        if any(answer.values is not None for answer in wrong.values()):
             lab.reference().close()  # a wrong kernel may have written out of bounds
-        yield Record(suspect.sample, wanted, wrong)
+        yield StoredCall(record.sample, record.truth, wrong)
 
 
-def _asked(lab: Lab, ask: Callable[[list[Suspect]], list[Answer]], suspects: list[Suspect]) -> list[Answer]:
+def _cpu_answers(lab: Lab, records: Sequence[Record], mode: str) -> list[list[Answer]]:
     try:
         with lab.case():
-            return ask(suspects)
+            return LiveCpu(lab).answers(records, mode)
     except (WorkerLost, Unsupported) as error:
-        if len(suspects) == 1:
-            return [Answer(unsupported=str(error))]
-        return [answer for each in suspects for answer in _asked(lab, ask, [each])]
+        if len(records) == 1:
+            return [[Answer(unsupported=str(error))]]
+        return [answers for record in records for answers in _cpu_answers(lab, [record], mode)]

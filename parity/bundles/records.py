@@ -19,14 +19,15 @@ IN_FLOAT32 = " in float32"  # after a mode: the CPU's float32 answer to a half-p
 
 
 @dataclass(frozen=True)
-class Record:
+class StoredCall:
     sample: Sample
     wanted: list[Expected] | NoAnswer
     cpu: Mapping[str, Answer]  # by mode, and only where the CPU's answer is not right
 
 
-_CLASSES = {each.__name__: each for each in (Record, Sample, Array, Expected, Answer)}
-# The names under which bundles have always stored these fields of an `Answer`.
+# The names under which bundles have always stored these classes, and these fields of an `Answer`.
+_CLASSES = {"Record": StoredCall, "Sample": Sample, "Array": Array, "Expected": Expected, "Answer": Answer}
+_NAMES = {kind: name for name, kind in _CLASSES.items()}
 _STORED_AS = {"unsupported": "lacking", "unsupported_on_device": "lacking_on_device"}
 _FIELD_OF = {stored: name for name, stored in _STORED_AS.items()}
 _BUILDERS: dict[str, Any] = {
@@ -40,12 +41,12 @@ _BUILDERS: dict[str, Any] = {
 }
 
 
-def pack(records: Sequence[Record]) -> tuple[list[Any], dict[str, np.ndarray]]:
+def pack(records: Sequence[StoredCall]) -> tuple[list[Any], dict[str, np.ndarray]]:
     arrays: dict[str, np.ndarray] = {}
     return [_packed(record, arrays) for record in records], arrays
 
 
-def _packed(record: Record, arrays: dict[str, np.ndarray]) -> Any:
+def _packed(record: StoredCall, arrays: dict[str, np.ndarray]) -> Any:
     sample, wanted = record.sample, record.wanted if isinstance(record.wanted, list) else []
     labelled = [(each.data, f"input {i}") for i, each in enumerate(sample.arrays)]
     labelled += [(sample.upstream.data, "upstream")] if sample.upstream else []
@@ -60,9 +61,9 @@ def _packed(record: Record, arrays: dict[str, np.ndarray]) -> Any:
             is_complex = value.dtype.kind == "c"  # safetensors has no complex128
             arrays[name] = np.stack([value.real, value.imag], -1) if is_complex else np.asarray(value)
             return {"tensor": name, "is_complex": is_complex, "is_scalar": isinstance(value, np.generic)}
-        if type(value) in _CLASSES.values():
+        if type(value) in _NAMES:
             fields = {_STORED_AS.get(name, name): plain(getattr(value, name)) for name in value.__dataclass_fields__}
-            return {type(value).__name__: fields}
+            return {_NAMES[type(value)]: fields}
         if isinstance(value, list):
             return [plain(each) for each in value]
         if tagged := _tagged(value):

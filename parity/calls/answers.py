@@ -12,7 +12,6 @@ import numpy as np
 from parity.cases.op import Op
 from parity.cases.samples import Sample
 from parity.judge.formats import numpy_dtype
-from parity.known.entries import signature
 from parity.protocol import Answer, Answers, OpCall, Placement, Slot
 from parity.runner.process import RemoteError, WorkerCrash
 from parity.runner.worker import Worker
@@ -22,13 +21,6 @@ _RUN = "parity.worker.ops.batch:run"
 _LARGEST_CANARY = 4096  # elements
 _DIFFERS = "a call that was right is wrong now"
 _MOST_LOST = 2  # real processes; a kernel that has cost so many, and answered nothing, has no more to tell
-
-
-def fail_alike(a: Answer, b: Answer) -> bool:
-    """Whether both raised one exception, by its type and message, or both crashed in one kernel."""
-    if a.raised and b.raised:
-        return signature(a.raised) == signature(b.raised)
-    return bool(a.crashed and b.crashed) and (a.kernel == b.kernel or None in (a.kernel, b.kernel))
 
 
 def ask(

@@ -1,4 +1,4 @@
-"""What is wrong with an answer, given what was expected."""
+"""The judge's comparisons: of an answer with what was expected, and with the CPU's."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from parity.calls.allowances import without_subnormals
-from parity.calls.answers import fail_alike
 from parity.calls.truth import common_error, quietly, tracked
 from parity.cases.op import Op
 from parity.cases.samples import Sample
@@ -19,6 +18,7 @@ from parity.judge.bias import bias
 from parity.judge.compare import MARGIN, Expected, alike, copies, judge
 from parity.judge.tracked import Tracked, constant
 from parity.judge.tracked.array import rounding
+from parity.known.entries import signature
 from parity.protocol import Answer
 from parity.result import Failure, Mismatch
 
@@ -61,6 +61,13 @@ def examine(
 def refuses(answer: Answer) -> bool:
     """Whether a caller would notice that an argument was invalid: the call raised, or gave NaN."""
     return bool(answer.raised) or any(np.any(each != each) for each in answer.values or ())
+
+
+def fail_alike(a: Answer, b: Answer) -> bool:
+    """Whether both raised one exception, by its type and message, or both crashed in one kernel."""
+    if a.raised and b.raised:
+        return signature(a.raised) == signature(b.raised)
+    return bool(a.crashed and b.crashed) and (a.kernel == b.kernel or None in (a.kernel, b.kernel))
 
 
 def _repetitions(wanted: Sequence[Expected], answer: Answer) -> Iterator[tuple[float, Mismatch | None]]:

@@ -12,23 +12,25 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from parity.backends.base import Backend, Target
-from parity.calls.comparison import examine
+from parity.calls.judge import judge
+from parity.calls.record import Call, Reason, Record, Status
+from parity.calls.reference import LiveCpu
+from parity.calls.summary import Summary
+from parity.calls.truth import NoAnswer
 from parity.cases.kernels import main_launch, op_of, sample_of
-from parity.cases.op import Op
 from parity.cases.samples import Sample
-from parity.checks.ops.trial import Suspect, Trial, arithmetic_of
-from parity.judge.compare import Expected
+from parity.checks.launch_count import LaunchCount
+from parity.checks.ops.trial import Trial, arithmetic_of
 from parity.protocol import Answer, Launch, Observation, Placement, Tally
 from parity.result import Failure, Mismatch
 from parity.runner.lab import Lab
 
-_MISREAD = (ArithmeticError, AssertionError, AttributeError, LookupError, NotImplementedError, TypeError, ValueError)
-_MOST_KEPT = 4  # wrong calls of one kernel
+_MOST_KEPT = 4  # wrong calls of one kernel, with their arrays
 _NO_TRUTH = "neither a definition nor the CPU in float64 gives a truth for its arguments"
 
 
 class WrongCall(NamedTuple):
-    """A call that the device got wrong. It is the trial's one wrong sample."""
+    """A call that went wrong, for a diagnosis. Its record is the trial's one wrong sample."""
 
     seen: Observation
     trial: Trial
@@ -37,29 +39,13 @@ class WrongCall(NamedTuple):
     def kernel(self) -> str:
         return main_launch(self.seen).kernel
 
-    @property
-    def mismatches(self) -> list[Mismatch]:
-        suspect = [*self.trial.wrong, *self.trial.inherited][0]
-        return [replace(each, step=self.seen.site.step, kernel=self.kernel) for each in suspect.mismatches]
-
-
-class _Examined(NamedTuple):
-    trial: Trial
-    suspect: Suspect  # it has no mismatches if the call was right
-    ratio: float
-
 
 @dataclass
 class KernelScore:
-    """The counts for one kernel in one dtype, on the device or off it."""
+    """What was seen of one kernel in one dtype, on the device or off it."""
 
-    seen: int = 0
-    judged: int = 0
-    right: int = 0
-    by_the_cpu: int = 0  # observations whose truth came from no definition
-    ratio: float = 0.0
-    conclusive: bool = False  # whether a wrong answer would ever have failed
-    unjudged_because: str = ""
+    summary: Summary = field(default_factory=Summary)
+    by_the_cpu: bool = False  # whether some truth came from no definition
     fell_back: bool = False  # it ran on the CPU because the device has no such kernel
     raised: Mismatch | None = None  # its exception in a backward pass
     wrong: list[WrongCall] = field(default_factory=list)
@@ -67,115 +53,109 @@ class KernelScore:
 
 
 class Audit:
-    """Judges observed calls. It keeps only a few wrong calls for each kernel, so its memory does not grow."""
+    """Has observed calls judged. It keeps only a few wrong calls for each kernel, so its memory does not grow."""
 
     def __init__(self, lab: Lab, backend: Backend) -> None:
-        self._lab, self._backend = lab, backend
+        self._lab, self._backend, self._reference = lab, backend, LiveCpu(lab)
         self.scores: dict[Launch, KernelScore] = defaultdict(KernelScore)
+        self.count = LaunchCount()
         self.wrong: list[WrongCall] = []  # in the order of running
         self.first_overflow: tuple[Observation, bool] | None = None  # and whether it was right
         self.steps: list[int] = []
-        self.graphs, self.loss_scaled = Counter[str](), False
+        self.graphs, self.loss_scaled, self.was_blind = Counter[str](), False, False
 
-    def add(self, entries: Iterable[Observation | Tally]) -> None:
+    def add(self, entries: Iterable[Observation | Tally], process: object = None) -> None:
         for entry in entries:
             if isinstance(entry, Observation):
-                self._judge(entry)
+                self._enter_call(entry, process)
             else:
-                self._count(entry)
+                self._enter_tally(entry, process)
 
     @property
     def on_device(self) -> dict[Launch, KernelScore]:
         """The floating-point kernels that the device ran."""
-        return {each: score for each, score in self.scores.items() if each.on_device and "float" in each.dtype}
-
-    @property
-    def placement(self) -> Placement:
-        return Placement.of(self.scores)
+        return {launch: score for launch, score in self.scores.items() if launch.on_device and "float" in launch.dtype}
 
     def coverage(self) -> dict[str, int]:
         """How many of the floating-point launches and kernels on the device were judged."""
         counts = Counter[str]()
-        for score in self.on_device.values():
-            seen = max(score.seen, score.judged)
-            counts.update(launches=seen, judged=score.judged, kernels=1, kernels_judged=int(score.judged > 0))
-            counts.update(of_judged_kernels=seen if score.judged else 0)
+        for launch in self.on_device:
+            judged = self.count.judged[launch]
+            launches = max(self.count.launched[launch], judged)
+            counts.update(launches=launches, judged=judged, kernels=1, kernels_judged=int(judged > 0))
+            counts.update(of_judged_kernels=launches if judged else 0)
         return {name: counts[name] for name in ("launches", "judged", "of_judged_kernels", "kernels", "kernels_judged")}
 
     def unjudged(self) -> dict[str, str]:
-        """For each kernel of which no launch was judged, the reason."""
-        left = ((launch, score) for launch, score in self.on_device.items() if not score.judged)
-        return {
-            x.kernel: score.unjudged_because or "it was launched outside any call that can be seen" for x, score in left
-        }
+        """For each kernel with a gap, or with only launches that cannot matter, the reason."""
+        harmless = {launch: why for launch, why in self.count.harmless.items() if not self.count.judged[launch]}
+        return {launch.kernel: why for launch, why in (harmless | self.count.reasons).items() if launch.on_device}
 
-    def _count(self, tally: Tally) -> None:
-        for launch, count in (each for each in tally.launches if not each[0].kernel.startswith("empty")):
+    def _enter_tally(self, tally: Tally, process: object) -> None:
+        self.count.close_step(tally, process)
+        for launch in (launch for launch, _ in tally.launches if not launch.kernel.startswith("empty")):
             score = self.scores[launch]
-            score.seen += count
-            score.unjudged_because = score.unjudged_because or tally.skipped.get(launch.kernel, "")
             score.fell_back |= launch.kernel in tally.fell_back and not launch.on_device
             if error := tally.raised.get(launch.kernel):
                 note = f"raised {error}"
                 score.raised = Mismatch("", step=tally.step, note=note, failure=Failure.EXCEPTION, kernel=launch.kernel)
-        self.steps.append(tally.step)
+        self.steps += [] if tally.one_call or tally.step in self.steps else [tally.step]
         self.graphs.update(tally.graphs)
         self.loss_scaled |= tally.loss_scaled
+        self.was_blind |= tally.blind
 
-    def _judge(self, seen: Observation) -> None:
-        score, sample = self.scores[main_launch(seen)], sample_of(seen)
-        examined = self._refused(seen, sample) if seen.raised else self._examined(seen, sample)
+    def _enter_call(self, seen: Observation, process: object) -> None:
+        main, record = main_launch(seen), self._record_of(seen)
         if seen.overflowed and not self.first_overflow:
-            is_honest = bool(examined and not examined.suspect.mismatches)
-            self.first_overflow = replace(seen, arrays=[], values=[], upstream=None), is_honest
-        if examined is None:
-            score.unjudged_because = _NO_TRUTH
-            return
-        trial, suspect, ratio = examined
-        score.ratio, score.by_the_cpu = max(score.ratio, ratio), score.by_the_cpu + (trial.op.truth is None)
-        conclusive = any(each.conclusive for each in suspect.wanted)
-        for part in (self.scores[launch] for launch in seen.launches):
-            part.judged += not seen.repeats_launch
-            part.right += not suspect.mismatches
-            part.conclusive |= conclusive
-        if not suspect.mismatches or len(score.wrong) >= _MOST_KEPT:
-            return
-        if seen.repeatable and trial.is_shared(suspect, trial.on_cpu([suspect])[0]):
-            score.inherited = score.inherited or [WrongCall(seen, replace(trial, inherited=[suspect]))]
-        else:
-            score.wrong.append(WrongCall(seen, replace(trial, wrong=[suspect])))
-            self.wrong.append(score.wrong[-1])
+            self.first_overflow = replace(seen, arrays=[], values=[], upstream=None), record.status is Status.RIGHT
+        self.count.claim([] if seen.repeats_launch else seen.launches, process, was_judged=not record.reason)
+        if record.reason is Reason.NO_TRUTH:
+            self.count.add_gap(main, _NO_TRUTH)
+        located = [replace(mismatch, step=seen.site.step, kernel=main.kernel) for mismatch in record.mismatches]
+        # A right result vouches for every kernel of the call, and a wrong one is laid to the main one.
+        for launch in dict.fromkeys(seen.launches if record.status is Status.RIGHT else [main]):
+            self.scores[launch].summary.add(replace(record, mismatches=located))
+        score = self.scores[main]
+        score.by_the_cpu |= not record.reason and record.call.op.truth is None
+        kept = {Status.WRONG: score.wrong, Status.INHERITED: score.inherited}.get(record.status)
+        if kept is not None and len(kept) < _MOST_KEPT:
+            kept.append(WrongCall(seen, self._trial_of(seen, record)))
+            self.wrong += kept[-1:] if record.status is Status.WRONG else []
 
-    def _examined(self, seen: Observation, sample: Sample) -> _Examined | None:
+    def _record_of(self, seen: Observation) -> Record:
+        record, main = self._of_exception(seen) if seen.raised else self._of_values(seen), main_launch(seen)
+        if record.status is not Status.WRONG:
+            return record
+        (cpu,) = self._reference.answers([record], "eager") if seen.repeatable else ([],)
+        return judge(record.call, record.truth, record.answer, cpu, None if main.on_device else main.kernel)
+
+    def _of_values(self, seen: Observation) -> Record:
         """A definition that gives another shape than the device may have misread the arguments, so the CPU is asked."""
-        defined, answer, examined = op_of(seen), Answer(seen.values, seen.changed), None
-        can_ask_cpu = defined.truth and seen.repeatable
-        for op in [defined, op_of(seen, by_definition=False)] if can_ask_cpu else [defined]:
-            trial = self._trial(seen, op, sample.dtype)
-            if wanted := _truth(trial, sample):
-                ratio, mismatches = examine(op, sample, wanted, answer, trial.arithmetic)
-                examined = _Examined(trial, Suspect(sample, wanted, answer, mismatches), ratio)
-                if not any(each.failure in (Failure.SHAPE, Failure.DTYPE) for each in mismatches):
-                    break
-        return examined
+        sample, answer = sample_of(seen), Answer(seen.values, seen.changed)
+        call = self._call(seen, sample, by_definition=True)
+        record = judge(call, self._reference.truth_of_unusual(call), answer)
+        misfits = any(mismatch.failure in (Failure.SHAPE, Failure.DTYPE) for mismatch in record.mismatches)
+        if (record.reason or misfits) and call.op.truth and seen.repeatable:
+            call = self._call(seen, sample, by_definition=False)
+            if isinstance(truth := self._reference.truth_of_unusual(call), list):
+                return judge(call, truth, answer)
+        return record
 
-    def _refused(self, seen: Observation, sample: Sample) -> _Examined | None:
-        """Examine a call that raised. If the CPU raises too, the mistake is the script's, and None is returned."""
-        trial = self._trial(seen, op_of(seen, by_definition=False), sample.dtype)
-        raised = Mismatch("call", sample=sample.name, note=f"raised {seen.raised}", failure=Failure.EXCEPTION)
-        suspect = Suspect(sample, [], Answer(raised=seen.raised, kernel=main_launch(seen).kernel), [raised])
-        return _Examined(trial, suspect, 0.0) if trial.on_cpu([suspect])[0].values is not None else None
+    def _of_exception(self, seen: Observation) -> Record:
+        """If the CPU raises too, the mistake is the script's."""
+        call = self._call(seen, sample_of(seen), by_definition=False)
+        answer = Answer(raised=seen.raised, kernel=main_launch(seen).kernel)
+        (cpu,) = self._reference.nearest([Record(call, [], answer)], "eager")
+        no_answer = NoAnswer.UNDEFINED if cpu.unsupported else NoAnswer.REDUNDANT
+        return judge(call, no_answer if cpu.values is None else [], answer)
 
-    def _trial(self, seen: Observation, op: Op, dtype: str) -> Trial:
-        target, placement = Target(self._backend, "eager", dtype), Placement.of(seen.launches)
-        arithmetic = arithmetic_of([*op.kernels, *placement.launched], target, self._lab.settings)
-        return Trial(op, target, self._lab, [main_launch(seen).kernel], arithmetic, False, placement)
+    def _call(self, seen: Observation, sample: Sample, by_definition: bool) -> Call:
+        op, target = op_of(seen, by_definition), Target(self._backend, "eager", sample.dtype)
+        kernels = [*op.kernels, *(launch.kernel for launch in seen.launches)]
+        return Call(op, sample, arithmetic_of(kernels, target, self._lab.settings))
 
-
-def _truth(trial: Trial, sample: Sample) -> list[Expected]:
-    """The expected tensors, or none if there is no truth. A definition raises on arguments that it does not know."""
-    try:
-        wanted = trial.expect(sample)
-    except _MISREAD:
-        return []
-    return wanted if isinstance(wanted, list) else []
+    def _trial_of(self, seen: Observation, record: Record) -> Trial:
+        op, sample, arithmetic, _ = record.call
+        target, kernels = Target(self._backend, "eager", sample.dtype), [main_launch(seen).kernel]
+        placement = Placement.of(seen.launches)
+        return Trial(op, target, self._lab, self._reference, kernels, arithmetic, False, placement, wrong=[record])

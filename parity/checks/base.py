@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 from parity.backends.base import Target
 from parity.errors import Unavailable, Unsupported
-from parity.known.entries import Known, paddle_bugs
+from parity.known.entries import Entry, Known, paddle_bugs
 from parity.known.excuse import Excuses
 from parity.protocol import gist
 from parity.result import Failure, Mismatch, Result, Subject, Verdict
 from parity.runner.lab import Lab
 from parity.runner.process import RemoteError, WorkerError, WorkerTimeout
+from parity.settings import Settings
 from parity.verdict.decide import decide
 from parity.verdict.evidence import Evidence
 from parity.vocabulary import HALVES
@@ -30,6 +31,7 @@ class Check(ABC):
     target: Target
     variant: str = ""
     result_id: str = ""  # for one of many checks in a test; by default a result is named as its test is
+    users_own: bool = False  # see `Evidence`
 
     @property
     def id(self) -> str:
@@ -64,18 +66,23 @@ def execute(check: Check, lab: Lab, known: Known | None = None) -> Result:
     worker.history.append(Visit(check, list(evidence.placement.device)))
     subject = Subject(check.name, check.kind, check.variant, backend.name, target.mode, target.precision, paddle)
     entries = [*(known.about(subject) if known else ()), *paddle_bugs().about(subject)]
-    outcome = decide(subject, evidence, entries, lab.settings.strict)
-    if outcome.verdict is Verdict.INHERITED:
-        outcome.details["cpu_bugs"] = _listed_for_cpu(subject, outcome.mismatches)
-    return Result(
-        **vars(outcome),
-        **subject._asdict(),
+    result = decided(subject, replace(evidence, users_own=check.users_own), entries, lab.settings)
+    return replace(
+        result,
         id=f"{check.kind}:{check.id}",
         device=backend.device,
         simulated=backend.simulated,
         seconds=round(time.monotonic() - began, 4),
-        preceded_by=earlier if outcome.verdict.failed else [],
+        preceded_by=earlier if result.verdict.failed else [],
     )
+
+
+def decided(subject: Subject, evidence: Evidence, known: Sequence[Entry], settings: Settings) -> Result:
+    """The result of some evidence, as yet with no id."""
+    outcome = decide(subject, evidence, known, settings.strict)
+    if outcome.verdict is Verdict.INHERITED:
+        outcome.details["cpu_bugs"] = _listed_for_cpu(subject, outcome.mismatches)
+    return Result(**vars(outcome), **subject._asdict(), id="")
 
 
 def _listed_for_cpu(subject: Subject, mismatches: Sequence[Mismatch]) -> list[str]:

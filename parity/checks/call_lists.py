@@ -12,6 +12,8 @@ import numpy as np
 
 from parity.backends.base import Target
 from parity.calls.answers import function_of, packed
+from parity.calls.record import Record
+from parity.calls.reference import LiveCpu
 from parity.cases.calls import memory, syntax, values
 from parity.cases.calls.apis import declarations, in_place
 from parity.cases.calls.matching import Signature, Usage
@@ -22,13 +24,11 @@ from parity.cases.samples import Sample, leaves
 from parity.checks.base import Check
 from parity.checks.ops.check import OpCheck
 from parity.checks.ops.plan import selected
-from parity.checks.ops.trial import Suspect, Trial
+from parity.checks.ops.trial import Trial
 from parity.checks.selection import Selection
 from parity.errors import ParityError, Unsupported, UsageError
 from parity.judge.arithmetic import Arithmetic
-from parity.judge.compare import Expected
 from parity.judge.formats import numpy_dtype
-from parity.protocol import Answer
 from parity.result import Failure, Mismatch
 from parity.runner.lab import Lab
 from parity.runner.process import WorkerCrash
@@ -230,12 +230,8 @@ def _as_called(op: Op, api: str, run: str | None, writes: bool) -> Op:
 
 def _has_truth(trial: Trial, sample: Sample) -> bool:
     """One of another shape or dtype than the CPU's result has misread the arguments."""
-    try:
-        truth = trial.expect(sample)
-    except (ArithmeticError, AssertionError, AttributeError, LookupError, NotImplementedError, TypeError, ValueError):
-        truth = []
-    wanted: list[Expected] = truth if isinstance(truth, list) else []
-    (cpu,) = trial.on_cpu([Suspect(sample, wanted, Answer(), [])])
+    record = Record(trial.call(sample), trial.reference.truth_of_unusual(trial.call(sample)))
+    wanted, (cpu,) = record.expected, LiveCpu(trial.lab).nearest([record], trial.cpu_mode)
     if cpu.raised and not (wanted and sample.empty):
         raise Unsupported(f"Paddle's CPU refuses it: {cpu.raised}")
     if cpu.values is None or not wanted:
@@ -251,7 +247,7 @@ def _require_one_dtype(op: Op, tensors: Sequence[Listed]) -> None:
 
 def _require_valid_shapes(trial: Trial, sample: Sample) -> None:
     """Paddle checks shapes only once it has found a kernel. So where the CPU has none, only the device can tell."""
-    (cpu,) = trial.on_cpu([Suspect(sample, [], Answer(), [])])
+    (cpu,) = LiveCpu(trial.lab).nearest([Record(trial.call(sample), [])], trial.cpu_mode)
     if cpu.unsupported and trial.target.backend.driver == "paddle":
         request = {"function": function_of(trial.op), "sample": packed(trial.op, sample)}
         with contextlib.suppress(WorkerCrash):

@@ -10,6 +10,9 @@ from parity.runner import discovery
 from parity.runner.lab import Lab
 from parity.settings import Settings
 
+GATE = ("known", "strict", "gate", "report", "arithmetic")  # every command that judges takes these
+DEVICE = ("devices", "simulate", "python", "timeout")
+
 
 def add_settings(parser: argparse.ArgumentParser, *names: str) -> None:
     """Offer these fields of `Settings`."""

@@ -8,15 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from parity.backends.base import Backend
-from parity.checks.base import Check, execute
-from parity.diagnose.doctor import Doctor
-from parity.errors import UsageError
+from parity.checks.base import Check
+from parity.errors import DeviceLost, UsageError
+from parity.known import stale
 from parity.report.document import Report
 from parity.report.environment import describe
 from parity.report.folder import Folder
 from parity.report.terminal import errors, summary
 from parity.runner.discovery import Discovery
 from parity.runner.lab import Lab
+from parity.session import Session
+from parity.settings import Settings
 from parity.verdict.exit import exit_status
 
 
@@ -35,24 +37,32 @@ def reporting(path: Path | None) -> Iterator[Folder | None]:
             raise
 
 
-def run_checks(checks: Iterable[Check], backends: Sequence[Backend], lab: Lab, folder: Folder | None) -> int:
-    """Run and diagnose each, print it, and conclude."""
-    named = [backend.label for backend in backends]
-    report, doctor = Report(describe(lab, Discovery(list(backends))) | {"named": named}, []), Doctor(lab)
-    for check in checks:
-        result = doctor.diagnose(check, execute(check, lab))
-        print(f"{result.title}\n{result.describe()}\n", flush=True)
-        report.results.append(replace(result, id=check.id))
-    return conclude(report, folder)
+@contextlib.contextmanager
+def judging(settings: Settings) -> Iterator[tuple[Session, Folder | None]]:
+    """The session of a command that judges, and its report's folder."""
+    with reporting(settings.report) as folder, Lab(settings) as lab:
+        yield Session(lab), folder
 
 
-def conclude(report: Report, folder: Folder | None) -> int:
+def run_checks(checks: Iterable[Check], backends: Sequence[Backend], session: Session, folder: Folder | None) -> int:
+    """Run each check of a user's model, print its result, and conclude. Each must be put to the test."""
+    planned = [replace(check, users_own=True) for check in checks]
+    asked = {"named": [backend.label for backend in backends], "required": [check.id for check in planned]}
+    report = Report(describe(session.lab, Discovery(list(backends))) | asked, [])
+    try:
+        for check in planned:
+            report.results.append(result := replace(session.run(check), id=check.id))
+            print(f"{result.title}\n{result.describe()}\n", flush=True)
+    except DeviceLost as error:
+        report.errors, report.finished = [str(error)], False
+    return conclude(report, folder, session.settings.known)
+
+
+def conclude(report: Report, folder: Folder | None, known: Path | None = None) -> int:
     if folder:
         folder.finish(report)
     status, reasons = exit_status(report.run)
-    print(
-        *summary(report.results, report.environment.get("absent", {}), folder.path if folder else None),
-        *errors(reasons),
-        sep="\n",
-    )
+    outdated = stale.lines(known, report.results) if known else ()
+    results = summary(report.results, report.environment.get("absent", {}), folder.path if folder else None)
+    print(*outdated, *results, *errors(reasons), sep="\n")
     return status

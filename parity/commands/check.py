@@ -11,10 +11,9 @@ import argparse
 from parity.checks.selection import Selection
 from parity.checks.training.check import TrainingCheck
 from parity.checks.training.named_model import workload_of
-from parity.commands._options import add_settings, named_backends, settings_from
-from parity.commands._outcome import reporting, run_checks
+from parity.commands._options import DEVICE, GATE, add_settings, named_backends, settings_from
+from parity.commands._outcome import judging, run_checks
 from parity.errors import UsageError
-from parity.runner.lab import Lab
 from parity.vocabulary import AMP, FLOATS
 
 
@@ -23,28 +22,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--input", action="append", default=[], metavar="SHAPE[:DTYPE]", help="a random input")
     parser.add_argument("--steps", type=int, default=5, help="training steps (default 5)")
     parser.add_argument("--reference", metavar="MODEL", help="for the CPU to run, if MODEL has an op that it lacks")
-    names = (
-        "devices",
-        "precisions",
-        "modes",
-        "seed",
-        "simulate",
-        "python",
-        "timeout",
-        "strict",
-        "arithmetic",
-        "report",
-    )
-    add_settings(parser, *names)
+    add_settings(parser, "precisions", "modes", "seed", "tf32", *DEVICE, *GATE)
 
 
 def run(args: argparse.Namespace) -> int:
     settings = settings_from(args)
     if args.steps < 1:
         raise UsageError("--steps must be at least 1")
-    with reporting(settings.report) as folder, Lab(settings) as lab:
-        backends = named_backends(lab)
-        workload = workload_of(lab, args.model, args.input, args.steps, args.reference)
+    with judging(settings) as (session, folder):
+        backends = named_backends(session.lab)
+        workload = workload_of(session.lab, args.model, args.input, args.steps, args.reference)
         if ".py:" not in args.model:
             print("This trains the export. To run it as a deployment does, use `parity infer`.\n", flush=True)
         precisions = (*FLOATS, *AMP) if settings.precisions else ["float32"]
@@ -54,4 +41,4 @@ def run(args: argparse.Namespace) -> int:
             for target in Selection(settings, [backend]).targets(settings.modes or backend.modes[:1], precisions)
         )
         checks = [TrainingCheck(kind="train", name=workload.name, target=each, workload=workload) for each in targets]
-        return run_checks(checks, backends, lab, folder)
+        return run_checks(checks, backends, session, folder)

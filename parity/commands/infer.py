@@ -15,10 +15,9 @@ from parity.checks.inference.check import InferenceCheck
 from parity.checks.inference.files import export_at, inputs_named
 from parity.checks.inference.plan import PRECISIONS
 from parity.checks.selection import Selection
-from parity.commands._options import add_settings, named_backends, settings_from
-from parity.commands._outcome import reporting, run_checks
+from parity.commands._options import DEVICE, GATE, add_settings, named_backends, settings_from
+from parity.commands._outcome import judging, run_checks
 from parity.errors import UsageError
-from parity.runner.lab import Lab
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,8 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--input", action="append", default=[], metavar="INPUT", help=inputs)
     passes = "an IR pass to run beside the predictor's own; repeatable"
     parser.add_argument("--pass", dest="passes", action="append", default=[], metavar="NAME", help=passes)
-    names = ("devices", "precisions", "seed", "simulate", "python", "timeout", "strict", "arithmetic", "tf32", "report")
-    add_settings(parser, *names)
+    add_settings(parser, "precisions", "seed", "tf32", *DEVICE, *GATE)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -38,8 +36,8 @@ def run(args: argparse.Namespace) -> int:
     layer = shipped("users:part", source=str(path.absolute()), name="model") | {"call": True}
     inputs = [each for text in args.input for each in inputs_named(text)]
     deployment = Deployment(layer if ".py:" in path.name else export_at(path), inputs, args.passes)
-    with reporting(settings.report) as folder, Lab(settings) as lab:
-        backends = named_backends(lab)
+    with judging(settings) as (session, folder):
+        backends = named_backends(session.lab)
         targets = Selection(settings, backends).targets(["static"], settings.precisions or ["float32"])
         checks = [InferenceCheck(name=path.absolute().name, target=each, deployment=deployment) for each in targets]
-        return run_checks(checks, backends, lab, folder)
+        return run_checks(checks, backends, session, folder)

@@ -1,6 +1,7 @@
 """Score arrays that were computed anywhere, against a bundle or for inputs of your own. It needs no Paddle.
 
-Files are .safetensors, .npz or .npy. The exit status is 1 if a result is wrong, and 5 if nothing could have been.
+Files are .safetensors, .npz or .npy. The exit status is 1 if a result is wrong, and 5 if one is missing or
+could not have been wrong.
 """
 
 from __future__ import annotations
@@ -14,13 +15,18 @@ import numpy as np
 from parity import arrays
 from parity.bundles import foreign
 from parity.bundles.folder import Bundle
-from parity.commands._options import add_settings, settings_from
+from parity.calls.record import Record
+from parity.calls.summary import Summary
+from parity.commands._options import GATE, add_settings, settings_from
+from parity.commands._outcome import conclude, judging
 from parity.errors import UsageError
+from parity.report.document import Report
+from parity.report.environment import describe
 from parity.result import Result, Subject
+from parity.runner.discovery import Discovery
+from parity.session import Session
 from parity.settings import path
-from parity.verdict.decide import decide
-from parity.verdict.exit import Asked, Run, exit_status
-from parity.vocabulary import precision_named
+from parity.vocabulary import abridged, precision_named
 
 _MOST_SHOWN = 8
 
@@ -37,18 +43,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     own.add_argument("--input", action="append", default=[], type=path, metavar="FILE", help="repeatable")
     own.add_argument("--upstream", type=path, metavar="FILE", help="the results are then the inputs' gradients")
     own.add_argument("--dtype", type=precision_named, help="what the float32 inputs and results stand for")
-    add_settings(parser, "arithmetic")
+    add_settings(parser, *GATE)
 
 
 def run(args: argparse.Namespace) -> int:
     others = ("input", "upstream", "dtype", "parity_arithmetic") if args.bundle else ("check", "sample")
     for name in (name for name in others if getattr(args, name)):
         raise UsageError(f"--{name.removeprefix('parity_')} does not go with {'--bundle' if args.bundle else '--op'}")
-    results = list(_against_bundle(args)) if args.bundle else [_against_definition(args)]
-    return exit_status(Run(results, Asked(checks=[each.id for each in results]))).status
+    with judging(settings_from(args)) as (session, folder):
+        results = list(_against_bundle(args, session)) if args.bundle else [_against_definition(args, session)]
+        environment = describe(session.lab, Discovery([])) | {"required": [result.id for result in results]}
+        return conclude(Report(environment, results), folder, session.settings.known)
 
 
-def _against_bundle(args: argparse.Namespace) -> Iterator[Result]:
+def _against_bundle(args: argparse.Namespace, session: Session) -> Iterator[Result]:
     bundle, by_check = Bundle.open(args.bundle), dict[str, list[Path]]()
     for named in args.results:
         files = (
@@ -59,22 +67,19 @@ def _against_bundle(args: argparse.Namespace) -> Iterator[Result]:
         for file in files:
             by_check.setdefault(args.check or file.stem, []).append(file)
     for key, files in by_check.items():
-        scores, missing = foreign.against_bundle(bundle, key, _read(files), args.sample)
-        yield _show(key, scores, f", on {len(scores)} of {len(scores) + len(missing)} samples")
-        if missing and not args.sample:
-            print(f"  no results for {', '.join(missing[:_MOST_SHOWN])}{', …' * (len(missing) > _MOST_SHOWN)}")
+        yield _concluded(session, key, *foreign.against_bundle(bundle, key, _read(files), args.sample))
 
 
-def _against_definition(args: argparse.Namespace) -> Result:
+def _against_definition(args: argparse.Namespace, session: Session) -> Result:
     inputs, results = _read(args.input, args.dtype), _read(args.results, args.dtype)
     upstream = list(_read([args.upstream], args.dtype).values()) if args.upstream else []
     if args.upstream and len(upstream) != 1:
         raise UsageError(f"{args.upstream} must hold one array")
     if args.dtype and args.dtype not in (each.dtype.name for each in inputs.values()):
         raise UsageError(f"no input holds only numbers of {args.dtype}")
-    declared = settings_from(args).arithmetic
-    score = foreign.against_definition(args.op, inputs, results, upstream[0] if upstream else None, declared)
-    return _show(f"{score.sample.name}{score.sample}", [score])
+    declared = session.settings.arithmetic
+    record = foreign.against_definition(args.op, inputs, results, upstream[0] if upstream else None, declared)
+    return _concluded(session, f"{record.sample.name}{record.sample}", [record], [])
 
 
 def _read(files: Sequence[Path], dtype: str | None = None) -> dict[str, np.ndarray]:
@@ -86,13 +91,21 @@ def _read(files: Sequence[Path], dtype: str | None = None) -> dict[str, np.ndarr
     return by_name
 
 
-def _show(title: str, scores: Sequence[foreign.SampleScore], extent: str = "") -> Result:
-    subject = Subject(title, "op", variant="", backend="", mode="", precision="", paddle="")
-    result = Result(**vars(decide(subject, foreign.evidence(scores))), **subject._asdict(), id=title)
+def _concluded(session: Session, title: str, records: Sequence[Record], missing: Sequence[str]) -> Result:
+    """Decide on one check's records and print the result. `missing` has the samples that came with no results."""
+    if not records:
+        raise UsageError(f"the results for {title} hold no sample that has a defined answer")
+    (op, sample, *_), planned = records[0].call, len(records) + len(missing)
+    evidence = Summary(records).evidence(planned)
+    evidence.undecided += [] if any(record.conclusive for record in records) else ["there is no number to judge"]
+    subject = Subject(op.name, "op", sample.variant, backend="arrays", mode="eager", precision=sample.dtype, paddle="")
+    result = session.conclude(title, subject, evidence)
+    extent = f", on {len(records)} of {planned} samples" * (planned > 1)
     print(f"{result.verdict}: {title}{extent}; the worst error is {result.ratio:.3g} of its budget")
-    mismatches = result.mismatches
-    for mismatch in mismatches[:_MOST_SHOWN]:
+    for mismatch in result.mismatches[:_MOST_SHOWN]:
         print(f"  {mismatch}")
-    if len(mismatches) > _MOST_SHOWN:
-        print(f"  and {len(mismatches) - _MOST_SHOWN} more")
+    if len(result.mismatches) > _MOST_SHOWN:
+        print(f"  and {len(result.mismatches) - _MOST_SHOWN} more")
+    if missing:
+        print(f"  no results for {abridged(missing, _MOST_SHOWN)}")
     return result

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 from parity.errors import ParityError, UsageError
 from parity.known import stale
 from parity.known.update import update
 from parity.report.document import Report
+from parity.result import Failure, Result, Verdict
 
 _DEFAULT = "parity-known.toml"
 
@@ -33,7 +35,9 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("--prune and --narrow need a run of every sample, without --parity-sample or the smoke level")
     file = args.file or Path(used if used and Path(used).is_file() else _DEFAULT)
     try:
-        changes = update(file, report.results, args.accept, args.prune, args.reason, args.narrow)
+        required = report.run.asked.checks
+        results = [_with_gaps(result) if result.id in required else result for result in report.results]
+        changes = update(file, results, args.accept, args.prune, args.reason, args.narrow)
     except OSError as error:
         raise ParityError(f"cannot write {file}: {error}") from None
     for result in changes.new:
@@ -49,3 +53,9 @@ def run(args: argparse.Namespace) -> int:
         return 1
     print(f"{file}: {len(changes.new)} failure(s) added. Runs use it through --parity-known, or parity_known.")
     return 0
+
+
+def _with_gaps(result: Result) -> Result:
+    """Where a gap keeps a run from being green, it needs an entry as a failure does."""
+    gaps = [gap for gap in result.gaps if gap.failure is Failure.INCONCLUSIVE]
+    return replace(result, verdict=Verdict.FAIL, mismatches=[*gaps, *result.mismatches]) if gaps else result

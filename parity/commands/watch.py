@@ -3,7 +3,7 @@
     parity watch --device npu -- python train.py -c config.yaml
 
 The command is trusted code. If it fails, its exit status is passed on; otherwise the status is 1 if an op is wrong,
-and 5 if none was judged on the device.
+and 5 if the device computed something that was not judged, or nothing.
 """
 
 from __future__ import annotations
@@ -15,27 +15,30 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from parity.backends.base import Backend
-from parity.commands._options import add_settings, named_backends, settings_from
-from parity.commands._outcome import conclude, reporting
-from parity.diagnose.doctor import Doctor
+from parity.commands._options import DEVICE, GATE, add_settings, named_backends, settings_from
+from parity.commands._outcome import conclude, judging
 from parity.errors import UsageError
 from parity.judge.arithmetic import Arithmetic
-from parity.known.entries import load
 from parity.report.document import Report
 from parity.report.environment import describe
-from parity.report.folder import Folder
 from parity.runner import discovery
 from parity.runner.discovery import Discovery
 from parity.runner.lab import Lab
 from parity.settings import path
+from parity.verdict.exit import Status
 from parity.vocabulary import type_of
 from parity.watch import script
+from parity.watch.account import account_of, summary_lines
 from parity.watch.recording import Recording
-from parity.watch.verdicts import Verdicts, summary_lines
+from parity.watch.verdicts import Verdicts, must_be_tested
 
 _NOTHING_SEEN = (
     "no op was seen. The command must run Python with Paddle, for at least as many steps as --start skips; "
     "and it must keep the PYTHONPATH that it is given, so not reset that or pass -E, -I or -S to Python"
+)
+_BLIND = (
+    "the script turned off Paddle's log, which is the only proof of what ran on the device. "
+    "Leave out its call of disable_glog_info() while it is watched"
 )
 
 
@@ -46,7 +49,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--stop", action="store_true", help="end the script after them")
     parser.add_argument("--record", type=path, metavar="DIR", help="only record, to be judged elsewhere")
     parser.add_argument("--from", dest="recorded", type=path, metavar="DIR", help="judge that recording")
-    add_settings(parser, "devices", "simulate", "python", "timeout", "known", "strict", "arithmetic", "report")
+    add_settings(parser, *DEVICE, *GATE)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -54,20 +57,20 @@ def run(args: argparse.Namespace) -> int:
     command = args.script[1:] if args.script[:1] == ["--"] else args.script
     _check_usage(args, command, len(settings.devices))
     Arithmetic.declared(settings.arithmetic)
-    known = load(settings.known) if settings.known else None
     settings = replace(settings, python=settings.python or (script.interpreter_of(command) if command else None))
-    with reporting(settings.report) as folder, Lab(settings) as lab:
+    with judging(settings) as (session, folder):
+        lab = session.lab
         if args.recorded:
             recording = Recording.open(args.recorded)
             backend = _device(lab) if settings.devices else None
             environment = describe(lab, Discovery([backend] if backend else []))
-            verdicts = Verdicts(lab, _as_run(backend, recording), recording)
+            verdicts = Verdicts(session, _as_run(backend, recording), recording)
         else:
             backend = _device(lab)
             environment = describe(lab, Discovery([backend]))
             lab.worker(backend).close()  # the card may admit only one process
             recording = Recording.create(args.record or lab.scratch / "recording", script.about(command, backend))
-            verdicts = Verdicts(lab, _as_run(backend, recording), recording)
+            verdicts = Verdicts(session, _as_run(backend, recording), recording)
             with script.running(recording, backend, range(args.start, args.start + args.steps), args.stop) as process:
                 while not args.record and process.poll() is None:
                     _warn(verdicts.catch_up())
@@ -75,11 +78,15 @@ def run(args: argparse.Namespace) -> int:
         if args.record:
             return _recorded(recording)
         _warn(verdicts.catch_up())
-        results = list(verdicts.results(known))
-        doctor = Doctor(lab)
-        results = [doctor.of_watched(each, _as_run(backend, recording) if backend else None) for each in results]
-        environment |= {"named": [recording.about.backend], "watch": verdicts.account()}
-        return _conclude(Report(environment, results), recording, folder, live=not args.recorded)
+        results, account = (
+            list(verdicts.results(has_device=bool(backend))),
+            account_of(recording.about, verdicts.audits),
+        )
+        required = [result.id for result in results if must_be_tested(result)]
+        environment |= {"named": [recording.about.backend], "required": required, "watch": account}
+        print("\n".join(summary_lines(account)) if account["ranks"] else _NOTHING_SEEN)
+        status = conclude(Report(environment, results, errors=_errors(recording, verdicts)), folder, settings.known)
+        return status if args.recorded else _script_status(recording) or status
 
 
 def _check_usage(args: argparse.Namespace, command: list[str], devices: int) -> None:
@@ -116,19 +123,16 @@ def _warn(lines: Iterable[str]) -> None:
 def _recorded(recording: Recording) -> int:
     seen = next(recording.unread_entries(), None) is not None
     _warn([f"recorded; judge it with `parity watch --from {recording.folder}`" if seen else _NOTHING_SEEN])
-    return _script_status(recording) or (0 if seen else 5)
+    _warn(recording.deaths().values())
+    return _script_status(recording) or (
+        Status.FAILED if recording.deaths() else Status.OK if seen else Status.NOTHING_RAN
+    )
 
 
-def _conclude(report: Report, recording: Recording, folder: Folder | None, live: bool) -> int:
+def _errors(recording: Recording, verdicts: Verdicts) -> list[str]:
     status = _script_status(recording)
-    if status:
-        report.errors.append(f"the script exited with status {status}")
-    else:
-        report.errors += [f"{file} ends inside an entry" for file in recording.cut_short()]
-    account = report.environment["watch"]
-    print("\n".join(summary_lines(account)) if account["ranks"] else _NOTHING_SEEN)
-    own = conclude(report, folder)
-    return status if status and live else own
+    errors = [f"the script exited with status {status}"] if status else list(recording.damage())
+    return errors + [_BLIND] * any(audit.was_blind for audit in verdicts.audits.values())
 
 
 def _script_status(recording: Recording) -> int:

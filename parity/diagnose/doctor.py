@@ -11,7 +11,7 @@ from typing import Any
 
 from parity.backends.base import Backend, Target
 from parity.calls.answers import is_poisoned
-from parity.cases.kernels import main_launch
+from parity.checks.audit import Audit
 from parity.checks.base import Check, execute
 from parity.checks.fallback import NO_MEMORY
 from parity.checks.inference.check import InferenceTrial
@@ -29,6 +29,7 @@ from parity.diagnose.poison import Hunter
 from parity.diagnose.roots import Roots
 from parity.diagnose.symptoms import by_symptom
 from parity.judge.causes import CAUSES
+from parity.protocol import Launch
 from parity.result import Action, Blame, Failure, Result, Severity
 from parity.runner.lab import Lab
 from parity.vocabulary import HELPERS, compute_dtype
@@ -58,23 +59,38 @@ class Doctor:
         finally:
             self._clear_up(check, result, requests)
 
-    def of_watched(self, result: Result, backend: Backend | None) -> Result:
-        """A kernel's result in a watched script. Without the device, its wrong calls can only be described."""
+    def diagnose_observed(self, result: Result, backend: Backend | None) -> Result:
+        """A result that no check gave, such as a watched kernel's. With no device, wrong calls are only described."""
         bare, audit = replace(result, trial=None), result.trial
         if not result.faults:
             return bare
-        own = result.kernel, result.precision
-        calls = [each for each in (audit.wrong if audit else ()) if (each.kernel, main_launch(each.seen).dtype) == own]
-        if not calls:  # it crashed, or raised in a backward pass
-            return blamed(bare, [Examination(as_logged(result))])
+        own = Launch(result.kernel or "", result.precision, on_device=True)
+        calls = audit.scores[own].wrong if audit else []
         try:
             with self._lab.case(), self._leniency.towards(backend) if backend else contextlib.nullcontext():
-                examinations = (
-                    self._retrial.of_calls(result, calls, audit) if backend else [self._examiner.describe(calls[0])]
-                )
+                if all(fault.shared for fault in result.faults):
+                    return blamed(bare, self._of_shared(result))
+                if not calls:  # it crashed, or raised in a backward pass
+                    return blamed(bare, [Examination(as_logged(result))])
+                if not backend:
+                    return blamed(bare, [self._examiner.describe(Culprit.of_call(calls[0]))])
+                return blamed(bare, self._retrial.of_calls(result, calls, audit))
         except Exception as error:  # the failure itself must be reported, whatever becomes of this
             return unfinished(bare, error)
-        return blamed(bare, examinations)
+
+    def _of_shared(self, result: Result) -> list[Examination]:
+        """No experiment on the device can tell more of a fault that the CPU has too."""
+        trial, cause, kernels = result.trial, CAUSES["shared"], {fault.kernel for fault in result.faults}
+        if isinstance(trial, OpTrial):
+            culprits = [Culprit(trial.kernel, _with_faults_alone(replace(trial, wrong=trial.inherited), result))]
+        else:
+            scores = (trial if isinstance(trial, Audit) else trial.ops).scores.values()
+            culprits = [
+                Culprit.of_call(call) for score in scores for call in score.inherited[:1] if call.kernel in kernels
+            ]
+        return [self._examiner.describe(culprit, cause) for culprit in culprits] or [
+            Examination(Blame(Action.MEND, None, cause))
+        ]
 
     def _clear_up(self, check: Check, result: Result, requests_before: int) -> None:
         """The experiments have run faulty kernels, whose damage must not reach the next check."""
@@ -86,6 +102,8 @@ class Doctor:
             worker.close()
 
     def _diagnose(self, check: Check, result: Result) -> Result:
+        if all(fault.shared for fault in result.faults):
+            return blamed(result, self._of_shared(result))
         if result.faults[0].failure is Failure.TIMEOUT:  # each experiment might hang too
             return blamed(result, list(map(Examination, self._ending_hang(check) or [as_logged(result)])))
         crashed = any(each.failure is Failure.CRASH for each in result.faults)
@@ -165,7 +183,7 @@ class Doctor:
             judged = execute(check, self._lab)
             if not judged.faults:
                 return blamed(result, list(map(Examination, declarations)))
-        if isinstance(judged.trial, TrainingTrial) and judged.trial.ops.own_faults:
+        if isinstance(judged.trial, TrainingTrial) and judged.trial.ops.wrong:
             return blamed(result, self._retrial.of_run(result, judged.trial.ops))
         culprits = list(self._behind_training(backend, judged)) if isinstance(judged.trial, TrainingTrial) else []
         examinations = self._examiner.examined(result, _without_echoes(culprits))
@@ -174,7 +192,7 @@ class Doctor:
 
     def _of_inference(self, check: Check, result: Result, trial: InferenceTrial) -> list[Examination]:
         backend = check.target.backend
-        if trial.ops.own_faults:
+        if trial.ops.wrong:
             return self._retrial.of_run(result, trial.ops)
         if (declarations := self._leniency.relevant(check.target)) and not execute(check, self._lab).faults:
             return list(map(Examination, declarations))

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from parity.calls.answers import ask
-from parity.calls.comparison import examine
+from parity.calls.judge import judge
+from parity.calls.record import Record, Status
 from parity.cases.samples import Array, Sample
-from parity.checks.ops.trial import Suspect, Trial
+from parity.checks.ops.trial import Trial
 from parity.judge.causes import Clues, Witness
 from parity.judge.compare import Expected
 from parity.judge.formats import FORMATS, Format
@@ -23,16 +24,16 @@ _LARGEST = 1 << 20  # elements of a tensor that is searched for a pattern
 _MAP = (24, 64)
 
 
-def witnesses(suspect: Suspect) -> Iterator[Witness]:
-    """Yields the suspect's tensors with wrong values, from the first call or a repetition. If none is wrong, all."""
-    sample, wanted, answer, mismatches = suspect
+def witnesses(record: Record) -> Iterator[Witness]:
+    """Yields the record's tensors with wrong values, from the first call or a repetition. If none is wrong, all."""
+    sample, expected, answer, mismatches = record.sample, record.expected, record.answer, record.mismatches
     inputs = [each for each in (*sample.arrays, sample.upstream) if each]
     special = any(each.data.dtype.name in FORMATS and not np.isfinite(each.data).all() for each in inputs)
     strided = any(each.layout != "contiguous" for each in inputs)
     arrays = [each.data for each in sample.arrays]
     named = {mismatch.tensor for mismatch in mismatches}
-    for index, want in enumerate(wanted):
-        calls = [values[index] for values in (answer.values or [], *answer.again) if len(values) == len(wanted)]
+    for index, want in enumerate(expected):
+        calls = [values[index] for values in (answer.values or [], *answer.again) if len(values) == len(expected)]
         alike = [got for got in calls if (got.shape, got.dtype.name) == (want.value.shape, want.dtype) and got.size]
         if (want.name in named or not named) and alike:
             terms = _terms(sample, want)
@@ -44,37 +45,37 @@ def witnesses(suspect: Suspect) -> Iterator[Witness]:
 
 def gather(trial: Trial, kernel: str, on_device: bool = True) -> Clues:
     """Unless `on_device`, the experiments that need the device show nothing."""
-    suspects = {each: suspect for suspect in trial.wrong for each in witnesses(suspect) if each.got.size <= _LARGEST}
-    distinct = list({id(suspect): suspect for suspect in suspects.values()}.values())
+    records = {each: record for record in trial.wrong for each in witnesses(record) if each.got.size <= _LARGEST}
+    distinct = list({id(record): record for record in records.values()}.values())
 
     def varies() -> bool:
-        return on_device and any(_varies(trial, suspect) for suspect in sorted(distinct, key=size_of)[-8::2])
+        return on_device and any(_varies(trial, record) for record in sorted(distinct, key=size_of)[-8::2])
 
     def right_if_flushed() -> float:
         lenient = replace(trial.empty_copy(), arithmetic=replace(trial.arithmetic, flush_to_zero=True))
-        return float(np.mean([_passes(lenient, suspect) for suspect in distinct[:12]]))
+        return float(np.mean([_passes(lenient, record) for record in distinct[:12]]))
 
     def truth_on_rounded(witness: Witness, format: Format) -> Expected | None:
-        wanted = trial.expect(_rounded(suspects[witness].sample, format))
+        expected = trial.expect(_rounded(records[witness].sample, format))
         return (
-            next((each for each in wanted if each.name == witness.want.name), None)
-            if isinstance(wanted, list)
+            next((each for each in expected if each.name == witness.want.name), None)
+            if isinstance(expected, list)
             else None
         )
 
     def unwritten() -> bool:
         ordinary = [each for each in distinct if not (each.sample.is_edge or each.sample.aliasing)]
-        return on_device and any(_unwritten(trial, suspect) for suspect in ordinary[:1])
+        return on_device and any(_unwritten(trial, record) for record in ordinary[:1])
 
     breadth, experiments = (
-        len(trial.wrong) / max(trial.judged, 1),
+        len(trial.wrong) / max(trial.right + len(trial.wrong) + len(trial.inherited), 1),
         (varies, right_if_flushed, truth_on_rounded, unwritten),
     )
-    return Clues(list(suspects), breadth, *experiments, kernel, trial.right_sizes)
+    return Clues(list(records), breadth, *experiments, kernel, trial.right_sizes)
 
 
-def size_of(suspect: Suspect) -> int:
-    return sum(each.data.size for each in suspect.sample.arrays) + sum(each.value.size for each in suspect.wanted)
+def size_of(record: Record) -> int:
+    return sum(each.data.size for each in record.sample.arrays) + sum(each.value.size for each in record.expected)
 
 
 def error_map(seen: Sequence[Witness]) -> dict[str, Any] | None:
@@ -99,14 +100,14 @@ def _terms(sample: Sample, want: Expected) -> float:
     return max(sizes[-1] / want.value.size, as_product, 1)
 
 
-def _varies(trial: Trial, suspect: Suspect) -> bool:
+def _varies(trial: Trial, record: Record) -> bool:
     if trial.op.random:
         return False
     # Separate calls rather than repetitions, which an op that writes to its inputs does not get.
-    count = REPEATS if size_of(suspect) < 20_000 and trial.target.mode == "eager" else 3
-    answers = ask(trial.lab.worker(trial.target), trial.op, [suspect.sample] * count, trial.target.mode)().answers
-    calls = [answer.values for answer in (suspect.answer, *answers) if answer.values is not None]
-    for want, *seen in zip(suspect.wanted, *calls, strict=False):
+    count = REPEATS if size_of(record) < 20_000 and trial.target.mode == "eager" else 3
+    answers = ask(trial.lab.worker(trial.target), trial.op, [record.sample] * count, trial.target.mode)().answers
+    calls = [answer.values for answer in (record.answer, *answers) if answer.values is not None]
+    for want, *seen in zip(record.expected, *calls, strict=False):
         if want.dtype in FORMATS and all(got.shape == want.value.shape for got in seen):
             gaps = np.abs(np.array(seen).astype(want.value.dtype) - seen[0].astype(want.value.dtype))
             if np.any(gaps > (0 if want.budget is None else 2 * want.budget)):
@@ -116,21 +117,18 @@ def _varies(trial: Trial, suspect: Suspect) -> bool:
     return False
 
 
-def _unwritten(trial: Trial, suspect: Suspect) -> bool:
+def _unwritten(trial: Trial, record: Record) -> bool:
     """Whether an output shows the bytes that free memory was filled with."""
-    sizes = [each.nbytes for each in suspect.answer.values or () if 8 <= each.nbytes <= _LARGEST]
-    answer = ask(trial.lab.worker(trial.target), trial.op, [suspect.sample], trial.target.mode, litter=sizes)().answers[
+    sizes = [each.nbytes for each in record.answer.values or () if 8 <= each.nbytes <= _LARGEST]
+    answer = ask(trial.lab.worker(trial.target), trial.op, [record.sample], trial.target.mode, litter=sizes)().answers[
         0
     ]
     bytes_of = (np.frombuffer(each.tobytes(), np.uint8) for each in answer.values or () if each.nbytes >= 8)
     return any(np.mean(each == LITTER) >= 0.5 for each in bytes_of)
 
 
-def _passes(trial: Trial, suspect: Suspect) -> bool:
-    wanted = trial.expect(suspect.sample)
-    return (
-        isinstance(wanted, list) and not examine(trial.op, suspect.sample, wanted, suspect.answer, trial.arithmetic)[1]
-    )
+def _passes(trial: Trial, record: Record) -> bool:
+    return judge(trial.call(record.sample), trial.expect(record.sample), record.answer).status is Status.RIGHT
 
 
 def _rounded(sample: Sample, format: Format) -> Sample:

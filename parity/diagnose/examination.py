@@ -9,7 +9,6 @@ from typing import Any
 from parity.backends.base import Backend
 from parity.cases.generators import samples
 from parity.cases.ops import is_shipped
-from parity.checks.audit import WrongCall
 from parity.checks.ops.trial import Trial
 from parity.diagnose import evidence, reproducer
 from parity.diagnose.locate import Culprit
@@ -54,14 +53,14 @@ class Examiner:
             return [first, self._examine(replace(culprit, trial=rest))]
         return [first]
 
-    def describe(self, call: WrongCall, cause: str = "") -> Examination:
-        """A wrong call that cannot be repeated: there is no device at hand, or it is right when made alone."""
-        trial, symptom = call.trial, symptom_of(call.trial.wrong[0])
-        seen = evidence.gather(trial, call.kernel, on_device=False)
+    def describe(self, culprit: Culprit, cause: str = "") -> Examination:
+        """Examine a fault with no experiment, as when there is no device at hand, or the call is right when alone."""
+        trial, symptom = culprit.trial, culprit.symptom
+        seen = evidence.gather(trial, culprit.kernel, on_device=False)
         pattern, why = (CAUSES[symptom.cause], "") if symptom.cause else name_cause(seen)
         why = why if not cause or pattern == UNKNOWN else f"Its error looks like {pattern}. {why}"
-        blame = self._reproduced(Culprit(call.kernel, trial), cause or pattern, shrink=False)
-        return Examination(replace(blame, evidence=why), evidence.error_map(seen.witnesses), call.seen.site.layer)
+        blame = self._reproduced(culprit, cause or pattern, shrink=False)
+        return Examination(replace(blame, evidence=why), evidence.error_map(seen.witnesses), culprit.layer)
 
     def _examine(self, culprit: Culprit) -> Examination:
         trial, backend, symptom = culprit.trial, culprit.trial.target.backend, symptom_of(culprit.trial.wrong[0])
@@ -83,7 +82,7 @@ class Examiner:
         if key not in self._reproducers:
             # Only the reference can tell that a shrunk call is still valid; and each try may cost a real process.
             costly = not backend.forkable and any(each.answer.crashed or each.answer.sticky for each in trial.wrong)
-            example = smallest(trial, varies, SECONDS if shrink and not (settings.bundle or costly) else 0)
+            example = smallest(trial, varies, SECONDS if shrink and trial.lab.has_reference and not costly else 0)
             title = f"{culprit.kernel} on {backend.label}{' (simulated)' * backend.simulated}; cause: {cause}"
             script = reproducer.script(trial, example, title, varies)
             is_another = any(each[:2] == key[:2] for each in self._reproducers)
@@ -99,7 +98,7 @@ class Examiner:
 def _with_every_sample(trial: Trial) -> Trial:
     """A cause shows in which inputs go wrong and which do not, so the one that `--parity-sample` names cannot tell."""
     settings, first, target = trial.lab.settings, trial.wrong[0], trial.target
-    if not settings.sample or settings.bundle or settings.cases or not is_shipped(trial.op):
+    if not settings.sample or not trial.lab.has_reference or settings.cases or not is_shipped(trial.op):
         return trial
     grad, second_order = first.sample.upstream is not None, first.sample.second_order
     whole = trial.empty_copy()

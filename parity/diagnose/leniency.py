@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
@@ -27,7 +28,7 @@ class Leniency:
         """Inside it, checks are judged as if the device's traits were declared, so no kernel is blamed for one."""
         settings = self._lab.settings
         if backend not in self._measured:
-            can_measure = backend.name != "cpu" and not settings.bundle
+            can_measure = backend.name != "cpu" and self._lab.has_reference
             traits = measure(on_device(self._lab, backend), backend.precisions).traits if can_measure else []
             self._measured[backend] = [each for each in traits if each.declarations]
         self._declared, self._traits = settings.arithmetic, self._measured[backend]
@@ -77,7 +78,8 @@ class Leniency:
         arithmetic = self._arithmetic(trial, traits)
         if arithmetic == trial.arithmetic:
             return trial
-        again = replace(trial, arithmetic=arithmetic, wrong=[], inherited=[], right_sizes=list(trial.right_sizes))
+        again = replace(trial, arithmetic=arithmetic, wrong=[], inherited=[])
+        again.summary, again.right_sizes = copy.deepcopy(trial.summary), list(trial.right_sizes)
         again.take([each.sample for each in trial.wrong], [each.answer for each in trial.wrong])
         return replace(again, wrong=again.faults())
 

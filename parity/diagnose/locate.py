@@ -11,12 +11,14 @@ from typing import Any
 
 from parity.backends.base import Backend, Target
 from parity.calls.answers import function_of, packed
+from parity.calls.reference import in_float32
 from parity.cases.kernels import in_dtype, main_launch, op_of, sample_of
 from parity.cases.op import Op
 from parity.cases.ops import by_kernel, catalogue
 from parity.cases.samples import Sample
+from parity.checks.audit import WrongCall
 from parity.checks.ops.check import REPEATS, OpCheck
-from parity.checks.ops.trial import Trial, in_float32
+from parity.checks.ops.trial import Trial
 from parity.checks.training.ops import RECORD
 from parity.diagnose.evidence import witnesses
 from parity.diagnose.symptoms import Symptom, by_symptom, symptom_of
@@ -36,6 +38,10 @@ class Culprit:
     kernel: str
     trial: Trial  # its wrong samples
     layer: str = ""
+
+    @classmethod
+    def of_call(cls, call: WrongCall) -> Culprit:
+        return cls(call.kernel, call.trial, call.seen.site.layer)
 
     @property
     def backend(self) -> Backend:
@@ -64,7 +70,7 @@ class Locator:
 
     def alone(self, backend: Backend, kernel: str, dtype: str, mode: str) -> list[Culprit]:
         """The kernel under the catalogue's most direct check of it, once for each way in which that finds it wrong."""
-        if self._lab.settings.bundle:  # with no reference, the CPU's own faults would be blamed on the device
+        if not self._lab.has_reference:  # with no reference, the CPU's own faults would be blamed on the device
             return []
         key = backend, kernel, dtype, mode
         if key not in self._alone:
@@ -98,7 +104,7 @@ class Locator:
     def in_op(self, trial: Trial) -> list[Culprit]:
         """The kernels that are wrong on the calls that make up an op's first wrong sample."""
         backend, sample = trial.target.backend, trial.wrong[0].sample
-        if "eager" not in backend.modes or self._lab.settings.bundle or sample.not_on_cpu or sample.aliasing:
+        if "eager" not in backend.modes or not self._lab.has_reference or sample.not_on_cpu or sample.aliasing:
             return []
         call = packed(trial.op, in_float32(sample) if sample.dtype in HALVES else sample)
         try:
@@ -142,7 +148,7 @@ class Locator:
         return None
 
     def _run(self, check: OpCheck, drawn: list[Sample]) -> Trial:
-        trial = Trial(check.op, check.target, self._lab, check.kernels, check.arithmetic(self._lab.settings))
+        trial = check.trial(self._lab)
         if drawn:
             # A graph is not repeated, nor an op that writes to its inputs, so they get the first sample again instead.
             is_once = (check.op.mutates and check.op.truth) or (self._repeats_graphs and check.target.mode != "eager")

@@ -28,8 +28,8 @@ class Retrial:
 
     def of_run(self, result: Result, ops: OpsOfRun) -> list[Examination]:
         """Examine each kernel that went wrong, in the order of running."""
-        kernels = list(dict.fromkeys(each.kernel for each in ops.own_faults))[:MOST_KERNELS]
-        by_kernel = ([each for each in ops.own_faults if each.kernel == kernel] for kernel in kernels)
+        kernels = list(dict.fromkeys(each.kernel for each in ops.wrong))[:MOST_KERNELS]
+        by_kernel = ([each for each in ops.wrong if each.kernel == kernel] for kernel in kernels)
         return [examination for calls in by_kernel for examination in self.of_calls(result, calls, ops)]
 
     def of_calls(self, result: Result, calls: list[WrongCall], audit: Audit) -> list[Examination]:
@@ -45,7 +45,9 @@ class Retrial:
         handing = [each for each in earlier if each.kernel == forward or (each.seen.changed and not culprits)]
         if handing and forward != calls[0].kernel:
             return self.of_calls(result, handing[:1], audit)
-        examinations = self._examiner.examined(result, culprits) or [self._examiner.describe(still[0], CAUSES["state"])]
+        examinations = self._examiner.examined(result, culprits) or [
+            self._examiner.describe(Culprit.of_call(still[0]), CAUSES["state"])
+        ]
         return [replace(each, blame=replace(each.blame, severity=Severity.ORDINARY)) for each in examinations]
 
     def _culprits(self, calls: Sequence[WrongCall]) -> list[Culprit]:

@@ -57,7 +57,7 @@ class Hunter:
     def behind_late_crash(self, trial: Trial) -> list[Blame]:
         """Blames the cause of a crash that comes only after other calls. The log then names an innocent kernel."""
         has_rival = len(trial.placement.device) > 1 or self._poisoners.get(trial.target.backend)
-        if not (trial.wrong[0].answer.crashed and has_rival) or self._lab.settings.bundle:
+        if not (trial.wrong[0].answer.crashed and has_rival) or not self._lab.has_reference:
             return []
         self._lab.worker(trial.target).close()
         once = trial.alone(trial.wrong[0].sample)

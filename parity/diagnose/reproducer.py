@@ -13,9 +13,10 @@ import numpy as np
 
 from parity.backends.base import ONE_THREAD, Backend
 from parity.calls.comparison import CHANGED, SAME_DRAWS
+from parity.calls.record import Record
 from parity.cases.op import Op
 from parity.cases.samples import INVALID, Array, Sample
-from parity.checks.ops.trial import Suspect, Trial
+from parity.checks.ops.trial import Trial
 from parity.diagnose.evidence import REPEATS, witnesses
 from parity.diagnose.shrink import PERIOD, is_periodic
 from parity.diagnose.source import standalone
@@ -55,17 +56,17 @@ class Code(str):
     __repr__ = str.__str__
 
 
-def script(trial: Trial, suspect: Suspect, title: str, varies: bool) -> str | None:
-    """A standalone script that reproduces the suspect's fault.
+def script(trial: Trial, record: Record, title: str, varies: bool) -> str | None:
+    """A standalone script that reproduces the record's fault.
 
     There is none for a user's own function, a device that scripts cannot use, or a property that only a judge can test.
     """
     backend = trial.target.backend
-    verdict = _verdict(suspect)
+    verdict = _verdict(record)
     if verdict is None or not isinstance(trial.op.run, str | None) or not backend.plain_scripts:
         return None
-    helpers, call = _call(trial.op, suspect.sample)
-    body = list(_run(suspect.sample, trial.target.mode, call))
+    helpers, call = _call(trial.op, record.sample)
+    body = list(_run(record.sample, trial.target.mode, call))
     if verdict is _ACCEPTED:
         body = [
             "try:",
@@ -76,7 +77,7 @@ def script(trial: Trial, suspect: Suspect, title: str, varies: bool) -> str | No
     if verdict is _SAME_DRAWS:
         body += ["before = results", *body]
     *checking, test = verdict
-    if suspect.answer.crashed:
+    if record.answer.crashed:
         body = [f"for _ in range({REPEATS}):  # damage to memory may be slow to show", *(f"    {x}" for x in body)]
     elif varies:
         body = [f"for _ in range({REPEATS}):  # not every call is wrong", *(f"    {line}" for line in body + checking)]
@@ -86,21 +87,21 @@ def script(trial: Trial, suspect: Suspect, title: str, varies: bool) -> str | No
     text = "\n".join(body)
     helpers = [each for each in helpers if each not in ("import numpy as np", "import paddle")]
     helpers += [definition for name, definition in _HELPERS.items() if f"{name}(" in text]
-    head = [f"# {' '.join(title.split())}", *_preamble(backend, suspect, "base64." in text), *helpers]
+    head = [f"# {' '.join(title.split())}", *_preamble(backend, record, "base64." in text), *helpers]
     whole = "\n".join([*dict.fromkeys(head), text]) + "\n"
     return whole if len(whole) < _LONGEST_SCRIPT else None
 
 
-def _preamble(backend: Backend, suspect: Suspect, packed: bool) -> Iterator[str]:
+def _preamble(backend: Backend, record: Record, packed: bool) -> Iterator[str]:
     yield "import base64, os, sys, zlib" if packed else "import os, sys"
     plain = backend.name == "cpu"
     settings = {name: value for name, value in backend.env.items() if name not in ONE_THREAD and value and not plain}
     if settings:
         yield f"os.environ.update({settings!r})"
-    if suspect.answer.crashed:
+    if record.answer.crashed:
         yield "if os.fork(): sys.exit(int(os.wait()[1] != 0))  # the child crashes, and this turns that into status 1"
     yield "import numpy as np, paddle"
-    if suspect.answer.values is None:
+    if record.answer.values is None:
         yield "paddle.disable_signal_handler()  # it would turn a damaged heap into a hang"
     yield "nan, inf = np.nan, np.inf"
     yield f"paddle.set_device({backend.device!r})"
@@ -215,30 +216,30 @@ def _literal(value: Any) -> str:
     return str(value) if isinstance(value, np.generic) else repr(value)  # NumPy prints the fewest digits that will do
 
 
-def _verdict(suspect: Suspect) -> list[str] | None:
+def _verdict(record: Record) -> list[str] | None:
     """Lines that print got and want; the last is the test for a fault, or empty where getting there is enough."""
-    sample, wanted, answer, mismatches = suspect
+    sample, expected, answer, mismatches = record.sample, record.expected, record.answer, record.mismatches
     if answer.values is None:
         return [""]
     if sample.style == INVALID:
         return _ACCEPTED
     if any(each.note == SAME_DRAWS for each in mismatches):
         return _SAME_DRAWS
-    seen = max(witnesses(suspect), key=lambda each: each.shares.max(), default=None)
+    seen = max(witnesses(record), key=lambda each: each.shares.max(), default=None)
     if seen and (seen.wrong.any() or not mismatches):
-        return _element(seen, wanted.index(seen.want))
+        return _element(seen, expected.index(seen.want))
     for index in answer.changed if any(each.note == CHANGED for each in mismatches) else ():
         lines = [
             f"got, want = x{index}.numpy(), {_values(sample.arrays[index].data)}",
             "print('the input is', got, 'and was', want)",
         ]
         return [*lines, "got.tobytes() != want.tobytes()"]
-    for index, (want, got) in enumerate(zip(wanted, answer.values, strict=False)):
+    for index, (want, got) in enumerate(zip(expected, answer.values, strict=False)):
         if (got.shape, got.dtype.name) != (want.value.shape, want.dtype):
             right = want.value.shape, want.dtype.replace("bfloat16", "uint16")
             lines = [f"out = np.array(results[{index}])", f"got, want = (out.shape, out.dtype.name), {right}"]
             return [*lines, "print('got', got, 'want', want)", "got != want"]
-    return _lean(seen, wanted.index(seen.want), mismatches[0].budget) if seen and seen.got.size < 1 << 14 else None
+    return _lean(seen, expected.index(seen.want), mismatches[0].budget) if seen and seen.got.size < 1 << 14 else None
 
 
 def _read(witness: Witness, index: int) -> str:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from parity.calls.comparison import examine
+from parity.calls.judge import judge
 from parity.checks.base import INTERRUPTIONS
 from parity.checks.ops.check import OpCheck
-from parity.checks.ops.trial import Suspect
 from parity.diagnose import reproducer
 from parity.result import Result
 from parity.runner.lab import Lab
@@ -25,13 +24,11 @@ def with_reproducer(check: OpCheck, result: Result, lab: Lab) -> Result:
         return result
     try:
         with lab.case():
-            wanted, (answer,) = trial.expect(sample), trial.alone(sample).answers
+            record = judge(trial.call(sample), trial.expect(sample), trial.alone(sample).answers[0])
     except INTERRUPTIONS:
         return result
-    wanted = wanted if isinstance(wanted, list) else []
-    mismatches = examine(check.op, sample, wanted, answer, trial.arithmetic)[1] if answer.values else []
     title = f"{result.title}, sample {sample.name}: {result.verdict}"
-    if not (script := reproducer.script(trial, Suspect(sample, wanted, answer, mismatches), title, varies=False)):
+    if not (script := reproducer.script(trial, record, title, varies=False)):
         return replace(result, notes=[*result.notes, "no plain script can judge this sample"])
     name = re.sub(r"\W+", "_", check.id)
     return replace(result, repro=f"repro/{name}.py", details={**result.details, "diagnosis": {"script": script}})

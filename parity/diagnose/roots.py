@@ -142,7 +142,7 @@ class Roots:
 
     def _wrong_forward(self, trial: Trial) -> Trial | None:
         """A gradient kernel is not to blame for a wrong result that it was handed."""
-        if trial.wrong[0].sample.upstream is None or trial.wrong[0].answer.kernel or self._lab.settings.bundle:
+        if trial.wrong[0].sample.upstream is None or trial.wrong[0].answer.kernel or not self._lab.has_reference:
             return None
         samples = [each.sample.one_order_lower() for each in trial.wrong[:_MOST_RETRIED]]
         forward = trial.one_order_lower()
@@ -165,7 +165,7 @@ class Roots:
         """The device's launches for the first wrong sample alone, unless finding them would cost a process."""
         first, placement = trial.wrong[0], trial.placement
         if len(placement.launched) > 1 and not (
-            first.answer.crashed or first.answer.sticky or self._lab.settings.bundle
+            first.answer.crashed or first.answer.sticky or not self._lab.has_reference
         ):
             placement = trial.alone(first.sample).placement
         kernel = first.answer.kernel

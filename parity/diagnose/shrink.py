@@ -10,8 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from parity.calls.record import Record
 from parity.cases.samples import INVALID, Array, Sample
-from parity.checks.ops.trial import Suspect, Trial
+from parity.checks.ops.trial import Trial
 from parity.diagnose.evidence import REPEATS, size_of, witnesses
 from parity.judge.compare import Expected
 from parity.judge.formats import FORMATS
@@ -21,7 +22,7 @@ PERIOD = 7  # a long input that repeats this few values still fits in a bug repo
 _CLEAR = 2.0  # an error this many times its budget is not a matter of luck
 
 
-def smallest(trial: Trial, varies: bool, seconds: float = SECONDS) -> Suspect:
+def smallest(trial: Trial, varies: bool, seconds: float = SECONDS) -> Record:
     """The trial's best example, shrunk for at most this long."""
     ranked = sorted(trial.wrong, key=lambda each: (_is_odd(each), -min(_margin(each), _CLEAR), size_of(each)))
     best = next((each for each in ranked if not seconds or _right_on_cpu(trial, each)), ranked[0])
@@ -35,31 +36,31 @@ def smallest(trial: Trial, varies: bool, seconds: float = SECONDS) -> Suspect:
     return best
 
 
-def _is_odd(suspect: Suspect) -> bool:
+def _is_odd(record: Record) -> bool:
     """Whether it would distract a reader, where a plain sample shows the fault too."""
-    sample = suspect.sample
-    return bool(sample.aliasing) or sample.empty or any(each.special for each in witnesses(suspect))
+    sample = record.sample
+    return bool(sample.aliasing) or sample.empty or any(each.special for each in witnesses(record))
 
 
-def _margin(suspect: Suspect) -> float:
+def _margin(record: Record) -> float:
     """How many times its budget the worst element is off; infinite for a failure of another sort."""
-    return max((float(each.shares.max()) for each in witnesses(suspect)), default=np.inf)
+    return max((float(each.shares.max()) for each in witnesses(record)), default=np.inf)
 
 
-def _sort_of(suspect: Suspect) -> tuple[bool, str, bool]:
-    return bool(suspect.answer.crashed), suspect.answer.raised[:40], any(True for _ in witnesses(suspect))
+def _sort_of(record: Record) -> tuple[bool, str, bool]:
+    return bool(record.answer.crashed), record.answer.raised[:40], any(True for _ in witnesses(record))
 
 
 def _is_finite(truth: list[Expected]) -> bool:
     return all(np.isfinite(each.value).all() for each in truth)
 
 
-def _still_wrong(trial: Trial, sample: Sample, before: Suspect, varies: bool) -> Suspect | None:
+def _still_wrong(trial: Trial, sample: Sample, before: Record, varies: bool) -> Record | None:
     attempt = trial.empty_copy()
     with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, ArithmeticError, AssertionError):
         truth = attempt.expect(sample)
         # A cut can make the call meaningless, and a plainer value can make it divide by zero.
-        if not isinstance(truth, list) or (_is_finite(before.wanted) and not _is_finite(truth)):
+        if not isinstance(truth, list) or (_is_finite(before.expected) and not _is_finite(truth)):
             return None
         attempt.add([sample], repeats=REPEATS * varies)
     after = next(iter(attempt.wrong), None)
@@ -68,11 +69,11 @@ def _still_wrong(trial: Trial, sample: Sample, before: Suspect, varies: bool) ->
     return after if _right_on_cpu(trial, after) else None
 
 
-def _right_on_cpu(trial: Trial, suspect: Suspect) -> bool:
+def _right_on_cpu(trial: Trial, record: Record) -> bool:
     """Whether the CPU gets it right. If not, it may be invalid, or meet a bug that the device cannot fix."""
-    if trial.target.backend.name == "cpu" or suspect.sample.stretch:
+    if trial.target.backend.name == "cpu" or record.sample.stretch:
         return True
-    return trial.is_right(suspect, trial.on_cpu([suspect])[0])
+    return trial.is_right_on_cpu(record)
 
 
 def _simpler(sample: Sample) -> Iterator[Sample]:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from parity.calls.comparison import CHANGED, SAME_DRAWS, SEED
+from parity.calls.record import Record
 from parity.cases.samples import INVALID
-from parity.checks.ops.trial import Suspect, Trial
+from parity.checks.ops.trial import Trial
 from parity.result import Failure
 
 
@@ -19,8 +20,8 @@ class Symptom(NamedTuple):
     numbers: str = ""  # the sort of the wrong values
 
 
-def symptom_of(suspect: Suspect) -> Symptom:
-    sample, wanted, answer, mismatches = suspect
+def symptom_of(record: Record) -> Symptom:
+    sample, expected, answer, mismatches = record.sample, record.expected, record.answer, record.mismatches
     failures = {each.failure for each in mismatches}
     if answer.values is None:
         return Symptom("crashes" if answer.crashed else "sticky" if answer.sticky else "raises", answer.kernel)
@@ -28,7 +29,7 @@ def symptom_of(suspect: Suspect) -> Symptom:
         return Symptom("accepts_invalid")
     if sample.stretch and failures == {Failure.VALUE}:
         return Symptom("past_size")
-    if any(got.shape == (*want.value.shape, 0) for want, got in zip(wanted, answer.values, strict=False)):
+    if any(got.shape == (*want.value.shape, 0) for want, got in zip(expected, answer.values, strict=False)):
         return Symptom("unwritten")  # Paddle reads an output that has no memory as an array with one more, empty axis
     if failures & {Failure.SHAPE, Failure.DTYPE}:
         return Symptom("shape" if Failure.SHAPE in failures else "dtype")
@@ -36,7 +37,7 @@ def symptom_of(suspect: Suspect) -> Symptom:
         return Symptom("same_draws" if seeding[-1].note == SAME_DRAWS else "seeding")
     if any(each.note == CHANGED for each in mismatches):
         return Symptom("changes_input")
-    dtypes = [sample.dtype, *(each.dtype for each in wanted)]
+    dtypes = [sample.dtype, *(each.dtype for each in expected)]
     if any(dtype.startswith("complex") for dtype in dtypes):
         return Symptom(None, numbers="complex")
     return Symptom(None, numbers="real" if "float" in sample.dtype else "integer")
@@ -44,17 +45,17 @@ def symptom_of(suspect: Suspect) -> Symptom:
 
 def by_symptom(trial: Trial) -> dict[Symptom, Trial]:
     """The ordinary ones first. Each trial has one symptom's samples as its wrong ones."""
-    groups: dict[Symptom, list[Suspect]] = {}
-    for suspect in sorted(trial.wrong, key=lambda each: each.sample.is_edge):
-        groups.setdefault(symptom_of(suspect), []).append(suspect)
-    return {symptom: replace(trial, wrong=suspects) for symptom, suspects in groups.items()}
+    groups: dict[Symptom, list[Record]] = {}
+    for record in sorted(trial.wrong, key=lambda each: each.sample.is_edge):
+        groups.setdefault(symptom_of(record), []).append(record)
+    return {symptom: replace(trial, wrong=records) for symptom, records in groups.items()}
 
 
 def with_lost_nans(trial: Trial) -> Trial:
     """The samples on which a NaN that is due has become a number, which no small error explains."""
 
-    def loses_nan(suspect: Suspect) -> bool:
-        pairs = zip(suspect.wanted, suspect.answer.values or (), strict=False)
+    def loses_nan(record: Record) -> bool:
+        pairs = zip(record.expected, record.answer.values or (), strict=False)
         alike = [(want, got) for want, got in pairs if want.value.shape == got.shape and not want.overflowed]
         judged = ((want.value, got, 0.0 if want.budget is None else want.budget) for want, got in alike)
         # A kernel that gives nothing but zeros has only that fault.

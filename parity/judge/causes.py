@@ -44,6 +44,7 @@ CAUSES = {
     "changes_input": "changes its input",
     "same_draws": "the same draws at each call",
     "state": "wrong in the run, and right when the call is made alone",
+    "shared": "Paddle's CPU kernel has the same fault",
     "seeding": "does not follow the seed",
 }
 UNKNOWN = "unknown"

@@ -149,6 +149,22 @@ def judge(want: Expected, got: np.ndarray, sample: str | None = None) -> tuple[f
     return worst, Mismatch(want.name, distance or np.inf, budget, sample=sample, note=note)
 
 
+def last_digits(budget: Any, scale: Any) -> Any:
+    """The largest error that leaves a number of this scale half of the digits that honest rounding leaves it."""
+    return np.fmax(budget, np.sqrt(budget * scale))
+
+
+def is_slightly_wrong(want: Expected, got: np.ndarray) -> bool:
+    """Whether `got` is wrong only in its last digits, as a long sum is that was added up in sequence."""
+    if got.shape != want.value.shape or got.dtype.name != want.dtype or want.dtype not in FORMATS:
+        return False
+    with np.errstate(all="ignore"):
+        size = np.nan_to_num(np.abs(want.value), posinf=0.0)
+        scale = np.maximum(size, np.median(size))  # a sum whose terms cancel is as far off as its neighbours
+        budget = np.asarray(last_digits(0.0 if want.budget is None else want.budget, scale))
+        return not np.any(excess(replace(want, budget=budget, signed_zeros=False), got)[1] > 1)
+
+
 def copies(want: Expected, got: np.ndarray, cpu: np.ndarray) -> bool:
     """Whether the CPU's result is wrong too, and each wrong element of `got` is within budget of it."""
     if got.shape != want.value.shape or cpu.shape != got.shape or got.dtype.name != want.dtype:

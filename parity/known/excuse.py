@@ -40,6 +40,10 @@ class Excuses:
         """Whether the CPU is listed as returning uninitialized memory here, which nothing can be compared with."""
         return mismatch.failure.has_result and any(entry.covers(mismatch, "fail") for entry in self._unrepeatable)
 
+    def accepts(self, gap: Mismatch) -> bool:
+        """Whether an entry names this gap. Only one that leaves a check inconclusive can be accepted."""
+        return gap.failure is Failure.INCONCLUSIVE and any(entry.is_narrow for entry in self.triage([gap]).entries)
+
     def triage(self, mismatches: Sequence[Mismatch]) -> Triage:
         triage, verdict = Triage(), _stated_verdict(mismatches)
         first_by_tensor = {each.tensor: each for each in reversed(mismatches) if each.step is not None}

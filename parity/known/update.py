@@ -107,7 +107,9 @@ def _identity(mismatch: Mismatch, result: Result) -> Table:
     identity["kernel"] = mismatch.kernel or ""
     if mismatch.step is not None:
         identity["step"] = mismatch.step
-    if mismatch.failure is Failure.EXCEPTION or not (mismatch.kernel or mismatch.failure.lost_worker):
+    if mismatch.failure in (Failure.EXCEPTION, Failure.INCONCLUSIVE) or not (
+        mismatch.kernel or mismatch.failure.lost_worker
+    ):
         identity["message"] = signature(mismatch.note).removesuffix("*") + "*"
     return identity
 

@@ -24,7 +24,7 @@ def choose(config: pytest.Config, lab: Lab) -> tuple[list[str], Discovery]:
     devices = [discovery.canonical(name) for name in lab.settings.devices]
     types = list(dict.fromkeys(map(type_of, devices)))
     marked = [name for name in markers.named(expression) if name in BACKENDS and name not in types]
-    if not lab.settings.bundle:  # it will be needed, and can load while the devices do
+    if lab.has_reference:  # it will be needed, and can load while the devices do
         with contextlib.suppress(Unavailable):
             lab.warm(REFERENCE)
     if devices and hasattr(config, "workerinput"):

@@ -11,27 +11,22 @@ from collections import defaultdict
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
-from parity.checks.base import Check, execute
-from parity.checks.health import Health
-from parity.checks.ops.check import OpCheck
+from parity.checks.base import Check
 from parity.checks.selection import Selection
-from parity.errors import Blind, Damaged, UsageError
-from parity.known import entries
+from parity.errors import Blind, Damaged, DeviceLost, UsageError
 from parity.plugin import collection, markers, options, rerun
 from parity.plugin.briefing import BRIEFING, EARLIER, Briefing
 from parity.plugin.choice import choose
 from parity.report.environment import checksum_of, describe, differences
 from parity.result import Result, Verdict
 from parity.runner.lab import Lab
+from parity.session import Session
 from parity.verdict.exit import is_gated
 from parity.vocabulary import BACKENDS, KINDS
-
-if TYPE_CHECKING:
-    from parity.diagnose.doctor import Doctor
 
 _SUITE = "parity/suite/"
 
@@ -43,27 +38,19 @@ class CheckRunner:
         self.lab = Lab(self.settings)
         config.add_cleanup(self.lab.close)
         self.briefing = config.stash[BRIEFING] = Briefing()
-        self._health = Health(self.lab)
-        self._known = entries.Known()
         self._earlier: dict[str, dict[str, Any]] = {}
         self._results: dict[pytest.Item, list[Result]] = defaultdict(list)
         self._briefed = False
 
     @cached_property
     def selection(self) -> Selection:
-        self._known = entries.load(self.settings.known) if self.settings.known else self._known
+        self._session = Session(self.lab)  # here, where a bad file of known failures ends the run as bad usage
         self.briefing.named, discovered = choose(self.config, self.lab)
         self.briefing.absent = discovered.absent
         self.briefing.environment = describe(self.lab, discovered) | {"named": self.briefing.named}
         return Selection(
             self.settings, discovered.backends, {x: self.lab.facts(x).kernels for x in discovered.backends}
         )
-
-    @cached_property
-    def _doctor(self) -> Doctor:
-        from parity.diagnose.doctor import Doctor  # a green run does not pay for its imports
-
-        return Doctor(self.lab)
 
     def parametrize(self, metafunc: pytest.Metafunc) -> None:
         with self._ending_the_run():
@@ -111,26 +98,16 @@ class CheckRunner:
     def _execute(self, check: Check, name: str, item: pytest.Item) -> Result | None:
         """The check's result, or None if the run cannot continue."""
         try:
-            result = replace(execute(check, self.lab, self._known), id=name)
+            return self._with_rerun(check, replace(self._session.run(check), id=name), item)
         except Damaged as error:
             self.briefing.usage_error = str(error)
-        except Blind as error:
+        except (Blind, DeviceLost) as error:
             self.briefing.fatal = str(error)
-        else:
-            if not (trouble := self._health.after(result, check.target.backend)):
-                return self._explained(check, result, item)
-            self.briefing.fatal = f"{trouble}\n{result.title}: {result.describe()}"
         return None
 
-    def _explained(self, check: Check, result: Result, item: pytest.Item) -> Result:
-        """The result with its diagnosis or the requested reproducer, and the command that runs it again."""
+    def _with_rerun(self, check: Check, result: Result, item: pytest.Item) -> Result:
+        """The result with the command that runs it again, if something in it is wrong."""
         settings = self.settings
-        if result.verdict.failed:
-            result = self._doctor.diagnose(check, result)
-        elif settings.sample and settings.report and isinstance(check, OpCheck) and result.verdict.ran:
-            from parity.diagnose.requested import with_reproducer
-
-            result = with_reproducer(check, result, self.lab) if settings.ops or result.verdict.excused else result
         if not (result.verdict.failed or result.verdict.excused):
             return result
         shipped = _is_shipped(item)

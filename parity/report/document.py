@@ -48,7 +48,8 @@ class Report:
         """What its exit status follows from."""
         settings, absent = self.environment.get("settings", {}), self.environment.get("absent", {})
         precisions, modes = settings.get("precisions", ()), settings.get("modes", ())
-        asked = Asked(self.environment.get("named", ()), absent, precisions, modes, shard=bool(settings.get("shard")))
+        named, required = self.environment.get("named", ()), self.environment.get("required", ())
+        asked = Asked(named, absent, precisions, modes, required, shard=bool(settings.get("shard")))
         return Run(self.results, asked, self.errors, gate=settings.get("gate", "all"))
 
     @property

@@ -52,6 +52,11 @@ class Lab:
             )
         return self._workers[backend]
 
+    @property
+    def has_reference(self) -> bool:
+        """Whether the CPU can be asked. A run from a bundle does not start it."""
+        return not self.settings.bundle
+
     def reference(self) -> Worker:
         return self.worker(REFERENCE)
 
@@ -94,7 +99,7 @@ class Lab:
 
     def warm(self, backend: Backend) -> None:
         """Begin importing Paddle for a backend, without waiting for it."""
-        if self.settings.bundle and backend == REFERENCE:
+        if backend == REFERENCE and not self.has_reference:
             raise Unsupported("it needs the reference, which a run from a bundle does not start")
         key = _parent_key(backend)
         if key not in self._loading and not (key in self._parents and self._parents[key].alive):

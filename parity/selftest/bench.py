@@ -12,9 +12,12 @@ import numpy as np
 
 from parity.backends.sim.build import LIBRARY
 from parity.calls.answers import ask
+from parity.calls.judge import judge
+from parity.calls.record import Record
+from parity.calls.reference import LiveCpu
 from parity.cases.samples import Array, Sample
 from parity.checks.ops.check import OpCheck, batches
-from parity.checks.ops.trial import Suspect, Trial
+from parity.checks.ops.trial import Trial
 from parity.judge.compare import Expected
 from parity.protocol import Answer, Answers, Placement
 from parity.result import Mismatch, Subject
@@ -29,21 +32,6 @@ _BATCH_SAMPLES, _BATCH_ELEMENTS = 64, 1 << 18
 
 def subject_of(check: OpCheck, backend: str) -> Subject:
     return Subject(check.name, "op", check.variant, backend, "eager", check.target.precision, paddle="")
-
-
-class Replay(Trial):
-    """The product's own judge, given answers that were fetched already."""
-
-    def wanted(self, sample: Sample) -> list[Expected] | None:
-        wanted = self.expect(sample)
-        return wanted if isinstance(wanted, list) else None
-
-    def rejects(self, sample: Sample, answer: Answer) -> bool:
-        """Whether the judge rejects this answer, no matter whose fault it is."""
-        return self._examine(sample, self.expect(sample), answer) is not None
-
-    def references(self, samples: list[Sample]) -> list[Answer]:
-        return self.on_cpu([Suspect(each, self.wanted(each) or [], Answer(), []) for each in samples])
 
 
 @dataclass
@@ -73,16 +61,16 @@ class Batch:
 
     @cached_property
     def on_cpu(self) -> list[Answer]:
-        return self.bench.judge().references(self.samples)
+        return self.bench.on_cpu(self.samples)
 
     @cached_property
     def in_float64(self) -> list[Answer]:
-        return self.bench.judge().references([_in_float64(each) for each in self.samples])
+        return self.bench.on_cpu([_in_float64(each) for each in self.samples])
 
     def fails(self, rule: str, index: int, answer: Answer) -> bool:
         """A peer is given all that the harness sees: exceptions, changed inputs and repeated calls."""
         if rule == OURS:
-            (trial := self.bench.judge()).take([self.samples[index]], [answer])
+            (trial := self.bench.trial()).take([self.samples[index]], [answer])
             return bool(trial.faults())
         reference = self.on_cpu[index].values
         if answer.values is None or reference is None:
@@ -112,14 +100,21 @@ class Bench:
         self._batches, from_the_start = itertools.tee(self._batches)
         return from_the_start
 
-    def judge(self) -> Replay:
-        check = self.check
-        return Replay(check.op, check.target, self.lab, check.kernels, check.arithmetic(self.lab.settings))
+    def trial(self) -> Trial:
+        return self.check.trial(self.lab)
+
+    def record(self, sample: Sample, answer: Answer) -> Record:
+        """The product's own judgement of an answer, no matter whose fault it is."""
+        trial = self.trial()
+        return judge(trial.call(sample), trial.expect(sample), answer)
+
+    def on_cpu(self, samples: Sequence[Sample]) -> list[Answer]:
+        return LiveCpu(self.lab).nearest([self.record(sample, Answer()) for sample in samples], "eager")
 
     @cached_property
-    def baseline(self) -> Replay:
+    def baseline(self) -> Trial:
         """The trial of the device with nothing planted."""
-        trial = self.judge()
+        trial = self.trial()
         for batch in self.batches():
             trial.placement |= batch.plain.placement
             trial.take(batch.samples, batch.plain.answers)
@@ -132,7 +127,7 @@ class Bench:
             answers = zip(batch.samples, batch.plain.answers, batch.on_sim(faults).answers, strict=True)
             for index, (sample, plain, answer) in enumerate(answers):
                 # Some results of an empty input are uninitialised, and differ by themselves.
-                if _same(answer, plain) or (sample.empty and self.judge().rejects(sample, plain)):
+                if _same(answer, plain) or (sample.empty and self.record(sample, plain).mismatches):
                     continue
                 changed = True
                 for rule in set(rules) - set(caught):
@@ -144,7 +139,7 @@ class Bench:
 
     def score(self, row: Honest, answers_to: Callable[[Batch], Sequence[Answer]] | None = None) -> Honest:
         """Count each rule's false alarms on an honest implementation: by default, the plain device."""
-        trial, alarms = self.judge() if answers_to else self.baseline, Counter[str]()
+        trial, alarms = self.trial() if answers_to else self.baseline, Counter[str]()
         if answers_to:  # where they ran is not in question
             trial.placement = Placement({trial.kernels[0]: [trial.target.precision]})
         for batch in self.batches():
@@ -153,21 +148,24 @@ class Bench:
                 trial.take(batch.samples, answers)
             for index, answer in enumerate(answers):
                 alarms.update(self._peer_alarms(batch, index, answer))
-        row.samples, row.verdict = trial.judged, decide(subject_of(self.check, "sim"), trial.evidence()).verdict.value
+        row.samples, row.verdict = (
+            trial.summary.judged,
+            decide(subject_of(self.check, "sim"), trial.evidence()).verdict.value,
+        )
         row.messages = [_joined(each.mismatches) for each in trial.faults()]
         row.alarms = {OURS: len(row.messages), **alarms}
         return row
 
     def _peer_alarms(self, batch: Batch, index: int, answer: Answer) -> Collection[str]:
         """A peer answers neither for a reference that is wrong, nor for elements that have no agreed value."""
-        sample, judge = batch.samples[index], self.judge()
-        wanted, cpu = judge.wanted(sample), batch.on_cpu[index]
-        if wanted is None or answer.values is None or cpu.values is None or _same(answer, cpu):
+        sample, cpu = batch.samples[index], batch.on_cpu[index]
+        wanted = self.trial().expect(sample)
+        if not isinstance(wanted, list) or answer.values is None or cpu.values is None or _same(answer, cpu):
             return ()
         if len(wanted) == len(answer.values) == len(cpu.values):
             answer = replace(answer, values=list(map(_where_agreed, wanted, answer.values, cpu.values)))
         alarms = [rule for rule in PEERS if batch.fails(rule, index, answer)]
-        return () if not alarms or judge.rejects(sample, cpu) else alarms
+        return () if not alarms or self.record(sample, cpu).mismatches else alarms
 
 
 def _where_agreed(want: Expected, got: np.ndarray, cpu: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from parity.result import Action, Blame, Failure, Mismatch, Outcome, Severity, S
 from parity.verdict import proof
 from parity.verdict.evidence import Evidence
 
+_AS_ON_CPU = "Paddle's CPU is wrong in the same way"
 # Where a check went wrong in several ways, the first of these gives the verdict.
 _FAILED = {
     **dict.fromkeys([Failure.VALUE, Failure.SHAPE, Failure.DTYPE, Failure.EXCEPTION, Failure.BAD_LINE], Verdict.FAIL),
@@ -29,22 +30,26 @@ def decide(subject: Subject, evidence: Evidence, known: Sequence[Entry] = (), st
     """The verdict on one check, from its evidence, the known failures and the policy alone.
 
     From worst to best: a mismatch that no entry covers fails the check; a gap in the test leaves it untested;
-    then come `known`, `inherited` and `pass`. Under `strict`, each gap is a mismatch.
+    then come `known`, `inherited` and `pass`. Under `strict`, each gap is a mismatch. In a user's own model or op, so
+    is an error that the CPU shares, unless it is only in the last digits.
     """
     excuses = Excuses(subject, known)
     unrepeatable = [each for each in evidence.wrong if excuses.cannot_compare(each)]
     wrong, inherited = [each for each in evidence.wrong if each not in unrepeatable], evidence.inherited + unrepeatable
+    if evidence.users_own:
+        wrong += [_as_shared(mismatch) for mismatch in inherited if not mismatch.slight]
     gaps = sorted(_gaps(subject, evidence, strict), key=lambda gap: list(_UNTESTED).index(gap.failure))
     if strict:
         wrong, gaps = wrong + [replace(gap, note=f"under --parity-strict: {gap.note}") for gap in gaps], []
-    triage = excuses.triage(wrong)
+    accepted = [gap for gap in gaps if excuses.accepts(gap)]
+    gaps, triage = [gap for gap in gaps if gap not in accepted], excuses.triage(wrong + accepted)
 
     def outcome(verdict: Verdict, message: str, mismatches: list[Mismatch], kernel: str | None = None) -> Outcome:
         fields = {name: getattr(evidence, name) for name in ("ratio", "placement", "left_out", "details")}
         notes, trial = [*evidence.notes, *triage.notes], evidence.trial if verdict.failed else None
         deciding = [each for each in mismatches if not each.known] or mismatches
         fields["severity"] = Severity.of(each.edge for each in deciding) if deciding else None
-        fields["blames"] = _kernels_to_register(evidence)
+        fields |= {"blames": _kernels_to_register(evidence), "gaps": gaps}
         return Outcome(
             verdict, message, mismatches, kernel=kernel or evidence.kernel, notes=notes, trial=trial, **fields
         )
@@ -61,7 +66,7 @@ def decide(subject: Subject, evidence: Evidence, known: Sequence[Entry] = (), st
     if triage.excused:
         return outcome(Verdict.KNOWN, "; ".join(triage.reasons), triage.excused)
     if inherited:
-        message = f"Paddle's CPU is wrong in the same way: {_described_with_call(inherited[0], evidence)}"
+        message = f"{_AS_ON_CPU}: {_described_with_call(inherited[0], evidence)}"
         return outcome(Verdict.INHERITED, message, inherited)
     return outcome(Verdict.PASS, "", [])
 
@@ -76,6 +81,10 @@ def _gaps(subject: Subject, evidence: Evidence, strict: bool) -> Iterator[Mismat
     elif not (evidence.wrong or evidence.stranded or evidence.not_run or evidence.undecided):
         refusals = [f"refused, as on the CPU: {each.note}" for each in evidence.inherited]
         yield Mismatch("", note=[*refusals, "no sample has a defined answer"][0], failure=Failure.UNSUPPORTED)
+
+
+def _as_shared(mismatch: Mismatch) -> Mismatch:
+    return replace(mismatch, shared=True, note="; ".join(filter(None, [mismatch.note, _AS_ON_CPU])))
 
 
 def _without_kernel(mismatch: Mismatch) -> Mismatch:

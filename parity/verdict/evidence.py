@@ -39,6 +39,8 @@ class Evidence:
     undecided: list[str] = field(default_factory=list)  # why a wrong answer might have passed
     placement: Placement = field(default_factory=Placement)
     under_test: OfKernels | OfModel | None = None  # None where the numbers came from elsewhere, or there are none
+    # A vendor asks whether a fault is the device's. The owner of a model or an op asks whether its numbers are right.
+    users_own: bool = False
 
     # The rest is passed on to the result, and has no part in the verdict.
     calls: Mapping[str, str] = field(default_factory=dict)  # each sample's call as text, by the sample's name

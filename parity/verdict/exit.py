@@ -30,7 +30,7 @@ class Asked:
     absent: Mapping[str, str] = field(default_factory=dict)  # the reason, by backend
     precisions: Sequence[str] = ()
     modes: Sequence[str] = ()
-    checks: Sequence[str] = ()  # by id
+    checks: Collection[str] = ()  # by id; each must be put to the test
     shard: bool = False  # the run is one shard, so `parity merge` checks that the whole ran
 
 
@@ -96,9 +96,11 @@ def _untested(results: Sequence[Result], asked: Asked) -> Iterator[str]:
                 part = [each for each in group if name in (each.precision, each.mode)]
                 if part and not any(each.verdict.ran for each in part):
                     yield f"nothing ran{where} in {name}: {_why(part)}"
-    if any(each.verdict.ran for each in results):
-        untested = (each for each in results if each.id in asked.checks and not each.verdict.ran)
-        yield from (f"{each.id} was not put to the test: {each.headline}" for each in untested)
+    if any(result.verdict.ran for result in results):
+        by_id = {result.id: result for result in results}
+        yield from (f"{id} has no result" for id in asked.checks if id not in by_id)
+        untested = (by_id[id] for id in asked.checks if id in by_id and not by_id[id].verdict.ran)
+        yield from (f"{result.id} was not put to the test: {result.headline}" for result in untested)
 
 
 def _why(results: Sequence[Result]) -> str:

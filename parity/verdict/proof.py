@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from parity.protocol import Placement
 from parity.result import Failure, Mismatch
 from parity.verdict.evidence import OfKernels, OfModel
-from parity.vocabulary import HALVES, compute_dtype
+from parity.vocabulary import HALVES, PRODUCTS, compute_dtype
 
 # Kernels that run wherever the tensors are, whether or not the model does.
 BOOKKEEPING = re.compile(
@@ -16,13 +16,12 @@ BOOKKEEPING = re.compile(
     r"strided_copy|(reshape|flatten|squeeze|unsqueeze|view).*|check_finite_and_unscale|update_loss_scaling|bitwise_or|"
     r"(merged_)?(sgd|momentum|adam.?|adamax|adagrad|adadelta|rmsprop|lamb|[nr]adam|asgd|rprop))_?(_grad)?"
 )
-_PRODUCTS = re.compile(r"matmul|conv[123]d|linear|gemm|rnn|attention|attn")
 
 
 def gaps(
     under_test: OfKernels | OfModel | None, placement: Placement, precision: str, strict: bool
 ) -> Iterator[Mismatch]:
-    """Yields what the placement leaves unproven. A model may fall back in part, unless the policy is `strict`."""
+    """Yields what the placement leaves unproven. A model may fall back in part, but not in all of its products."""
     if under_test and not placement.launched:
         yield Mismatch("", note="no kernel was seen to run", failure=Failure.INCONCLUSIVE)
     elif isinstance(under_test, OfKernels):
@@ -45,13 +44,13 @@ def _of_kernels(kernels: Sequence[str], placement: Placement) -> Iterator[Mismat
 def _of_model(harness: Sequence[str], placement: Placement, dtype: str) -> Iterator[Mismatch]:
     device, fallback = _computing(placement.device, harness), _computing(placement.fallback, harness)
     # Half precision is for the products. AMP quietly runs them in float32 where the device has no other kernel.
-    products = [kernel for kernel in {**device, **fallback} if _PRODUCTS.search(kernel)]
+    products = [kernel for kernel in {**device, **fallback} if PRODUCTS.search(kernel)]
     heavy = products if products and dtype in HALVES else list(device)
     used = sorted({each for kernel in heavy for each in device.get(kernel, ())})
     if not (device or fallback):
         yield Mismatch("", note="the model launched no kernel that computes", failure=Failure.INCONCLUSIVE)
-    elif not used:
-        yield from _fell_back(heavy or list(fallback))
+    elif not used or (products and not device.keys() & products):
+        yield from _fell_back(products or list(fallback))
     elif dtype not in used:
         why = f"the device computed {', '.join(heavy)} in {', '.join(used)}, not in {dtype}"
         yield Mismatch("", note=why, failure=Failure.UNSUPPORTED, kernel=heavy[0])

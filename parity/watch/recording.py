@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import json
 import os
+import re
 import struct
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
@@ -15,9 +16,9 @@ import ml_dtypes
 
 from parity import wire
 from parity.backends.base import Backend
-from parity.cases.kernels import sample_of
+from parity.cases.kernels import main_launch, sample_of
 from parity.errors import UsageError
-from parity.protocol import RECORDABLE, RECORDING_FORMAT, Observation, Tally, Watched
+from parity.protocol import RECORDABLE, RECORDING_FORMAT, UNCAUGHT, Observation, Tally, Unseen, Watched, last_kernel
 
 _ABOUT = "recording.json"
 _LENGTH = struct.Struct("<Q")
@@ -34,7 +35,8 @@ class RecordingInfo:
     simulated: bool
     arithmetic: list[str]  # what the backend itself declares
     status: int | None = None  # the script's, negative for a signal; None while it runs
-    last_kernel: str | None = None  # the one that was running when a process died
+    deaths: dict[str, str] = field(default_factory=dict)  # how processes died, by the kernel that was running, if any
+    sizes: dict[str, int] = field(default_factory=dict)  # of each process's file, once the script has ended
     format: int = RECORDING_FORMAT
 
     def as_backend(self) -> Backend:
@@ -47,6 +49,7 @@ class Recording:
     about: RecordingInfo
     processes: dict[Path, Watched] = field(default_factory=dict)
     _positions: dict[Path, int] = field(default_factory=dict)
+    _last: Observation | None = None
 
     @classmethod
     def create(cls, folder: Path, about: RecordingInfo) -> Recording:
@@ -63,10 +66,10 @@ class Recording:
     def open(cls, folder: Path) -> Recording:
         try:
             about = json.loads((folder / _ABOUT).read_text(encoding="utf-8-sig"))
-            if about["format"] != RECORDING_FORMAT:
-                raise UsageError(
-                    f"{folder} is in format {about['format']!r}; this paddle-parity reads {RECORDING_FORMAT}"
-                )
+            if about["format"] not in (1, RECORDING_FORMAT):
+                raise UsageError(f"{folder} is in format {about['format']!r}, not in 1 or {RECORDING_FORMAT}")
+            if kernel := about.pop("last_kernel", None):  # format 1 has this in place of `deaths`
+                about["deaths"] = {kernel: f"the script died in {kernel}"}
             return cls(folder, RecordingInfo(**about))
         except OSError as error:
             raise UsageError(f"{folder} is not a recording: cannot read {_ABOUT} ({error.strerror})") from None
@@ -76,7 +79,7 @@ class Recording:
     def save(self) -> None:
         (self.folder / _ABOUT).write_text(json.dumps(asdict(self.about), indent=2) + "\n", encoding="utf-8")
 
-    def unread_entries(self) -> Iterator[tuple[Watched, Observation | Tally]]:
+    def unread_entries(self) -> Iterator[tuple[Path, Observation | Tally | Unseen]]:
         """The whole entries that have been written since the last call, one at a time."""
         for file in sorted(self.folder.glob("*.calls")):
             with file.open("rb") as stream:
@@ -86,13 +89,53 @@ class Recording:
                     if isinstance(entry, Watched):
                         self.processes[file] = entry
                     elif file in self.processes:
-                        yield self.processes[file], entry
+                        self._last = entry if isinstance(entry, Observation) else self._last
+                        yield file, entry
                     else:
                         raise UsageError(f"{file} is damaged: it does not begin as a recording does")
 
-    def cut_short(self) -> list[Path]:
-        """The files that end inside an entry."""
-        return [file for file, position in self._positions.items() if position < file.stat().st_size]
+    def finish(self, status: int) -> None:
+        """Enter how the script ended. The logs are then no longer needed."""
+        self.about.status, self.about.deaths = status, self._deaths_in_logs()
+        self.about.sizes = {file.name: file.stat().st_size for file in self.folder.glob("*.calls")}
+        self.save()
+        for file in self.logs():
+            file.unlink(missing_ok=True)
+
+    def logs(self) -> list[Path]:
+        """A process deletes its log when it ends in good order. So these are of processes that did not."""
+        return sorted(self.folder.glob("*.log"))
+
+    def deaths(self) -> dict[str, str]:
+        """How processes died, by the kernel that was running. If watching itself was killed, only the logs tell."""
+        if self.about.status is not None:
+            return self.about.deaths
+        last = f"; the last kernel to finish was {main_launch(self._last).kernel}" if self._last else ""
+        running = [kernel for kernel in self._deaths_in_logs() if kernel]
+        unfinished = "the recording is unfinished"
+        return {kernel: f"{unfinished}, and ends in {kernel}" for kernel in running} or {"": unfinished + last}
+
+    def damage(self) -> Iterator[str]:
+        """Describes the files that are not whole, once all have been read."""
+        for file in dict.fromkeys([*self._positions, *(self.folder / name for name in self.about.sizes)]):
+            size = file.stat().st_size if file.is_file() else 0
+            if self._positions.get(file, 0) < size:
+                yield f"{file} ends inside an entry"
+            elif size < (recorded := self.about.sizes.get(file.name, 0)):
+                yield f"{file} has {size:,} of the {recorded:,} bytes that were recorded"
+
+    def _deaths_in_logs(self) -> dict[str, str]:
+        """A process that launched nothing, such as a launcher, may end in any way."""
+        deaths = {}
+        for file in self.logs():
+            log = file.read_text(errors="replace")
+            if error := re.search(f"^{UNCAUGHT}(.*)", log, re.MULTILINE):
+                deaths[""] = f"a watched process ended in {error[1]}"
+            elif kernel := last_kernel(log):
+                deaths[kernel] = f"the script died in {kernel}"
+            elif file.with_suffix(".calls").exists():
+                deaths[""] = "a watched process died, or is still running"
+        return deaths
 
 
 def _next_entry(stream: Any) -> Any:
@@ -107,7 +150,9 @@ def _next_entry(stream: Any) -> Any:
 
     try:
         entry = wire.decode(fill, ml_dtypes.bfloat16, most=length)
-        if not isinstance(entry, Watched | Tally) and not (RECORDABLE.fullmatch(entry.name) and entry.launches):
+        if not isinstance(entry, Watched | Tally | Unseen) and not (
+            RECORDABLE.fullmatch(entry.name) and entry.launches
+        ):
             raise ValueError(f"{entry.name!r} is not an op that can be recorded")
         if isinstance(entry, Observation):
             sample_of(entry)  # it raises if the parts do not fit together

@@ -17,10 +17,11 @@ from pathlib import Path
 import parity
 from parity.backends.base import Backend
 from parity.errors import UsageError
-from parity.protocol import WATCH_VARIABLE, last_kernel, without_trace
+from parity.protocol import WATCH_VARIABLE, without_trace
 from parity.watch.recording import Recording, RecordingInfo
 
 _STARTUP = Path(parity.__file__).with_name("worker") / "script" / "startup"
+_BLINDING = ("GLOG_minloglevel", "GLOG_log_prefix", "GLOG_logtostderr")  # they would hide or change the log of launches
 
 
 def interpreter_of(command: Sequence[str]) -> str | None:
@@ -45,7 +46,7 @@ def running(recording: Recording, backend: Backend, steps: range, stop: bool) ->
     """The script has the terminal, and Ctrl-C is for it to act on. When it has ended, the recording says how."""
     instructions = {"folder": str(recording.folder), "device": asdict(backend.set_up), "stop": stop}
     env = {
-        **os.environ,
+        **{name: value for name, value in os.environ.items() if name not in _BLINDING},
         **{name: value for name, value in backend.env.items() if name.startswith(("CUSTOM_DEVICE", "PARITY_SIM"))},
         WATCH_VARIABLE: json.dumps(instructions | {"start": steps.start, "steps": len(steps)}),
         "PYTHONPATH": os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")])),
@@ -63,23 +64,9 @@ def running(recording: Recording, backend: Backend, steps: range, stop: bool) ->
     try:
         yield script
     finally:
-        recording.about.status = script.wait()  # an error of ours must not cost the user's run
+        status = script.wait()  # an error of ours must not cost the user's run
         for number, handler in handlers.items():
             signal.signal(number, handler)
-        _read_leftover_logs(recording)
-        recording.save()
-
-
-def _read_leftover_logs(recording: Recording) -> None:
-    """A process that died has left its log unread."""
-    for file in sorted(recording.folder.glob("*.log")):
-        log = file.read_text(errors="replace")
-        sys.stderr.write(without_trace(log))
-        if recording.about.status and re.search(r"SIG(SEGV|ABRT|BUS|FPE|ILL)", log + _signal(recording.about.status)):
-            recording.about.last_kernel = recording.about.last_kernel or last_kernel(log)
-        file.unlink()
-
-
-def _signal(status: int) -> str:
-    """The name of the signal behind an exit status, if any. A shell reports 128 plus the signal's number."""
-    return next((each.name for each in signal.Signals if status in (-each, 128 + each)), "")
+        for file in recording.logs():  # a process that died has left its last words there
+            sys.stderr.write(without_trace(file.read_text(errors="replace")))
+        recording.finish(status)

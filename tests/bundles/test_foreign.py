@@ -28,7 +28,12 @@ def test_results_for_a_bundles_inputs(bundle, judge):
     right = {f"{name}/output": np.tanh(stored[f"{name}/input 0"]) for name in names}
     save_file(right, "tanh-eager-float32.safetensors")
     status, said = judge("--bundle", bundle.folder, "tanh-eager-float32.safetensors")
-    assert status == 0 and "pass: tanh-eager-float32, on 3 of" in said and "no results for rank:0" in said
+    assert status == 5 and "inconclusive: tanh-eager-float32, on 3 of" in said and "no results for rank:0" in said
+    inputs = {key.removesuffix("/input 0"): x for key, x in stored.items() if key.endswith("/input 0")}
+    save_file(
+        {f"{name}/output": np.asarray(np.tanh(x)) for name, x in inputs.items()}, "tanh-eager-float32.safetensors"
+    )
+    assert judge("--bundle", bundle.folder, "tanh-eager-float32.safetensors")[0] == 0
 
     one = ["--bundle", bundle.folder, "--check", "tanh-eager-float32", "--sample"]
     status, said = judge(*one, "typical", y=right["typical/output"] * np.float32(1.00001))

@@ -12,13 +12,13 @@ from parity import arrays
 from parity.backends.sim.backend import sim
 from parity.bundles.folder import Bundle, write
 from parity.bundles.recording import planned
-from parity.bundles.records import Record, pack, unpack
+from parity.bundles.records import StoredCall, pack, unpack
 from parity.bundles.replay import plan_recorded
+from parity.calls import reference
 from parity.calls.truth import NoAnswer
 from parity.cases.samples import Array, Sample
 from parity.checks.base import execute
 from parity.checks.ops import check as checks
-from parity.checks.ops import trial
 from parity.checks.ops.plan import plan_ops
 from parity.checks.selection import Selection
 from parity.errors import Damaged, ParityError, Unsupported, UsageError
@@ -49,13 +49,13 @@ def test_the_results_are_those_of_a_plain_run_with_no_reference_and_no_truth_com
 
     plain = summary(plan_ops, lab)
     assert {verdict for verdict, *_ in plain.values()} == {"pass", "fail", "inherited"}
-    real = trial.expect
+    real = reference.expect
 
     def expect(op, sample, *rest):  # only the diagnosis of the wrong gradient looks at the forward result
         assert (op.name, sample.dtype, sample.upstream) == ("tanh", "float32", None)
         return real(op, sample, *rest)
 
-    monkeypatch.setattr(trial, "expect", expect)
+    monkeypatch.setattr(reference, "expect", expect)
     monkeypatch.setattr(checks, "samples", None)
     monkeypatch.setattr(lab, "settings", settings)
     monkeypatch.setattr(lab, "reference", None)
@@ -81,7 +81,7 @@ def test_a_check_that_was_not_recorded_is_never_a_pass(lab, bundle):
 def test_every_sort_of_argument_survives():
     z = np.array([1 - 2j, complex(math.inf, 0)])
     args = (Array(z, True, "sliced"), [(slice(1, None), ...)], -math.inf, 2j, np.int32(3), np.zeros((0, 2), bool))
-    described, tensors = pack([Record(Sample("a/b", "complex128", args, {"tensor": None}), NoAnswer.UNDEFINED, {})])
+    described, tensors = pack([StoredCall(Sample("a/b", "complex128", args, {"tensor": None}), NoAnswer.UNDEFINED, {})])
     (back,) = unpack(json.loads(json.dumps(described, allow_nan=False)), arrays.decode(arrays.encode(tensors)))
     assert repr((back.sample.args, back.sample.kwargs)) == repr((args, {"tensor": None}))
     assert back.wanted is NoAnswer.UNDEFINED

@@ -46,7 +46,7 @@ def test_the_faults_of_one_op_are_caught_and_no_honest_kernel(measure):
 
 def test_a_judge_that_fails_the_honest_device_catches_nothing(measure, monkeypatch):
     monkeypatch.setattr(compare, "MARGIN", 0)
-    monkeypatch.setattr("parity.checks.ops.trial.inherits", lambda *arguments: False)
+    monkeypatch.setattr("parity.calls.judge.inherits", lambda *arguments: False)
     scores = measure(Extent(kinds=("scale",)), ops=("atan_grad",), precisions=("float32",))
     (row,) = scores.faulty
     assert row.changed

@@ -84,12 +84,11 @@ class InferenceTrial:
         evidence = Evidence(placement=self.optimised.placement | plain, under_test=OfModel(), trial=self)
         try:
             self._judge_ops(evidence.placement, self._calls[0][0])
-            if not self.ops.own_faults and len(self._calls) > 2 and self.is_wrong(self.plain):
+            if not self.ops.wrong and len(self._calls) > 2 and self.is_wrong(self.plain):
                 self._judge_ops(evidence.placement, self._calls[1][0])
         except INTERRUPTIONS as error:
             return interrupted(evidence, error)
-        evidence.wrong, evidence.inherited = self.ops.mismatches(), self.ops.mismatches(inherited=True)
-        evidence.ratio = max((each.ratio for each in self.ops.on_device.values()), default=0.0)
+        evidence = replace(self.ops.evidence(), placement=evidence.placement, under_test=OfModel(), trial=self)
         for prediction, label in ((self.plain, PASSES_OFF), (self.optimised, "")):
             evidence = self._with_outputs(evidence, prediction, label)
         if not evidence.wrong:
@@ -171,7 +170,7 @@ class InferenceTrial:
         for number, (shown, (feed, truth)) in enumerate(zip(prediction.outputs, self._calls, strict=False)):
             shapes = " ".join(str(list(each.shape)) for each in feed.values())
             sample = ", ".join(filter(None, [f"call {number} on {shapes}", label]))
-            score = truth.judge(shown, sample, _FEW_PROBES if self.ops.own_faults else PROBES)
+            score = truth.judge(shown, sample, _FEW_PROBES if self.ops.wrong else PROBES)
             evidence.right += not score.mismatches
             evidence.ratio = max(evidence.ratio or 0.0, score.ratio)
             evidence.undecided += score.undecided
@@ -184,6 +183,9 @@ class InferenceTrial:
         return replace(evidence, wrong=evidence.wrong + wrong, not_run=evidence.not_run + ended.not_run)
 
     def _undecided(self, launched: Placement) -> list[str]:
+        if not any(output.any() for _, truth in self._calls for output in truth.outputs):
+            self._notes.append("to try: real inputs")
+            return ["every true output is zero or empty, so a device that computes nothing would pass"]
         if not (vague := self._calls[0][1].vague()):
             return []
         unproven = self.ops.unverified(launched) if self.ops.steps else list(launched.device)
@@ -203,7 +205,7 @@ class InferenceTrial:
         changed, total = top1_changes(shown, self._calls[0][1].outputs)
         details = {"passes": self.optimised.optimised.fired, "calls": len(self._calls)}
         notes = [f"top-1 answers that changed: {changed} of {total}"] if total else []
-        if self.ops.steps and not self.ops.own_faults:
+        if self.ops.steps and not self.ops.wrong:
             notes.append(f"verified: {self.ops.verified()}")
         details |= {"top1": {"changed": changed, "of": total}, "ops": self.ops.coverage()}
         return replace(evidence, notes=[*self._notes, *notes], details=details)

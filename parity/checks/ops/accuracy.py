@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from parity.calls.truth import Truth
+from parity.calls.record import Record, Status
+from parity.calls.reference import LiveCpu
 from parity.cases.samples import Sample
+from parity.checks.ops.trial import Trial
 from parity.judge.accuracy import ulp_errors
-from parity.judge.compare import Expected
 from parity.protocol import Answer
-
-if TYPE_CHECKING:
-    from parity.checks.ops.trial import Trial
+from parity.vocabulary import HALVES
 
 _LARGEST = 1 << 15  # elements; a larger sample would cost the CPU's time, and tell little more
 _KEPT = 256  # errors of each tensor, for the median
@@ -27,11 +26,11 @@ class _Errors:
     worst_sample: str = ""
     kept: list[np.ndarray] = field(default_factory=list)
 
-    def add(self, sample: Sample, wanted: Sequence[Expected], answer: Answer) -> None:
-        for want, got in zip(wanted, answer.values or (), strict=False):
+    def add(self, record: Record, answer: Answer) -> None:
+        for want, got in zip(record.expected, answer.values or (), strict=False):
             if (errors := ulp_errors(want, got)).size:
                 if errors.max() > self.worst:
-                    self.worst, self.worst_sample = float(errors.max()), sample.name
+                    self.worst, self.worst_sample = float(errors.max()), record.sample.name
                 self.kept.append(errors[np.linspace(0, errors.size - 1, min(errors.size, _KEPT)).astype(int)])
 
     def summary(self) -> dict[str, Any] | None:
@@ -46,21 +45,17 @@ class AccuracyMeter:
     device: _Errors = field(default_factory=_Errors)
     cpu: _Errors = field(default_factory=_Errors)
 
-    def add(self, trial: Trial, samples: Sequence[Sample], truths: Sequence[Truth], answers: Sequence[Answer]) -> None:
+    def add(self, trial: Trial, records: Sequence[Record]) -> None:
         """Measure a batch that the trial has judged. A sample that meets a bug of Paddle's own is left out."""
-        faults = {each.sample for each in trial.faults()}
-        excused = {each.sample for each in (*trial.inherited, *trial.wrong)} - faults
-        measured = [
-            (sample, wanted, answer)
-            for sample, wanted, answer in zip(samples, truths, answers, strict=True)
-            if isinstance(wanted, list) and answer.values and sample not in excused and _is_measured(sample)
-        ]
-        for sample, wanted, answer in measured:
-            self.device.add(sample, wanted, answer)
-        if self.device.kept and trial.target.backend.name != "cpu" and not trial.lab.settings.bundle:
-            on_cpu = trial.eager_on_cpu([(sample, wanted) for sample, wanted, _ in measured])
-            for (sample, wanted, _), answer in zip(measured, on_cpu, strict=True):
-                self.cpu.add(sample, wanted, answer)
+        faults = trial.faults()
+        counted = (record for record in records if record.status is Status.RIGHT or record in faults)
+        measured = [record for record in counted if record.answer.values and _is_measured(record.sample)]
+        for record in measured:
+            self.device.add(record, record.answer)
+        if self.device.kept and trial.target.backend.name != "cpu" and isinstance(cpu := trial.reference, LiveCpu):
+            ask = cpu.from_float32 if trial.target.precision in HALVES else cpu.nearest
+            for record, answer in zip(measured, ask(measured, "eager"), strict=True):
+                self.cpu.add(record, answer)
 
     def details(self) -> dict[str, Any]:
         """The figures for a result's details. It is empty if no floating-point output has one right value."""

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from parity.calls.reference import LiveCpu, Reference
 from parity.calls.truth import Expect
 from parity.cases.domains import STYLES
 from parity.cases.generators import is_named, samples, suitable
@@ -92,34 +93,39 @@ class OpCheck(Check):
 
     def trial(self, lab: Lab) -> Trial:
         must_launch = False if self.second_order else self.must_launch  # Paddle composes some of other kernels
-        return Trial(self.op, self.target, lab, self.kernels, self.arithmetic(lab.settings), must_launch)
+        arithmetic = self.arithmetic(lab.settings)
+        return Trial(self.op, self.target, lab, self.reference(lab), self.kernels, arithmetic, must_launch)
+
+    def reference(self, lab: Lab) -> Reference:
+        return LiveCpu(lab) if lab.has_reference else Reference()
 
     def run(self, lab: Lab) -> Evidence:
-        trial = self.trial(lab)
-        if lab.settings.ops or lab.settings.report:  # nothing else would show it, and it takes the CPU's time
-            trial.meter = AccuracyMeter()
+        trial, meter = self.trial(lab), AccuracyMeter()
         if self.given is None and not self._registered(lab) and (first := self.typical(lab.settings)):
             # One sample shows whether there is anything here to test, and saves drawing the rest.
             (probe := trial.empty_copy()).add(first)
-            if not probe.wrong and (probe.fell_back or probe.unsupported):
+            if not probe.wrong and (probe.fell_back or probe.summary.unsupported):
                 return probe.evidence()
         try:
-            self._try_samples(trial)
+            self._try_samples(trial, meter)
             evidence = self._traced_to_forward(trial) if self.grad and trial.wrong else trial.evidence()
         except INTERRUPTIONS as error:
             return interrupted(trial.evidence(), error)
+        evidence.details |= meter.details()
         answered = [each.sample for each in (*trial.wrong, *trial.inherited) if not each.answer.raised]
         astray = any(sample.style not in STYLES for sample in answered)
-        if self.target.backend.forkable and (astray or any(each.kernel in self.kernels for each in trial.stranded)):
+        if self.target.backend.forkable and (astray or any(each.kernel in self.kernels for each in evidence.stranded)):
             lab.worker(self.target).close()  # wrong on more than odd values, it may have written out of bounds
         return evidence
 
-    def _try_samples(self, trial: Trial) -> None:
+    def _try_samples(self, trial: Trial, meter: AccuracyMeter) -> None:
         settings = trial.lab.settings
         with self._truths(trial) as expect:
             for index, batch in enumerate(batches(self.samples(settings))):
-                trial.add(batch, 0 if index else self.repeats_at(settings), expect)
-        if self.given is not None or settings.bundle or self.target.mode != "eager":
+                records = trial.add(batch, 0 if index else self.repeats_at(settings), expect)
+                if settings.ops or settings.report:  # nothing else would show it, and it takes the CPU's time
+                    meter.add(trial, records)
+        if self.given is not None or not trial.lab.has_reference or self.target.mode != "eager":
             return
         if settings.level == "full" and not settings.sample and not self.second_order:
             from parity.checks.ops.search import search  # Hypothesis is slow to import
@@ -147,7 +153,7 @@ class OpCheck(Check):
         """Gives truths from the store, if they depend only on the package's source and the quick level's recipes."""
         settings = trial.lab.settings
         quick = settings.level != "full" or self.target.mode != "eager"
-        if quick and self.given is None and not settings.bundle and self.op.truth and is_shipped(self.op):
+        if quick and self.given is None and trial.lab.has_reference and self.op.truth and is_shipped(self.op):
             key = f"{self.op.name} {self.variant} {self.target.precision} {trial.arithmetic}"
             return stored(trial.expect, key, settings.seed)
         return nullcontext(trial.expect)

@@ -2,58 +2,54 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
+from parity.backends.base import Target
 from parity.calls.answers import ask
+from parity.calls.judge import is_right
+from parity.calls.record import Record
+from parity.cases.samples import Sample
 from parity.checks.fallback import NO_MEMORY, behind_call
 from parity.protocol import Answers, Placement
+from parity.runner.lab import Lab
 from parity.vocabulary import HELPERS
 
-if TYPE_CHECKING:
-    from parity.checks.ops.trial import Suspect, Trial
 
+def missing_kernel(record: Record, lab: Lab, target: Target, tested: Sequence[str], seen: Placement) -> str | None:
+    """The kernel to register, if its fallback is the only reason for which the call goes wrong.
 
-def missing_kernel(trial: Trial, suspect: Suspect) -> str | None:
-    """The kernel to register, if its fallback is the only reason for which the sample goes wrong."""
-    sample, answer, backend, seen = suspect.sample, suspect.answer, trial.target.backend, trial.placement
+    `tested` has the kernels under test, and `seen` has the launches of the whole check so far.
+    """
+    sample, answer, backend, in_graph = record.sample, record.answer, target.backend, target.mode != "eager"
+
+    def run_alone(sample: Sample, mode: str = target.mode) -> Answers:
+        return ask(lab.worker(target), record.call.op, [sample], mode)()
+
+    def computed_on_cpu(placement: Placement) -> str | None:
+        # A graph falls back to other kernels than eager mode does, such as oneDNN's.
+        has_eager = placement.fallback and in_graph and "eager" in backend.modes
+        if has_eager and is_right(record, run_alone(sample, "eager").answers[0]):
+            return next(reversed(placement.fallback))
+        only_helpers = set(placement.device) <= set(HELPERS) - {tested[0]}  # which have checks of their own
+        return next((kernel for kernel in tested if only_helpers and kernel in seen.fallback), None)
+
     if answer.missing:
         return answer.missing
     if backend.device == "cpu" or not backend.dispatches_kernels or answer.sticky:
         return None
-    registered, main = trial.lab.facts(backend).kernels, trial.kernels[0]
+    registered = lab.facts(backend).kernels
     by_device = answer.values is None and answer.kernel in seen.device and answer.kernel in registered
-    if answer.crashed and main in seen.fallback and (not by_device or answer.kernel in HELPERS):
-        return main  # the CPU's kernel may damage memory, and the crash comes later
-    if kernel := _refusing_empty(trial, suspect):
-        return kernel
+    if answer.crashed and tested[0] in seen.fallback and (not by_device or answer.kernel in HELPERS):
+        return tested[0]  # the CPU's kernel may damage memory, and the crash comes later
+    # In a graph, the copies around a fallback refuse an empty tensor, after whichever kernel ran last.
+    refuses_empty = sample.empty and in_graph and NO_MEMORY.search(answer.raised)
+    if refuses_empty and (fell_back := [*seen.fallback, *run_alone(sample.without_gradient()).placement.fallback]):
+        return fell_back[-1]
     if by_device:
         return None
-    placement = trial.alone(sample).placement if seen.fallback and not answer.crashed else seen
-    of_values = _computed_on_cpu(trial, suspect, placement) if answer.values is not None else None
+    placement = run_alone(sample).placement if seen.fallback and not answer.crashed else seen
+    of_values = computed_on_cpu(placement) if answer.values is not None else None
     if sample.upstream is not None and not placement.launched:  # it did not get as far as the backward pass
-        forward = _forward(trial, suspect)
+        forward = run_alone(sample.without_gradient())
         placement, answer = forward.placement, forward.answers[0] if answer.values is None else answer
-    return behind_call(placement, registered, answer, bool(sample.aliasing), main) or of_values
-
-
-def _refusing_empty(trial: Trial, suspect: Suspect) -> str | None:
-    """In a graph, the copies around a fallback refuse an empty tensor, after whichever kernel ran last."""
-    if not (suspect.sample.empty and trial.target.mode != "eager" and NO_MEMORY.search(suspect.answer.raised)):
-        return None
-    return next(reversed([*trial.placement.fallback, *_forward(trial, suspect).placement.fallback]), None)
-
-
-def _computed_on_cpu(trial: Trial, suspect: Suspect, placement: Placement) -> str | None:
-    """The kernel that fell back and gave the wrong values."""
-    backend = trial.target.backend
-    if placement.fallback and trial.target.mode != "eager" and "eager" in backend.modes:
-        # A graph falls back to other kernels than eager mode does, such as oneDNN's.
-        eager = ask(trial.lab.worker(backend), trial.op, [suspect.sample], "eager")().answers[0]
-        if trial.is_right(suspect, eager):
-            return next(reversed(placement.fallback))
-    only_helpers = set(placement.device) <= set(HELPERS) - {trial.kernels[0]}  # which have checks of their own
-    return next((each for each in trial.kernels if only_helpers and each in trial.placement.fallback), None)
-
-
-def _forward(trial: Trial, suspect: Suspect) -> Answers:
-    return trial.alone(suspect.sample.without_gradient())
+    return behind_call(placement, registered, answer, bool(sample.aliasing), tested[0]) or of_values

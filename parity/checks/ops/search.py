@@ -18,6 +18,7 @@ from hypothesis.configuration import set_hypothesis_home_dir
 from hypothesis.errors import Flaky, NoSuchExample, Unsatisfiable
 
 from parity.cache import cache_dir
+from parity.calls.record import Record, Status
 from parity.cases.domains import STYLES
 from parity.cases.generators import (
     Recipe,
@@ -31,7 +32,7 @@ from parity.cases.generators import (
     wanted,
 )
 from parity.cases.op import Op
-from parity.checks.ops.trial import Suspect, Trial
+from parity.checks.ops.trial import Trial
 from parity.result import Mismatch
 
 EXAMPLES = 40
@@ -77,12 +78,13 @@ def search(trial: Trial, key: str, grad: bool) -> None:
 
     def is_new(point: Point) -> bool:
         recipe, attempt = point.recipe(op, grad), trial.empty_copy()
-        near = [suspect for other, suspect in seen if recipe and _is_like(recipe, other)]
+        near = [record for other, record in seen if recipe and _is_like(recipe, other)]
         if not recipe or any(each.answer.crashed for each in near):  # each crash costs a new process
             return False
-        if sample := realize(op, recipe, dtype, point.seed, grad):
-            attempt.add([sample])
-        trial.right += attempt.right
+        sample = realize(op, recipe, dtype, point.seed, grad)
+        for record in attempt.add([sample]) if sample else ():
+            if record.status is Status.RIGHT:
+                trial.summary.add(record)
         if new := any(not _is_shown(mismatch, near) for each in attempt.wrong for mismatch in each.mismatches):
             finds.append((point, recipe, attempt))
         return new
@@ -99,8 +101,8 @@ def search(trial: Trial, key: str, grad: bool) -> None:
         finds.clear()
         first = first or point
         seen += [(recipe, each) for each in attempt.wrong]
-        trial.wrong += attempt.wrong
-        trial.ratio = max(trial.ratio, attempt.ratio)
+        for record in attempt.wrong:
+            trial.keep(record)
     _keep(file, first)
 
 
@@ -124,16 +126,12 @@ def _is_like(recipe: Recipe, other: Recipe) -> bool:
     return searchable and recipe.form == other.form and same_attrs and same_values
 
 
-def _is_shown(mismatch: Mismatch, suspects: Sequence[Suspect]) -> bool:
+def _is_shown(mismatch: Mismatch, records: Sequence[Record]) -> bool:
     """Whether one of these has the same tensor wrong in the same way, and about as far."""
-
-    def share(each: Mismatch) -> float:
-        return each.error / each.budget if each.budget else math.inf
-
     same = (
-        x for each in suspects for x in each.mismatches if (x.tensor, x.failure) == (mismatch.tensor, mismatch.failure)
+        x for each in records for x in each.mismatches if (x.tensor, x.failure) == (mismatch.tensor, mismatch.failure)
     )
-    return any(share(mismatch) <= _WORSE * share(each) for each in same)
+    return any(mismatch.share <= _WORSE * each.share for each in same)
 
 
 def _recall(file: Path, op: Op) -> Point | None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from parity.backends.base import Backend, Target
 from parity.backends.cpu import REFERENCE
+from parity.calls.summary import extremes
 from parity.cases.training import Workload, is_shipped
 from parity.checks.base import INTERRUPTIONS, Check, interrupted
 from parity.checks.fallback import behind_crash, behind_error, behind_state
@@ -238,7 +239,7 @@ class TrainingTrial:
         }
 
     def _evidence(self) -> Evidence:
-        lockstep, ledger = self._lockstep, self._ledger
+        lockstep, ledger, ops = self._lockstep, self._ledger, self.ops.evidence()
         inferred = ["this device shows no gradients: they are inferred from its optimizer's state"]
         target, updates = self._check.target, self._updates
         fallback = [] if target.backend.device == "cpu" else list(self._placement.fallback)
@@ -249,14 +250,13 @@ class TrainingTrial:
         missing = {x: behind_state(x, fallback, updates, x in lockstep.wrong_updates) for x in ledger.first_and_worst}
         return Evidence(
             right=max(lockstep.judged - len({each.step for each in (*ledger.mismatches, *lockstep.inherited)}), 0),
-            # Where the whole is wrong too, the ops only explain it, so that a known failure need not list both.
-            wrong=[each for each, kernel in missing.items() if not kernel] or self.ops.mismatches(),
-            stranded=[replace(each, kernel=kernel) for each, kernel in missing.items() if kernel],
-            inherited=[*lockstep.inherited, *self.ops.mismatches(inherited=True)],
+            wrong=[*(each for each, kernel in missing.items() if not kernel), *ops.wrong],
+            stranded=[*(replace(each, kernel=kernel) for each, kernel in missing.items() if kernel), *ops.stranded],
+            inherited=[*extremes(lockstep.inherited), *ops.inherited],
             undecided=self._undecided(),
             placement=self._placement,
             under_test=OfModel(),
-            ratio=max([ledger.ratio, *(each.ratio for each in self.ops.on_device.values())]),
+            ratio=max(ledger.ratio, ops.ratio or 0.0),
             notes=list(
                 dict.fromkeys([*self._notes, *(inferred if lockstep.inferred else []), *self._notes_on_coverage()])
             ),
@@ -274,13 +274,13 @@ class TrainingTrial:
             return [lockstep.out_of_range]
         if len(lockstep.skipped) == self.job.steps:
             return ["every step overflowed and was skipped; lower the loss scale"]
-        if not ledger.unresolved or self._unverified == [] or self.ops.own_faults:
+        if not ledger.unresolved or self._unverified == [] or self.ops.wrong:
             return []
         return [f"the budget is so wide that zeros would pass for {abridged(ledger.unresolved, _MOST_NAMED)}"]
 
     def _notes_on_coverage(self) -> list[str]:
         """What was verified where the whole model could not decide, and what to try if nothing did."""
-        if self._ledger.mismatches or self.ops.own_faults or not (self._ledger.unresolved or self._undecided()):
+        if self._ledger.mismatches or self.ops.wrong or not (self._ledger.unresolved or self._undecided()):
             return []
         whole = f"the whole model is within its budgets at {self._lockstep.judged} of {self.job.steps} steps"
         verified = f"verified: {self.ops.verified()}, and {whole}" if self.ops.steps else f"verified: {whole}"

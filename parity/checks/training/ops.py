@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from parity.backends.base import Target
+from parity.calls.record import Status
+from parity.calls.summary import extremes
 from parity.cases.kernels import in_dtype, main_launch
 from parity.cases.ops import by_kernel
-from parity.checks.audit import Audit, KernelScore, WrongCall
+from parity.checks.audit import Audit
+from parity.checks.launch_count import OUT_OF_SIGHT
 from parity.checks.ops.check import OpCheck
 from parity.protocol import Launch, Observation, Placement
 from parity.result import Mismatch
 from parity.runner.lab import Lab
+from parity.verdict.evidence import Evidence
 from parity.verdict.proof import BOOKKEEPING
-from parity.vocabulary import FLOATS
+from parity.vocabulary import DRAWING, FLOATS
 
 RECORD = "parity.worker.training.reference.recording:record"
 _AGAIN = "parity.worker.recording.again:observe"
-_DRAWING = re.compile(r"uniform|gaussian|bernoulli|rand")  # the reference takes the device's draws as they are
 
 
 class OpsOfRun(Audit):
@@ -35,25 +37,26 @@ class OpsOfRun(Audit):
         for entries in self._lab.worker(self._target).stream(_AGAIN, calls=again):
             self.add(entries)
 
-    def mismatches(self, inherited: bool = False) -> list[Mismatch]:
-        """The mismatches of each kernel's first wrong call. A call that fell back is no test of the device."""
-        calls = [each for score in self.scores.values() for each in score.inherited] if inherited else self.own_faults
-        firsts = {each.kernel: each for each in reversed(calls)}
-        return [
-            replace(each, sample=None, tensor=f"{call.kernel} {each.tensor}", note=f"{each.note}; in {each.sample}")
-            for call in reversed(firsts.values())
-            for each in call.mismatches
-        ]
+    def evidence(self) -> Evidence:
+        """What the ops got wrong, by kernel and tensor, in the order in which the kernels first went wrong."""
+        order = dict.fromkeys([*(main_launch(call.seen) for call in self.wrong), *self.scores])
 
-    @property
-    def own_faults(self) -> list[WrongCall]:
-        return [each for each in self.wrong if all(launch.on_device for launch in each.seen.launches)]
+        def mismatches(status: Status) -> list[Mismatch]:
+            found = (mismatch for launch in order for mismatch in self.scores[launch].summary.mismatches(status))
+            return extremes(map(_by_kernel, found))
+
+        return Evidence(
+            wrong=[*mismatches(Status.WRONG), *(score.raised for score in self.on_device.values() if score.raised)],
+            inherited=mismatches(Status.INHERITED),
+            stranded=mismatches(Status.MISSING_KERNEL),
+            ratio=max((score.summary.ratio for score in self.on_device.values()), default=0.0),
+        )
 
     def unverified(self, launched: Placement) -> list[str]:
         """The kernels of the run in which a wrong answer might have passed, even alone."""
-        verified = {(each.kernel, each.dtype) for each, score in self.on_device.items() if score.conclusive}
+        verified = {(each.kernel, each.dtype) for each, score in self.on_device.items() if score.summary.is_conclusive}
         computing = (
-            kernel for kernel in launched.device if not (BOOKKEEPING.fullmatch(kernel) or _DRAWING.match(kernel))
+            kernel for kernel in launched.device if not (BOOKKEEPING.fullmatch(kernel) or DRAWING.match(kernel))
         )
         unproven = [
             (x, dtype)
@@ -62,7 +65,7 @@ class OpsOfRun(Audit):
             if dtype in FLOATS and (x, dtype) not in verified
         ]
         # Some kernels are launched by no call, such as the one that adds up the shares of a gradient.
-        unseen = [each for each in unproven if not self.scores.get(Launch(*each, True), KernelScore()).unjudged_because]
+        unseen = [each for each in unproven if self.count.reasons.get(Launch(*each, True)) in (None, OUT_OF_SIGHT)]
         self._from_catalogue = [kernel for kernel, dtype in unseen if self._is_right_alone(kernel, dtype)]
         return list(dict.fromkeys(kernel for kernel, _ in unproven if kernel not in self._from_catalogue))
 
@@ -89,3 +92,9 @@ class OpsOfRun(Audit):
         trial = check.trial(self._lab)
         trial.add(check.typical(self._lab.settings))
         return bool(trial.right) and kernel in trial.placement.device
+
+
+def _by_kernel(mismatch: Mismatch) -> Mismatch:
+    """The mismatch filed under its kernel, so that one known failure covers that kernel in every layer."""
+    tensor, note = f"{mismatch.kernel} {mismatch.tensor}", f"{mismatch.note}; in {mismatch.sample}"
+    return replace(mismatch, sample=None, tensor=tensor, note=note, in_words="")

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from parity.judge.compare import last_digits
 from parity.judge.formats import FLOAT32
 from parity.judge.training import update
 from parity.judge.training.ledger import Ledger, distance, widened
@@ -50,7 +51,7 @@ class Lockstep:
         self.judged = 0  # the number of steps
         self.out_of_range = ""  # why no further step can be judged
         self.inferred = False  # whether gradients were inferred from the optimizer's state
-        self.inherited: list[Mismatch] = []  # of the first step that had any
+        self.inherited: list[Mismatch] = []
         self.wrong_updates: list[Mismatch] = []
         self.skipped: dict[int, list[int]] = {}  # by step, the optimizers whose gradients overflowed
 
@@ -118,7 +119,9 @@ class Lockstep:
             each for each in self._ledger.mismatches if each.step == step and each.tensor in shown and is_shared(each)
         ]
         self._ledger.mismatches[:] = [each for each in self._ledger.mismatches if each not in shared]
-        self.inherited = self.inherited or shared
+        for mismatch in shared:
+            slight = bool(mismatch.error <= last_digits(mismatch.budget, peak(truth[mismatch.tensor])))
+            self.inherited.append(replace(mismatch, slight=slight))
 
     def _infer(self, after: Tensors, rates: Tensors, truth: Tensors) -> tuple[Tensors, Tensors, Tensors]:
         """Returns the inferred gradients, their truth and their resolution. Any other gradient is taken as right."""

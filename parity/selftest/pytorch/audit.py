@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from parity.backends.base import Backend, Target
-from parity.calls.comparison import examine
+from parity.calls.judge import judge
+from parity.calls.record import Call
 from parity.calls.truth import expect
 from parity.cases.op import Op
 from parity.cases.samples import Sample
@@ -49,10 +50,10 @@ def audit(torch: PyTorch, settings: Settings, format: str, check: OpCheck, row: 
     for batch in batches(check.samples(settings)):
         for sample, answer in zip(batch, torch.answers(check, False, batch, arithmetic.tf32), strict=True):
             if answer.values is not None and isinstance(wanted := expect(check.op, sample, arithmetic), list):
-                ratio, mismatches = examine(check.op, sample, wanted, answer, arithmetic)
+                record = judge(Call(check.op, sample, arithmetic), wanted, answer)
                 row.samples += 1
-                row.worst = row.worst if mismatches else max(row.worst, ratio)
-                row.alarms += [f"{check.name} {check.variant} {format}: {each}" for each in mismatches[:1]]
+                row.worst = row.worst if record.mismatches else max(row.worst, record.ratio)
+                row.alarms += [f"{check.name} {check.variant} {format}: {each}" for each in record.mismatches[:1]]
     row.checks += row.samples > judged
 
 

@@ -11,10 +11,11 @@ Handler = Callable[[str, Callable, tuple, dict], Any]  # takes a call's name, fu
 
 
 class Interceptor:
-    """Hands calls to `handler`, but for those that another such call makes, and those of other threads."""
+    """Hands calls to `handler`, but for those that another such call makes. Other threads' go to `elsewhere`."""
 
     def __init__(self, handler: Handler) -> None:
-        self._handler, self._thread = handler, threading.get_ident()
+        self.handler, self._thread = handler, threading.get_ident()
+        self.elsewhere: Handler | None = None
         self.inside = self._on = False
         self._replacements: list[tuple[Any, str, Any, Any]] = []
 
@@ -40,12 +41,14 @@ class Interceptor:
     def _wrapped(self, name: str, function: Callable) -> Callable:
         @functools.wraps(function)
         def intercepted(*args: Any, **kwargs: Any) -> Any:
-            # A model may have kept a reference to this.
-            if self.inside or not self._on or threading.get_ident() != self._thread:
+            is_own = threading.get_ident() == self._thread
+            if self._on and self.elsewhere and not is_own:
+                return self.elsewhere(name, function, args, kwargs)
+            if self.inside or not self._on or not is_own:  # a model may have kept a reference to this wrapper
                 return function(*args, **kwargs)
             self.inside = True
             try:
-                return self._handler(name, function, args, kwargs)
+                return self.handler(name, function, args, kwargs)
             finally:
                 self.inside = False
 

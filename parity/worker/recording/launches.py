@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Callable, Sequence
 
 from parity.protocol import DRAWS, Launch
@@ -13,6 +13,7 @@ from parity.worker.placement import launches_in
 
 _THREAD = re.compile(r"^[IWE]\d{4} [\d:.]+ +(\d+) .*\n", re.MULTILINE)
 _MOST_UNCLAIMED = 1000
+IN_ANOTHER_THREAD = "only the thread that imported Paddle is recorded"
 # The kernels that have no one right answer. One that draws and also computes, as `rrelu` does, is not among them.
 _FREE = {
     **dict.fromkeys(["uniform", "uniform_inplace", "gaussian", "gaussian_inplace", "truncated_gaussian_random"], DRAWS),
@@ -34,11 +35,16 @@ class Launches:
         self.harmless: Counter = Counter()  # of each launch that cannot matter, with the reason
 
     def new(self) -> list[Launch]:
-        """This thread's launches since the last call. A data loader's thread may launch kernels meanwhile."""
-        text = self._read()
-        launched = list(launches_in(_THREAD.sub(lambda line: line[0] if line[1] == self._thread else "", text)))
-        self.seen.update(launched)
-        self.harmless.update((each, _FREE[each.kernel]) for each in launched if each.kernel in _FREE)
+        """This thread's launches since the last call. Those of other threads are only counted."""
+        lines: dict[str, list[str]] = defaultdict(list)
+        for line in _THREAD.finditer(self._read()):
+            lines[line[1]].append(line[0])
+        by_thread = {thread: list(launches_in("".join(own))) for thread, own in lines.items()}
+        launched = by_thread.pop(self._thread, [])
+        elsewhere = [launch for launches in by_thread.values() for launch in launches if launch.on_device]
+        self.skip(elsewhere, IN_ANOTHER_THREAD)
+        self.seen.update(launched + elsewhere)
+        self.harmless.update((each, _FREE[each.kernel]) for each in launched + elsewhere if each.kernel in _FREE)
         return launched
 
     def catch_up(self) -> None:

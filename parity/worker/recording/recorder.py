@@ -20,7 +20,7 @@ from parity.worker.ops import recorded
 from parity.worker.ops.tensors import dtype_name
 from parity.worker.recording.call import Call, is_readable, read
 from parity.worker.recording.gradients import Gradients
-from parity.worker.recording.intercept import Interceptor
+from parity.worker.recording.intercept import Handler, Interceptor
 from parity.worker.recording.launches import Launches, dtypes_launched
 from parity.worker.recording.sites import Sites
 from parity.worker.recording.slicing import LARGEST, TOO_LARGE, UncutCall, observed_cast
@@ -30,7 +30,7 @@ class Recorder:
     """`emit` takes each observation. With `whole`, calls are not cut down and their gradients are not followed."""
 
     def __init__(self, emit: Callable[[Any], None], launches: Launches | None = None, whole: bool = False) -> None:
-        self.step = 0
+        self.step, self._follows = 0, not whole
         self._emit, self._launches, self._whole = emit, launches or Launches(), whole
         self._sites, self.gradients = Sites(), Gradients(emit, self._launches, self._guarded)
         self._raised: dict[str, str] = {}
@@ -42,8 +42,23 @@ class Recorder:
         self._autograd.methods(core.eager, dict.fromkeys(["run_backward", "run_partial_grad"], "backward"))
 
     def switch(self, on: bool) -> None:
+        self._ops.handler, self._ops.elsewhere = self._call, None
         self._ops.switch(on)
         self._autograd.switch(on)
+
+    def hand_over(self, handler: Handler, elsewhere: Handler) -> None:
+        """Stop recording, and give each call to a handler instead: the first takes those of this thread."""
+        self._autograd.switch(False)
+        self._ops.handler, self._ops.elsewhere = handler, elsewhere
+        self._ops.switch(True)
+
+    def record_alone(self, name: str, function: Callable, args: tuple, kwargs: dict) -> Any:
+        """Make and record a call that was handed over, without following its gradient."""
+        self._follows = False
+        try:
+            return self._call(name, function, args, kwargs)
+        finally:
+            self._follows = not self._whole
 
     @contextlib.contextmanager
     def recording(self, step: int = 0) -> Iterator[None]:
@@ -115,7 +130,7 @@ class Recorder:
         (results, judged), site = call.results(returned), self._sites.here(self.step)
         changed, launches = call.changed(), self._apply_casts(call, launches, site)
         followed = [
-            i for i, each in enumerate(results) if not (self._whole or each.stop_gradient) and is_readable(each)
+            i for i, each in enumerate(results) if self._follows and not each.stop_gradient and is_readable(each)
         ]
         positions = sorted({*judged, *followed})
         outputs = [read(results[i]) for i in positions]

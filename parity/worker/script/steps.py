@@ -6,58 +6,74 @@ layer or a graph is next called, so that the updates of several optimizers belon
 
 from __future__ import annotations
 
-import atexit
 import functools
 import gc
 import os
-import struct
+import threading
 from collections import Counter
 from dataclasses import replace
 from typing import Any, Callable, Iterator
 
+import numpy as np
 import paddle
 from paddle.base import core
-from paddle.jit.dy2static.program_translator import StaticFunction
 
-from parity import wire
-from parity.protocol import RECORDING_FORMAT, Watched
+from parity.protocol import IN_GRAPH, Launch, Observation, Tally
 from parity.worker import placement
 from parity.worker.recording.launches import Launches
 from parity.worker.recording.recorder import Recorder
 from parity.worker.script.diversion import Diversion
+from parity.worker.script.lookout import Lookout
+from parity.worker.script.opaque import Opaque, opaque_functions, runs_eagerly
+from parity.worker.script.output import Output
 
 _MOST_OBSERVATIONS = 50_000  # of one step, for a script that never trains
+_MOST_SKIPPED = 32  # steps; a loss scale that is halved each time is small enough by then
 
 
 class Steps:
-    def __init__(self, file: str, diversion: Diversion, watched: range, stop: bool) -> None:
-        self._file, self._diversion, self._watched, self._stop = file, diversion, watched, stop
-        self._output: Any = None
-        self._step, self._observations, self._graph_depth = 0, 0, 0
-        self._recording = self._ended = self._finished = self._loss_scaled = False
+    def __init__(self, output: Output, diversion: Diversion, watched: range, stop: bool) -> None:
+        self._output, self._diversion, self._watched, self._stop = output, diversion, watched, stop
+        self._step, self._observations, self._thread = 0, 0, threading.get_ident()
+        self._recording = self._looking_out = self._ended = self._in_opaque = self._loss_scaled = False
+        self._overflows: list[bool] = []  # for each time that a loss scaler looked at the gradients
         self._graphs: Counter = Counter()
+        self._launched: set[Launch] = set()
         self._wrapped: set = set()
         self._has_optimizer: bool | None = None
         self._layer_call = paddle.nn.Layer.__call__
+        self._probe = functools.partial(core.eager.ops.abs, paddle.to_tensor(np.ones(1), place=paddle.CPUPlace()))
         self._wrap(core.eager, "run_backward", self._backward)
-        self._wrap(StaticFunction, "__call__", self._graph)
-        self._wrap(paddle.static.Executor, "run", self._graph)
-        self._recorder = Recorder(self._observed, Launches(diversion.read))
+        for function in opaque_functions():
+            self._wrap(function.owner, function.attribute, functools.partial(self._opaque, function), any_thread=True)
+        self._launches = Launches(diversion.read)
+        self._recorder, self._lookout = Recorder(self._observed, self._launches), Lookout(self._record_alone, output)
 
     def begin(self) -> None:
-        atexit.register(self._finish)
         os.register_at_fork(after_in_child=self._in_child)
         self._diversion.read()
         self._record(0 in self._watched)
 
-    def _wrap(self, owner: Any, name: str, handler: Callable) -> None:
+    def finish(self) -> None:
+        self._close_step()
+        if self._overflows and all(self._overflows):
+            self._output.unseen("the update", "every watched step overflowed, and the loss scaler skipped it")
+        self._looking_out = False
+        self._record(False)
+
+    def _wrap(self, owner: Any, name: str, handler: Callable, any_thread: bool = False) -> None:
         original = getattr(owner, name)
 
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            return original(*args, **kwargs) if self._finished else handler(original, *args, **kwargs)
+            is_ours = any_thread or self._is_own_thread
+            return handler(original, *args, **kwargs) if is_ours else original(*args, **kwargs)
 
         setattr(owner, name, wrapper)
+
+    @property
+    def _is_own_thread(self) -> bool:
+        return threading.get_ident() == self._thread
 
     def _backward(self, run: Callable, *args: Any, **kwargs: Any) -> Any:
         self._advance()
@@ -81,30 +97,35 @@ class Steps:
         self._end_step()
         return result
 
-    def _graph(self, run: Callable, graph: Any, *args: Any, **kwargs: Any) -> Any:
-        """Paddle traces the functions that it finds, so it must find its own."""
-        if self._graph_depth:
-            return run(graph, *args, **kwargs)
-        self._advance()
-        is_program, self._graph_depth = isinstance(graph, paddle.static.Executor), 1
-        if self._recording:
-            self._graphs["a static program" if is_program else graph.dygraph_function.__qualname__] += 1
-            self._recorder.switch(False)
+    def _opaque(self, function: Opaque, run: Callable, first: Any, *args: Any, **kwargs: Any) -> Any:
+        """Name it as a gap. Paddle traces the functions that it finds, so meanwhile it must find its own."""
+        if self._in_opaque or runs_eagerly(first):
+            return run(first, *args, **kwargs)
+        name, is_own = function.name(first), self._is_own_thread
+        if name and is_own:
+            self._advance()
+        if name and self._step >= self._watched.start:
+            self._output.unseen(name, function.why)
+            self._graphs.update([name] if function.why == IN_GRAPH else [])
+        if not is_own:
+            return run(first, *args, **kwargs)
+        self._in_opaque = True
+        self._intercept()
         try:
-            return run(graph, *args, **kwargs)
+            return run(first, *args, **kwargs)
         finally:
-            self._graph_depth = 0
-            if self._recording:
-                self._recorder.switch(True)
-            if is_program:
+            self._in_opaque = False
+            self._intercept()
+            if function.owner is paddle.static.Executor:
                 self._end_step()
 
     def _end_step(self) -> None:
         def first_call(layer: Any, *args: Any, **kwargs: Any) -> Any:
-            self._advance()
+            if self._is_own_thread:
+                self._advance()
             return self._layer_call(layer, *args, **kwargs)
 
-        if not (self._ended or self._graph_depth):
+        if not (self._ended or self._in_opaque):
             self._ended, self._layer_call = True, paddle.nn.Layer.__call__
             paddle.nn.Layer.__call__ = first_call
 
@@ -112,56 +133,75 @@ class Steps:
         if not self._ended:
             return
         self._ended, paddle.nn.Layer.__call__ = False, self._layer_call
-        if self._finished:
-            return
         self._close_step()
-        self._step += 1
-        if self._step >= self._watched.stop:
-            self._finish()
-            if self._stop:
+        self._recorder.step = self._step = self._step + 1
+        # Steps that a loss scaler skips show neither an update nor finite gradients, so watching goes on past them.
+        awaits_update = self._recording and bool(self._overflows) and all(self._overflows)
+        wanted = self._step in self._watched or (awaits_update and self._step < self._watched.stop + _MOST_SKIPPED)
+        if wanted != self._recording:
+            if self._stop and not wanted:
                 raise SystemExit(0)
-        elif (self._step in self._watched) != self._recording:
-            self._record(True)
-        self._recorder.step = self._step
+            self._looking_out = not wanted
+            self._record(wanted)
 
     def _record(self, on: bool) -> None:
         self._recording = on
-        self._recorder.switch(on)
+        self._intercept()
+        self._trace(on)
+
+    def _intercept(self) -> None:
+        if self._looking_out and not self._in_opaque:
+            self._recorder.hand_over(self._lookout.call, self._lookout.call_elsewhere)
+        else:
+            self._recorder.switch(self._recording and not self._in_opaque)
+
+    def _trace(self, on: bool) -> None:
         self._diversion.switch(not placement.trace_kernels(on) or on)
+
+    def _record_alone(self, name: str, function: Callable, args: tuple, kwargs: dict) -> tuple[Any, list[Launch]]:
+        self._diversion.read()
+        self._trace(True)
+        try:
+            returned = self._recorder.record_alone(name, function, args, kwargs)
+        finally:
+            earlier, tally = set(self._launched), self._write_tally(one_call=True)
+            self._trace(False)
+        return returned, [launch for launch, _ in tally.launches if launch.on_device and launch not in earlier]
 
     def _close_step(self) -> None:
         if self._recording:
-            tally = replace(self._recorder.tally(), graphs=dict(self._graphs), loss_scaled=self._loss_scaled)
-            if tally.launches or tally.graphs:  # a launcher imports Paddle too
-                self._write(tally)
+            self._write_tally(graphs=dict(self._graphs), loss_scaled=self._loss_scaled)
         self._diversion.read()
         self._observations, self._graphs = 0, Counter()
 
-    def _finish(self) -> None:
-        if not self._finished:
-            self._close_step()
-            self._record(False)
-            self._finished = True
+    def _write_tally(self, **facts: Any) -> Tally:
+        tally = replace(self._recorder.tally(), **facts)
+        tally = replace(tally, blind=self._is_blind())
+        self._launched.update(launch for launch, _ in tally.launches)
+        if tally.launches or tally.graphs or tally.blind:
+            self._output.write(tally)
+        return tally
+
+    def _is_blind(self) -> bool:
+        """Whether a launch leaves no trace in the log, as after a predictor's `disable_glog_info`."""
+        if not paddle.in_dynamic_mode():
+            return False
+        self._probe()
+        return not any(launch.kernel == "abs" for launch in placement.launches_in(self._diversion.read()))
 
     def _in_child(self) -> None:
-        """A data loader's worker is not watched."""
-        self._finished, self._output = True, None
-        self._record(False)
+        """A forked process is not recorded, but whatever it does on the device is a gap."""
+        self._thread, self._recording, self._looking_out = 0, False, False
+        self._trace(False)
+        self._recorder.hand_over(self._lookout.call_elsewhere, self._lookout.call_elsewhere)
 
-    def _observed(self, observation: Any) -> None:
-        self._write(observation)
+    def _observed(self, observation: Observation) -> None:
+        self._output.write(observation)
+        if observation.name == "check_finite_and_unscale_" and observation.values and self._recording:
+            self._overflows.append(bool(observation.values[-1].any()))
         self._observations += 1
         if self._observations > _MOST_OBSERVATIONS:
             self._end_step()
-
-    def _write(self, entry: Any) -> None:
-        """Each entry follows its length, so that the host can read the file while it grows."""
-        if self._output is None:
-            self._output = open(self._file, "wb", buffering=0)  # noqa: SIM115 - open for as long as the process lives
-            rank = os.environ.get("PADDLE_TRAINER_ID", "")
-            self._write(Watched(RECORDING_FORMAT, int(rank) if rank.isdecimal() else None, paddle.__version__))
-        data = b"".join(wire.encode(entry))
-        self._output.write(struct.pack("<Q", len(data)) + data)
 
 
 def _subclasses(kind: Any) -> Iterator[type]:

@@ -1,0 +1,57 @@
+"""The one way from a check to its finished result, for pytest and for every command."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from parity.backends.base import Backend
+from parity.checks.base import Check, decided, execute
+from parity.checks.health import Health
+from parity.checks.ops.check import OpCheck
+from parity.errors import DeviceLost
+from parity.known.entries import Known, load
+from parity.result import Result, Subject
+from parity.runner.lab import Lab
+from parity.verdict.evidence import Evidence
+
+if TYPE_CHECKING:
+    from parity.diagnose.doctor import Doctor
+
+
+class Session:
+    """Applies the known failures, has each verdict decided, watches the device's health, and diagnoses failures.
+
+    Raises `UsageError` if the file of known failures cannot be read.
+    """
+
+    def __init__(self, lab: Lab) -> None:
+        self.lab, self.settings = lab, lab.settings
+        self.known = load(self.settings.known) if self.settings.known else Known()
+        self._health = Health(lab)
+
+    def run(self, check: Check) -> Result:
+        """Raises `DeviceLost` if the device has stopped working, since no later result could then be believed."""
+        result, settings = execute(check, self.lab, self.known), self.settings
+        if trouble := self._health.after(result, check.target.backend):
+            raise DeviceLost(f"{trouble}\n{result.title}: {result.describe()}")
+        if result.verdict.failed:
+            return self._doctor.diagnose(check, result)
+        wants_reproducer = settings.sample and settings.report and (settings.ops or result.verdict.excused)
+        if wants_reproducer and isinstance(check, OpCheck) and result.verdict.ran:
+            from parity.diagnose.requested import with_reproducer
+
+            return with_reproducer(check, result, self.lab)
+        return result
+
+    def conclude(self, id: str, subject: Subject, evidence: Evidence, device: Backend | None = None) -> Result:
+        """The result for evidence that no check gathered. A failure is retried on the `device`, if that is at hand."""
+        result = replace(decided(subject, evidence, self.known.about(subject), self.settings), id=id)
+        return self._doctor.diagnose_observed(result, device) if result.verdict.failed else result
+
+    @cached_property
+    def _doctor(self) -> Doctor:
+        from parity.diagnose.doctor import Doctor  # a green run does not pay for its imports
+
+        return Doctor(self.lab)
