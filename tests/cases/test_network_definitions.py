@@ -43,6 +43,7 @@ CASES = [
     ("interpolate.nearest", (floats([[[range(10)]]]), "nearest", None, [1, 0.3]), {}, [0, 3, 6]),
     ("interpolate.bilinear", (RAMP, "bilinear", None, 1.1), {}, [0, 1, 2, 3]),
     ("ctc_loss", (floats(np.zeros((2, 1, 2))), np.array([[1]]), np.array([2]), np.array([0])), NONE, [np.log(4)]),
+    ("binary_cross_entropy", (floats([1e-44, 0, 1]), floats([1, 1, 1])), NONE, [100, 100, 0]),
     ("soft_margin_loss", (floats([100]), floats([-1])), NONE, [100]),
     ("hsigmoid_loss", (floats([[0], [0]]), np.array([[0], [2]]), 3, floats([[0], [0]])), {}, np.log([2, 4])),
     ("ctc_loss", (floats([[[0, -200]]]), np.array([[1]]), np.array([1]), np.array([1])), NONE, [200]),

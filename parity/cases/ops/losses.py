@@ -56,7 +56,8 @@ def weighed(y: Any, weight: Any) -> Any:
 
 
 def binary_cross_entropy(p: Any, label: Any, weight: Any = None) -> Any:
-    y = -(label * np.log(p) + (1 - label) * np.log(1 - p))
+    """Paddle and PyTorch both stop a logarithm at -100, so that a saturated sigmoid has a finite loss."""
+    y = -(label * np.maximum(np.log(p), -100) + (1 - label) * np.maximum(np.log(1 - p), -100))
     return weighed(y, weight)
 
 

@@ -69,6 +69,8 @@ def adamw(param: Any, rate: Any, decay: Any, ratio: Any, **rest: Any) -> State:
 
 
 def lamb(param: Any, rate: Any, decay: Any, epsilon: Any, always_adapt: bool, **old: Any) -> State:
+    if not param.size:
+        raise ValueError("nothing reads the powers of an empty weight, so they need not advance")
     new = moments(**old)
     step = corrected(new["first"], new["second"], epsilon, old) + decay * param
     if plain(decay) or always_adapt:
