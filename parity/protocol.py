@@ -281,6 +281,7 @@ UNCAUGHT = "uncaught exception: "  # begins the last line of the log of a watche
 WATCH_VARIABLE = "PARITY_WATCH"  # tells the processes of a watched script what to record, and where
 # Among a call's arguments: the start of a dtype's name, the device itself, and a tensor that has no memory yet.
 DTYPE, PLACE, UNSET = "dtype:", "place:", "unset:"
+ADD_IN_TURN = "add_in_turn"  # the name of a call that is not Paddle's: it adds a list of tensors, one `add` at a time
 # The ops that compute from their arguments alone. Others are never recorded, and never run for a recording.
 RECORDABLE = re.compile(
     r"__[a-z]+__|(?!.*(save|load|file|print|program|send|recv|sync_|dist_|barrier|comm_|shadow|feed|fetch|share_))"

@@ -101,12 +101,15 @@ def _as_replayed(definition: Callable[..., Any], seen: Observation) -> Callable[
     """A definition, with the arguments of `parity.worker.ops.recorded.replay`."""
     dtypes, shapes = list(seen.outputs.values()), sorted(array.data.shape for array in seen.arrays)
 
-    def truth(name: str, *args: Any, outputs: Sequence[int], joined: bool = False, **kwargs: Any) -> Any:
+    def truth(
+        name: str, *args: Any, outputs: Sequence[int], joined: bool = False, times: float = 1, **kwargs: Any
+    ) -> Any:
         args, kwargs = replaced((args, _by_paddles_names(kwargs)), str, lambda text: text.removeprefix(DTYPE))
         tensors: list[Any] = [*leaves((args, kwargs), Tracked), *leaves((args, kwargs), np.ndarray)]
         is_unshrunk = sorted(tensor.shape for tensor in tensors) == shapes
         operands = [kwargs.pop(name) for name in ("x", "y") if name in kwargs]  # NumPy takes these by position alone
         results = flattened(definition(*args, *operands, **kwargs))
+        results = results if times == 1 else [results[0] * times]
         chosen = [_in_dtype(results[i], dtype) for i, dtype in zip(outputs, dtypes, strict=True)]
         # A gradient has its input's shape whatever the definition gives, so only its upstream can show a misreading.
         if is_unshrunk and seen.upstream and seen.upstream.data.size != sum(result.size for result in chosen):

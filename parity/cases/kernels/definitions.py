@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -20,16 +20,16 @@ from parity.cases.ops.reductions import logsumexp
 from parity.judge.formats import FLOAT8, FORMATS
 from parity.judge.tracked import Tracked
 from parity.judge.tracked.array import derive
-from parity.protocol import is_in_place
+from parity.protocol import ADD_IN_TURN, is_in_place
 
 Definition = Callable[..., Any]
 
 # Kernels that take their arguments as the catalogue's op does. So does every pointwise op of a kernel's name.
 _ALIKE = """
-addmm assign bmm clip_by_norm concat dot equal expand flatten flip gather_nd greater_equal greater_than grid_sample
-index_sample isfinite isinf isnan label_smooth less_equal less_than log_softmax logical_and logical_not logical_or
-masked_fill matmul mean_all mv not_equal one_hot reshape roll softmax squared_l2_norm stack swiglu tile transpose
-tril triu unbind unsqueeze where
+addmm assign bitwise_and bitwise_or bmm clip_by_norm concat dot equal expand flatten flip gather_nd greater_equal
+greater_than grid_sample index_sample isfinite isinf isnan label_smooth less_equal less_than log_softmax logical_and
+logical_not logical_or masked_fill matmul mean_all mv not_equal one_hot reshape roll sigmoid softmax squared_l2_norm
+stack swiglu tile transpose tril triu unbind unsqueeze where
 """
 _RENAMED = {"elementwise_pow": "pow", "split_with_num": "split", "view_shape": "reshape", "logsigmoid": "log_sigmoid"}
 _OPERATORS = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "div": "divide", "pow": "pow"}
@@ -238,10 +238,14 @@ def _definitions() -> dict[str, Definition]:
         **attention.DEFINITIONS,
         "__getitem__": lambda x, index: x[_as_in_numpy(index)],
         "__setitem__": assigned,
+        "accuracy": lambda _, ranked, label: np.float32((ranked == label.reshape(-1, 1)).any(1).mean()),
+        ADD_IN_TURN: partial(reduce, _truth("add")),
         "add_n": lambda tensors: _truth("add_n")(tensors),
         "argmax": partial(index_of_extreme, 1),
         "argmin": partial(index_of_extreme, -1),
+        "argsort": _truth("sort"),
         "check_finite_and_unscale": unscaled,
+        "coalesce_tensor": lambda tensors, *_: tensors,
         "cross_entropy_with_softmax": cross_entropy,
         "depthwise_conv2d": depthwise_conv,
         "embedding": lambda ids, table, padding, *_: _truth("embedding")(ids, table, None if padding < 0 else padding),

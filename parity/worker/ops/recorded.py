@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import paddle
 from paddle import _C_ops
 
 from parity.errors import Unsupported
-from parity.protocol import DTYPE, PLACE, RECORDABLE, UNSET, writes_to_input
+from parity.protocol import ADD_IN_TURN, DTYPE, PLACE, RECORDABLE, UNSET, writes_to_input
 from parity.worker.ops.tensors import flattened
 
 _BINARY = ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "matmul")
@@ -20,14 +21,18 @@ OPERATORS += [f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge", "ge
 _JUDGED = {"batch_norm": [0, 1, 2], "cross_entropy_with_softmax": [1], "cross_entropy_with_softmax_": [1]}
 
 
-def functions() -> dict:
-    return {name: each for name, each in vars(_C_ops).items() if callable(each) and RECORDABLE.fullmatch(name)}
+def functions(module: Any = _C_ops) -> dict:
+    return {name: each for name, each in vars(module).items() if callable(each) and RECORDABLE.fullmatch(name)}
 
 
 def judged(name: str, result: Any) -> list:
     """The positions, among a call's flattened results, of those that its inputs determine."""
     if name == "fused_rotary_position_embedding":
         return [i for i, each in enumerate(flattened(result)) if each._is_initialized()]
+    if name == "rnn":  # its second result is the state of its dropout
+        return [i for i in range(len(flattened(result))) if i != 1]
+    if name == "coalesce_tensor":  # the last is the buffer in which the others now lie
+        return list(range(len(result[0])))
     everything = isinstance(result, list) or name == "check_finite_and_unscale_"
     return list(range(len(flattened(result)))) if everything else _JUDGED.get(name, [0])
 
@@ -51,16 +56,22 @@ def plain(value: Any) -> Any:
     raise Unsupported(f"one of its arguments cannot be recorded ({kind})")
 
 
-def replay(name: str, *args: Any, outputs: list, joined: bool = False, **kwargs: Any) -> list:
-    """The results at these positions. `joined` puts them end to end, for one upstream gradient to cover them all."""
+def replay(name: str, *args: Any, outputs: list, joined: bool = False, times: float = 1, **kwargs: Any) -> list:
+    """The results at these positions.
+
+    `joined` puts them end to end, for one upstream gradient to cover them all. `times` makes of a slice's mean its part
+    in the mean of the whole tensor.
+    """
     tensors = [each for each in flattened(args) if isinstance(each, paddle.Tensor)]
     widen = any(each.dtype == paddle.float64 for each in tensors)  # the reference has no kernels of mixed dtypes
     args, kwargs = _revived(args, widen), {key: _revived(each, widen) for key, each in kwargs.items()}
     if writes_to_input(name) and name.endswith("_") and not all(each.stop_gradient for each in tensors):
         args = (args[0].clone(), *args[1:])  # a leaf of the graph cannot be written to
+    if name == ADD_IN_TURN:
+        return [functools.reduce(_C_ops.add, args[0])]
     result = getattr(paddle.Tensor if name.startswith("__") else _C_ops, name)(*args, **kwargs)
     results = flattened(args[0] if result is None else result)
-    chosen = [results[i] for i in outputs]
+    chosen = [results[i] if times == 1 else results[i] * times for i in outputs]
     return [paddle.concat([each.reshape([-1]) for each in chosen])] if joined else chosen
 
 

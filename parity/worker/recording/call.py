@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 import paddle
@@ -15,6 +15,17 @@ from parity.worker.ops.tensors import flattened
 
 _RANDOM = re.compile(r"rand|uniform|gaussian|bernoulli|multinomial|poisson|binomial|exponential|gumbel|rrelu|dirichlet")
 
+LEGACY = "legacy:"  # before the name of an op of `_legacy_C_ops`, which is launched without a word in the log
+# Paddle's loss scaler, accuracy and recurrent layers still use these. Each is judged as the same call of `_C_ops`.
+_AS_CURRENT: dict[str, Callable[..., tuple[str, tuple]]] = {
+    "check_finite_and_unscale": lambda gradients, scale, *_: ("check_finite_and_unscale_", (gradients, scale)),
+    "accuracy": lambda *args: ("accuracy", args[:3]),
+    "coalesce_tensor": lambda tensors, *_: (
+        "coalesce_tensor",
+        (tensors, tensors[0].dtype, True, False, False, 0.0, False, -1, -1, [], []),
+    ),
+}
+
 
 class Call:
     """An intercepted call. Its inputs are read at once, since the op may write to them.
@@ -23,14 +34,17 @@ class Call:
     """
 
     def __init__(self, name: str, args: tuple, kwargs: dict) -> None:
-        if _RANDOM.search(name) or (name == "rnn" and args[5] and not args[12]):  # that one has a dropout inside
+        if name.startswith(LEGACY):
+            if name[len(LEGACY) :] not in _AS_CURRENT:
+                raise Unsupported("it was called through `_legacy_C_ops`")
+            name, args = _AS_CURRENT[name[len(LEGACY) :]](*args)
+        if _RANDOM.search(name) or (name == "rnn" and args[5] and args[9] > 1 and not args[12]):  # it has a dropout
             raise Unsupported(DRAWS)
         if "empty" in name or kwargs.get("out") is not None or (name == "topk" and not args[4]):
             raise Unsupported("its result is not determined by its inputs")
         if name == "full_":  # an initializer's tensor has no memory yet
             name, args = "full", args[1:]
         self.name, self._first, self._update = name, args[:1], updates.as_given(name, args)
-        self.has_list = any(map(_is_list_with_gradients, (*args, *kwargs.values())))
         if self._update:
             args, kwargs = (), self._update
         self.tensors: list = []
@@ -80,7 +94,3 @@ def read(tensor: Any) -> np.ndarray:
 
 def _layout(tensor: Any) -> str:
     return "contiguous" if tensor.is_contiguous() else "transposed" if tensor.ndim > 1 else "sliced"
-
-
-def _is_list_with_gradients(value: Any) -> bool:
-    return isinstance(value, (list, tuple)) and any(not getattr(each, "stop_gradient", True) for each in value)

@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import functools
 import math
+import weakref
 from dataclasses import dataclass, field, replace
 from typing import Any, Callable
 
 import numpy as np
 
-from parity.protocol import Array, Observation, Site
+from parity.protocol import Array, Launch, Observation, Site
 from parity.worker.ops.tensors import dtype_name
 from parity.worker.recording.call import Call, is_readable, read
 from parity.worker.recording.launches import Launches
-from parity.worker.recording.shares import Shares
+from parity.worker.recording.shares import Shares, Sinks
 from parity.worker.recording.slicing import TOO_LARGE, Places, UncutCall, first_not_finite, observed_cast, sliced
+from parity.worker.recording.sums import Sums
 
 _MIXED = "its share of a gradient could not be told from those of other ops"
+_UNREADABLE = "its result is no dense tensor"
 _OVERFLOWED = "the gradient that it was handed had overflowed"
 
 
-@dataclass
+@dataclass(eq=False)
 class _Pending:
     """What is kept of a call until its gradients come. Its tensors are known by their index, as in a `UncutCall`."""
 
@@ -30,7 +33,16 @@ class _Pending:
     finite: bool
     results: dict[int, int]  # the index of each result that takes a gradient, by its position
     slices: dict[int, tuple[Places, Observation]]  # on which the share of each input is judged
+    inputs: set[int] = field(default_factory=set)  # those that get a share
+    # The rest is about the backward pass that is running.
     upstreams: dict[int, np.ndarray] = field(default_factory=dict)
+    launches: list[Launch] = field(default_factory=list)
+    reached: set[int] = field(default_factory=set)  # the inputs whose share has come
+    covered: bool = True  # whether each of those shares was observed
+
+    def begin_again(self) -> None:
+        """A graph that is retained may have another pass."""
+        self.upstreams, self.launches, self.reached, self.covered = {}, [], set(), True
 
     def observed(self, upstreams: dict[int, np.ndarray], shares: dict[int, np.ndarray]) -> Observation:
         """An observation of these gradients, whose inputs must all be cut to the same slice."""
@@ -57,56 +69,89 @@ class Gradients:
     def __init__(self, emit: Callable[[Observation], None], launches: Launches, guarded: Callable) -> None:
         self._emit, self._launches, self._guarded = emit, launches, guarded
         self.shares = Shares(guarded)
-        self._pending: dict[object, _Pending] = {}
+        self.sums = Sums(emit, launches, self.shares, guarded)
+        self._pending: weakref.WeakSet[_Pending] = weakref.WeakSet()  # the hooks on the graph own them
 
     def follow(self, call: Call, whole: UncutCall, results: dict[int, tuple[Any, int]]) -> None:
         """`results` has the tensor and the index of each that takes a gradient, by its position."""
-        dtypes, slices, key = {i: dtype_name(tensor) for i, (tensor, _) in results.items()}, {}, object()
+        dtypes, slices, receivers = {i: dtype_name(tensor) for i, (tensor, _) in results.items()}, {}, {}
         for launch in whole.launches:
             self._launches.skipped.setdefault(f"{launch.kernel}_grad", _MIXED)
-        for i in (i for i, source in enumerate(call.sources[: len(whole.inputs)]) if source is not None):
-            if (places := whole.places([i])) is None:
-                self._launches.skip(whole.launches, TOO_LARGE, "_grad")
-            else:
+        for i in (i for i, source in enumerate(call.sources) if source is not None):
+            receivers[i] = self.sums.receiver(call.tensors[i], call.sources[i], whole.site)
+            if (places := whole.places([i])) is not None:
                 slices[i] = places, whole.cut(places, dtypes)
         finite, indices = all(each is None for each in whole.wild), {i: index for i, (_, index) in results.items()}
-        self._pending[key] = _Pending(whole.site, whole.shapes, whole.labels, finite, indices, slices)
+        pending = _Pending(whole.site, whole.shapes, whole.labels, finite, indices, slices)
+        self._pending.add(pending)
         for i, (tensor, _) in results.items():
-            tensor.register_hook(self._guarded(functools.partial(self._take_upstream, key, i)))
-        sinks = functools.partial(self._take_shares, key), functools.partial(self._take_cast, key)
-        self.shares.follow(call.tensors, call.sources, tensor.grad_fn, call.has_list, *sinks)
+            take_upstream = self._guarded(functools.partial(self._take_upstream, pending, i))
+            self.sums.expect(tensor, whole.site, take_upstream, is_alone=len(results) == 1)
+            tensor.register_hook(take_upstream)
+        sinks = Sinks(
+            functools.partial(self._take_shares, pending),
+            functools.partial(self._take_cast, whole.site),
+            functools.partial(self.sums.take_share, receivers),
+        )
+        pending.inputs = self.shares.follow(call.tensors, call.sources, tensor.grad_fn, sinks)
+
+    def take_hook(self, tensor: Any, site: Site) -> None:
+        """A user's hook may change the gradient that the tensor's op is handed, so that is read again after it."""
+        if tensor.grad_fn is None:
+            return
+        receiver = self.sums.receiver(tensor, tensor.grad_fn, site)
+        if receiver and receiver.take_upstream and self.shares.sees_nodes:
+            tensor.register_hook(receiver.take_upstream)
+        else:
+            self.shares.hooked.add(tensor.grad_fn.node_ptr())
 
     def forget(self) -> None:
+        for pending in self._pending:
+            pending.slices.clear()
+            pending.upstreams.clear()
         self._pending.clear()
         self.shares.forget()
 
-    def _take_upstream(self, key: object, position: int, gradient: Any) -> None:
+    def _take_upstream(self, pending: _Pending, position: int, gradient: Any) -> None:
         """It is read before the op's node runs, since that may write its result over it."""
-        if key in self._pending and is_readable(gradient):
-            self._pending[key].upstreams[position] = read(gradient)
+        if pending in self._pending and is_readable(gradient):
+            if pending.reached:  # an earlier pass did not get to all of its inputs
+                pending.begin_again()
+            pending.upstreams[position] = read(gradient)
+            self._launches.catch_up()
 
-    def _take_shares(self, key: object, node: str, shares: dict) -> None:
-        pending, launches = self._pending.get(key), self._launches.claim(node)
-        if not (pending and pending.upstreams):
+    def _take_shares(self, pending: _Pending, node: str, is_first: bool, shares: dict) -> None:
+        """The call's launches are counted with its last share, and only if all its shares were observed."""
+        if not pending.upstreams:
             return
+        if is_first:  # nothing else has run since its upstream was read
+            pending.launches += self._launches.new()
+        elif self.shares.sees_nodes or not pending.launches:
+            pending.launches += self._launches.claim(node)
+        pending.reached.update(shares)
+        launches, is_last = list(pending.launches), pending.reached >= pending.inputs
         # Paddle hands zeros to the results that nothing uses, such as a norm's statistics.
-        upstreams = {i: x for i, x in sorted(pending.upstreams.items()) if x.any() or len(pending.upstreams) == 1}
-        inputs = [i for i in sorted(shares) if i in pending.slices and is_readable(shares[i]) and upstreams]
-        if any(first_not_finite(each) is not None for each in upstreams.values()):
+        upstreams = sorted(pending.upstreams.items())
+        used = dict([(i, upstream) for i, upstream in upstreams if upstream.any()] or upstreams[:1])
+        made = [i for i in sorted(shares) if shares[i] is not None]
+        inputs = [i for i in made if i in pending.slices and is_readable(shares[i])]
+        if any(first_not_finite(upstream) is not None for upstream in used.values()):
             self._launches.skip(launches, _OVERFLOWED)
+            self._launches.overflowed += launches if is_last else []
             inputs = []
+        elif inputs != made:
+            pending.covered = False
+            self._launches.skip(launches, TOO_LARGE if set(made) - pending.slices.keys() else _UNREADABLE)
         uncut = [i for i in inputs if not pending.slices[i][0]]
         for number, group in enumerate(filter(None, [uncut, *([i] for i in inputs if i not in uncut)])):
-            seen = pending.observed(upstreams, {i: read(shares[i]) for i in group})
-            by_name = [replace(each, kernel=f"{each.kernel}_grad") for each in seen.launches[-1:]]
-            self._emit(replace(seen, launches=launches or by_name, repeats_launch=number > 0))
-        for i in shares:
-            pending.slices.pop(i, None)
-        if not pending.slices:
-            pending.upstreams.clear()
+            seen = pending.observed(used, {i: read(shares[i]) for i in group})
+            by_name = [replace(launch, kernel=f"{launch.kernel}_grad") for launch in seen.launches[-1:]]
+            counts = launches and is_last and pending.covered and not number
+            self._emit(replace(seen, launches=launches or by_name, repeats_launch=not counts))
+        if is_last:
+            pending.begin_again()
 
-    def _take_cast(self, key: object, made: Any, given: Any) -> None:
-        launches = self._launches.claim("Cast")
-        if key in self._pending and is_readable(made) and launches:
-            seen = observed_cast(read(given), read(made), dtype_name(made), launches, self._pending[key].site)
+    def _take_cast(self, site: Site, made: Any, given: Any) -> None:
+        if self.sums.is_running and is_readable(made) and (launches := self._launches.claim("Cast")):
+            seen = observed_cast(read(given), read(made), dtype_name(made), launches, site)
             self._emit(replace(seen, in_backward=True))

@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 import threading
 from collections import Counter, defaultdict
-from typing import Callable, Sequence
+from typing import Any, Callable, Sequence
 
 from parity.protocol import DRAWS, Launch
-from parity.worker import log
+from parity.worker import device, log
+from parity.worker.ops.tensors import dtype_name
 from parity.worker.placement import launches_in
 
 _THREAD = re.compile(r"^[IWE]\d{4} [\d:.]+ +(\d+) .*\n", re.MULTILINE)
-_MOST_UNCLAIMED = 1000
 IN_ANOTHER_THREAD = "only the thread that imported Paddle is recorded"
 # The kernels that have no one right answer. One that draws and also computes, as `rrelu` does, is not among them.
 _FREE = {
@@ -21,6 +21,7 @@ _FREE = {
     **dict.fromkeys(["exponential", "dirichlet", "standard_gamma"], DRAWS),
     **dict.fromkeys(["empty", "empty_like"], "it only allocates memory"),
 }
+_SKIPPED = "it was handed a gradient that had overflowed, and the loss scaler skipped that step"
 
 
 class Launches:
@@ -33,6 +34,7 @@ class Launches:
         self.seen: Counter = Counter()
         self.skipped: dict[str, str] = {}  # why a kernel's launch has no observation
         self.harmless: Counter = Counter()  # of each launch that cannot matter, with the reason
+        self.overflowed: list[Launch] = []  # those that were handed a gradient that is not finite
 
     def new(self) -> list[Launch]:
         """This thread's launches since the last call. Those of other threads are only counted."""
@@ -48,17 +50,31 @@ class Launches:
         return launched
 
     def catch_up(self) -> None:
-        self._unclaimed = [*self._unclaimed[-_MOST_UNCLAIMED:], *self.new()]
+        self._unclaimed += self.new()
 
     def claim(self, node: str) -> list[Launch]:
         """The latest launch that a node of the backward graph, such as `Pool2dGradNode`, would make."""
-        self.catch_up()
         op = node.partition("GradNode")[0].lower()
-        for wanted in (op + "grad", "scale" if op == "addn" else op):  # some gradients are forward kernels
-            for index in reversed(range(len(self._unclaimed))):
-                if self._unclaimed[index].kernel.replace("_", "") == wanted:
-                    return [self._unclaimed.pop(index)]
-        return []
+        graded = self._take_last(lambda launch: launch.kernel.replace("_", "") == op + "grad")
+        return graded or self._take_last(lambda launch: launch.kernel == op)  # some gradients are forward kernels
+
+    def take(self, wanted: Launch) -> list[Launch]:
+        """Claim one such launch, if there is any."""
+        return self._take_last(lambda launch: launch == wanted)
+
+    def unlogged(self, launch: Launch) -> Launch:
+        """Count a launch that Paddle makes without a word in its log."""
+        self.seen[launch] += 1
+        return launch
+
+    def skip_step(self) -> None:
+        """A loss scaler has found an overflow, and so throws the gradients away."""
+        self.harmless.update((launch, _SKIPPED) for launch in self.overflowed)
+        self.overflowed.clear()
+
+    def reset(self) -> None:
+        self._unclaimed, self.overflowed, self.skipped = [], [], {}
+        self.seen, self.harmless = Counter(), Counter()
 
     def skip(self, launches: Sequence[Launch], why: str, suffix: str = "") -> None:
         self.skipped.update({each.kernel + suffix: why for each in launches})
@@ -71,9 +87,20 @@ class Launches:
         """Drop the launches of the recorder's own work."""
         self._read()
 
+    def _take_last(self, fits: Callable[[Launch], bool]) -> list[Launch]:
+        self.catch_up()
+        index = next((i for i in reversed(range(len(self._unclaimed))) if fits(self._unclaimed[i])), None)
+        return [] if index is None else [self._unclaimed.pop(index)]
+
     def _read_own(self) -> str:
         start, self._position = self._position, log.mark()
         return log.since(start) if start < self._position else ""
+
+
+def launch_on(kernel: str, tensor: Any) -> Launch:
+    """The launch of a kernel on this tensor, which falls back to the CPU if the device has none."""
+    dtype, is_there = dtype_name(tensor), tensor.place.is_cpu_place() == (device.current().type == "cpu")
+    return Launch(kernel, dtype, is_there and dtype in device.kernels().get(kernel, ()))
 
 
 def dtypes_launched(dtypes: Sequence[str], launches: Sequence[Launch]) -> list[str]:

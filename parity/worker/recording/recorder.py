@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, Callable, Iterator
 
 import paddle
+from paddle import _legacy_C_ops
 from paddle.base import core
 
 from parity.errors import Unsupported
@@ -17,11 +18,11 @@ from parity.protocol import Launch, Site, Tally, gist, writes_to_input
 from parity.worker import device
 from parity.worker.missing import before_kernels, is_native
 from parity.worker.ops import recorded
-from parity.worker.ops.tensors import dtype_name
-from parity.worker.recording.call import Call, is_readable, read
+from parity.worker.ops.tensors import dtype_name, flattened
+from parity.worker.recording.call import LEGACY, Call, is_readable, read
 from parity.worker.recording.gradients import Gradients
 from parity.worker.recording.intercept import Handler, Interceptor
-from parity.worker.recording.launches import Launches, dtypes_launched
+from parity.worker.recording.launches import Launches, dtypes_launched, launch_on
 from parity.worker.recording.sites import Sites
 from parity.worker.recording.slicing import LARGEST, TOO_LARGE, UncutCall, observed_cast
 
@@ -37,9 +38,10 @@ class Recorder:
         self._functions = recorded.functions()
         self._ops, self._autograd = Interceptor(self._call), Interceptor(self._in_autograd)
         self._ops.functions(self._functions, "paddle")
-        self._ops.methods(paddle.Tensor, {name: name for name in recorded.OPERATORS})
-        self._autograd.methods(paddle.Tensor, {"register_hook": "hook"})
-        self._autograd.methods(core.eager, dict.fromkeys(["run_backward", "run_partial_grad"], "backward"))
+        self._ops.functions({LEGACY + name: op for name, op in recorded.functions(_legacy_C_ops).items()}, "paddle")
+        self._ops.methods(paddle.Tensor, {"clone": "assign", **{name: name for name in recorded.OPERATORS}})
+        self._autograd.methods(paddle.Tensor, {name: name for name in ("register_hook", "clear_gradient")})
+        self._autograd.methods(core.eager, {name: name for name in ("run_backward", "run_partial_grad")})
 
     def switch(self, on: bool) -> None:
         self._ops.handler, self._ops.elsewhere = self._call, None
@@ -81,18 +83,24 @@ class Recorder:
         harmless = [(launch, count, why) for (launch, why), count in launches.harmless.items()]
         tally = Tally(self.step, list(launches.seen.items()), launches.skipped, fell_back=fell_back)
         tally = replace(tally, raised=self._raised, harmless=harmless)
-        launches.seen.clear()
-        launches.harmless.clear()
-        launches.skipped, self._raised = {}, {}
+        launches.reset()
+        self._raised = {}
         return tally
 
     def _in_autograd(self, name: str, function: Callable, args: tuple, kwargs: dict) -> Any:
-        shares = self.gradients.shares
-        if not self._ops.inside:
-            self._guarded(shares.note_hook if name == "hook" else shares.begin_backward)(args[0])
-        self._autograd.inside = False  # a recomputed block runs a backward pass inside another
-        try:
+        if self._ops.inside:
             return function(*args, **kwargs)
+        sums, site = self.gradients.sums, self._sites.here(self.step)
+        sums.settle()
+        if name in ("register_hook", "clear_gradient"):
+            returned = function(*args, **kwargs)
+            self._guarded(self.gradients.take_hook if name == "register_hook" else sums.take_cleared)(args[0], site)
+            return returned
+        self._autograd.inside = False  # a recomputed block runs a backward pass inside another
+        adds_to_grad = name == "run_backward"
+        try:
+            with sums.backward(args[0], args[1 if adds_to_grad else 2], adds_to_grad, site):
+                return function(*args, **kwargs)
         except Exception as error:
             in_kernel = is_native(error) and not before_kernels(error)
             self._raised.update({each.kernel: _gist(error) for each in self._launches.latest() if in_kernel})
@@ -105,6 +113,7 @@ class Recorder:
             # It has no kernel, and makes just these two calls. Apart, each has a tighter budget.
             product = self._call("matmul", self._functions["matmul"], (*args[:2], False, False), {})
             return self._call("add", self._functions["add"], (product, args[2]), {})
+        self.gradients.sums.settle()
         self._launches.catch_up()
         try:
             call, why = Call(name, args, kwargs), ""
@@ -118,6 +127,9 @@ class Recorder:
             raise
         launches = self._launches.new()
         try:
+            if name.startswith(LEGACY) and not launches:
+                first = next(filter(is_readable, flattened([args, returned])))
+                launches = [self._launches.unlogged(launch_on(core._get_phi_kernel_name(name[len(LEGACY) :]), first))]
             if call and launches:
                 self._observe(call, returned, launches)
         except Exception as error:
@@ -141,6 +153,8 @@ class Recorder:
             self._emit(replace(seen, changed=changed))
         else:
             self._launches.skip(launches, TOO_LARGE)
+        if call.name == "check_finite_and_unscale_" and outputs[-1].any():
+            self._launches.skip_step()
         if followed and any(each is not None for each in call.sources):
             first = len(whole.inputs)
             self.gradients.follow(call, whole, {i: (results[i], first + positions.index(i)) for i in followed})
