@@ -238,7 +238,7 @@ def _from_oracle(op: Op, sample: Sample, oracle: Oracle) -> Truth:
     # Steps that are not known may overflow; and a gradient may start from a result that has saturated.
     limit = working().step.max ** 0.25 if sample.upstream is None else 15
     floats = (np.abs(Tracked(each.data).value) for each in sample.arrays if each.data.dtype.kind not in "biu")
-    if any(np.any((size > limit) & (size < np.inf)) for size in floats):
+    if not op.unbounded and any(np.any((size > limit) & (size < np.inf)) for size in floats):
         return NoAnswer.UNDEFINED
     nudge = max(16 * working().wide.unit_roundoff, _LEAST_NUDGE)
     origins = {id(sample.arrays[position]): size for position, size in op.origins.items()}

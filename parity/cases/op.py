@@ -128,6 +128,7 @@ class Op:
         ieee: IEEE 754 defines it, so a zero result must have the right sign.
         widens: The dtypes for which a float32 result is right too.
         origins: For an op with no definition: by a tensor's position, how large the numbers are that it is added to.
+        unbounded: For an op with no definition: the CPU is asked however large the inputs are.
         modes: The modes in which it is checked.
         without: The samples that mean nothing for it, as `{name pattern: reason}`.
         not_on_cpu: The samples that Paddle's CPU must not be given, in the same form.
@@ -160,6 +161,7 @@ class Op:
     ieee: bool = False
     widens: Sequence[str] = ()
     origins: Mapping[int, float] = field(default_factory=dict)
+    unbounded: bool = False
     modes: Sequence[str] = MODES
     without: Mapping[str, str] = field(default_factory=dict)
     not_on_cpu: Mapping[str, str] = field(default_factory=dict)

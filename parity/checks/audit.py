@@ -139,6 +139,11 @@ class Audit:
             call = self._call(seen, sample, by_definition=False)
             if isinstance(truth := self._reference.truth_of_unusual(call), list):
                 return judge(call, truth, answer)
+        if record.reason is Reason.NO_TRUTH and seen.repeatable:
+            # On large inputs an honest kernel may stray from the CPU. So agreeing with it counts, and nothing else does.
+            call = call._replace(op=replace(call.op, unbounded=True))
+            unbounded = judge(call, self._reference.truth_of_unusual(call), answer)
+            return unbounded if unbounded.status is Status.RIGHT else record
         return record
 
     def _of_exception(self, seen: Observation) -> Record:

@@ -11,7 +11,17 @@ import numpy as np
 
 from parity.cases.declare import constant, detached, plain, roughly, stored
 from parity.cases.kernels import attention, fused
-from parity.cases.ops import alignment, casts, classification, convolution, creation, normalization, pooling, resizing
+from parity.cases.ops import (
+    alignment,
+    casts,
+    classification,
+    convolution,
+    creation,
+    normalization,
+    pooling,
+    resizing,
+    sorting,
+)
 from parity.cases.ops import catalogue as _catalogue
 from parity.cases.ops.activations import log_softmax
 from parity.cases.ops.indexing import elements_along, subscript
@@ -145,6 +155,20 @@ def index_of_extreme(sign: int, x: Any, axis: Any = None, keepdim: bool = False,
     return np.ma.masked_where(tied, values.argmax(axis, keepdims=keepdim))
 
 
+def topk(x: Any, k: Any, axis: int, largest: bool, in_order: bool = True, kept: Any = None) -> Any:
+    """`kept` is the device's indices. They are the truth if they are one of the right answers."""
+    values, positions = sorting.topk(x, _number(k), axis, largest)
+    if kept is None or kept.shape != positions.shape or not np.all((kept >= 0) & (kept < x.shape[axis])):
+        return values, positions
+    chosen = np.take_along_axis(x, kept, axis)
+    ordered = kept if in_order else np.take_along_axis(kept, sorting.order(chosen, axis, largest), axis)
+    return (chosen, kept) if all(sorting.names(x, ordered, values, axis).values()) else (values, positions)
+
+
+def argsort(x: Any, axis: int, descending: bool, stable: bool = False, kept: Any = None) -> Any:
+    return topk(x, x.shape[axis], axis, descending, kept=sorting.order(x, axis, descending) if stable else kept)
+
+
 def sliced(x: Any, axes: Any, starts: Any, ends: Any, flags: Any, dropped: Sequence[int]) -> Any:
     return np.squeeze(x[subscript([each % x.ndim for each in axes], _numbers(starts), _numbers(ends))], tuple(dropped))
 
@@ -243,7 +267,7 @@ def _definitions() -> dict[str, Definition]:
         "add_n": lambda tensors: _truth("add_n")(tensors),
         "argmax": partial(index_of_extreme, 1),
         "argmin": partial(index_of_extreme, -1),
-        "argsort": _truth("sort"),
+        "argsort": argsort,
         "check_finite_and_unscale": unscaled,
         "coalesce_tensor": lambda tensors, *_: tensors,
         "cross_entropy_with_softmax": cross_entropy,
@@ -265,6 +289,6 @@ def _definitions() -> dict[str, Definition]:
         "squeeze": lambda x, axis=None: _truth("squeeze")(x, None if axis in ([], ()) else axis),
         "sum": total,
         "take_along_axis": lambda x, index, axis: x[elements_along(index, axis)],
-        "topk": lambda x, k, axis, largest, *_: _truth("topk")(x, _number(k), axis, largest),
+        "topk": topk,
         "warpctc": warpctc,
     }

@@ -108,7 +108,7 @@ def _along(position: int, default: Any = -1) -> Rule:
 
     def rule(inputs: list, outputs: list, *args: Any, axis: Any = default, keepdim: Any = None, **others: Any) -> list:
         axis, rank = args[position] if len(args) > position else axis, len(inputs[0])
-        if axis is None or axis in ([], ()) or others.keys() - {"dtype", "name"}:
+        if axis is None or axis in ([], ()) or others.keys() - {"dtype", "name", "kept"}:
             return []
         axes = [each % rank for each in (axis if isinstance(axis, (list, tuple)) else [axis])]
         kept = [None if each in axes else each for each in range(rank)]
@@ -197,7 +197,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(["pool2d", "pool3d", "max_pool2d_with_index", "pad3d"], _resampling),
     **dict.fromkeys(["bilinear_interp", "nearest_interp", "bicubic_interp"], _resampling),
     **dict.fromkeys(["matmul", "__matmul__", "bmm", "linear", "linear_v2", "fused_gemm_epilogue"], _product),
-    **dict.fromkeys(["softmax", "log_softmax"], _along(1)),
+    **dict.fromkeys(["softmax", "log_softmax", "argsort"], _along(1)),
     **dict.fromkeys(["sum", "mean", "max", "min", "logsumexp"], _along(1, None)),
     **dict.fromkeys(["concat", "unbind"], _along(1, 0)),
     **dict.fromkeys(["split", "split_with_num", "topk"], _along(2)),

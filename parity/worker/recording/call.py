@@ -9,12 +9,13 @@ import numpy as np
 import paddle
 
 from parity.errors import Unsupported
-from parity.protocol import DRAWS, Slot, writes_to_input
+from parity.protocol import Slot, writes_to_input
 from parity.worker.ops import recorded, updates
 from parity.worker.ops.tensors import flattened
 
 _RANDOM = re.compile(r"rand|uniform|gaussian|bernoulli|multinomial|poisson|binomial|exponential|gumbel|rrelu|dirichlet")
 
+_RANKINGS = ("argsort", "topk")
 LEGACY = "legacy:"  # before the name of an op of `_legacy_C_ops`, which is launched without a word in the log
 # Paddle's loss scaler, accuracy and recurrent layers still use these. Each is judged as the same call of `_C_ops`.
 _AS_CURRENT: dict[str, Callable[..., tuple[str, tuple]]] = {
@@ -39,8 +40,8 @@ class Call:
                 raise Unsupported("it was called through `_legacy_C_ops`")
             name, args = _AS_CURRENT[name[len(LEGACY) :]](*args)
         if _RANDOM.search(name) or (name == "rnn" and args[5] and args[9] > 1 and not args[12]):  # it has a dropout
-            raise Unsupported(DRAWS)
-        if "empty" in name or kwargs.get("out") is not None or (name == "topk" and not args[4]):
+            raise Unsupported("its result depends on random numbers")
+        if "empty" in name or kwargs.get("out") is not None:
             raise Unsupported("its result is not determined by its inputs")
         if name == "full_":  # an initializer's tensor has no memory yet
             name, args = "full", args[1:]
@@ -53,8 +54,13 @@ class Call:
         self.manners = [(not each.stop_gradient, _layout(each)) for each in self.tensors]  # `Array`'s grad and layout
         self.sources = [None if each.stop_gradient else each.grad_fn for each in self.tensors]
 
-    def results(self, returned: Any) -> tuple[list, list[int]]:
-        """Returns the tensors that the call gave, and the positions of those that are to be judged."""
+    def results(self, returned: Any, to_repeat: bool) -> tuple[list, list[int]]:
+        """Returns the tensors that the call gave, and the positions of those that are to be judged.
+
+        A call that is recorded `to_repeat` it elsewhere leaves out its indices, which may differ there.
+        """
+        if self.name in _RANKINGS and not to_repeat:
+            return list(returned), [0, 1]
         if self._update:
             written = flattened(updates.written(self._update))
             return written, list(range(len(written)))
@@ -65,12 +71,17 @@ class Call:
         pairs = () if writes_to_input(self.name) else enumerate(zip(self.tensors, self.inputs))
         return [i for i, (tensor, before) in pairs if read(tensor).tobytes() != before.tobytes()]
 
-    def take_mask(self, output: np.ndarray) -> None:
-        """What a dropout has kept becomes an input of its definition."""
+    def take_choice(self, outputs: list[np.ndarray]) -> None:
+        """What a dropout has kept becomes an input of its definition, and so does the order that a sort gave to ties."""
         if self.name == "dropout" and not self.arguments[0][3]:
-            self.arguments[1]["kept"] = Slot(len(self.inputs))
-            self.inputs.append(np.asarray((output & 0x7FFF if output.dtype == np.uint16 else output) != 0))
-            self.manners.append((False, "contiguous"))
+            choice = np.asarray((outputs[0] & 0x7FFF if outputs[0].dtype == np.uint16 else outputs[0]) != 0)
+        elif self.name in _RANKINGS and len(outputs) > 1:
+            choice = outputs[1]
+        else:
+            return
+        self.arguments[1]["kept"] = Slot(len(self.inputs))
+        self.inputs.append(choice)
+        self.manners.append((False, "contiguous"))
 
     def _plain(self, value: Any) -> Any:
         if is_readable(value):

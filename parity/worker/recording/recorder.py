@@ -11,6 +11,7 @@ from typing import Any, Callable, Iterator
 
 import paddle
 from paddle import _legacy_C_ops
+from paddle.autograd.py_layer import PyLayerBackward
 from paddle.base import core
 
 from parity.errors import Unsupported
@@ -25,6 +26,9 @@ from parity.worker.recording.intercept import Handler, Interceptor
 from parity.worker.recording.launches import Launches, dtypes_launched, launch_on
 from parity.worker.recording.sites import Sites
 from parity.worker.recording.slicing import LARGEST, TOO_LARGE, UncutCall, observed_cast
+
+# `nn.BatchNorm(act=…)` calls these. Their twins in `_C_ops` launch the same kernels, and their gradients can be seen.
+_LEGACY_ACTIVATIONS = {LEGACY + name for name in ("relu", "sigmoid", "tanh")}
 
 
 class Recorder:
@@ -42,6 +46,7 @@ class Recorder:
         self._ops.methods(paddle.Tensor, {"clone": "assign", **{name: name for name in recorded.OPERATORS}})
         self._autograd.methods(paddle.Tensor, {name: name for name in ("register_hook", "clear_gradient")})
         self._autograd.methods(core.eager, {name: name for name in ("run_backward", "run_partial_grad")})
+        self._autograd.methods(PyLayerBackward, {"backward": "py_layer"})
 
     def switch(self, on: bool) -> None:
         self._ops.handler, self._ops.elsewhere = self._call, None
@@ -97,6 +102,8 @@ class Recorder:
             self._guarded(self.gradients.take_hook if name == "register_hook" else sums.take_cleared)(args[0], site)
             return returned
         self._autograd.inside = False  # a recomputed block runs a backward pass inside another
+        if name == "py_layer":
+            return sums.run_py_layer(lambda: function(*args, **kwargs))
         adds_to_grad = name == "run_backward"
         try:
             with sums.backward(args[0], args[1 if adds_to_grad else 2], adds_to_grad, site):
@@ -113,6 +120,8 @@ class Recorder:
             # It has no kernel, and makes just these two calls. Apart, each has a tighter budget.
             product = self._call("matmul", self._functions["matmul"], (*args[:2], False, False), {})
             return self._call("add", self._functions["add"], (product, args[2]), {})
+        if name in _LEGACY_ACTIVATIONS and len(args) == 1:
+            return self._call(name[len(LEGACY) :], self._functions[name[len(LEGACY) :]], args, {})
         self.gradients.sums.settle()
         self._launches.catch_up()
         try:
@@ -139,14 +148,14 @@ class Recorder:
         return returned
 
     def _observe(self, call: Call, returned: Any, launches: list[Launch]) -> None:
-        (results, judged), site = call.results(returned), self._sites.here(self.step)
+        (results, judged), site = call.results(returned, self._whole), self._sites.here(self.step)
         changed, launches = call.changed(), self._apply_casts(call, launches, site)
         followed = [
             i for i, each in enumerate(results) if self._follows and not each.stop_gradient and is_readable(each)
         ]
         positions = sorted({*judged, *followed})
         outputs = [read(results[i]) for i in positions]
-        call.take_mask(outputs[0])
+        call.take_choice(outputs)
         whole = UncutCall(call.name, call.arguments, call.inputs, outputs, launches, site, call.manners)
         dtypes = {i: dtype_name(results[i]) for i in judged}
         if seen := whole.observed([positions.index(i) for i in judged], dtypes, self._whole):

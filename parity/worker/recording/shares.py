@@ -80,7 +80,7 @@ class Shares:
     def _at_node(
         self, own: int, name: str, is_first: bool, edges: list, leaving: list, sinks: Sinks, made: tuple, _: tuple
     ) -> None:
-        shares = _by_edge(made, edges)
+        shares = by_edge(made, edges)
         if own not in self.hooked:
             sinks.node(name, is_first, {index: shares[edge] for edge, index, _ in leaving})
         for edge, index, is_direct in leaving:
@@ -92,16 +92,22 @@ class Shares:
             sinks.node(name, False, {index: gradient})
 
 
-def count_uses(roots: Sequence) -> Counter:
-    """How many edges lead to each node in the backward pass from these tensors. A root counts as one."""
+def walk(roots: Sequence) -> tuple[Counter, dict[int, list]]:
+    """Returns how many edges lead to each node of a backward pass, and where those of each `PyLayer` lead.
+
+    A root counts as an edge.
+    """
     nodes = [root.grad_fn for root in roots if root.grad_fn is not None]
     uses: Counter = Counter()
+    py_layers = {}
     while nodes:
         node = nodes.pop()
         uses[node.node_ptr()] += 1
         if uses[node.node_ptr()] == 1:
-            nodes += [following for following in node.next_functions if following is not None]
-    return uses
+            nodes += filter(None, node.next_functions)
+            if node.name().startswith("GradNodePyLayer"):
+                py_layers[node.node_ptr()] = [edge and edge.node_ptr() for edge in node.next_functions]
+    return uses, py_layers
 
 
 def _at_cast(index: int | None, sinks: Sinks, made: tuple, given: tuple) -> None:
@@ -110,9 +116,9 @@ def _at_cast(index: int | None, sinks: Sinks, made: tuple, given: tuple) -> None
         sinks.input(index, made[0])
 
 
-def _by_edge(made: tuple, edges: Sequence[bool]) -> list:
+def by_edge(made: tuple, edges: Sequence[bool]) -> list:
     """A node's result for each edge that leads somewhere. An input that has no gradient may have no edge at all."""
-    flat = [share for slot in made for share in (slot if isinstance(slot, list) else [slot])]
+    flat = [share for slot in made for share in (slot if isinstance(slot, (list, tuple)) else [slot])]
     flat = [share if share is not None and share._is_initialized() else None for share in flat]
     if len(flat) == len(edges):
         return [share for share, leads in zip(flat, edges) if leads]

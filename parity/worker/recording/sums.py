@@ -20,7 +20,7 @@ from parity.protocol import ADD_IN_TURN, DTYPE, PLACE, Array, Launch, Observatio
 from parity.worker.ops.tensors import dtype_name
 from parity.worker.recording.call import is_readable, read
 from parity.worker.recording.launches import Launches, launch_on
-from parity.worker.recording.shares import Shares, count_uses
+from parity.worker.recording.shares import Shares, by_edge, walk
 from parity.worker.recording.slicing import thinned
 
 # The id that Paddle will give to the next hook on each leaf, for as long as it has had no hook but ours.
@@ -43,6 +43,8 @@ class Receiver:
 class _Pass:
     seeded: list[Receiver]  # the roots that start from ones
     adds_to_grad: bool
+    py_layers: dict[int, list]  # the nodes to which the edges of each lead
+    next_node: int = 0  # the one that last got a gradient, and so is about to run
     shares: dict = field(default_factory=lambda: defaultdict(list))  # by node: each receiver, and its share or None
 
 
@@ -98,6 +100,14 @@ class Sums:
             for receiver in self._leaf_hooks.keys() - outer[2]:
                 self._leaf_hooks.pop(receiver).remove()
 
+    def run_py_layer(self, backward: Callable[[], Any]) -> Any:
+        """The node of a `PyLayer` takes no hook, so its shares are read as its `backward` returns them."""
+        edges = self._pass.py_layers.pop(self._pass.next_node, None) if self._pass else None
+        made = backward()
+        if edges:
+            self._guarded(self._take_returned)(edges, made if isinstance(made, (list, tuple)) else [made])
+        return made
+
     def settle(self) -> None:
         """Observe the last addition to a `.grad`. Call this before anything else may write to that."""
         observe, self._unsettled = self._unsettled, None
@@ -108,15 +118,20 @@ class Sums:
         if is_readable(grad := tensor._grad_ivar()):
             self._observe_fill(grad, 0.0, [self._launches.unlogged(launch_on("full", grad))], site)
 
+    def _take_returned(self, edges: list, made: tuple) -> None:
+        receivers = dict(enumerate(self._receivers.get((node, None)) for node in edges if node))
+        for index, share in enumerate(by_edge(made, list(map(bool, edges)))):
+            self.take_share(receivers, index, share)
+
     def _hook(self, tensor: Any, name: int | None, receiver: Receiver) -> Receiver:
         tensor.register_hook(self._guarded(functools.partial(self._take_total, receiver)))
         return self._receivers.setdefault((receiver.node, name), receiver)
 
     def _begin(self, roots: Sequence, seeds: Sequence | None, adds_to_grad: bool, site: Site) -> None:
-        self._shares.uses = count_uses(roots)
+        self._shares.uses, py_layers = walk(roots)
         unseeded = [root for root, seed in zip(roots, seeds or [None] * len(roots)) if seed is None]
         seeded = [self.receiver(root, root.grad_fn, site) for root in unseeded if root.grad_fn is not None]
-        self._pass = _Pass([root for root in seeded if root], adds_to_grad)
+        self._pass = _Pass([root for root in seeded if root], adds_to_grad, py_layers)
         for root in self._pass.seeded:
             self._pass.shares[root.node].append((root, True, None))
         for receiver in list(self._receivers.values()):
@@ -127,7 +142,10 @@ class Sums:
                 _next_hook[receiver.node] = 0 if receiver.hooked else hook._hook_id + 1
 
     def _take_total(self, receiver: Receiver, total: Any) -> None:
-        if not self._pass or receiver.hooked or not is_readable(total):
+        if not self._pass:
+            return
+        self._pass.next_node = receiver.node
+        if receiver.hooked or not is_readable(total):
             return
         arrived = self._pass.shares[receiver.node]
         rivals = {receiver, *(other for other, _, _ in arrived)}
