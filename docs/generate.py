@@ -65,6 +65,7 @@ def _family(entry: Entry) -> str:
 
 def _bug(entry: Entry) -> list[str]:
     where = ["any device"] if entry.any_device else []
+    where += ["withheld from devices"] if entry.withheld else []
     where += [
         each or "forward" for key in ("backend", "mode", "precision", "variant") for each in entry.patterns.get(key, ())
     ]

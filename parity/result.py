@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -113,6 +113,11 @@ class Blame:
     smallest: str | None = None  # failing call
     script: str | None = None
     repro: str | None = None  # where the script lies in the report's folder
+    sample: str | None = None  # the one that `seen` tells of
+    rerun: str = ""  # the command that shows it again
+
+    def showing(self, mismatch: Mismatch) -> Blame:
+        return replace(self, seen=str(mismatch), sample=mismatch.sample)
 
 
 class Subject(NamedTuple):
@@ -143,6 +148,10 @@ class Mismatch:
     failure: Failure = Failure.VALUE
     kernel: str | None = None  # the one that raised, crashed, hung or fell back
     known: bool = False  # whether a known failure covers it
+    outgrown: str = ""  # which known failure would cover it but for its size, in words
+    repeatable: bool = True  # False if the same call gives other wrong numbers each time
+    kernels_right: bool | None = None  # whether each kernel of its call is right alone; None if that is not known
+    repeats: str = ""  # for a repeated call, the sample that it is a call of
     edge: bool = False  # whether its input is NaN, infinite, subnormal, empty or huge
     in_words: str = ""  # the tensor, by the op's argument names
     shared: bool = False  # whether it fails although Paddle's CPU is wrong in the same way
@@ -157,6 +166,9 @@ class Mismatch:
     def size(self) -> float:
         """The error, in a form that can be ordered."""
         return math.inf if math.isnan(self.error) else self.error
+
+    def as_first_call(self) -> Mismatch:
+        return replace(self, sample=self.repeats) if self.repeats else self
 
     def __str__(self) -> str:
         step = None if self.step is None else f"step {self.step}"

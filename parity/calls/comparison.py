@@ -47,7 +47,7 @@ def examine(
             if flushed and any(mismatch for _, mismatch in claims):
                 claims = list(_properties(op, flushed, answer.values, arithmetic))
             judged += claims
-    judged += _repetitions(wanted, answer)
+    judged += _repetitions(sample, wanted, answer)
     mismatches = [mismatch for _, mismatch in judged if mismatch]
     if not op.mutates:
         # A kernel that writes a tensor back, as a batch norm does its statistics, flushes it on the way.
@@ -70,13 +70,16 @@ def fail_alike(a: Answer, b: Answer) -> bool:
     return bool(a.crashed and b.crashed) and (a.kernel == b.kernel or None in (a.kernel, b.kernel))
 
 
-def _repetitions(wanted: Sequence[Expected], answer: Answer) -> Iterator[tuple[float, Mismatch | None]]:
+def _repetitions(sample: Sample, wanted: Sequence[Expected], answer: Answer) -> Iterator[tuple[float, Mismatch | None]]:
     """A repeated call that is wrong as the first was has nothing to add."""
     for values in answer.again:
         for want, first, got in zip(wanted, answer.values or (), values, strict=False):
             share, mismatch = judge(want, got, REPEATED)
             if not (mismatch and copies(want, got, first)):
-                yield share, mismatch and replace(mismatch, note=f"varies between calls: {mismatch.note}")
+                yield (
+                    share,
+                    mismatch and replace(mismatch, note=f"varies between calls: {mismatch.note}", repeats=sample.name),
+                )
 
 
 def _properties(

@@ -26,8 +26,9 @@ from parity.diagnose.locate import Culprit, Launched, Locator
 from parity.diagnose.observed import Retrial
 from parity.diagnose.passes import faulty_passes
 from parity.diagnose.poison import Hunter
+from parity.diagnose.repeatability import with_unrepeatable_marked
 from parity.diagnose.roots import Roots
-from parity.diagnose.symptoms import by_symptom
+from parity.diagnose.symptoms import by_symptom, with_lost_nans
 from parity.judge.causes import CAUSES
 from parity.protocol import Launch
 from parity.result import Action, Blame, Failure, Result, Severity
@@ -51,7 +52,7 @@ class Doctor:
         began, requests = time.monotonic(), self._lab.worker(check.target).requests
         try:
             with self._lab.case():
-                diagnosed = self._diagnose(check, result)
+                diagnosed = with_unrepeatable_marked(check, self._diagnose(check, result), self._lab)
             seconds = round(result.seconds + time.monotonic() - began, 4)
             return replace(diagnosed, trial=None, preceded_by=[], seconds=seconds)
         except Exception as error:  # the failure itself must be reported, whatever becomes of this
@@ -163,13 +164,15 @@ class Doctor:
         declarations, trial = self._leniency.explain(trial)
         examinations = []
         for group in by_symptom(trial).values():
-            at_edges, seen = all(each.sample.is_edge for each in group.wrong), str(group.wrong[0].mismatches[0])
+            at_edges = all(record.sample.is_edge for record in group.wrong)
             late = list(map(Examination, self._hunter.behind_late_crash(group)))
             culprits = [] if late else self._roots.of(group)
             examined = late or self._examiner.examined(result, culprits)
             for each in examined or [Examination(no_culprit(group.target.backend, result))]:
                 severity = Severity.of([at_edges or each.blame.severity is Severity.EDGE])
-                examinations.append(replace(each, blame=replace(each.blame, severity=severity, seen=seen)))
+                own = with_lost_nans(group).wrong if each.blame.cause == CAUSES["nan_handling"] else []
+                blame = replace(each.blame, severity=severity).showing((own or group.wrong)[0].mismatches[0])
+                examinations.append(replace(each, blame=blame))
             in_graph = culprits and result.mode != "eager" and culprits[0].trial.target.mode == result.mode
             if in_graph and "eager" in trial.target.backend.modes:
                 result = replace(

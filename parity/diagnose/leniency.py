@@ -49,7 +49,7 @@ class Leniency:
         needed = [x for x in relevant if len(relevant) > 1 and self._rejudged(explained, set(relevant) - {x}).wrong]
         first = min(explained.wrong, key=lambda each: each.sample.is_edge)
         return [
-            _blame(each, str(first.mismatches[0]), first.sample.is_edge) for each in needed or relevant[:1]
+            _blame(each, first.sample.is_edge).showing(first.mismatches[0]) for each in needed or relevant[:1]
         ], lenient
 
     def relevant(self, target: Target) -> list[Blame]:
@@ -60,12 +60,12 @@ class Leniency:
             return Arithmetic.declared(declarations, dtypes=dtypes), Arithmetic.by_kernel(declarations, dtypes)
 
         matching = (each for each in self._traits if budgets([each]) != budgets([]))
-        return [replace(_blame(each, "", edge=False), severity=Severity.ORDINARY) for each in matching]
+        return [replace(_blame(each, edge=False), severity=Severity.ORDINARY) for each in matching]
 
     def declaring(self, name: str) -> list[Blame]:
         """The measured trait that has this declaration, unless the user has made it already."""
         matching = (each for each in self._traits if name in each.declarations and name not in self._declared)
-        return [_blame(each, "", edge=False) for each in matching]
+        return [_blame(each, edge=False) for each in matching]
 
     def _with(self, traits: Collection[Trait]) -> tuple[str, ...]:
         return (*self._declared, *(declaration for each in traits for declaration in each.declarations))
@@ -84,6 +84,6 @@ class Leniency:
         return replace(again, wrong=again.faults())
 
 
-def _blame(trait: Trait, seen: str, edge: bool) -> Blame:
+def _blame(trait: Trait, edge: bool) -> Blame:
     severity = Severity.of([edge or trait.only_at_edges])
-    return Blame(Action.DECLARE, " ".join(trait.declarations), trait.name, " ".join(trait.evidence), severity, seen)
+    return Blame(Action.DECLARE, " ".join(trait.declarations), trait.name, " ".join(trait.evidence), severity)

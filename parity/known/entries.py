@@ -26,15 +26,12 @@ else:
 
 FORMAT = 1
 HEADROOM = 1.1  # a device need not repeat its error to the last bit
-INPUTS = 2  # the edition of the op checks' samples; the pattern below has those that the first edition lacked
-_SINCE_FIRST_INPUTS = re.compile(
-    r"(^|/)(constant|exponents|upstream:subnormal|large:all|broadcast=False|dynamic|invalid|elements)([:/]|$)"
-)
 OF_CHECK = ("name", "kind", "variant", "backend", "mode", "precision")
 _OF_MISMATCH = ("failure", "verdict", "sample", "tensor", "kernel", "message")
 _STEPS = ("step", "from_step")
-_SWITCHES = {"repeatable": True, "any_device": False}
-_KEYS = (*OF_CHECK, *_OF_MISMATCH, *_STEPS, *_SWITCHES, "paddle", "error", "ratio", "errors", "inputs", "reason")
+_SWITCHES = {"repeatable": True, "any_device": False, "audited": False, "withheld": False}
+_RETIRED = ("inputs",)  # earlier releases wrote these, and they say nothing now
+_KEYS = (*OF_CHECK, *_OF_MISMATCH, *_STEPS, *_SWITCHES, "paddle", "error", "ratio", "errors", "reason", *_RETIRED)
 # What differs between two occurrences of one exception: source lines, places, dtypes, addresses and other numbers.
 _INCIDENTAL = re.compile(
     r"\s*\(at \S+\)|Place\([^)]*\)|\b(?:b?float|complex|u?int)\d*\b|\bdouble\b|0x[0-9a-f]+|-?\d+(?:\.\d+)?"
@@ -52,11 +49,12 @@ class Entry:
     error: float | None = None
     ratio: float | None = None  # the largest error as a multiple of its budget, for a loss of precision at any scale
     errors: Mapping[str, float] | None = None  # by `key_of` a mismatch; if there are any, nothing else is covered
-    inputs: int = 1  # the edition of the samples that `errors` was written from
     step: int | None = None
     from_step: int | None = None
-    repeatable: bool = True  # False for a CPU kernel that gives whatever lay in memory
+    repeatable: bool = True  # False for a kernel that gives whatever lay in memory
     any_device: bool = False  # the bug lies in code that all devices share
+    audited: bool = False  # on a device, it holds only if each kernel of the call is right alone
+    withheld: bool = False  # nothing can be compared on its samples, so no device is given them
 
     @property
     def is_narrow(self) -> bool:
@@ -69,7 +67,7 @@ class Entry:
 
     def concerns(self, subject: Subject) -> bool:
         """Whether the entry is about this check, whatever the check's outcome."""
-        return self._matches(subject._asdict()) and _includes(self.paddle, subject.paddle)
+        return self.matches(subject._asdict()) and _includes(self.paddle, subject.paddle)
 
     def covers(self, mismatch: Mismatch, verdict: str) -> bool:
         """Whether the entry matches this mismatch, at any size of error. `verdict` is the check's when unexcused."""
@@ -77,27 +75,24 @@ class Entry:
         if mismatch.kernel or not mismatch.failure.has_result:  # wrong numbers do not say which kernel made them
             texts["kernel"] = mismatch.kernel or ""
         return (
-            (not self.errors or key_of(mismatch) in self.errors or self.predates(mismatch))
+            (not self.errors or self._key(mismatch) in self.errors)
             and self.step in (None, mismatch.step)
             and (self.from_step is None or self.from_step <= (mismatch.step or 0))
-            and self._matches(texts | {"verdict": verdict, "message": mismatch.note})
+            and self.matches(texts | {"verdict": verdict, "message": mismatch.note})
         )
-
-    def predates(self, mismatch: Mismatch) -> bool:
-        """Whether `errors` has this tensor, and was written before this sample existed.
-
-        A fault that was listed then must not turn a gate red only because a later release tries more inputs.
-        """
-        if not self.errors or self.inputs >= INPUTS or not _SINCE_FIRST_INPUTS.search(mismatch.sample or ""):
-            return False
-        return key_of(mismatch) not in self.errors and any(x.endswith(f" / {mismatch.tensor}") for x in self.errors)
 
     def limit(self, mismatch: Mismatch) -> float:
         """The largest error that the entry allows this mismatch."""
+        if not self.repeatable:
+            return math.inf
         absolute = (self.errors or {}).get(key_of(mismatch), math.inf if self.error is None else self.error)
         return min(absolute, self.ratio * mismatch.budget) if self.ratio is not None else absolute
 
-    def _matches(self, texts: Mapping[str, str]) -> bool:
+    def _key(self, mismatch: Mismatch) -> str:
+        """What lay in memory may differ from one call of a sample to the next, or by chance it may not."""
+        return key_of(mismatch if self.repeatable else mismatch.as_first_call())
+
+    def matches(self, texts: Mapping[str, str]) -> bool:
         shared = (key for key in self.patterns if key in texts)
         return all(any(_fits(texts[key], pattern) for pattern in self.patterns[key]) for key in shared)
 
@@ -106,7 +101,7 @@ class Known(tuple[Entry, ...]):
     """Entries, with an index: a vendor's file may have one for each of 50,000 checks."""
 
     def about(self, subject: Subject) -> list[Entry]:
-        """The entries that may concern this check, or the same check on the CPU."""
+        """The entries that may concern this check."""
         exact = tuple(getattr(subject, key) for key in OF_CHECK)
         return [entry for key in (exact, subject.name, None) for entry in self._index.get(key, ())]
 
@@ -115,7 +110,7 @@ class Known(tuple[Entry, ...]):
         index: dict[Any, list[Entry]] = defaultdict(list)
         for entry in self:
             patterns = [entry.patterns.get(key, ("*",)) for key in OF_CHECK]
-            if entry.repeatable and all(len(each) == 1 and _is_literal(each) for each in patterns):
+            if all(len(each) == 1 and _is_literal(each) for each in patterns):
                 index[tuple(each[0] for each in patterns)].append(entry)
             else:
                 for name in set(patterns[0]) if _is_literal(patterns[0]) else [None]:
@@ -168,9 +163,7 @@ def entry_of(table: Mapping[str, Any], source: str) -> Entry:
         _validate(table)
         given = table if "failure" in table else {**table, "verdict": table.get("verdict", "fail")}
         patterns = {key: _patterns(key, given[key]) for key in OF_CHECK + _OF_MISMATCH if key in given}
-        others = {
-            key: table[key] for key in ("error", "ratio", "errors", "inputs", *_STEPS, *_SWITCHES) if key in table
-        }
+        others = {key: table[key] for key in ("error", "ratio", "errors", *_STEPS, *_SWITCHES) if key in table}
         return Entry(source, str(table["reason"]), patterns, _versions(str(table.get("paddle", ""))), **others)
     except (UsageError, InvalidSpecifier) as problem:
         raise UsageError(f"{source}: {problem}") from None
@@ -188,7 +181,7 @@ def _validate(table: Mapping[str, Any]) -> None:
         map(_is_size, [table.get("error", 0), table.get("ratio", 0), *errors.values()])
     ):
         raise UsageError("`error` and `ratio` must be a number, at least 0, and `errors` a table of such numbers")
-    for key in (*_STEPS, "inputs"):
+    for key in _STEPS:
         if type(table.get(key, 0)) is not int or table.get(key, 0) < 0:
             raise UsageError(f"`{key}` must be a whole number, at least 0")
     for key, default in _SWITCHES.items():

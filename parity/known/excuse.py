@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from parity.known.entries import Entry
 from parity.result import Failure, Mismatch, Subject
 
+ON_THE_CPU = ("cpu", "onednn")
 # An entry with no `failure` lists only a training run's first wrong step. Later steps get this much more room.
 _AT_LATER_STEPS = 4
-GROWN = "worse than the error"  # how the note begins on a known failure that has grown
 
 
 @dataclass
@@ -31,14 +31,23 @@ class Excuses:
     """The known failures that concern one check."""
 
     def __init__(self, subject: Subject, known: Sequence[Entry]) -> None:
-        self._own = [entry for entry in known if entry.concerns(subject)]
-        on_cpu = subject._replace(backend="cpu", mode="eager")
-        unrepeatable = (entry for entry in known if not entry.repeatable and subject != on_cpu)
-        self._unrepeatable = [entry for entry in unrepeatable if entry.concerns(on_cpu)]
+        self._on_device = subject.backend not in ON_THE_CPU  # the CPU is the reference, and no vendor's to fix
+        own = [entry for entry in known if entry.concerns(subject)]
+        self._withheld = [entry for entry in own if entry.withheld and self._on_device]
+        self._own = [entry for entry in own if entry not in self._withheld]
 
-    def cannot_compare(self, mismatch: Mismatch) -> bool:
-        """Whether the CPU is listed as returning uninitialized memory here, which nothing can be compared with."""
-        return mismatch.failure.has_result and any(entry.covers(mismatch, "fail") for entry in self._unrepeatable)
+    def why_withheld(self, sample: str) -> str:
+        """The reason why this sample must not be put to the device, if there is one."""
+        return next((entry.reason for entry in self._withheld if entry.matches({"sample": sample})), "")
+
+    def needs_audit(self, mismatch: Mismatch) -> bool:
+        """Whether its only excuse holds if the kernels of its call are right, and it is not known if they are."""
+        covering = self._covering(mismatch, "fail") if self._on_device and mismatch.kernels_right is None else []
+        return bool(covering) and all(entry.audited for entry in covering)
+
+    def _covering(self, mismatch: Mismatch, verdict: str) -> list[Entry]:
+        entries = (entry for entry in self._own if not (entry.audited and mismatch.kernels_right is False))
+        return [entry for entry in entries if entry.covers(mismatch, verdict)]
 
     def accepts(self, gap: Mismatch) -> bool:
         """Whether an entry names this gap. Only one that leaves a check inconclusive can be accepted."""
@@ -48,16 +57,20 @@ class Excuses:
         triage, verdict = Triage(), _stated_verdict(mismatches)
         first_by_tensor = {each.tensor: each for each in reversed(mismatches) if each.step is not None}
         for mismatch in mismatches:
-            matching = [entry for entry in self._own if entry.covers(mismatch, verdict)]
+            matching = self._covering(mismatch, verdict)
             limits = {
                 entry: _limit(entry, mismatch, first_by_tensor.get(mismatch.tensor, mismatch)) for entry in matching
             }
             if allowing := next((entry for entry in matching if mismatch.size <= limits[entry]), None):
-                triage.excused.append(replace(mismatch, known=True, kernel=mismatch.kernel or allowing.kernel))
+                kernel = mismatch.kernel or allowing.kernel
+                triage.excused.append(replace(mismatch, known=True, kernel=kernel, repeatable=allowing.repeatable))
                 triage.entries.append(allowing)
             else:
-                triage.new.append(replace(mismatch, known=False))
-                triage.notes += [f"{GROWN} of {limits[x]:.3g} known from {x.source}" for x in matching]
+                outgrown = [
+                    f"worse than the error of {limit:.3g} known from {entry.source}" for entry, limit in limits.items()
+                ]
+                triage.new.append(replace(mismatch, known=False, outgrown=next(iter(outgrown), "")))
+                triage.notes += outgrown
         if triage.new and triage.excused:
             triage.notes.append(f"only the first {len(triage.new)} of these are new; the rest are known")
         triage.notes = list(dict.fromkeys(triage.notes))

@@ -17,7 +17,6 @@ from parity.known import stale
 from parity.known.entries import (
     FORMAT,
     HEADROOM,
-    INPUTS,
     OF_CHECK,
     Entry,
     Known,
@@ -60,10 +59,9 @@ def update(
         entries = [entry for entry in known.about(result.subject) if entry.concerns(result.subject)]
         in_order = sorted(result.mismatches, key=lambda each: each.step or 0)
         triage = Excuses(result.subject, [*entries, *paddle_bugs().about(result.subject)]).triage(in_order)
-        for entry in (entry for entry in entries if entry in triage.entries):
+        for entry in (entry for entry in entries if entry in triage.entries and not entry.is_narrow):
             covered = [each for each, by in zip(triage.excused, triage.entries, strict=True) if by is entry]
-            if not entry.is_narrow or any(map(entry.predates, covered)):
-                narrower[entry] += _tables(result, covered, entry.reason)
+            narrower[entry] += _tables(result, covered, entry.reason)
         if result.verdict.failed and triage.new:
             changes.new.append(result)
             for table in _tables(result, triage.new, reason) if changes.accepted else ():
@@ -95,7 +93,6 @@ def _tables(result: Result, mismatches: Sequence[Mismatch], reason: str | None) 
             table["from_step"] = min(each.step or 0 for each in group)
         cause = result.cause if group[0].failure.has_result else None
         table["reason"] = reason or cause or str(group[0]).partition("\n")[0]
-        table |= {"inputs": INPUTS} if group[0].sample else {}
         yield table | ({"errors": _errors(group)} if group[0].tensor else {"tensor": ""})
 
 
@@ -103,7 +100,9 @@ def _identity(mismatch: Mismatch, result: Result) -> Table:
     identity: Table = {"failure": mismatch.failure.value}
     if mismatch.failure.has_result:
         blamed = mismatch.kernel or (None if mismatch.known else result.kernel)
-        return identity | ({"kernel": blamed} if blamed else {})
+        return (
+            identity | ({"kernel": blamed} if blamed else {}) | ({} if mismatch.repeatable else {"repeatable": False})
+        )
     identity["kernel"] = mismatch.kernel or ""
     if mismatch.step is not None:
         identity["step"] = mismatch.step
@@ -119,14 +118,18 @@ def _is_alike(entry: Entry, table: Table) -> bool:
     keys = (*OF_CHECK, "failure", "kernel", "message")
     same = all(entry.patterns.get(key) == ((table[key],) if key in table else None) for key in keys)
     in_time = entry.step == table.get("step") and (entry.from_step or 0) <= table.get("from_step", 0)
+    same = same and entry.repeatable == table.get("repeatable", True)
     return same and in_time and bool(entry.errors) and "errors" in table
 
 
 def _errors(mismatches: Sequence[Mismatch]) -> dict[str, float]:
     errors: dict[str, float] = {}
     for mismatch in mismatches:
-        size = float(f"{mismatch.error * HEADROOM:.3g}") if math.isfinite(mismatch.error) else math.inf
-        errors[key_of(mismatch)] = max(size, errors.get(key_of(mismatch), 0))
+        if mismatch.repeatable:
+            key = key_of(mismatch)
+            errors[key] = max(float(f"{mismatch.size * HEADROOM:.3g}"), errors.get(key, 0))
+        else:
+            errors[key_of(mismatch.as_first_call())] = math.inf
     return errors
 
 

@@ -113,7 +113,7 @@ class CheckRunner:
         shipped = _is_shipped(item)
         program = ["parity", "run"] if shipped else ["pytest"]
         test = _name(item) if shipped else os.path.relpath(item.path) + "".join(item.nodeid.partition("::")[1:])
-        return replace(result, rerun=rerun.command(program, test, check, result, settings))
+        return rerun.with_commands(program, test, check, result, settings)
 
     @contextlib.contextmanager
     def _ending_the_run(self) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from enum import Enum
 
@@ -83,12 +84,12 @@ def _was_as_bad(new: Mismatch, earlier: Sequence[Mismatch]) -> bool:
     def is_as_bad(old: Mismatch) -> bool:
         if _gravity(old) != _gravity(new):
             return _gravity(old) > _gravity(new)
+        limit = HEADROOM * old.size if old.repeatable else math.inf
         same_kernel = new.failure.has_result or old.kernel in (None, new.kernel)
-        return (
-            (old.failure, old.tensor) == (new.failure, new.tensor) and same_kernel and new.size <= HEADROOM * old.size
-        )
+        return (old.failure, old.tensor) == (new.failure, new.tensor) and same_kernel and new.size <= limit
 
-    return any(is_as_bad(old) for old in earlier if old.sample == new.sample and (old.step or 0) <= (new.step or 0))
+    sample = new.sample if new.repeatable else new.as_first_call().sample
+    return any(is_as_bad(old) for old in earlier if old.sample == sample and (old.step or 0) <= (new.step or 0))
 
 
 def _gravity(mismatch: Mismatch) -> tuple[bool, bool, bool]:
@@ -98,6 +99,8 @@ def _gravity(mismatch: Mismatch) -> tuple[bool, bool, bool]:
 
 
 def _accuracy_losses(old: Result, new: Result) -> Iterator[str]:
+    if not all(mismatch.repeatable for mismatch in old.mismatches):
+        return
     before, after = ulps_of(old), ulps_of(new)
     if (
         before

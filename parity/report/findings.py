@@ -55,6 +55,10 @@ class Finding:
         return self._best[1]
 
     @property
+    def rerun(self) -> str:
+        return self.blame.rerun or self.example.rerun
+
+    @property
     def severity(self) -> Severity:
         return Severity.of(blame.severity is Severity.EDGE for _, blame in self.cases)
 
@@ -95,6 +99,7 @@ class Finding:
             "severity": self.severity.value,
             "workloads": self.workloads,
             "repro": blame.repro,
+            "rerun": self.rerun,
             "results": [result.id for result in self.results],
         }
 

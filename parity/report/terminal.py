@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from parity.cases.ops import is_named, naming_rank
-from parity.known.excuse import GROWN
 from parity.report import accuracy
 from parity.report.findings import Finding, findings
 from parity.result import Action, Result, Severity, Verdict
@@ -90,11 +89,11 @@ def _finding(number: int, finding: Finding, folder: Path | None) -> Iterator[str
     yield f"  {example.verdict.upper()} {example.title}: {seen}"
     if blame.cause and blame.action is Action.MEND:
         yield f"  cause: {blame.cause}"
-    yield from [f"  {note}" for note in example.notes if note.startswith(GROWN)][:1]
+    yield from [f"  {mismatch.outgrown}" for mismatch in example.mismatches if mismatch.outgrown][:1]
     if blame.repro and folder:
         yield f"  reproducer: {folder / blame.repro}"
-    if example.rerun:
-        yield f"  rerun: {example.rerun}"
+    if finding.rerun:
+        yield f"  rerun: {finding.rerun}"
 
 
 def _to_do(ranked: Sequence[Finding]) -> Iterator[str]:

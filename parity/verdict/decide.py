@@ -33,12 +33,11 @@ def decide(subject: Subject, evidence: Evidence, known: Sequence[Entry] = (), st
     then come `known`, `inherited` and `pass`. Under `strict`, each gap is a mismatch. In a user's own model or op, so
     is an error that the CPU shares, unless it is only in the last digits.
     """
-    excuses = Excuses(subject, known)
-    unrepeatable = [each for each in evidence.wrong if excuses.cannot_compare(each)]
-    wrong, inherited = [each for each in evidence.wrong if each not in unrepeatable], evidence.inherited + unrepeatable
+    excuses, wrong, inherited = Excuses(subject, known), list(evidence.wrong), evidence.inherited
     if evidence.users_own:
         wrong += [_as_shared(mismatch) for mismatch in inherited if not mismatch.slight]
-    gaps = sorted(_gaps(subject, evidence, strict), key=lambda gap: list(_UNTESTED).index(gap.failure))
+    gaps = [*_gaps(subject, evidence, strict), *map(_unaudited, filter(excuses.needs_audit, evidence.wrong))]
+    gaps.sort(key=lambda gap: list(_UNTESTED).index(gap.failure))
     if strict:
         wrong, gaps = wrong + [replace(gap, note=f"under --parity-strict: {gap.note}") for gap in gaps], []
     accepted = [gap for gap in gaps if excuses.accepts(gap)]
@@ -87,6 +86,11 @@ def _as_shared(mismatch: Mismatch) -> Mismatch:
     return replace(mismatch, shared=True, note="; ".join(filter(None, [mismatch.note, _AS_ON_CPU])))
 
 
+def _unaudited(mismatch: Mismatch) -> Mismatch:
+    note = f"Paddle's Python has a listed bug on {mismatch.sample}, and the device's kernels could not be judged apart"
+    return Mismatch("", note=note, failure=Failure.INCONCLUSIVE, edge=mismatch.edge)
+
+
 def _without_kernel(mismatch: Mismatch) -> Mismatch:
     note = f"it goes wrong only because the device has no {mismatch.kernel}"
     return Mismatch("", note=note, failure=Failure.FALLBACK, kernel=mismatch.kernel, edge=mismatch.edge)
@@ -95,7 +99,7 @@ def _without_kernel(mismatch: Mismatch) -> Mismatch:
 def _kernels_to_register(evidence: Evidence) -> list[Blame]:
     examples = {each.kernel: each for each in sorted(reversed(evidence.stranded), key=lambda each: not each.edge)}
     return [
-        Blame(Action.REGISTER, kernel, "a missing kernel", severity=Severity.of([each.edge]), seen=str(each))
+        Blame(Action.REGISTER, kernel, "a missing kernel", severity=Severity.of([each.edge])).showing(each)
         for kernel, each in examples.items()
     ]
 

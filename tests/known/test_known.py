@@ -1,5 +1,6 @@
 import math
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,7 @@ from parity.result import Failure, Mismatch
 from parity.verdict.decide import decide
 from parity.verdict.evidence import Evidence
 
+SOFTWARE = {"cpu", "onednn", "sim"}
 CRASH = Mismatch("", note="the worker died", failure=Failure.CRASH, kernel="conv2d")
 
 
@@ -126,12 +128,35 @@ def test_a_bad_file_is_explained(file, text, message):
         load(file)
 
 
-def test_no_shipped_bug_excuses_a_vendors_kernel():
-    for entry in paddle_bugs():
-        if entry.any_device:
-            assert entry.patterns.keys() & {"sample", "tensor"} or entry.ratio, entry.source
-        else:
-            assert set(entry.patterns.get("backend", "*")) <= {"cpu", "onednn", "sim"} or "legacy IR" in entry.reason
+def is_bounded(entry):
+    """Whether the entry, on a device, says what the bug gives, and leaves no room for anything else."""
+    failures, keys = set(entry.patterns["failure"]), entry.patterns.keys()
+    last_digits = entry.ratio and entry.patterns["precision"] == ("float64",)
+    # No kernel computes what these are about: a rate, a key of a checkpoint, a generator's state, or no gradient at all.
+    of_a_reload = Path(entry.source.rpartition(",")[0]).stem == "resume" and "tensor" in keys
+    bounds = {
+        "value": entry.audited or last_digits or (of_a_reload and ("message" in keys or entry.error is not None)),
+        "exception": "message" in keys,
+        "crash": "sample" in keys,
+    }
+    return entry.withheld or all(bounds.get(failure) for failure in failures)
+
+
+def test_no_shipped_bug_excuses_an_unbounded_error_of_a_vendors_device():
+    for_devices = [entry for entry in paddle_bugs() if not set(entry.patterns.get("backend", "*")) <= SOFTWARE]
+    assert for_devices and [entry.source for entry in for_devices if not is_bounded(entry)] == []
+    assert all(entry.any_device or "legacy IR" in entry.reason for entry in for_devices)
+    assert all(entry.repeatable for entry in for_devices)
+
+
+@pytest.mark.parametrize(
+    ("backend", "kernels_right", "wanted"),
+    [("npu", True, "known"), ("npu", False, "fail"), ("npu", None, "inconclusive"), ("cpu", None, "known")],
+)
+def test_an_audited_entry_holds_only_for_right_kernels(file, make_result, backend, kernels_right, wanted):
+    file.write_text('[[known]]\nname="softmax"\nreason="r"\naudited=true')
+    result = make_result("fail", backend=backend, mismatches=[Mismatch("out", kernels_right=kernels_right)])
+    assert verdict(result, file) == wanted
 
 
 def test_each_shipped_entry_says_how_its_check_goes_wrong_and_in_which_versions():
@@ -159,11 +184,23 @@ def test_an_update_holds_each_result_against_its_own_entries_alone(file, failing
     assert 150 <= sum(str(file) in entry.source for entry in asked) <= 5 * 150
 
 
-@pytest.mark.parametrize(("edition", "of_newer_sample"), [("", "known"), ("inputs=2", "fail")])
-def test_a_table_of_errors_covers_only_the_samples_that_are_newer_than_it(file, make_result, edition, of_newer_sample):
-    def wrong_on(*samples):
-        return make_result("fail", mismatches=[Mismatch("out", 1.0, 1e-6, sample=each) for each in samples])
-
+@pytest.mark.parametrize("edition", ["", "inputs=2"])
+def test_a_table_of_errors_covers_no_newer_sample_until_it_is_accepted(file, make_result, update, edition):
     file.write_text(f'[[known]]\nname="softmax"\nreason="r"\n{edition}\nerrors={{"typical / out"=2}}')
-    assert verdict(wrong_on("typical", "exponents"), file) == of_newer_sample
-    assert verdict(wrong_on("typical", "wide"), file) == "fail"
+    mismatches = [Mismatch("out", 1.0, 1e-6, sample=sample) for sample in ("typical", "exponents")]
+    result = make_result("fail", mismatches=mismatches)
+    assert [mismatch.known for mismatch in excuse(result, load(file)).mismatches] == [False, True]
+    assert (update([result]), update([result], "--accept"), verdict(result, file)) == (1, 0, "known")
+
+
+def test_garbage_is_listed_at_any_size_for_its_sample_and_tensor_alone(file, make_result, update):
+    garbage, rounding = Mismatch("x", 2.0, sample="typical", repeatable=False), Mismatch("x", 0.1, sample="wide")
+    update([make_result("fail", mismatches=[garbage, rounding])])
+    assert [entry.repeatable for entry in load(file)] == [False, True]
+
+    def verdict_of(**changes):
+        return verdict(make_result("fail", mismatches=[replace(garbage, error=math.nan, **changes)]), file)
+
+    assert verdict_of() == verdict_of(sample="repeated", repeats="typical") == "known"
+    assert verdict_of(sample="wide") == verdict_of(tensor="y") == verdict_of(failure=Failure.SHAPE) == "fail"
+    assert verdict_of(sample="repeated", repeats="wide") == "fail"

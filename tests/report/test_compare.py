@@ -60,6 +60,7 @@ CRASHED = {"tensor": "call", "failure": Failure.CRASH, "kernel": "exp"}
         (wrong({}) | {"severity": Severity.EDGE}, wrong({}) | {"severity": Severity.ORDINARY}, "Failing worse"),
         (wrong({}, {"sample": "nan"}), wrong({"error": 0.105}), None),
         (wrong({"error": float("nan")}), wrong({"error": float("nan")}, verdict="known"), None),
+        (wrong({"repeatable": False}) | {"ratio": 2}, wrong({"error": 9.0}) | {"ratio": 99}, None),
         (wrong(CRASHED, verdict="crash"), wrong({}), None),
         (wrong({}), wrong({"sample": "nan"}, verdict="inherited"), None),
     ],

@@ -113,13 +113,9 @@ def test_a_pass_needs_the_model_on_the_device_in_its_precision(device, fallback,
     assert decide(SUBJECT._replace(precision=precision), evidence).verdict == verdict
 
 
-@pytest.mark.parametrize(("repeatable", "verdict"), [(True, "fail"), (False, "inherited")])
-def test_only_a_result_that_the_cpu_cannot_repeat_is_inherited_without_a_comparison(repeatable, verdict):
-    entry = entry_of({"name": "matmul", "backend": "cpu", "reason": "r", "repeatable": repeatable}, "here")
-    assert decide(SUBJECT, Evidence(right=1, wrong=[Mismatch("output", 1e30)]), [entry]).verdict == verdict
-    assert (
-        decide(SUBJECT, Evidence(right=1, wrong=[Mismatch("call", failure=Failure.CRASH)]), [entry]).verdict == "crash"
-    )
+def test_garbage_on_the_cpu_excuses_no_device():
+    entry = entry_of({"name": "matmul", "backend": "cpu", "reason": "r", "repeatable": False}, "here")
+    assert decide(SUBJECT, Evidence(right=1, wrong=[Mismatch("output", 1e30)]), [entry]).verdict == "fail"
 
 
 @pytest.mark.parametrize(

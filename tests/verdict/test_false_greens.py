@@ -1,5 +1,6 @@
 """Ways for a broken device or run to exit 0. Each is a row, with the status and the words that it must give."""
 
+import contextlib
 import resource
 import subprocess
 import sys
@@ -93,11 +94,11 @@ class Bench:
         return self.run(second, accepted)
 
 
-def op(declared, faults="", backend=None, variant="", sample=None, **fields):
+def op(declared, faults="", backend=None, variant="", sample=None, dtype="float32", **fields):
     declared = catalogue()[declared] if isinstance(declared, str) else declared
-    drawn = samples(declared, "float32", grad=bool(variant))
+    drawn = samples(declared, dtype, grad=bool(variant))
     given = tuple(each for each in drawn if each.name == sample) if sample else None
-    target = Target(backend or sim(faults=faults), "eager", "float32")
+    target = Target(backend or sim(faults=faults), "eager", dtype)
     return OpCheck(name=declared.name, op=declared, target=target, variant=variant, given=given, **fields)
 
 
@@ -122,6 +123,13 @@ def fault_that_only_the_search_finds(bench):
     bench.set(level="full")
     small = Op("exp", np.exp, lambda n=4: tensor(n), without=dict.fromkeys(["tile:*", "large:*", "long:*"], "searched"))
     return bench.after_accepting(op(small, "exp:bias"), op(small, "exp:bias;exp:scale,above=40"))
+
+
+def sample_newer_than_its_entry(bench):
+    bench.project.write("known.toml", '[[known]]\nname="tanh"\nreason="r"\nerrors={"typical / output"=1e-3}')
+    check = op("tanh", "tanh:zero", sample="exponents")
+    with contextlib.closing(bench.lab.worker(check.target)):
+        return execute(check, bench.lab, load(bench.project.path / "known.toml"))
 
 
 def vague(strict):
@@ -276,6 +284,19 @@ ROWS = {
         1,
         "frozen:3",
     ),
+    "garbage where the CPU gives garbage": (
+        lambda bench: bench.run(op("bmm", "bmm:not_cleared", sample="empty:3")),
+        1,
+        "empty:3",
+    ),
+    "zeros where Paddle's Python has a listed bug": (
+        lambda bench: bench.run(
+            op("cosine_similarity", "divide@float16:zero;multiply@float16:zero", sample="small", dtype="float16")
+        ),
+        1,
+        "small, output",
+    ),
+    "a sample that is newer than its entry": (sample_newer_than_its_entry, 1, "exponents"),
     "another exception than the CPU's": (
         lambda bench: bench.run(op("linalg.multi_dot", "multi_dot:raise", variant="grad", sample="frozen:0")),
         1,

@@ -19,6 +19,7 @@ from parity.cases.samples import Sample
 from parity.checks.base import INTERRUPTIONS, Check, interrupted
 from parity.checks.ops import stretched
 from parity.checks.ops.accuracy import AccuracyMeter
+from parity.checks.ops.python_bugs import with_kernels_audited
 from parity.checks.ops.stored_truths import stored
 from parity.checks.ops.trial import Trial, arithmetic_of
 from parity.judge.arithmetic import Arithmetic
@@ -109,6 +110,7 @@ class OpCheck(Check):
         try:
             self._try_samples(trial, meter)
             evidence = self._traced_to_forward(trial) if self.grad and trial.wrong else trial.evidence()
+            evidence = with_kernels_audited(evidence, trial)
         except INTERRUPTIONS as error:
             return interrupted(trial.evidence(), error)
         evidence.details |= meter.details()

@@ -18,6 +18,7 @@ from parity.cases.samples import INVALID, Sample
 from parity.checks.ops.missing_kernel import missing_kernel
 from parity.judge.arithmetic import Arithmetic
 from parity.known.entries import paddle_bugs
+from parity.known.excuse import Excuses
 from parity.protocol import Answer, Answers, Placement, left_on_cpu
 from parity.result import Subject
 from parity.runner.lab import Lab
@@ -66,6 +67,8 @@ class Trial:
     def add(self, batch: Sequence[Sample], repeats: int = 0, expect: Expect | None = None) -> list[Record]:
         """Run and judge the samples, and return a record for each."""
         self.planned += len(batch)
+        withheld = self._withhold(batch)
+        batch = [sample for sample in batch if sample not in withheld]
         # A loop such as `gcd`'s never ends on integers that the device has cut short.
         too_wide = [sample for sample in batch if self.arithmetic.narrow_int64 and past_int32(sample)]
         risky = [
@@ -76,7 +79,14 @@ class Trial:
         records += self._run(safe, repeats, expect) if safe else []
         for sample in risky:
             records += self._run_invalid(sample) if sample.style == INVALID else self._run_unsafe(sample, expect)
-        return records
+        return [*records, *withheld.values()]
+
+    def _withhold(self, batch: Sequence[Sample]) -> dict[Sample, Record]:
+        """The records of the samples on which Paddle writes out of bounds, or the like, on every device."""
+        subject = self.subject(batch[0]) if batch else None
+        excuses = subject and Excuses(subject, paddle_bugs().about(subject))
+        reasons = {sample: why for sample in batch if excuses and (why := excuses.why_withheld(sample.name))}
+        return {sample: self.take([sample], [Answer(unsupported=why)], [[]])[0] for sample, why in reasons.items()}
 
     def _run_invalid(self, sample: Sample) -> list[Record]:
         """Alone, and in a process that is then closed unless it raised, since a kernel may have left its memory."""
@@ -216,15 +226,15 @@ class Trial:
         refused = (record.answer.raised for record in self.inherited if record.sample.name == name)
         return self.summary.unsupported.get(name) or next(refused, "")
 
+    def subject(self, sample: Sample) -> Subject:
+        target, paddle = self.target, self.lab.facts(self.target.backend).paddle_version
+        return Subject(self.op.name, "op", sample.variant, target.backend.name, target.mode, target.precision, paddle)
+
     def faults(self) -> list[Record]:
         """What is wrong, and not among the bugs of Paddle's own that the suite lists."""
-        backend = self.target.backend
 
         def is_fault(record: Record) -> bool:
-            variant, paddle = record.sample.variant, self.lab.facts(backend).paddle_version
-            subject = Subject(
-                self.op.name, "op", variant, backend.name, self.target.mode, self.target.precision, paddle
-            )
+            subject = self.subject(record.sample)
             return decide(subject, Evidence(wrong=[*record.mismatches]), paddle_bugs().about(subject)).verdict.failed
 
         return list(filter(is_fault, self.wrong))

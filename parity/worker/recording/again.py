@@ -1,4 +1,4 @@
-"""Making the reference's calls one at a time on the device, under the recorder. A graph's own ops cannot be seen."""
+"""Making calls once more on the device, under the recorder. A graph's own ops cannot be seen."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ from typing import Any, Iterator
 
 import paddle
 
-from parity.protocol import Observation, Tally
+from parity.protocol import Observation, OpCall, Tally
 from parity.worker import placement
+from parity.worker.ops.batch import resolve
+from parity.worker.ops.calls import EagerCall
 from parity.worker.ops.recorded import replay
 from parity.worker.ops.tensors import dtype_of, filled, to_tensor, upstream_for
 from parity.worker.recording.recorder import Recorder
@@ -24,6 +26,19 @@ def observe(calls: list[Observation]) -> Iterator[list[Observation | Tally]]:
             _make(call)
         yield [replace(each, site=call.site) if isinstance(each, Observation) else each for each in entries]
         entries.clear()
+
+
+def observe_op(function: Any, sample: OpCall) -> tuple[list[Observation | Tally], list]:
+    """The calls that one eager call of an op is made of, and its outputs or gradients."""
+    entries: list[Any] = []
+    call = EagerCall(resolve(function), sample)
+    call.prepare()
+    with placement.observe(), Recorder(entries.append).recording():
+        call.forward()
+        if sample.upstream:
+            call.prepare_backward()
+            call.backward()
+    return entries, call.read()
 
 
 def _make(call: Observation) -> None:

@@ -28,13 +28,28 @@ void CopyStrided(const DenseTensor& view, char* packed, bool to_view) {
   }
 }
 
+// Given an empty tensor, some CPU kernels leave a sum of no terms as it lay in memory.
+struct ClearingAllocator : phi::Allocator {
+  explicit ClearingAllocator(const phi::Allocator& plain) : plain(const_cast<phi::Allocator&>(plain)) {}
+
+  AllocationPtr Allocate(size_t bytes) override {
+    AllocationPtr memory = plain.Allocate(bytes);
+    if (clears_memory && bytes) memset(memory->ptr(), 0, bytes);
+    return memory;
+  }
+
+  phi::Allocator& plain;
+};
+
 }  // namespace
+
+bool clears_memory = false;
 
 phi::CPUContext& Host() {
   static phi::CPUContext& host = *[] {
     const phi::DeviceContext& cpu = *phi::DeviceContextPool::Instance().Get(phi::CPUPlace());
     auto* context = new phi::CPUContext(phi::CPUPlace());
-    context->SetAllocator(&cpu.GetAllocator());
+    context->SetAllocator(new ClearingAllocator(cpu.GetAllocator()));
     context->SetHostAllocator(&cpu.GetHostAllocator());
     context->SetZeroAllocator(&cpu.GetZeroAllocator());
     context->SetHostZeroAllocator(&cpu.GetHostZeroAllocator());

@@ -11,6 +11,7 @@ namespace sim {
 
 // The context for CPU kernels. Its random generator is its own, so the device never disturbs the CPU's stream.
 phi::CPUContext& Host();
+extern bool clears_memory;  // whether what the host allocates is filled with zeros
 
 const Format& FormatOf(DataType dtype);
 

@@ -123,6 +123,7 @@ void Work::Compute(const phi::Kernel& host) {
   if (kernel.Draws()) Host().GetGenerator()->SetCurrentSeed(seed_);
   // For each ignored label, the CPU writes a zero at its position, even past the end of a reduced result.
   if (kernel.op == "nll_loss") Host().Alloc(outputs[0][0], inputs[0][0]->dtype(), 8 * (inputs[1][0]->numel() + 1));
+  clears_memory = std::any_of(twins_.begin(), twins_.end(), [](const auto& pair) { return pair.second.numel() == 0; });
   phi::KernelContext context(&Host());
   for (const auto& list : inputs) context.EmplaceBackInputs({list.begin(), list.end()});
   for (const auto& attribute : attributes) context.EmplaceBackAttr(attribute);

@@ -1,0 +1,61 @@
+"""Entries that need the device itself: to audit a call, to withhold one, or to see that it gives garbage."""
+
+import contextlib
+
+import pytest
+
+from parity.backends.base import Target
+from parity.backends.sim.backend import sim
+from parity.cases.generators import samples
+from parity.cases.ops import catalogue
+from parity.checks.base import execute
+from parity.checks.ops.check import OpCheck
+from parity.diagnose.doctor import Doctor
+from parity.known.entries import load
+from parity.known.update import update
+
+
+def check_of(name, patterns, faults="", dtype="float32", variant="", mode="eager"):
+    op = catalogue()[name]
+    drawn = tuple(
+        one for pattern in patterns for one in samples(op, dtype, "quick", 0, bool(variant), "eager", pattern)
+    )
+    return OpCheck(name=name, op=op, target=Target(sim(faults=faults), mode, dtype), variant=variant, given=drawn)
+
+
+@pytest.mark.parametrize("mode", ["eager", "static"])
+@pytest.mark.parametrize(("faults", "verdict"), [("", "known"), ("log@float16:scale,factor=1.1", "fail")])
+def test_a_bug_of_paddles_python_is_known_only_if_each_kernel_is_right(lab, mode, faults, verdict):
+    check = check_of("soft_margin_loss", ["wide"], faults, "float16", mode=mode)
+    with contextlib.closing(lab.worker(check.target)):
+        assert execute(check, lab).verdict == verdict
+
+
+def test_the_kernels_after_an_honest_overflow_need_only_pass_it_on(lab):
+    result = execute(check_of("cosine_similarity", ["large:0"], dtype="float16", variant="grad"), lab)
+    assert [mismatch.kernels_right for mismatch in result.mismatches] == [True]
+
+
+def test_a_sample_that_corrupts_memory_is_kept_from_the_device(lab):
+    result = execute(check_of("narrow", ["typical", "sliced"], variant="grad"), lab)
+    assert (result.verdict, result.details["samples"]) == ("pass", 1)
+    assert "not run: sliced (the gradient of a view" in result.notes[0]
+
+
+def test_sim_clears_a_sum_of_no_terms(lab):
+    assert execute(check_of("bmm", ["typical", "empty:*"]), lab).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("kind", "is_garbage"),
+    [("uninitialised", True), ("not_cleared", True), ("scale", False), ("intermittent,every=2", False)],
+)
+def test_an_update_notices_garbage_and_nothing_else(lab, tmp_path, kind, is_garbage):
+    file, check = tmp_path / "known.toml", check_of("relu", ["typical", "zeros"], f"relu_grad:{kind}", variant="grad")
+    with contextlib.closing(lab.worker(check.target)):
+        update(file, [Doctor(lab).diagnose(check, execute(check, lab))], accept=True, prune=False, reason=None)
+        assert {entry.repeatable for entry in load(file)} == {not is_garbage}
+        if is_garbage:  # in one process, sim leaves other numbers at each call
+            assert [execute(check, lab, load(file)).verdict for _ in range(4)] == ["known"] * 4
+            another = check_of("relu", ["small"], f"relu_grad:{kind}", variant="grad")
+            assert execute(another, lab, load(file)).verdict == "fail"
