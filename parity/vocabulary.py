@@ -26,6 +26,8 @@ PRODUCTS = re.compile(
     r"^(fc|mv|dot|einsum|bmm|addmm|baddbmm)(_grad)?$"
 )
 DRAWING = re.compile(r"(truncated_)?gaussian|uniform|bernoulli|rand")
+# In eager mode Paddle makes a view in place of these kernels and their gradients, yet its log names them.
+VIEWS = ("diagonal", "flatten", "reshape", "slice", "squeeze", "strided_slice", "transpose", "unbind", "unsqueeze")
 
 HALVES = ("float16", "bfloat16")
 FLOATS = ("float32", "float64", *HALVES)

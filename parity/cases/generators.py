@@ -88,7 +88,7 @@ def is_named(name: str, pattern: str | None) -> bool:
 
 def _is_smooth(recipe: Recipe) -> bool:
     """Whether finite differences of the gradient are cheap and reliable here."""
-    plain = recipe.style == "typical" and recipe.upstream == 1 and not recipe.unused
+    plain = recipe.style == "typical" and recipe.upstream == 1 and not (recipe.unused or recipe.earlier)
     return plain and 0 < math.prod(recipe.sizes) <= 1 << 13
 
 

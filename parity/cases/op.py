@@ -22,7 +22,7 @@ EVERY_DTYPE = (*NUMBERS, "bool", *COMPLEX)
 TWICE_DIFFERENTIABLE = (
     "abs", "add", "avg_pool2d", "batch_norm", "batch_norm.half", "celu", "conv2d", "conv3d", "cos", "divide", "elu",
     "instance_norm", "instance_norm.half", "leaky_relu", "log", "matmul", "matmul.broadcast", "multiply", "pow.scalar",
-    "relu", "rsqrt", "sigmoid", "sin", "softplus", "sqrt", "square", "subtract", "tanh",
+    "relu", "reshape", "rsqrt", "sigmoid", "sin", "softplus", "sqrt", "square", "subtract", "tanh",
 )  # fmt: skip
 KILLS_THE_CPU = "it is known to crash Paddle's CPU kernel, and each crash costs a process"
 

@@ -14,7 +14,7 @@ from parity.known import stale
 from parity.report.document import Report
 from parity.report.environment import describe
 from parity.report.folder import Folder
-from parity.report.terminal import errors, summary
+from parity.report.terminal import errors, summary, unlaunched
 from parity.runner.discovery import Discovery
 from parity.runner.lab import Lab
 from parity.session import Session
@@ -64,5 +64,5 @@ def conclude(report: Report, folder: Folder | None, known: Path | None = None) -
     status, reasons = exit_status(report.run)
     outdated = stale.lines(known, report.results) if known else ()
     results = summary(report.results, report.environment.get("absent", {}), folder.path if folder else None)
-    print(*outdated, *results, *errors(reasons), sep="\n")
+    print(*outdated, *unlaunched(report.unlaunched), *results, *errors(reasons), sep="\n")
     return status

@@ -25,7 +25,6 @@ from parity.report.document import Report
 from parity.result import Result
 from parity.runner.lab import Lab
 from parity.settings import Settings
-from parity.vocabulary import type_of
 
 
 class _Run(NamedTuple):
@@ -58,11 +57,7 @@ def _measure(settings: Settings) -> Iterator[_Run]:
     console = Console(stderr=True)
     with Lab(settings) as lab:
         for backend in named_backends(lab):
-            # Naming every dtype has the quick level try them all; the kernels are the same in every mode.
-            usual = backend.modes_of_op_checks[0]
-            wide = replace(
-                settings, modes=settings.modes or (usual,), precisions=settings.precisions or backend.precisions
-            )
+            wide = replace(settings, precisions=settings.precisions or backend.precisions)  # so that each is tried
             checks = list(plan_ops(Selection(wide, [backend])))
             shown = track(checks, backend.label, console=console, transient=True, disable=not console.is_terminal)
             results = [execute(check, lab, known) for check in shown]
@@ -82,7 +77,4 @@ def _read(source: Path, settings: Settings) -> Iterator[_Run]:
         ]
         if not results:
             raise unknown("device in this report", name, labels)
-        described = report.environment.get("backends", {})
-        own: Any = next((each for label, each in described.items() if type_of(label) == results[0].backend), {})
-        registered = {kernel: dtypes.split() for kernel, dtypes in own.get("registered", {}).items()}
-        yield _Run(name, any(result.simulated for result in results), results, registered)
+        yield _Run(name, any(result.simulated for result in results), results, report.registered(results[0].label))

@@ -176,10 +176,10 @@ def _backward(sample: Sample, upstream: Array, mode: str) -> Iterator[str]:
         yield f"results = {function}(list(ys.values()), [{wanted}], upstream{keyword})"
         return
     yield "upstream[0].stop_gradient = False"
-    yield f"gradients = paddle.grad(list(ys.values()), [{wanted}], upstream, create_graph=True)"
-    weights = f"paddle.to_tensor(np.resize({_values(upstream.data[::-1])}[i:], g.shape))"
-    yield f"weights = [{weights} for i, g in enumerate(gradients)]"
-    yield f"results = paddle.grad(gradients, [{wanted}, upstream[0]], weights{keyword})"
+    yield f"gradients = {function}(list(ys.values()), [{wanted}], upstream{', create_graph=True' * (mode != 'static')})"
+    weights = f"np.resize({_values(upstream.data[::-1])}[i:], g.shape)"
+    yield f"weights = [{'fed' if mode == 'static' else 'paddle.to_tensor'}({weights}) for i, g in enumerate(gradients)]"
+    yield f"results = {function}(gradients, [{wanted}, upstream[0]], weights{keyword})"
 
 
 def _tensor(values: str, array: Array, mode: str) -> str:

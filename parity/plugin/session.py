@@ -72,6 +72,7 @@ class CheckRunner:
         # By this, `parity merge` and `--parity-continue` tell that two runs are of the same tests.
         names, files = sorted(map(_name, ours)), sorted({item.path for item in ours if not _is_shipped(item)})
         self.briefing.environment["selection"] = zlib.crc32("\n".join(names).encode(), checksum_of(files))
+        self.briefing.environment["all_ops"] = self._has_all_ops(ours)
         with self._ending_the_run():
             self._recall_earlier()
         if self.briefing.ends_run:
@@ -124,6 +125,12 @@ class CheckRunner:
             self.briefing.usage_error = self.briefing.usage_error or str(error)
         except Blind as error:
             self.briefing.fatal = str(error)
+
+    def _has_all_ops(self, items: list[pytest.Item]) -> bool:
+        """Whether every op check of the level is to run. Only then is it news that a kernel was never launched."""
+        settings, config = self.settings, self.config
+        narrowed = settings.ops or settings.sample or config.option.keyword or any("::" in arg for arg in config.args)
+        return not narrowed and any(_name(item).startswith(f"{_SUITE}test_ops.py") for item in items)
 
     def _require_known_markers(self, items: list[pytest.Item]) -> None:
         if expression := self.config.option.markexpr:

@@ -35,6 +35,7 @@ class ResultTally:
         self._folder: Folder | None = None
         self._saved: Report | None = None
         self._reasons: list[str] = []
+        self._unlaunched: dict[str, list[str]] = {}
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self._session = session
@@ -89,7 +90,7 @@ class ResultTally:
 
     def _summarise(self, terminalreporter: Any, briefing: Briefing) -> None:
         from parity.known import stale
-        from parity.report.terminal import errors, summary
+        from parity.report.terminal import errors, summary, unlaunched
 
         unnamed = {name: why for name, why in briefing.absent.items() if name not in briefing.named}
         lines = list(briefing.remarks)
@@ -104,6 +105,7 @@ class ResultTally:
             lines.append("a bundle holds op checks only: the checks of models need the reference")
         if self.settings.known and self.results and not stale.is_partial(vars(self.settings)):
             lines += stale.lines(self.settings.known, self.results)
+        lines += unlaunched(self._unlaunched)
         lines += summary(self.results, unnamed, self.settings.report, self.settings.ops)
         if lines or self._reasons:
             terminalreporter.section("parity")
@@ -123,7 +125,7 @@ class ResultTally:
         report = Report(briefing.environment, list(results.values()), finished, errors)
         if (folder := self._folder) and not briefing.usage_error:
             self._write(lambda: folder.finish(report))
-        run = report.run
+        run, self._unlaunched = report.run, report.unlaunched
         here = [name for name in briefing.named if type_of(name) not in briefing.elsewhere]
         in_part = run.asked.shard and bool(briefing.elsewhere or self.results)  # with neither, no test was selected
         session.exitstatus, self._reasons = exit_status(

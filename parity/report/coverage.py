@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from parity.cases.scope import vendor_kernels
 from parity.result import Result, Verdict
-from parity.vocabulary import FLOATS, compute_dtype
+from parity.vocabulary import FLOATS, VIEWS, compute_dtype, split_kernel
 
 # Where results differ, the earlier state stands.
 STATES = {
@@ -30,10 +30,17 @@ def measure(results: Iterable[Result], registered: Mapping[str, Sequence[str]]) 
     return dict(sorted(coverage.items()))
 
 
+def unlaunched(results: Iterable[Result], registered: Mapping[str, Sequence[str]]) -> list[str]:
+    """The registered kernels that were launched in no dtype, whatever the verdicts were."""
+    states = measure(results, registered)
+    return [kernel for kernel in sorted(registered) if {*states[kernel].values()} <= {"registered", "fallback"}]
+
+
 def _shown_by(result: Result) -> Iterator[tuple[str, str, str]]:
     device, fallback = result.placement.device, result.placement.fallback
+    computed = {name: device[name] for name in device if result.mode != "eager" or split_kernel(name)[0] not in VIEWS}
     passed = result.verdict is Verdict.PASS and result.kind == "op"
-    for state, kernels in (("checked" if passed else "launched", device), ("fallback", fallback)):
+    for state, kernels in (("checked" if passed else "launched", computed), ("fallback", fallback)):
         yield from ((kernel, dtype, state) for kernel, dtypes in kernels.items() for dtype in dtypes)
     # Under --parity-strict a kernel fails for not being there, which is not being wrong.
     is_gap = any(not each.failure.of_device for each in result.mismatches[:1])

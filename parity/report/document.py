@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from parity.errors import UsageError
+from parity.report import coverage
 from parity.report.findings import findings
 from parity.report.upgrade import upgraded
 from parity.result import Result
 from parity.verdict.exit import Asked, Run
+from parity.vocabulary import type_of
 
 FORMAT = 1
 NAME = "report.json"
@@ -56,12 +58,27 @@ class Report:
     def named_ops(self) -> list[str]:
         return self.environment.get("settings", {}).get("ops", [])
 
+    def registered(self, label: str) -> dict[str, list[str]]:
+        """The dtypes in which a backend registers each kernel."""
+        described = self.environment.get("backends", {})
+        own: Any = next((facts for name, facts in described.items() if type_of(name) == type_of(label)), {})
+        return {kernel: dtypes.split() for kernel, dtypes in own.get("registered", {}).items()}
+
+    @property
+    def unlaunched(self) -> dict[str, list[str]]:
+        """After a whole run of the op checks, the kernels that each device registers and no check launched."""
+        if not (self.finished and self.environment.get("all_ops")) or self.environment["settings"].get("shard"):
+            return {}
+        labels = dict.fromkeys(result.label for result in self.results if result.backend != "cpu")
+        results = {label: [result for result in self.results if result.label == label] for label in labels}
+        return {label: coverage.unlaunched(own, self.registered(label)) for label, own in results.items()}
+
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         environment, errors = json.dumps(self.environment), json.dumps(self.errors)
         findings_json = json.dumps([each.to_json() for each in findings(self.results, self.named_ops)])
         head = f'{{"format": {FORMAT}, "environment": {environment}, "errors": {errors}, "findings": {findings_json}'
-        head += ', "results": ['
+        head += f', "unlaunched": {json.dumps(self.unlaunched)}, "results": ['
         draft = folder / f"{NAME}.part"  # a full disk must not cost the report that is already there
         try:
             draft.write_bytes(head.encode() + b",".join(map(_line, self.results)) + _tail(self.finished))

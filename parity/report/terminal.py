@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -19,6 +20,7 @@ _MOST_NAMED = 8
 _MOST_LEFT_OUT = 40
 _MOST_ROWS = 60
 _LONGEST_REASON = 200
+_LEGACY_NAME = re.compile(r"_(raw|infer|with_xshape)(_grad)?$")  # only the legacy executors launch these
 
 
 def summary(
@@ -45,6 +47,13 @@ def summary(
     if folder and results:
         yield f"report: {folder / 'report.html'}"
     yield from _to_do(ranked)
+
+
+def unlaunched(by_backend: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    for label, kernels in by_backend.items():
+        if kernels:
+            names = abridged(sorted(kernels, key=lambda kernel: bool(_LEGACY_NAME.search(kernel))), _MOST_LEFT_OUT)
+            yield f"not tested on {label}, which registers them, since no check was seen to launch them: {names}"
 
 
 def _accuracy(results: Sequence[Result], named_ops: Sequence[str]) -> Iterator[str]:

@@ -1,6 +1,9 @@
 """Ways for a broken device or run to exit 0. Each is a row, with the status and the words that it must give."""
 
 import contextlib
+import itertools
+import json
+import os
 import resource
 import subprocess
 import sys
@@ -156,6 +159,22 @@ def declared_for_another_kernel(bench):
 
 def command(*arguments, **env):
     return lambda bench: bench.project.parity("run", *arguments, **env)
+
+
+def kernels_of_views(bench):
+    """Each is named, and its reproducer fails only while the fault is there."""
+    names = ["slice", "strided_slice", "transpose", "multiply_double_grad"]
+    faults = ";".join(f"{name}:scale" for name in names)
+    options = ("-m", "sim", "--parity-level=smoke", "--parity-report=report")
+    selected = "(slice-sim or transpose-sim or multiply-double) and float32 and not conv"
+    run = bench.project.parity("run", *options, "-k", selected, PARITY_SIM_FAULTS=faults)
+    findings = json.loads((bench.project.path / "report/report.json").read_text(encoding="utf-8"))["findings"]
+    assert sorted(finding["kernel"] for finding in findings) == sorted(names)
+    for name, planted in itertools.product(names[2:], (faults, "")):
+        script = [sys.executable, bench.project.path / f"report/repro/{name}_sim.py"]
+        shown = subprocess.run(script, env={**os.environ, "PARITY_SIM_FAULTS": planted}, capture_output=True)
+        assert (shown.returncode, b"want" in shown.stdout) == (bool(planted), True), shown.stderr
+    return run
 
 
 def full_disk(bench):
@@ -334,6 +353,7 @@ ROWS = {
     "a test errors outside a check": (merged(TROUBLE="raise"), 1, "failed outside any check: ZeroDivisionError"),
     "shards with other options": (merged("--parity-arithmetic=tf32"), 4, "arithmetic"),
     "a failure becomes a crash": (compared("tanh:scale", "tanh:crash"), 1, "was fail, now crash"),
+    "kernels that eager mode never launches, at smoke": (kernels_of_views, 1, "kernel transpose on sim"),
     "a mistyped setting": (mistyped_setting, 4, "Did you mean 'parity_device'"),
     "a mistyped marker": (command("-m", "cpu or nup", *TANH), 4, "Did you mean 'npu'"),
     "the arithmetic of a device that gives zeros": (

@@ -85,10 +85,12 @@ def declare(api: str, function: Callable[..., Any], kernel: str, least_rank: int
 
     dtypes = {"fft_c2c": (*COMPLEX, *WIDE), "fft_r2c": WIDE, "fft_c2r": COMPLEX}[kernel]
     takes_either = kernel == "fft_c2c"
-    shared = {"kernel": [kernel, "fft_r2c"] if takes_either else kernel, "ranks": (least_rank, 4)}
+    kernels, ranks = [kernel, "fft_r2c"] if takes_either else [kernel], (least_rank, 4)
+    of_parts = [*attrs, {"_real": True}] if takes_either else attrs
 
-    op(api, as_called(function), whole, attrs=attrs, dtypes=dtypes, grad=False, **shared)
-    in_parts(api, function, parts, attrs=[*attrs, {"_real": True}] if takes_either else attrs, **shared)
+    # As it is called in float32, it has a real input, so only the op on parts is a direct check of `fft_c2c`.
+    op(api, as_called(function), whole, attrs=attrs, dtypes=dtypes, grad=False, kernel=kernels[::-1], ranks=ranks)
+    in_parts(api, function, parts, attrs=of_parts, kernel=kernels, ranks=ranks)
 
 
 _NORMED = [{"norm": each} for each in NORMS]

@@ -74,7 +74,7 @@ movement(
     name="split.sections",
 )
 op("chunk", split, even, attrs=ALONG, kernel="split_with_num")
-op("Tensor.split_with_sizes", split, lambda m=3, n=4: (tensor(m + 3, n), [2, m + 1]), kernel=["split", "slice"])
+op("Tensor.split_with_sizes", split, lambda m=3, n=4: (tensor(m + 3, n), [2, m + 1]), kernel=["slice", "split"])
 op(
     "tensor_split",
     lambda x, num_or_indices, axis=0: np.array_split(x, num_or_indices, axis),

@@ -128,6 +128,13 @@ op(
     attrs={"_bias": [False]},
     kernel=["linear_v2", "matmul"],
 )
+op(  # `linear` launches this kernel only in a CUDA build
+    "_C_ops.linear_v2",
+    lambda x, weight, bias, transposed: linear(x, weight, bias),
+    lambda m=5, n=6, k=19: (tensor(2, m, k), tensor(k, n), tensor(n), False),
+    name="linear_v2",
+    modes=["eager"],
+)
 op(
     "nn.functional.bilinear",
     bilinear,

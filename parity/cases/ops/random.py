@@ -261,3 +261,18 @@ op(
     dtypes=FLOATS,
     largest=1 << 13,
 )
+for _api, _kernel in (
+    ("poisson", "poisson"),
+    ("Tensor.normal_", "gaussian_inplace"),
+    ("Tensor.uniform_", "uniform_inplace"),
+):
+    op(
+        _api,
+        lambda api, x, upstream: upstream + 0,
+        lambda rows=6, columns=11, *, _api=_api: (_api, parameters(0.5, 4.0)(rows, columns), tensor(rows, columns)),
+        name=f"{_kernel}.backward",
+        kernel=f"{_kernel}_grad",
+        run=f"{WORKER}:gradient_beside_a_draw",
+        grad=False,
+        modes=["eager"],
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from parity.backends.base import Target
+from parity.backends.base import Backend, Target
 from parity.cases.generators import recipes
 from parity.cases.op import Op
 from parity.cases.ops import bare_name, catalogue, most_direct, naming_rank
@@ -15,7 +15,7 @@ from parity.checks.selection import Selection
 from parity.errors import UsageError, unknown
 from parity.judge.arithmetic import Arithmetic
 from parity.settings import Settings
-from parity.vocabulary import FLOATS, HALVES, HELPERS, kernel_of
+from parity.vocabulary import FLOATS, HALVES, HELPERS, VARIANTS, VIEWS, kernel_of
 
 # What an unnamed quick run tries: the dtypes that accelerators are used in, and a few ops of each sort in graphs.
 QUICK_DTYPES = ("float32", "float16", "bfloat16", "int64", "bool")
@@ -24,6 +24,12 @@ QUICK_IN_GRAPHS = ("add", "matmul", "softmax")
 # The CPU and sim leave these out when they accompany other backends: the checks are many, and sim has no such kernels.
 NOT_IN_COMPANY = ("sparse.", "distribution.")
 QUICK_ON_SIM = (*QUICK_IN_GRAPHS, "conv2d", "cross_entropy", "embedding", "exp", "gelu", "layer_norm", "mean", "sum")
+# Eager mode makes a view, calls another kernel or composes the result, so only a graph launches these kernels.
+ONLY_IN_GRAPHS = {
+    *(kernel_of(kernel, variant) for kernel in VIEWS for variant in VARIANTS),
+    *(kernel_of(kernel, "double_grad") for kernel in ("log", "matmul", "multiply", "subtract")),
+    *("arange", "fused_feedforward", "fused_feedforward_grad"),
+}
 
 
 def plan_ops(selection: Selection) -> Iterator[OpCheck]:
@@ -42,18 +48,19 @@ def _planned(selection: Selection) -> Iterable[OpCheck]:
     ops = selected(settings.ops)
     for op in sorted(ops, key=lambda op: (naming_rank(op.name, settings.ops), op.kernels[0] not in HELPERS)):
         variants = ops[op]
-        if settings.level != "quick" and variants >= {"", "grad"}:
+        if variants >= {"", "grad"} and not (settings.level == "quick" and settings.ops):
             variants = set(op.variants)
         for target in map(_with_halves_on_cpu, selection.targets(op.modes, op.dtypes)):
-            if _worth_trying(op, target, selection):
-                yield from (each for each in checks(op, target, variants) if _is_in_level(each, selection))
+            if target.mode in target.backend.op_modes or target.lacks:
+                yield from (check for check in checks(op, target, variants) if _is_in_level(check, selection))
 
 
 def checks(op: Op, target: Target, variants: Collection[str] = ("", "grad")) -> Iterator[OpCheck]:
     """The op's checks on this target, for those of `variants` that it has."""
     has = {"": True, "grad": target.precision in FLOATS and target.backend.gradients}
+    modes = ("eager", "static") if kernel_of(op.name, "double_grad") in ONLY_IN_GRAPHS else ("eager",)
     # Finite differences are too coarse to judge float64.
-    has["double_grad"] = has["grad"] and target.mode == "eager" and target.precision != "float64"
+    has["double_grad"] = has["grad"] and target.mode in modes and target.precision != "float64"
     for variant in (each for each in op.variants if each in variants and has[each]):
         yield OpCheck(name=op.name, target=target, op=op, variant=variant)
 
@@ -90,33 +97,57 @@ def _with_halves_on_cpu(target: Target) -> Target:
     return replace(target, lacks="") if target.backend.name == "cpu" and target.lacks in HALVES else target
 
 
-def _worth_trying(op: Op, target: Target, selection: Selection) -> bool:
-    settings = selection.settings
-    if target.mode not in target.backend.op_modes and not target.lacks:
-        return False
+def _is_in_level(check: OpCheck, selection: Selection) -> bool:
+    """Each level contains the one below. An op that is named is checked at smoke in the same ways as at quick."""
+    settings, target = selection.settings, check.target
     if settings.level == "full":
         return True
-    backend, usual = target.backend, op.usual_dtype
-    if settings.level == "smoke" and not (settings.ops or settings.precisions):
-        is_brief = backend.name in ("cpu", "sim") and len(selection.backends) > 1  # they only accompany others
-        dtypes = [usual] if is_brief else [usual, *SMOKE_DTYPES]
-        return target.precision in dtypes and (bool(settings.modes) or target.mode == backend.modes[0])
-    if target.mode != "eager" and "eager" in backend.modes and not settings.modes:
-        return target.precision == usual and (bool(settings.ops) or op.name in QUICK_IN_GRAPHS)
-    if op.name.startswith(NOT_IN_COMPANY) and backend.name in ("cpu", "sim") and len(selection.backends) > 1:
-        return bool(settings.ops)
-    if settings.ops or settings.precisions or target.precision == usual:
+    if settings.ops:
+        is_eager = target.mode == "eager" or "eager" not in target.backend.modes
+        return is_eager or bool(settings.modes) or target.precision == check.op.usual_dtype
+    if settings.level == "smoke" and not target.lacks:
+        return any(_is_check_of(kernel, check, selection) for kernel in check.kernels)
+    if check.op.name.startswith(NOT_IN_COMPANY) and _only_accompanies(target.backend, selection):
+        return False
+    return _is_at_quick(check, selection) or any(_is_check_of(kernel, check, selection) for kernel in check.kernels)
+
+
+def _only_accompanies(backend: Backend, selection: Selection) -> bool:
+    return backend.name in ("cpu", "sim") and len(selection.backends) > 1
+
+
+def _is_at_quick(check: OpCheck, selection: Selection) -> bool:
+    settings, op, target = selection.settings, check.op, check.target
+    if check.second_order:
+        return False
+    if target.mode != "eager" and "eager" in target.backend.modes and not settings.modes:
+        return target.precision == op.usual_dtype and op.name in QUICK_IN_GRAPHS
+    if settings.precisions or target.precision == op.usual_dtype:
         return True
     # Beside other backends sim is only a demonstration, and its other dtypes would double the run.
-    brief = backend.name == "sim" and len(selection.backends) > 1
-    return target.precision in QUICK_DTYPES and (not brief or op.name in QUICK_ON_SIM)
+    is_brief = target.backend.name == "sim" and _only_accompanies(target.backend, selection)
+    return target.precision in QUICK_DTYPES and (not is_brief or op.name in QUICK_ON_SIM)
 
 
-def _is_in_level(check: OpCheck, selection: Selection) -> bool:
-    """The smoke level has one check of each kernel that the device registers. A named op is checked in any case."""
-    backend, dtype = check.target.backend, check.target.precision
-    if selection.settings.level != "smoke" or selection.settings.ops or check.target.lacks:
-        return True
-    registered = selection.kernels.get(backend)
-    kernels = [each for each in check.kernels if not registered or dtype in registered.get(each, ())]
-    return any(most_direct(kernel, dtype) in (check.op, None) for kernel in kernels)
+def _is_check_of(kernel: str, check: OpCheck, selection: Selection) -> bool:
+    """Whether it is the check that stands for this kernel of the device. The smoke level consists of these."""
+    op, target = check.op, check.target
+    needs_graph = kernel in ONLY_IN_GRAPHS or "eager" not in op.modes
+    modes = selection.settings.modes or [target.backend.modes[0], *["static"] * needs_graph]
+    if target.mode not in modes or target.precision not in _dtypes_to_try(kernel, check, selection):
+        return False
+    return most_direct(kernel, target.precision) in (op, None) or (op.random and kernel == op.kernels[0])
+
+
+def _dtypes_to_try(kernel: str, check: OpCheck, selection: Selection) -> Collection[str]:
+    backend, usual = check.target.backend, check.op.usual_dtype
+    common = [usual] if _only_accompanies(backend, selection) else [usual, *SMOKE_DTYPES]
+    if not (table := selection.kernels.get(backend)):  # the device is not here, or has no table of kernels
+        return selection.settings.precisions or common
+    registered = table.get(kernel, ())
+    offered = [dtype for dtype in backend.precisions if dtype in registered]
+    if registered and not offered:  # Paddle looks it up by another operand, such as a complex or a float8 one
+        return [usual]
+    if selection.settings.precisions:
+        return registered
+    return [dtype for dtype in common if dtype in offered] if {*offered} & {*SMOKE_DTYPES} else offered[:1]

@@ -81,7 +81,8 @@ def _keep_off_the_cpu(function: Any, calls: list[Call]) -> None:
 def _call(function: Callable | None, sample: OpCall, mode: str) -> Call:
     if device.current().is_ipu:
         return IpuCall(function, sample)
-    kind = SecondOrderCall if sample.second_order else StretchedCall if sample.stretch else _CALLS[mode]
+    is_eager_twice = sample.second_order and mode == "eager"
+    kind = SecondOrderCall if is_eager_twice else StretchedCall if sample.stretch else _CALLS[mode]
     return kind(function, sample)
 
 

@@ -241,8 +241,23 @@ class StaticCall(Call):
             shapes = {i: (outputs if is_open or -1 in outputs[i].shape else self.values)[i].shape for i in used}
             upstreams = [_placeholder(f"g{i}", shapes[i], dtypes[i]) for i in used]
             wanted = [inputs[i] for i in self.wanting]
+            upstreams[0].stop_gradient = not self.sample.second_order
             gradients = paddle.static.gradients([outputs[i] for i in used], wanted, upstreams)
-            self.values = self.execute(program, gradients or [None] * len(wanted), feeds)[-1]
+            if self.sample.second_order:
+                self.values = self.second_gradients(program, gradients, [*wanted, upstreams[0]], feeds[-1])
+            else:
+                self.values = self.execute(program, gradients or [None] * len(wanted), feeds)[-1]
+
+    def second_gradients(self, program: Any, gradients: list, sources: list, feed: dict) -> list:
+        """What a `SecondOrderCall` gives in eager mode."""
+        assert self.sample.upstream
+        pool, used = self.sample.upstream.data[::-1], differentiated(gradients, [])
+        arrays = [feed[source.name] for source in sources]
+        feed.update({f"d{i}": upstream_for(pool, i, arrays[i].shape, arrays[i].dtype.name) for i in used})
+        directions = [_placeholder(f"d{i}", sources[i].shape, arrays[i].dtype.name) for i in used]
+        results = paddle.static.gradients([gradients[i] for i in used], sources, directions)
+        (values,) = self.execute(program, results, [feed])
+        return [np.zeros_like(array) if value is None else value for array, value in zip(arrays, values)]
 
     def placeholders(self) -> list:
         inputs = enumerate(zip(spec_shapes(self.sample.arrays, self.sample.unknown_axes), self.arrays))
@@ -260,10 +275,16 @@ class StaticCall(Call):
         executor.run(paddle.static.default_startup_program())
 
         def run(feed: dict) -> list:
-            arrays = iter(executor.run(program, feed, fetched) if fetched else ())
+            arrays = map(_as_fetched, fetched, executor.run(program, feed, fetched) if fetched else ())
             return [next(arrays) if hasattr(x, "stop_gradient") else x if x is None else np.asarray(x) for x in results]
 
         return [run(feed) for feed in feeds]
+
+
+def _as_fetched(variable: Any, array: Any) -> Any:
+    """Paddle 2.6 fetches an empty tensor as None."""
+    is_empty = array is None and 0 in variable.shape
+    return np.empty(np.maximum(variable.shape, 0), dtype_of(variable)) if is_empty else array
 
 
 def _views_share_memory() -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import paddle
@@ -32,3 +33,11 @@ def with_gradient(api: str, x: Any, upstream: Any, **arguments: Any) -> list:
     if gradient is None:
         raise Unsupported(f"{api} has no gradient here")
     return [y, gradient]
+
+
+def gradient_beside_a_draw(api: str, x: Any, upstream: Any) -> Any:
+    """The gradient of `x` plus a draw from it. The draw hands back zeros, so this is `upstream`."""
+    x = x.detach()
+    x.stop_gradient = False
+    draw = functools.reduce(getattr, api.split("."), paddle)
+    return paddle.grad([x + draw(x.clone())], [x], [upstream])[0]

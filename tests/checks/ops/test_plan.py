@@ -73,6 +73,21 @@ def test_smoke_checks_each_registered_kernel_once_in_each_of_its_dtypes():
     assert planned == sorted((kernel, dtype) for kernel, dtypes in kernels.items() for dtype in dtypes)
 
 
+@pytest.mark.parametrize("level", ["smoke", "quick"])
+def test_a_kernel_is_checked_in_a_mode_and_dtype_that_launch_it(level):
+    floats = dict.fromkeys(["transpose", "quantize_linear", "log_double_grad", "tanh_double_grad"], ("float32",))
+    kernels = {**floats, "add": ["int32"], "fused_act_dequant": ["float8_e4m3fn"]}
+    checks = plan_ops(Selection(Settings(level=level), [DEVICE], {DEVICE: kernels}))
+    assert {(check.kernels[0], check.target.mode, check.target.precision) for check in checks} >= {
+        ("transpose", "static", "float32"),
+        ("quantize_linear", "static", "float32"),
+        ("log_double_grad", "static", "float32"),
+        ("tanh_double_grad", "eager", "float32"),
+        ("add", "eager", "int32"),
+        ("fused_act_dequant", "eager", "bfloat16"),
+    }
+
+
 def test_calls_are_repeated_for_each_kernel_and_not_for_each_alias_and_dtype():
     def repeats(name, dtype, **settings):
         (check,) = (x for x in planned() if (x.name, x.target.id, x.variant) == (name, f"mydev-eager-{dtype}", ""))
