@@ -27,7 +27,7 @@ from parity.diagnose.observed import Retrial
 from parity.diagnose.passes import faulty_passes
 from parity.diagnose.poison import Hunter
 from parity.diagnose.repeatability import with_unrepeatable_marked
-from parity.diagnose.roots import Roots
+from parity.diagnose.root_cause import RootCauses
 from parity.diagnose.symptoms import by_symptom, with_lost_nans
 from parity.judge.causes import CAUSES
 from parity.protocol import Launch
@@ -39,9 +39,9 @@ from parity.vocabulary import HELPERS, compute_dtype
 class Doctor:
     def __init__(self, lab: Lab) -> None:
         self._lab, self._locator = lab, Locator(lab)
-        self._roots, self._hunter = Roots(lab, self._locator), Hunter(lab)
+        self._causes, self._hunter = RootCauses(lab, self._locator), Hunter(lab)
         self._leniency, self._examiner = Leniency(lab), Examiner()
-        self._retrial = Retrial(self._locator, self._roots, self._leniency, self._examiner)
+        self._retrial = Retrial(self._locator, self._causes, self._leniency, self._examiner)
         self._thorough = Locator(lab, repeats_graphs=True)  # a predictor has no eager run to compare with
         self._confirmed: set[tuple[Backend, str | None, Failure]] = set()
 
@@ -166,7 +166,7 @@ class Doctor:
         for group in by_symptom(trial).values():
             at_edges = all(record.sample.is_edge for record in group.wrong)
             late = list(map(Examination, self._hunter.behind_late_crash(group)))
-            culprits = [] if late else self._roots.of(group)
+            culprits = [] if late else self._causes.find(group)
             examined = late or self._examiner.examined(result, culprits)
             for each in examined or [Examination(no_culprit(group.target.backend, result))]:
                 severity = Severity.of([at_edges or each.blame.severity is Severity.EDGE])
@@ -216,16 +216,16 @@ class Doctor:
         # The catalogue's samples say more of the cause; the model's own calls say which kernel comes first, and where.
         by_name = {each.kernel: each for each in reversed(catalogued)}
         for culprit in (*(replace(by_name.get(x.kernel, x), layer=x.layer) for x in replayed), *catalogued):
-            yield from (replace(root, layer=culprit.layer) for root in self._roots.behind(culprit))
+            yield from (replace(root, layer=culprit.layer) for root in self._causes.confirm(culprit))
         if not (replayed or catalogued):
-            yield from filter(_could_mislead, self._roots.helpers(backend, compute_dtype(result.precision)))
+            yield from filter(_could_mislead, self._causes.helpers.broken(backend, compute_dtype(result.precision)))
 
     def _of_interruption(self, target: Target, result: Result) -> list[Examination]:
         """Diagnose an exception or a crash outside any one sample. The worker's log may have named the kernel."""
         backend, fault, dtype = target.backend, result.faults[0], compute_dtype(result.precision)
         error = fault.note.removeprefix("raised ") if fault.failure is Failure.EXCEPTION else ""
-        if helper := self._roots.helper_that_raises(backend, dtype, error, fault.kernel):
-            return self._examiner.examined(result, [helper])
+        if helpers := self._causes.helpers.raising(backend, dtype, error, fault.kernel):
+            return self._examiner.examined(result, helpers)
         like = ("crashes",) if fault.failure is Failure.CRASH else ("raises", "sticky")
         dtypes = list(dict.fromkeys([dtype, "float32"]))
 
@@ -244,7 +244,7 @@ class Doctor:
         if not culprits and isinstance(result.trial, TrainingTrial):  # it may have raised at what another handed it
             replayed = self._locator.in_model(backend, {"": dtypes}, result.trial.job, (0, {}))
             culprits = [each for each in replayed if each.trial.wrong[0].answer.values is None]
-        roots = [replace(root, layer=each.layer) for each in culprits[:1] for root in self._roots.behind(each)]
+        roots = [replace(root, layer=each.layer) for each in culprits[:1] for root in self._causes.confirm(each)]
         is_unexplained = not roots and fault.failure is Failure.CRASH
         if is_unexplained and (late := self._hunter.damaging(target, self._kernels(result))):
             return list(map(Examination, late))

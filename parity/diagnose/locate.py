@@ -157,6 +157,14 @@ class Locator:
         return replace(trial, wrong=trial.faults())
 
 
+def explaining(trial: Trial, parts: Sequence[Culprit]) -> list[Culprit]:
+    """The faulty parts that could make a trial's samples go wrong. Those with the same symptom are preferred."""
+    at_edges, cause = all(record.sample.is_edge for record in trial.wrong), symptom_of(trial.wrong[0]).cause
+    possible = [part for part in parts if at_edges or part.on_ordinary_inputs]
+    alike = [part for part in possible if part.symptom.cause == cause]
+    return alike or [part for part in possible if part.trial.wrong[0].answer.values is not None]
+
+
 def _first_wrong(trials: Iterable[Trial]) -> Trial | None:
     return next((trial for trial in trials if trial.wrong), None)
 

@@ -15,7 +15,7 @@ from parity.checks.training.ops import OpsOfRun
 from parity.diagnose.examination import MOST_KERNELS, Examination, Examiner
 from parity.diagnose.leniency import Leniency
 from parity.diagnose.locate import Culprit, Locator
-from parity.diagnose.roots import Roots
+from parity.diagnose.root_cause import RootCauses
 from parity.judge.causes import CAUSES
 from parity.result import Result, Severity
 
@@ -23,8 +23,8 @@ _LARGEST_RETRIED = 1 << 21  # elements of a call at its full size
 
 
 class Retrial:
-    def __init__(self, locator: Locator, roots: Roots, leniency: Leniency, examiner: Examiner) -> None:
-        self._locator, self._roots, self._leniency, self._examiner = locator, roots, leniency, examiner
+    def __init__(self, locator: Locator, causes: RootCauses, leniency: Leniency, examiner: Examiner) -> None:
+        self._locator, self._causes, self._leniency, self._examiner = locator, causes, leniency, examiner
 
     def of_run(self, result: Result, ops: OpsOfRun) -> list[Examination]:
         """Examine each kernel that went wrong, in the order of running."""
@@ -61,7 +61,7 @@ class Retrial:
             retried = (_retried(first.trial, x) for x in (samples[:1], _at_full_size(first)))
             faulty = [Culprit(first.kernel, trial) for trial in retried if trial.wrong][:1]
         layer = first.seen.site.layer
-        return [replace(root, layer=layer) for each in faulty for root in self._roots.behind(each)]
+        return [replace(root, layer=layer) for each in faulty for root in self._causes.confirm(each)]
 
 
 def _retried(trial: Trial, samples: Sequence[Sample]) -> Trial:
