@@ -1,3 +1,3 @@
 """paddle-parity: does a PaddlePaddle device compute what the CPU does?"""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

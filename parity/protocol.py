@@ -261,6 +261,7 @@ class Answer:
     missing: str | None = None  # a kernel that the device lacks, and that another kernel tried to call
     sticky: bool = False  # after this call, calls that had worked raise too
     untried: bool = False  # it was not made, since the calls before it lost their workers and gave no answer
+    in_forward: bool = False  # a gradient was asked for, and it raised before the backward pass began
 
 
 @message

@@ -21,6 +21,13 @@ class Input:
     dtype: str = ""  # by default, the one that the model declares
 
 
+def random_input(shape: Sequence[int], dtype: str, random: np.random.Generator) -> np.ndarray:
+    """Floats are normal, in float32. Integers are 0 or 1, which any embedding and any mask takes."""
+    if "float" in dtype:
+        return random.standard_normal(shape, np.float32)
+    return random.integers(2, size=shape).astype(dtype)
+
+
 @dataclass(frozen=True)
 class Deployment:
     """`source` is an export; or a Layer to export; or a workload, whose model is trained and then exported."""

@@ -1,4 +1,4 @@
-"""Packing a user's class or function so that a worker can load it (`parity.worker.training.code`)."""
+"""Packing a user's class or function so that a worker can load it (`parity.worker.code`)."""
 
 from __future__ import annotations
 

@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
                 "train": not args.eval,
                 "precision": args.amp or "float32",
             }
-            captured = lab.worker(backend).call("parity.worker.ops.capture:calls", apis=callable_apis(), **request)
+            captured = lab.worker(backend).call("parity.worker.capture:calls", apis=callable_apis(), **request)
         except (RemoteError, WorkerLost) as error:
             raise UsageError(
                 f"{args.model} did not run on {'the CPU' if backend == REFERENCE else backend.label}: {error}"

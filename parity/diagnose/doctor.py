@@ -11,10 +11,10 @@ from typing import Any
 
 from parity.backends.base import Backend, Target
 from parity.calls.answers import is_poisoned
-from parity.checks.audit import Audit
 from parity.checks.base import Check, execute
 from parity.checks.fallback import NO_MEMORY
 from parity.checks.inference.check import InferenceTrial
+from parity.checks.ops.audit import Audit
 from parity.checks.ops.check import REPEATS
 from parity.checks.ops.trial import Trial as OpTrial
 from parity.checks.training.check import TrainingTrial

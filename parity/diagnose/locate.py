@@ -16,7 +16,7 @@ from parity.cases.kernels import in_dtype, main_launch, op_of, sample_of
 from parity.cases.op import Op
 from parity.cases.ops import by_kernel, catalogue
 from parity.cases.samples import Sample
-from parity.checks.audit import WrongCall
+from parity.checks.ops.audit import WrongCall
 from parity.checks.ops.check import REPEATS, OpCheck
 from parity.checks.ops.trial import Trial
 from parity.checks.training.ops import RECORD

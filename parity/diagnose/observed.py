@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from parity.cases.samples import Array, Sample
-from parity.checks.audit import Audit, WrongCall
+from parity.checks.ops.audit import Audit, WrongCall
 from parity.checks.ops.check import REPEATS
 from parity.checks.ops.trial import Trial
 from parity.checks.training.ops import OpsOfRun

@@ -25,7 +25,7 @@ _OF_MEMORY = (CAUSES["varies"], CAUSES["unwritten"])
 
 
 def with_unrepeatable_marked(check: Check, result: Result, lab: Lab) -> Result:
-    """The diagnosed result, with `repeatable = False` on each fault whose numbers are wrong in another way next time."""
+    """The diagnosed result, with `repeatable = False` on each fault that gives other wrong numbers next time."""
     faults = [fault for fault in result.faults if fault.failure is Failure.VALUE]
     if isinstance(result.trial, Trial):
         varying = set(_in_calls(result.trial, faults))

@@ -7,10 +7,10 @@ around it, comes first: no kernel is blamed for an input that it was handed.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from parity.calls.comparison import REPEATED, fail_alike
+from parity.calls.comparison import REPEATED
 from parity.checks.ops.check import REPEATS
 from parity.checks.ops.trial import Trial
 from parity.diagnose.helper_kernels import HelperKernels, is_strided
@@ -50,6 +50,12 @@ class _Fault:
         self.backend, self.answer = self.trial.target.backend, self.trial.wrong[0].answer
         self.symptom, self.locator = symptom_of(self.trial.wrong[0]), self.causes.locator
 
+    def forward_trial(self) -> Trial:
+        """A trial of the results that the first few wrong gradients start from."""
+        forward = self.trial.one_order_lower()
+        forward.add([record.sample.one_order_lower() for record in self.trial.wrong[:_MOST_RETRIED]], REPEATS["quick"])
+        return forward
+
     @cached_property
     def launched(self) -> dict[str, list[str]]:
         """The device's launches for the first wrong sample alone, unless finding them would cost a process."""
@@ -78,18 +84,25 @@ def _copy_to_the_host(fault: _Fault) -> list[Culprit]:
     return [transfer for transfer in transfers if transfer.symptom.cause == fault.symptom.cause][:1]
 
 
-def _forward_kernel(fault: _Fault) -> list[Culprit]:
-    """A gradient kernel is not to blame if the forward one has raised, or has handed it a wrong result."""
-    trial, retried = fault.trial, fault.trial.wrong[:_MOST_RETRIED]
-    in_gradient_kernel = fault.answer.kernel in trial.kernels and (fault.answer.crashed or fault.answer.sticky)
-    if retried[0].sample.upstream is None or in_gradient_kernel or not trial.lab.has_reference:
+def _forward_kernel_that_raised(fault: _Fault) -> list[Culprit]:
+    """No gradient kernel has run then, even if the forward one does not raise again."""
+    if not fault.answer.in_forward:
         return []
-    forward = trial.one_order_lower()
-    forward.add([record.sample.one_order_lower() for record in retried], REPEATS["quick"])
+    forward = fault.forward_trial()
+    raising = [record for record in forward.wrong if record.answer.raised]
+    if not raising:
+        return [Culprit(fault.answer.kernel or forward.kernel, fault.trial)]
+    return fault.causes.find(next(iter(by_symptom(replace(forward, wrong=raising)).values())))
+
+
+def _wrong_forward_result(fault: _Fault) -> list[Culprit]:
+    """A gradient kernel is not to blame for a wrong result that it was handed."""
+    trial = fault.trial
+    if trial.wrong[0].sample.upstream is None or fault.answer.kernel or not trial.lab.has_reference:
+        return []
+    forward = fault.forward_trial()
     varies = any(mismatch.sample == REPEATED for record in forward.wrong for mismatch in record.mismatches)
-    explains = varies or len(forward.wrong) == len(retried)
-    if fault.answer.kernel:  # wrong numbers do not explain an exception
-        explains = any(fail_alike(record.answer, fault.answer) for record in forward.wrong)
+    explains = varies or len(forward.wrong) == min(len(trial.wrong), _MOST_RETRIED)
     return fault.causes.find(next(iter(by_symptom(forward).values()))) if explains else []
 
 
@@ -143,11 +156,12 @@ def _kernels_that_are_wrong_alone(fault: _Fault) -> list[Culprit]:
     rivals = faults.keys() - set(HELPERS)  # nearly every check launches a helper
     if len(rivals) > 1:
         parts = [part for part in parts if not (rivals - {part.kernel}) & faults[part.kernel].launched.keys()] or parts
-    return [
-        cause
-        for part in parts
-        for cause in _forward_kernel(_Fault(causes, part.trial)) or causes.helpers.in_place_of(part)
-    ]
+
+    def past_forward(part: Culprit) -> list[Culprit]:
+        own = _Fault(causes, part.trial)
+        return _forward_kernel_that_raised(own) or _wrong_forward_result(own) or causes.helpers.in_place_of(part)
+
+    return [cause for part in parts for cause in past_forward(part)]
 
 
 def _first_wrong_step_of_the_op(fault: _Fault) -> list[Culprit]:
@@ -171,7 +185,8 @@ def _kernel_that_raised_or_is_under_test(fault: _Fault) -> list[Culprit]:
 
 RULES: tuple[Callable[[_Fault], list[Culprit]], ...] = (
     _copy_to_the_host,
-    _forward_kernel,
+    _forward_kernel_that_raised,
+    _wrong_forward_result,
     _forward_kernel_that_overwrites_a_copy,
     _helper_with_the_same_exception,
     _launched_helper_that_is_always_wrong,

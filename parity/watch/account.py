@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from parity.cases.kernels import main_launch, where
-from parity.checks.audit import Audit
+from parity.checks.ops.audit import Audit
 from parity.protocol import IN_GRAPH, Watched
 from parity.vocabulary import abridged
 from parity.watch.recording import RecordingInfo

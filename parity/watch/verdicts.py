@@ -8,7 +8,7 @@ from typing import Any
 
 from parity.backends.base import Backend
 from parity.cases.kernels import main_launch
-from parity.checks.audit import Audit
+from parity.checks.ops.audit import Audit
 from parity.protocol import IN_GRAPH, Launch, Placement, Unseen, Watched
 from parity.result import Failure, Mismatch, Result, Subject, Verdict
 from parity.session import Session

@@ -50,7 +50,7 @@ def test_a_saved_model_passes_on_an_honest_device_and_fails_on_a_faulty_one(lab,
     saved = str(project.path / "saved")
     with lab.case(), lab.fresh(REFERENCE) as worker:
         code = {"file": str(model), "name": "save", "kwargs": {"path": saved}, "call": True}
-        worker.call("parity.worker.training.code:load", code=code)
+        worker.call("parity.worker.code:load", code=code)
     assert main(["check", saved, "--steps=2", "--dtype=fp32,fp16"]) == 0
     assert "sim (simulated): 2 pass" in capsys.readouterr().out
     monkeypatch.setenv("PARITY_SIM_FAULTS", "pool2d:row")

@@ -48,6 +48,7 @@ def told(results):
 
 
 CASES = {
+    "a forward kernel that raises only now and then": ("exp:raise,above=100,every=2", "exp_grad", "exp", "raises"),
     "a helper that raises": ("fill:raise", "slice_grad diagonal_grad", "fill", "raises"),
     "a helper that is wrong": ("contiguous:scale", "sin cos", "contiguous", "a constant factor"),
     "a helper that writes back": (

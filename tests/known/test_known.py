@@ -132,7 +132,7 @@ def is_bounded(entry):
     """Whether the entry, on a device, says what the bug gives, and leaves no room for anything else."""
     failures, keys = set(entry.patterns["failure"]), entry.patterns.keys()
     last_digits = entry.ratio and entry.patterns["precision"] == ("float64",)
-    # No kernel computes what these are about: a rate, a key of a checkpoint, a generator's state, or no gradient at all.
+    # No kernel computes what these are about: a rate, a key of a checkpoint, a generator's state, or no gradient.
     of_a_reload = Path(entry.source.rpartition(",")[0]).stem == "resume" and "tensor" in keys
     bounds = {
         "value": entry.audited or last_digits or (of_a_reload and ("message" in keys or entry.error is not None)),

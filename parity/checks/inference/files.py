@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from parity import arrays
-from parity.cases.inference import Input
+from parity.cases.inference import Input, random_input
 from parity.errors import UsageError
 from parity.judge.formats import numpy_dtype
 from parity.protocol import Export
@@ -73,13 +73,6 @@ def drawn(given: Input, dtype: str, random: np.random.Generator) -> np.ndarray:
         raise UsageError(f"an input of {size:,.0f} elements is past the limit of {_MOST_ELEMENTS:,}")
     dtype = given.dtype or dtype
     return np.asarray(random_input(given.shape, dtype, random), numpy_dtype(dtype))
-
-
-def random_input(shape: Sequence[int], dtype: str, random: np.random.Generator) -> np.ndarray:
-    """Floats are normal, in float32. Integers are 0 or 1, which any embedding and any mask takes."""
-    if "float" in dtype:
-        return random.standard_normal(shape, np.float32)
-    return random.integers(2, size=shape).astype(dtype)
 
 
 def _fitted(spec: Spec, given: Input | None, random: np.random.Generator) -> np.ndarray:

@@ -168,7 +168,7 @@ class OpCheck(Check):
         forward, evidence = trial.one_order_lower(), trial.evidence()
         if faults := trial.faults()[:4]:
             forward.add([each.sample.one_order_lower() for each in faults])
-        if not faults or len(forward.wrong) < len(faults):
+        if not faults or (len(forward.wrong) < len(faults) and not all(fault.answer.in_forward for fault in faults)):
             return evidence
         note = "the forward result is wrong on these samples too, and the gradient may only have inherited that"
         return replace(evidence, kernel=forward.kernel, notes=[*evidence.notes, note])

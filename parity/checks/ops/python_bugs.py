@@ -13,7 +13,7 @@ import numpy as np
 from parity.calls.answers import function_of, packed
 from parity.calls.comparison import inherits
 from parity.calls.record import Record
-from parity.checks.audit import Audit
+from parity.checks.ops.audit import Audit
 from parity.checks.ops.trial import Trial
 from parity.judge.compare import excess
 from parity.known.entries import paddle_bugs

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from parity.cases.inference import random_input
 from parity.cases.training import Batch, Code, Data, Workload, shipped
-from parity.checks.inference.files import random_input
 from parity.errors import UsageError
 from parity.protocol import NamedModel
 from parity.runner.lab import Lab

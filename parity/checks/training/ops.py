@@ -10,8 +10,8 @@ from parity.calls.record import Status
 from parity.calls.summary import extremes
 from parity.cases.kernels import in_dtype, main_launch
 from parity.cases.ops import by_kernel
-from parity.checks.audit import Audit
 from parity.checks.launch_count import OUT_OF_SIGHT
+from parity.checks.ops.audit import Audit
 from parity.checks.ops.check import OpCheck
 from parity.protocol import Launch, Observation, Placement
 from parity.result import Mismatch

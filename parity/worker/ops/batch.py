@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import warnings
+from dataclasses import replace
 from typing import Any, Callable, Sequence
 
 import numpy as np
@@ -13,7 +14,7 @@ import paddle
 from parity.errors import Unsupported
 from parity.protocol import LITTER, Answer, Answers, Launch, OpCall, gist, left_on_cpu, raising_kernel
 from parity.worker import device, log, placement
-from parity.worker.ipu.call import IpuCall
+from parity.worker.code import load
 from parity.worker.missing import (
     absent_function,
     broken_installation,
@@ -24,7 +25,7 @@ from parity.worker.missing import (
     unfit_on_cpu,
 )
 from parity.worker.ops.calls import Call, EagerCall, SecondOrderCall, StaticCall, StretchedCall, ToStaticCall
-from parity.worker.training.code import load
+from parity.worker.ops.ipu_call import IpuCall
 
 _LITTER_BLOCKS = 64  # an allocator may have several free blocks of a size to choose from
 _CALLS = {"eager": EagerCall, "to_static": ToStaticCall, "static": StaticCall}
@@ -90,7 +91,7 @@ def _repeat(call: Call, times: int) -> None:
     try:
         call.answer.again = call.repeated(times)
     except Exception as error:
-        call.answer = Answer(raised=_gist(error))
+        call.answer = Answer(raised=_gist(error), in_forward=call.in_forward)
 
 
 def _run_all(calls: list[Call], seed: Any, litter: Sequence[int]) -> placement.Seen:
@@ -120,7 +121,8 @@ def _attempt(calls: list[Call], step: str, seed: Any = None) -> None:
             if start is not None and (why := left_on_cpu(log.since(start))):
                 call.end(Answer(unsupported=why, unsupported_on_device=True))
             else:
-                call.end(_answer_to(error, from_helper=step == "prepare" and call.strided))
+                answer = _answer_to(error, from_helper=step == "prepare" and call.strided)
+                call.end(replace(answer, in_forward=call.sample.upstream is not None and step == "forward"))
 
 
 def _answer_to(error: Exception, from_helper: bool) -> Answer:

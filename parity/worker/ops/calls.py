@@ -29,6 +29,7 @@ class Call:
     """One call of an op, step by step. It ends with an `answer`: outputs or gradients, or why there are none."""
 
     is_graph = False
+    in_forward = False  # whether a repetition of a gradient is in its forward pass
 
     def __init__(self, function: Callable | None, sample: OpCall) -> None:
         self.function, self.sample = function, sample
@@ -115,7 +116,9 @@ class EagerCall(Call):
     def repeated(self, times: int) -> list:
         distinct = [self.answer.values or []]
         for _ in range(0 if self.answer.changed or self.sample.aliasing else times):
+            self.in_forward = self.sample.upstream is not None
             self.forward()
+            self.in_forward = False
             if self.sample.upstream is not None:
                 self.backward()
             values = self.read()

@@ -72,7 +72,7 @@ class Call:
         return [i for i, (tensor, before) in pairs if read(tensor).tobytes() != before.tobytes()]
 
     def take_choice(self, outputs: list[np.ndarray]) -> None:
-        """What a dropout has kept becomes an input of its definition, and so does the order that a sort gave to ties."""
+        """What a dropout has kept becomes an input of its definition, and so does a sort's order of ties."""
         if self.name == "dropout" and not self.arguments[0][3]:
             choice = np.asarray((outputs[0] & 0x7FFF if outputs[0].dtype == np.uint16 else outputs[0]) != 0)
         elif self.name in _RANKINGS and len(outputs) > 1:

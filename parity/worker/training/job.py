@@ -8,7 +8,7 @@ import paddle
 
 from parity import protocol
 from parity.errors import UsageError
-from parity.worker.training.code import load
+from parity.worker.code import load
 from parity.worker.training.objective import Objective
 
 

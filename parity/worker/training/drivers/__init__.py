@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from parity.errors import Unsupported
 from parity.worker import device
-from parity.worker.training.code import load
+from parity.worker.code import load
 from parity.worker.training.drivers.base import Driver
 from parity.worker.training.job import Job
 

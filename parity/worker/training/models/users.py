@@ -12,7 +12,7 @@ import paddle
 
 from parity.errors import UsageError
 from parity.protocol import NamedModel
-from parity.worker.training.code import load
+from parity.worker.code import load
 from parity.worker.training.models.saved import SavedModel
 
 _PARTS = ("model", "inputs", "loss", "optimizer")

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import paddle
 
+from parity.worker.code import load
 from parity.worker.training import tensors
-from parity.worker.training.code import load
 from parity.worker.training.reference.replica import Replica
 
 

@@ -140,7 +140,7 @@ class Audit:
             if isinstance(truth := self._reference.truth_of_unusual(call), list):
                 return judge(call, truth, answer)
         if record.reason is Reason.NO_TRUTH and seen.repeatable:
-            # On large inputs an honest kernel may stray from the CPU. So agreeing with it counts, and nothing else does.
+            # On large inputs an honest kernel may stray from the CPU. So only agreeing with it counts.
             call = call._replace(op=replace(call.op, unbounded=True))
             unbounded = judge(call, self._reference.truth_of_unusual(call), answer)
             return unbounded if unbounded.status is Status.RIGHT else record

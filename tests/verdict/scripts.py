@@ -1,0 +1,175 @@
+"""Users' scripts and models, for the table of false greens. `python scripts.py NAME` runs one."""
+
+import multiprocessing
+import sys
+import tempfile
+import threading
+
+import numpy as np
+import paddle
+from paddle import inference, nn
+
+X = np.random.default_rng(0).normal(size=(4, 3, 6, 6)).astype("float32")
+
+
+def convolutional():
+    return nn.Sequential(nn.Conv2D(3, 4, 3), nn.Tanh(), nn.Flatten(), nn.Linear(64, 2))
+
+
+def linears():
+    return nn.Sequential(nn.Linear(6, 8), nn.Tanh(), nn.Linear(8, 2))
+
+
+def group_norm():
+    """Paddle's CPU kernel gets the gradient wrong when there is neither a weight nor a bias."""
+    return nn.Sequential(nn.Conv2D(3, 4, 3), nn.GroupNorm(2, 4, weight_attr=False, bias_attr=False), nn.Tanh())
+
+
+class Dead(nn.Layer):
+    def forward(self, x):
+        return nn.functional.relu(-paddle.exp(x))
+
+
+def train(model=None, steps=4, after_step=lambda step: None):
+    model = model or convolutional()
+    optimizer = paddle.optimizer.SGD(0.01, parameters=model.parameters())
+    for step in range(steps):
+        model(paddle.to_tensor(X)).square().mean().backward()
+        after_step(step)
+        optimizer.step()
+        optimizer.clear_grad()
+    return model
+
+
+def stray_op():
+    paddle.exp(paddle.to_tensor(X))
+
+
+def to_static():
+    train(paddle.jit.to_static(convolutional(), full_graph=True, backend=None))
+
+
+def static_program():
+    stray_op()
+    paddle.enable_static()
+    output = convolutional()(paddle.static.data("x", X.shape))
+    executor = paddle.static.Executor()
+    executor.run(paddle.static.default_startup_program())
+    executor.run(feed={"x": X}, fetch_list=[output])
+
+
+def exported():
+    prefix = tempfile.mkdtemp(dir=".") + "/model"
+    paddle.jit.save(convolutional(), prefix, [paddle.static.InputSpec(X.shape)])
+    return prefix
+
+
+def config():
+    prefix = exported()
+    return inference.Config(f"{prefix}.json", f"{prefix}.pdiparams")
+
+
+def loaded_program():
+    stray_op()
+    paddle.jit.load(exported())(paddle.to_tensor(X))
+
+
+def predictor():
+    options = config()
+    options.enable_custom_device(paddle.get_device().partition(":")[0])
+    inference.create_predictor(options).run([paddle.to_tensor(X)])
+    stray_op()
+
+
+def log_turned_off():
+    stray_op()
+    options = config()
+    options.disable_glog_info()
+    inference.create_predictor(options)
+    paddle.tanh(paddle.to_tensor(X))
+
+
+def in_a_thread():
+    device = paddle.get_device()
+    thread = threading.Thread(target=lambda: (paddle.set_device(device), train()))
+    thread.start()
+    thread.join()
+
+
+def second_thread():
+    stray_op()
+    in_a_thread()
+
+
+def second_thread_later():
+    train(linears())
+    in_a_thread()
+
+
+def forked_process():
+    stray_op()
+    child = multiprocessing.get_context("fork").Process(target=train)
+    child.start()
+    child.join()
+
+
+def custom_op(source):
+    from paddle.utils.cpp_extension import load
+
+    stray_op()
+    load("snake", [source], build_directory="build").snake(paddle.to_tensor(X).cpu(), 1.0)
+
+
+def evaluation():
+    model = train()
+    with paddle.no_grad():
+        nn.functional.softmax(model(paddle.to_tensor(X)))
+
+
+def late_gradient():
+    weight = paddle.to_tensor(X, stop_gradient=False)
+    train(steps=6, after_step=lambda step: step == 5 and paddle.sin(weight).sum().backward())
+
+
+def overflowing(steps):
+    model = linears()
+    optimizer = paddle.optimizer.Momentum(0.01, parameters=model.parameters())
+    scaler = paddle.amp.GradScaler(init_loss_scaling=128, use_dynamic_loss_scaling=False)
+    for step in range(8):
+        with paddle.amp.auto_cast():
+            loss = model(paddle.to_tensor(X)).astype("float32").square().mean() * (1e9 if step < int(steps) else 1)
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.clear_grad()
+
+
+def on_the_cpu():
+    stray_op()
+    paddle.matmul(paddle.to_tensor(X), paddle.to_tensor(X))
+    paddle.set_device("cpu")
+    train()
+
+
+def train_linears():
+    train(linears())
+
+
+def train_group_norm():
+    train(group_norm())
+
+
+def uncaught():
+    train()
+    raise ValueError("no more data")
+
+
+def six_calls(last_scale):
+    x = paddle.to_tensor(X)
+    for scale in (1, 1, 1, 1, 1, float(last_scale)):
+        paddle.exp(x * scale)
+
+
+if __name__ == "__main__":
+    paddle.seed(0)
+    globals()[sys.argv[1]](*sys.argv[2:])

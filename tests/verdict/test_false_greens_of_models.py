@@ -1,0 +1,169 @@
+"""Ways for a user's own script, model or op to exit 0 on a wrong device. Each is a row, as in `test_false_greens`."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from parity.backends.sim.backend import sim
+
+SCRIPTS = Path(__file__).with_name("scripts.py")
+SNAKE = Path(__file__).parents[2] / "examples/custom_op/snake.cc"
+NO_PRODUCTS = {"PARITY_SIM_WITHOUT": "matmul,matmul_grad,fc"}
+OWN_TESTS = """
+import numpy as np, paddle, pytest
+from scripts import X, group_norm
+
+pytestmark = pytest.mark.parity(modes="eager", precisions="fp32")
+
+def test_model(parity):
+    parity.train(group_norm, [X], loss=lambda output: output.square().mean(), steps=2)
+
+def test_op(parity):
+    parity.op(lambda x: paddle.tanh(x), np.sin, grad=False)
+"""
+
+
+def python(script):
+    return [sys.executable, str(SCRIPTS), *shlex.split(script)]
+
+
+def watch(script, faults="", *options, **env):
+    arguments = ("watch", "--device=sim", *options, "--", *python(script))
+    return lambda project: project.parity(*arguments, PARITY_SIM_FAULTS=faults, **env)
+
+
+def piped(script, faults="", *options):
+    arguments = ("watch", "--device=sim", *options, "--", "sh", "-c", f"{shlex.join(python(script))} | cat")
+    return lambda project: project.parity(*arguments, PARITY_SIM_FAULTS=faults)
+
+
+def model(command, name, faults="", *options, **env):
+    arguments = (command, f"{SCRIPTS}:{name}", "--input=4,3,6,6", "--device=sim", *options)
+    return lambda project: project.parity(*arguments, PARITY_SIM_FAULTS=faults, **env)
+
+
+def own_test(name):
+    def scenario(project):
+        project.write("scripts.py", SCRIPTS.read_text())
+        project.write("test_own.py", OWN_TESTS)
+        return project.pytest("-m", "sim", "-k", name)
+
+    return scenario
+
+
+def accept(project, scenario, status):
+    """Run the scenario, list what it finds as known, and see that it is then green."""
+    assert scenario("--report=report")(project).returncode == status
+    assert project.parity("known", "update", "report", "--file=known.toml").returncode == 0
+    again = scenario("--known=known.toml")(project)
+    assert again.returncode == 0, again.stdout
+
+
+def after_accepting(first, second, status=1):
+    def scenario(project):
+        accept(project, first, status)
+        return second("--known=known.toml")(project)
+
+    return scenario
+
+
+def killed_while_a_kernel_hangs(project):
+    sim()
+    command = [sys.executable, "-m", "parity", "watch", "--device=sim", "--record=rec", "--", *python("train")]
+    env = {**os.environ, "PARITY_SIM_FAULTS": "tanh_grad:hang", "PARITY_SIM_LOG": "launches"}
+    recorder = subprocess.Popen(command, cwd=project.path, env=env, start_new_session=True)
+    launches = project.path / "launches"
+    while recorder.poll() is None and not (launches.exists() and "tanh_grad" in launches.read_text()):
+        time.sleep(0.1)
+    os.killpg(recorder.pid, signal.SIGKILL)
+    recorder.wait()
+    return project.parity("watch", "--from=rec")
+
+
+def copied_in_part(project):
+    project.write("two.sh", f"{shlex.join(python('stray_op'))}; {shlex.join(python('stray_op'))}")
+    assert project.parity("watch", "--device=sim", "--record=rec", "--", "sh", "two.sh").returncode == 0
+    next((project.path / "rec").glob("*.calls")).unlink()
+    return project.parity("watch", "--from=rec")
+
+
+DOUBLED = "conv2d:scale"
+AS_ON_CPU = "Paddle's CPU is wrong in the same way"
+ROWS = {
+    "to_static": (watch("to_static", DOUBLED), 5, "watch:Sequential.forward was not put to the test"),
+    "a static program": (watch("static_program", DOUBLED), 5, "watch:a static program"),
+    "a loaded program": (watch("loaded_program", DOUBLED), 5, "the ops inside to_static or a program"),
+    "a predictor": (watch("predictor", DOUBLED), 5, "the ops inside a predictor"),
+    "a second thread": (watch("second_thread", DOUBLED), 5, "only the thread that imported Paddle"),
+    "a second thread, after the watched steps": (watch("second_thread_later", DOUBLED), 5, "another thread"),
+    "a forked process": (watch("forked_process", DOUBLED), 5, "a forked process"),
+    "a custom op": (watch(f"custom_op {shlex.quote(str(SNAKE))}"), 5, "watch:snake was not put to the test"),
+    "the first steps overflow": (watch("overflowing 5", "momentum:no_update", "--stop"), 1, "kernel momentum"),
+    "every step overflows": (watch("overflowing 8", "momentum:no_update"), 5, "every watched step overflowed"),
+    "a kernel first runs in evaluation": (watch("evaluation", "softmax:scale"), 1, "kernel softmax"),
+    "a gradient first runs later": (watch("late_gradient", "sin_grad:scale"), 5, "watch:sin_grad"),
+    "the script turns off the log": (watch("log_turned_off", "tanh:scale"), 1, "turned off Paddle's log"),
+    "the shell turns off the log": (watch("train", "tanh:scale", GLOG_minloglevel="2"), 1, "kernel tanh"),
+    "a stray op beside a model on the CPU": (watch("on_the_cpu"), 5, "the model ran on the CPU: conv2d"),
+    "no product on the device, in watch": (watch("train_linears", **NO_PRODUCTS), 5, "ran on the CPU: matmul"),
+    "no product on the device, in check": (model("check", "linears", **NO_PRODUCTS), 5, "matmul fell back"),
+    "no product on the device, in infer": (model("infer", "linears", **NO_PRODUCTS), 5, "fell back to the CPU"),
+    "a crash behind a pipe": (piped("train", "tanh_grad:crash"), 1, "the script died in tanh_grad"),
+    "the same, after the watched steps": (piped("train", "tanh_grad:crash,after=3"), 1, "a watched process died"),
+    "the same, while only recording": (piped("train", "tanh_grad:crash", "--record=rec"), 1, "died in tanh_grad"),
+    "an exception behind a pipe": (piped("uncaught"), 1, "ended in ValueError: no more data"),
+    "a recording that was killed": (killed_while_a_kernel_hangs, 1, "unfinished, and ends in tanh_grad"),
+    "a recording that was copied in part": (copied_in_part, 1, "bytes that were recorded"),
+    "the CPU shares it, in watch": (watch("train_group_norm"), 1, "Paddle's CPU kernel has the same fault"),
+    "the CPU shares it, in check": (model("check", "group_norm"), 1, "kernel group_norm_grad"),
+    "the CPU shares it, in a user's test": (own_test("test_model"), 1, AS_ON_CPU),
+    "the CPU shares it, in a user's op": (own_test("test_op"), 1, AS_ON_CPU),
+    "all true outputs are zero": (model("infer", "Dead", "relu:zero"), 5, "every true output is zero"),
+    "a sixth wrong call, after five known ones": (
+        after_accepting(
+            lambda *options: watch("six_calls 1", "exp:scale", *options),
+            lambda *options: watch("six_calls 3", "exp:scale", *options),
+        ),
+        1,
+        "worse than",
+    ),
+    "a fault beside an accepted gap": (
+        after_accepting(
+            lambda *options: watch("predictor", "", *options),
+            lambda *options: watch("predictor", "exp:scale", *options),
+            status=5,
+        ),
+        1,
+        "kernel exp",
+    ),
+    "another gap than the accepted one": (
+        after_accepting(
+            lambda *options: model("infer", "Dead", "", *options),
+            lambda *options: model("infer", "Dead", "", *options, "--dtype=fp32,fp16"),
+            status=5,
+        ),
+        5,
+        "float16 was not put to the test",
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("row", ROWS)
+def test_it_is_red(row, project):
+    scenario, status, words = ROWS[row]
+    seen = scenario(project)
+    assert (seen.returncode, words in seen.stdout) == (status, True), seen.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("script", ["evaluation", "overflowing 5"])
+def test_an_honest_device_has_no_gap(script, project):
+    seen = watch(script)(project)
+    assert seen.returncode == 0, seen.stdout
