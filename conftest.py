@@ -11,6 +11,7 @@ if not any(plugin.value == "parity.plugin" for plugin in entry_points(group="pyt
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="run the tests that are marked slow, and no others")
+    parser.addoption("--whole", action="store_true", help="run a sweep whole, and not a seeded sample of it")
 
 
 def pytest_collection_modifyitems(config, items):

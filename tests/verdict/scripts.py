@@ -117,7 +117,7 @@ def custom_op(source):
     from paddle.utils.cpp_extension import load
 
     stray_op()
-    load("snake", [source], build_directory="build").snake(paddle.to_tensor(X).cpu(), 1.0)
+    load("snake", [source], build_directory=tempfile.mkdtemp()).snake(paddle.to_tensor(X).cpu(), 1.0)
 
 
 def evaluation():
@@ -164,10 +164,9 @@ def uncaught():
     raise ValueError("no more data")
 
 
-def six_calls(last_scale):
-    x = paddle.to_tensor(X)
-    for scale in (1, 1, 1, 1, 1, float(last_scale)):
-        paddle.exp(x * scale)
+def six_calls():
+    for _ in range(6):
+        stray_op()
 
 
 if __name__ == "__main__":

@@ -127,8 +127,8 @@ ROWS = {
     "all true outputs are zero": (model("infer", "Dead", "relu:zero"), 5, "every true output is zero"),
     "a sixth wrong call, after five known ones": (
         after_accepting(
-            lambda *options: watch("six_calls 1", "exp:scale", *options),
-            lambda *options: watch("six_calls 3", "exp:scale", *options),
+            lambda *options: watch("six_calls", "exp:scale", *options),
+            lambda *options: watch("six_calls", "exp:scale;exp:scale,after=5", *options),
         ),
         1,
         "worse than",

@@ -46,6 +46,8 @@ LARGE = """
         paddle.split(rows, [20, 50], -1)[1],
         rows.transpose([2, 0, 1]).reshape([70, -1]),
         rows[..., 3:40],
+        rows[1:, None, ..., 2],
+        rows[:4],
         paddle.topk(rows, 3)[0],
     ]
     for each in results:

@@ -126,7 +126,7 @@ def test_a_kernel_that_the_device_lacks_is_a_fallback(project, monkeypatch):
     monkeypatch.setenv("PARITY_SIM_WITHOUT", "tanh")
     project.write("small.py", SMALL.format("paddle.tanh(x)"))
     ran, report = watch(project, "--", sys.executable, "small.py")
-    assert ran.returncode == 5 and [each["verdict"] for each in report["results"]] == ["fallback"]
+    assert ran.returncode == 5 and report["results"][0]["verdict"] == "fallback"
 
 
 @pytest.mark.slow

@@ -197,6 +197,7 @@ _UNSCORED = [
         Kind("sticky", "makes every later launch throw", _ALL, FLOATS + INTEGERS, "sticky"),
         Kind("overrun", "makes the process abort 200 launches later", _ALL, FLOATS + INTEGERS, "damages_process"),
         Kind("print", "is right, but writes noise to stdout and stderr", _ALL, FLOATS + INTEGERS, honest=True),
+        Kind("garbled", "is far off in every element", _ALL, FLOATS + INTEGERS),
         Kind("unwritten", "allocates its outputs, and never writes them", _WRITING, cause="unwritten"),
         Kind("unchecked", "gives zeros where it should refuse an argument", _ALL, FLOATS + INTEGERS, "accepts_invalid"),
         Kind("same_draws", "draws the same numbers at each call", _family("random"), cause="same_draws"),

@@ -170,9 +170,13 @@ def _subscript(inputs: list, outputs: list, x: Any, index: Any) -> list:
     index = list(index) if isinstance(index, tuple) else [index]
     if len(inputs) > 1 or any(isinstance(each, (list, bool)) for each in index):
         return []
-    if index[0] is ...:
-        return _rows(inputs, outputs, len(inputs[0]) - sum(each is not None for each in index[1:]))
-    return _rows(inputs, outputs, next((i for i, each in enumerate(index) if each != slice(None)), len(index)))
+    at = index.index(...) if ... in index else len(index)
+    index[at : at + 1] = [slice(None)] * (len(inputs[0]) - sum(part not in (None, ...) for part in index))
+    parts = [(i if part == slice(None) else None, part) for i, part in enumerate(index)]
+    return [
+        [label for label, part in parts if part is not None],
+        [label for label, part in parts if part is None or isinstance(part, slice)],
+    ]
 
 
 def _embedding(inputs: list, outputs: list, *_: Any) -> list:

@@ -34,6 +34,7 @@ EXAMPLES = {
         [[-32, 32]],
     ),
     "multiply_grad:scale,output=dy,factor=3": (lambda p, x, y: p.stack(p.grad(x * y, [x, y])), [[2], [5]], [[5], [6]]),
+    "abs:garbled;equal:garbled": (lambda p, x: x.abs() + (x == x).astype("float32"), [[0, 2]], [1, 5]),
     "exp_grad:zero": (lambda p, x: p.grad(x.exp(), x)[0], [[1]], [0]),
     "leaky_relu:attribute,name=alpha,value=0.5": (lambda p, x: p.nn.functional.leaky_relu(x), [[-2]], [-1]),
     "layer_norm:ignored_input,input=bias": (

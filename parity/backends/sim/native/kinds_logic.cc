@@ -37,6 +37,16 @@ void Zero(Work& work, const Fault& fault) {
   for (DenseTensor* twin : fault.Targets(work)) memset(twin->data(), 0, twin->numel() * phi::SizeOf(twin->dtype()));
 }
 
+// Unlike a factor, this also changes zeros, integers and Booleans.
+void Garble(Work& work, const Fault& fault) {
+  for (DenseTensor* twin : fault.Targets(work)) {
+    Edit(twin, [](double x, int64_t) { return x + std::abs(x) + 1; });
+    if (!OneOf(DtypeName(twin->dtype()), "bool uint8 int8 int16 int32 int64")) continue;
+    const size_t width = phi::SizeOf(twin->dtype());
+    for (int64_t i = 0; i < twin->numel(); ++i) static_cast<char*>(twin->data())[i * width] ^= 1;
+  }
+}
+
 void ScaleEpsilon(Work& work, const Fault& fault) {
   const int index = IndexOf(work.kernel.attributes, "epsilon");
   if (index >= 0)
@@ -106,6 +116,7 @@ const bool kLogicKinds = AddKinds({
     {"scale", "factor=2", Stage::kAfter, Scale},
     {"attribute", "name=,value=0", Stage::kBefore, ReplaceAttribute},
     {"zero", "", Stage::kAfter, Zero},
+    {"garbled", "", Stage::kAfter, Garble},
     {"epsilon", "factor=100", Stage::kBefore, ScaleEpsilon},
     {"ignored_input", "input=", Stage::kBefore, IgnoreInput},
     {"swapped_operands", "", Stage::kBefore, SwapOperands,
