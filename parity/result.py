@@ -155,7 +155,7 @@ class Mismatch:
     edge: bool = False  # whether its input is NaN, infinite, subnormal, empty or huge
     in_words: str = ""  # the tensor, by the op's argument names
     shared: bool = False  # whether it fails although Paddle's CPU is wrong in the same way
-    slight: bool = False  # for one that the CPU shares, whether it is only in the last digits
+    slight: bool = False  # for one that the CPU shares, whether it is only in the last digits, or follows a NaN
 
     @property
     def share(self) -> float:

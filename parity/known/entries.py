@@ -26,6 +26,10 @@ else:
 
 FORMAT = 1
 HEADROOM = 1.1  # a device need not repeat its error to the last bit
+# The samples that version 0.1 did not have. Its entries are those that name no `failure`.
+_NEWER_SAMPLE = re.compile(
+    r"(^|/)(constant|exponents|upstream:subnormal|large:all|broadcast=False|dynamic|invalid|elements)([:/]|$)"
+)
 OF_CHECK = ("name", "kind", "variant", "backend", "mode", "precision")
 _OF_MISMATCH = ("failure", "verdict", "sample", "tensor", "kernel", "message")
 _STEPS = ("step", "from_step")
@@ -75,7 +79,7 @@ class Entry:
         if mismatch.kernel or not mismatch.failure.has_result:  # wrong numbers do not say which kernel made them
             texts["kernel"] = mismatch.kernel or ""
         return (
-            (not self.errors or self._key(mismatch) in self.errors)
+            (not self.errors or bool(self._listed_errors(mismatch)))
             and self.step in (None, mismatch.step)
             and (self.from_step is None or self.from_step <= (mismatch.step or 0))
             and self.matches(texts | {"verdict": verdict, "message": mismatch.note})
@@ -85,12 +89,19 @@ class Entry:
         """The largest error that the entry allows this mismatch."""
         if not self.repeatable:
             return math.inf
-        absolute = (self.errors or {}).get(key_of(mismatch), math.inf if self.error is None else self.error)
+        absolute = max(self._listed_errors(mismatch), default=math.inf if self.error is None else self.error)
         return min(absolute, self.ratio * mismatch.budget) if self.ratio is not None else absolute
 
-    def _key(self, mismatch: Mismatch) -> str:
-        """What lay in memory may differ from one call of a sample to the next, or by chance it may not."""
-        return key_of(mismatch if self.repeatable else mismatch.as_first_call())
+    def _listed_errors(self, mismatch: Mismatch) -> list[float]:
+        """What `errors` has for it. A sample that is newer than the entry may be as wrong as the others were."""
+        # What lay in memory may differ from one call of a sample to the next, or by chance it may not.
+        errors, key = self.errors or {}, key_of(mismatch if self.repeatable else mismatch.as_first_call())
+        if key in errors:
+            return [errors[key]]
+        if self.is_narrow or not _NEWER_SAMPLE.search(mismatch.sample or ""):
+            return []
+        of_tensor = (error for listed, error in errors.items() if listed.endswith(f" / {mismatch.tensor}"))
+        return [error for error in of_tensor if error < math.inf or not mismatch.failure.has_result]
 
     def matches(self, texts: Mapping[str, str]) -> bool:
         shared = (key for key in self.patterns if key in texts)

@@ -81,7 +81,7 @@ def test_a_program_can_go_through_the_faulty_kernels(code, lab):
 
 
 def test_the_data_files_open(code, project):
-    project.write("known.toml", code("docs/vendor/known-failures.md", "[[known]]", "toml"))
+    project.write("known.toml", code("docs/vendor/known-failures.md", "softmax", "toml"))
     assert load(project.path / "known.toml")[0].patterns["name"] == ("softmax",)
     project.write("report.json", code("docs/reference/reports.md", "format", "json"))
     assert Report.load(project.path).finished

@@ -184,13 +184,20 @@ def test_an_update_holds_each_result_against_its_own_entries_alone(file, failing
     assert 150 <= sum(str(file) in entry.source for entry in asked) <= 5 * 150
 
 
-@pytest.mark.parametrize("edition", ["", "inputs=2"])
-def test_a_table_of_errors_covers_no_newer_sample_until_it_is_accepted(file, make_result, update, edition):
-    file.write_text(f'[[known]]\nname="softmax"\nreason="r"\n{edition}\nerrors={{"typical / out"=2}}')
-    mismatches = [Mismatch("out", 1.0, 1e-6, sample=sample) for sample in ("typical", "exponents")]
-    result = make_result("fail", mismatches=mismatches)
-    assert [mismatch.known for mismatch in excuse(result, load(file)).mismatches] == [False, True]
-    assert (update([result]), update([result], "--accept"), verdict(result, file)) == (1, 0, "known")
+@pytest.mark.parametrize(
+    ("keys", "listed", "error", "wanted"),
+    [
+        ("", "2", 1.0, "known"),
+        ("", "2", 3.0, "fail"),
+        ("", "inf", 1.0, "fail"),
+        ('failure="value"\ninputs=2', "2", 1.0, "fail"),
+    ],
+)
+def test_a_sample_newer_than_its_entry_may_be_only_as_wrong(file, make_result, update, keys, listed, error, wanted):
+    file.write_text(f'[[known]]\nname="softmax"\nreason="r"\n{keys}\nerrors={{"typical / out"={listed}}}')
+    result = make_result("fail", mismatches=[Mismatch("out", error, 1e-6, sample="exponents")])
+    assert verdict(result, file) == wanted
+    assert (update([result], "--accept"), verdict(result, file)) == (0, "known")
 
 
 def test_garbage_is_listed_at_any_size_for_its_sample_and_tensor_alone(file, make_result, update):

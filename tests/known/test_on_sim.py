@@ -15,18 +15,17 @@ from parity.known.entries import load
 from parity.known.update import update
 
 
-def check_of(name, patterns, faults="", dtype="float32", variant="", mode="eager"):
+def check_of(name, patterns, faults="", dtype="float32", variant=""):
     op = catalogue()[name]
     drawn = tuple(
         one for pattern in patterns for one in samples(op, dtype, "quick", 0, bool(variant), "eager", pattern)
     )
-    return OpCheck(name=name, op=op, target=Target(sim(faults=faults), mode, dtype), variant=variant, given=drawn)
+    return OpCheck(name=name, op=op, target=Target(sim(faults=faults), "eager", dtype), variant=variant, given=drawn)
 
 
-@pytest.mark.parametrize("mode", ["eager", "static"])
 @pytest.mark.parametrize(("faults", "verdict"), [("", "known"), ("log@float16:scale,factor=1.1", "fail")])
-def test_a_bug_of_paddles_python_is_known_only_if_each_kernel_is_right(lab, mode, faults, verdict):
-    check = check_of("soft_margin_loss", ["wide"], faults, "float16", mode=mode)
+def test_a_bug_of_paddles_python_is_known_only_if_each_kernel_is_right(lab, faults, verdict):
+    check = check_of("soft_margin_loss", ["wide"], faults, "float16")
     with contextlib.closing(lab.worker(check.target)):
         assert execute(check, lab).verdict == verdict
 

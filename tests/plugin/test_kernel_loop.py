@@ -1,6 +1,5 @@
 """What a kernel's developer sees: the table, the rerun command, reproducers on request, and the time left."""
 
-import json
 import os
 import shlex
 import subprocess
@@ -34,17 +33,16 @@ def test_a_failure_reruns_alone_with_its_cause_and_leaves_the_report_whole(proje
     assert (again.returncode, alone["id"], alone["details"]["samples"]) == (1, first["id"], 1)
 
 
+@pytest.mark.slow
 def test_each_finding_of_one_check_has_a_line_that_reproduces_it(project):
-    def findings(folder):
-        return json.loads((project.path / folder / "report.json").read_text(encoding="utf-8"))["findings"]
-
     faults = {"PARITY_SIM_FAULTS": "erf:scale,factor=1.01;erf:swallow_nan;erf:raise,above=20000"}
     done = project.parity("run", *ONE_DTYPE, "--parity-op=erf", "-k", "not grad", "--parity-report=report", **faults)
-    assert len({finding["cause"] for finding in findings("report")}) == 3
-    for finding in findings("report"):
-        assert f"rerun: {finding['rerun']}\n" in done.stdout and "--parity-sample" in finding["rerun"]
-        project.run(*shlex.split(finding["rerun"]), **faults)
-        assert finding["cause"] in [again["cause"] for again in findings("report/rerun")]
+    blames = project.results()[0]["blames"]
+    assert len({blame["cause"] for blame in blames}) == len({blame["sample"] for blame in blames}) == 3
+    for blame in blames:
+        assert f"rerun: {blame['rerun']}\n" in done.stdout
+        again = project.run(*shlex.split(blame["rerun"]), **faults)
+        assert (again.returncode, blame["seen"] in again.stdout) == (1, True), again.stdout
 
 
 @pytest.mark.slow

@@ -39,16 +39,18 @@ def test_its_report_opens_whole(old, holds):
 
 def test_its_known_failures_keep_their_meaning_and_can_be_narrowed(old, capsys):
     run = run_users_tests(old, FAULTS)
-    assert run.returncode == 0, run.stdout
-    assert [result["verdict"] for result in old.results()] == ["known"] * 5 + ["pass"]
+    assert [result["verdict"] for result in old.results()] == ["fail", *["known"] * 4, "pass"], run.stdout
+    # That release did not judge a training run's ops alone, so its entry does not list them.
+    new = {mismatch["tensor"] for mismatch in old.results()[0]["mismatches"] if not mismatch["known"]}
+    assert new == {"tanh_grad gradient 0"}
     ids = [each.id.partition("::")[2] for each in Report.load(old.path).results]
     assert [result["id"].partition("::")[2] for result in old.results()] == ids
 
     update = ["known", "update", str(old.path / "report"), "--file", str(old.path / "known.toml")]
-    assert main(update) == 0
+    assert main(update) == 1
     assert capsys.readouterr().out.count("--narrow narrows it") == 5
     assert (old.path / "known.toml").read_bytes() == (FIRST / "known.toml").read_bytes()
-    assert main([*update, "--narrow"]) == 0
+    assert main([*update, "--narrow", "--accept"]) == 0
     assert all(entry.is_narrow for entry in load(old.path / "known.toml"))
 
     run_users_tests(old, FAULTS.replace("exp:raise", "exp:raise,text=another error"))

@@ -81,10 +81,12 @@ def test_its_recording_opens_whole():
     assert (recording.about.status, recording.about.simulated) == (0, True)
 
 
-@pytest.mark.parametrize(("name", "status", "blamed"), [("honest", 0, []), ("faulty", 1, ["tanh_grad"])])
+@pytest.mark.parametrize(("name", "status", "blamed"), [("honest", 5, []), ("faulty", 1, ["tanh_grad"])])
 def test_its_recordings_are_judged(old, name, status, blamed):
     run = old.parity("watch", "--from", f"{name}.recording", "--report", "report")
     report = json.loads((old.path / "report/report.json").read_text(encoding="utf-8"))
     assert (run.returncode, [finding["kernel"] for finding in report["findings"]]) == (status, blamed), run.stdout
     passed = {result["kernel"] for result in report["results"] if result["verdict"] == "pass"}
     assert passed >= {"tanh", "dropout", "mean", "mean_grad", "momentum"}
+    # That version did not record the ones from which a backward pass starts.
+    assert [result["kernel"] for result in report["results"] if result["gaps"]] == ["full"]

@@ -15,7 +15,9 @@ COMMANDS = {
     "infer": ("parity", "infer", *NET),
     "watch": ("parity", "watch", "--device=sim", "--", sys.executable, "models.py"),
 }
-EXCEPTIONS = {}
+EXCEPTIONS = {
+    "op": {"full": "here it fills only the gradients of empty tensors"},
+}
 
 
 @pytest.mark.slow

@@ -315,6 +315,11 @@ ROWS = {
         1,
         "small, output",
     ),
+    "a wrong op in a run that is known to be wrong": (
+        second_fault("conv2d_grad:scale", "conv2d_grad:scale;softmax_grad:scale,factor=1.001"),
+        1,
+        "softmax_grad gradient 0",
+    ),
     "a sample that is newer than its entry": (sample_newer_than_its_entry, 1, "exponents"),
     "another exception than the CPU's": (
         lambda bench: bench.run(op("linalg.multi_dot", "multi_dot:raise", variant="grad", sample="frozen:0")),

@@ -39,7 +39,7 @@ CALLS = """
         F.interpolate(normal(1, 2, 10, 7), scale_factor=0.7, mode="bilinear"),
         F.max_pool2d(normal(1, 2, 5, 5), 2, 2, 1, ceil_mode=True),
         F.avg_pool2d(normal(1, 2, 3, 3), 7),
-        F.batch_norm(normal(1, 3), to_tensor([0.0] * 3), to_tensor([1.0] * 3), normal(3), normal(3), training=True),
+        F.batch_norm(normal(1, 3), to_tensor([0.5] * 3), to_tensor([1.0] * 3), normal(3), normal(3), training=True),
     ]
     for result in results:
         if not result.stop_gradient:

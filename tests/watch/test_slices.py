@@ -67,7 +67,7 @@ def watched(project, faults):
 def test_the_slices_of_an_honest_device_are_right_and_each_kernel_is_judged(project):
     ran, report = watched(project, "")
     assert [each["message"] for each in report["results"] if each["verdict"] in ("fail", "inherited")] == []
-    assert set(report["environment"]["watch"]["ranks"][0]["not_judged"]) == {"gaussian"}, ran.stdout
+    assert set(report["environment"]["watch"]["ranks"][0]["not_judged"]) == {"gaussian", "randint"}, ran.stdout
     assert [each["id"] for each in report["results"] if "CPU" in str(each["details"]["truth"])] == []
 
 

@@ -11,6 +11,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from parity.backends.base import Backend, Target
 from parity.calls.judge import judge
 from parity.calls.record import Call, Reason, Record, Status
@@ -112,6 +114,9 @@ class Audit:
         if record.reason is Reason.NO_TRUTH:
             self.count.add_gap(main, _NO_TRUTH)
         located = [replace(mismatch, step=seen.site.step, kernel=main.kernel) for mismatch in record.mismatches]
+        if record.status is Status.INHERITED and any(np.isnan(array.data).any() for array in record.sample.arrays):
+            # The model's numbers were lost before this call, and the fix lies where the NaN was made.
+            located = [replace(mismatch, slight=True) for mismatch in located]
         # A right result vouches for every kernel of the call, and a wrong one is laid to the main one.
         for launch in dict.fromkeys(seen.launches if record.status is Status.RIGHT else [main]):
             self.scores[launch].summary.add(replace(record, mismatches=located))

@@ -129,11 +129,14 @@ class Sums:
 
     def _begin(self, roots: Sequence, seeds: Sequence | None, adds_to_grad: bool, site: Site) -> None:
         self._shares.uses, py_layers = walk(roots)
-        unseeded = [root for root, seed in zip(roots, seeds or [None] * len(roots)) if seed is None]
-        seeded = [self.receiver(root, root.grad_fn, site) for root in unseeded if root.grad_fn is not None]
-        self._pass = _Pass([root for root in seeded if root], adds_to_grad, py_layers)
-        for root in self._pass.seeded:
-            self._pass.shares[root.node].append((root, True, None))
+        pairs = [(root, seed) for root, seed in zip(roots, seeds or [None] * len(roots)) if root.grad_fn is not None]
+        self._pass = _Pass([], adds_to_grad, py_layers)
+        for receiver, seed in ((self.receiver(root, root.grad_fn, site), seed) for root, seed in pairs):
+            if seed is not None:
+                self.take_share({0: receiver}, 0, seed)
+            elif receiver:
+                self._pass.seeded.append(receiver)
+                self._pass.shares[receiver.node].append((receiver, True, None))
         for receiver in list(self._receivers.values()):
             if receiver.leaf is not None and receiver.node in self._shares.uses and receiver not in self._leaf_hooks:
                 hook = receiver.leaf.register_hook(self._guarded(functools.partial(self._take_leaf, receiver)))

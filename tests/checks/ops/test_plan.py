@@ -32,10 +32,10 @@ def test_an_unknown_name_gets_near_ones():
 
 def test_a_quick_run_leaves_graphs_and_rare_dtypes_until_they_are_named():
     def targets(**settings):
-        return {(each.target.mode, each.target.precision) for each in planned(**settings) if each.name == "subtract"}
+        return {(each.target.mode, each.target.precision) for each in planned(**settings) if each.name == "maximum"}
 
     assert targets() == {("eager", "float32"), ("eager", "float16"), ("eager", "int64")}
-    assert {("static", "float32"), ("eager", "int32")} <= targets(ops=("subtract",))
+    assert {("static", "float32"), ("eager", "int32")} <= targets(ops=("maximum",))
     assert len(targets(level="full")) == 12
 
 
@@ -77,7 +77,8 @@ def test_smoke_checks_each_registered_kernel_once_in_each_of_its_dtypes():
 def test_a_kernel_is_checked_in_a_mode_and_dtype_that_launch_it(level):
     floats = dict.fromkeys(["transpose", "quantize_linear", "log_double_grad", "tanh_double_grad"], ("float32",))
     kernels = {**floats, "add": ["int32"], "fused_act_dequant": ["float8_e4m3fn"]}
-    checks = plan_ops(Selection(Settings(level=level), [DEVICE], {DEVICE: kernels}))
+    device = replace(DEVICE, precisions=(*DEVICE.precisions, "bfloat16"))
+    checks = plan_ops(Selection(Settings(level=level), [device], {device: kernels}))
     assert {(check.kernels[0], check.target.mode, check.target.precision) for check in checks} >= {
         ("transpose", "static", "float32"),
         ("quantize_linear", "static", "float32"),
