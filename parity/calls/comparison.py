@@ -12,7 +12,7 @@ import numpy as np
 from parity.calls.allowances import without_subnormals
 from parity.calls.truth import common_error, quietly, tracked
 from parity.cases.op import Op
-from parity.cases.samples import Sample
+from parity.cases.samples import Array, Sample, leaves
 from parity.judge.arithmetic import Arithmetic, working
 from parity.judge.bias import bias
 from parity.judge.compare import MARGIN, Expected, alike, copies, judge
@@ -49,13 +49,18 @@ def examine(
             judged += claims
     judged += _repetitions(sample, wanted, answer)
     mismatches = [mismatch for _, mismatch in judged if mismatch]
-    if not op.mutates:
-        # A kernel that writes a tensor back, as a batch norm does its statistics, flushes it on the way.
-        changed = (i for i in answer.changed if not flushed or flushed.arrays[i] is sample.arrays[i])
-        mismatches += [Mismatch(f"input {i}", sample=sample.name, note=CHANGED) for i in changed]
+    # A kernel that writes a tensor back, as a batch norm does its statistics, flushes it on the way.
+    changed = (i for i in answer.changed if not flushed or flushed.arrays[i] is sample.arrays[i])
+    mismatches += [Mismatch(f"input {i}", sample=sample.name, note=CHANGED) for i in changed if _is_kept(op, sample, i)]
     if answer.reseeded and sample.upstream is None:
         mismatches += _seeding(sample, answer)
     return max((share for share, _ in judged), default=0.0), mismatches
+
+
+def _is_kept(op: Op, sample: Sample, position: int) -> bool:
+    """Whether the op must leave this input as it is."""
+    named = leaves([value for name, value in sample.kwargs.items() if name in op.keeps], Array)
+    return not op.mutates or position in op.keeps or any(array is sample.arrays[position] for array in named)
 
 
 def refuses(answer: Answer) -> bool:

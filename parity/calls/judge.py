@@ -11,6 +11,7 @@ from parity.calls.comparison import ACCEPTED, examine, inherits, refuses
 from parity.calls.record import Call, Reason, Record, Status
 from parity.calls.truth import NoAnswer, Truth
 from parity.calls.wording import in_words
+from parity.cases.samples import FROM_MODEL, Sample
 from parity.judge.compare import Expected, is_slightly_wrong
 from parity.protocol import Answer
 from parity.result import Failure, Mismatch
@@ -95,9 +96,19 @@ def _conclusive(call: Call, expected: Sequence[Expected]) -> dict[str, bool]:
         by_property = sample.upstream is None and op.is_free(index) and op.holds is not None
         # A linear op's second gradient is zero, and only that of its upstream can tell anything.
         is_zero = sample.second_order and index < len(expected) - 1 and np.allclose(want.value, 0, atol=1e-8)
-        return by_property or is_zero or want.conclusive
+        return by_property or is_zero or want.conclusive or _cancels(want, sample)
 
     return {want.name: is_conclusive(index, want) for index, want in enumerate(expected) if want.value.size}
+
+
+def _cancels(want: Expected, sample: Sample) -> bool:
+    """Whether a model's gradient is zero by its mathematics, as that of a bias before a batch norm is.
+
+    Its budget is then far below the terms of its sum, so one wrong term would have failed.
+    """
+    if sample.style != FROM_MODEL or sample.upstream is None or want.budget is None:
+        return False
+    return bool(np.max(want.budget) < np.abs(sample.upstream.data.astype(np.complex128)).max() / 100)
 
 
 def _is_shared(record: Record, cpu: Answer) -> bool:

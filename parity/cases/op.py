@@ -121,6 +121,7 @@ class Op:
         free: The outputs whose values only `holds` judges, or True for all.
         random: Its outputs are free, the same under one seed, and different from call to call.
         mutates: It writes to its inputs.
+        keeps: Those that it must leave as they are even so, by keyword or by position among the tensors.
         view: Its output shares the first input's memory.
         pointwise: Each element of its output depends only on that element of each input.
         rowwise: Each row of its output depends only on that row. Rows lie along `axis`, or the last axis.
@@ -154,6 +155,7 @@ class Op:
     free: Collection[int] | bool = ()
     random: bool = False
     mutates: bool = False
+    keeps: Sequence[str | int] = ()
     view: bool = False
     pointwise: bool = False
     rowwise: bool = False

@@ -15,8 +15,12 @@ COMMANDS = {
     "infer": ("parity", "infer", *NET),
     "watch": ("parity", "watch", "--device=sim", "--", sys.executable, "models.py"),
 }
+REPLACED = dict.fromkeys(["gaussian", "uniform"], "the reference's initial weights replace these draws")
 EXCEPTIONS = {
     "op": {"full": "here it fills only the gradients of empty tensors"},
+    "train": REPLACED,
+    "check": REPLACED,
+    "watch": dict.fromkeys(["gaussian", "uniform"], "a random draw has no one right answer"),
 }
 
 

@@ -131,6 +131,43 @@ def late_gradient():
     train(steps=6, after_step=lambda step: step == 5 and paddle.sin(weight).sum().backward())
 
 
+def unfrozen_later():
+    model = convolutional()
+    model[0].weight.stop_gradient = model[0].bias.stop_gradient = True
+    train(model, 7, lambda step: setattr(model[0].weight, "stop_gradient", step < 4))
+
+
+def lookalikes_later():
+    """Each second call has the op and the number of arguments of the first, and another kernel."""
+    train()
+    x = paddle.to_tensor(X)
+    paddle.exp(x.cpu()), paddle.exp(x)
+    paddle.concat([paddle.arange(2)] * 2), paddle.concat([x] * 2)
+
+
+def indices():
+    x = paddle.to_tensor(X.round())
+    paddle.kthvalue(x, 2), paddle.cummax(x, 0), paddle.mode(x), nn.functional.max_pool2d(x, 2, return_mask=True)
+
+
+def unjudged_indices():
+    paddle.median(paddle.to_tensor(X), 1, mode="min")
+
+
+def with_dropout():
+    return nn.Sequential(nn.Linear(6, 8), nn.Dropout(0.1))
+
+
+def train_with_dropout():
+    train(with_dropout())
+
+
+def tied_weights():
+    """One weight gets two shares, and the mean inside `std` has a gradient of zero."""
+    shared = nn.Linear(6, 6)
+    train(nn.Sequential(shared, nn.Tanh(), shared), after_step=lambda _: shared.weight.std().backward())
+
+
 def overflowing(steps):
     model = linears()
     optimizer = paddle.optimizer.Momentum(0.01, parameters=model.parameters())

@@ -320,6 +320,11 @@ ROWS = {
         1,
         "softmax_grad gradient 0",
     ),
+    "an update writes to its learning rate": (
+        lambda bench: bench.run(op("momentum", "momentum:overwritten_input,input=learning_rate")),
+        1,
+        "the call changed it",
+    ),
     "a sample that is newer than its entry": (sample_newer_than_its_entry, 1, "exponents"),
     "another exception than the CPU's": (
         lambda bench: bench.run(op("linalg.multi_dot", "multi_dot:raise", variant="grad", sample="frozen:0")),

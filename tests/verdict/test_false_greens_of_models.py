@@ -108,6 +108,30 @@ ROWS = {
     "every step overflows": (watch("overflowing 8", "momentum:no_update"), 5, "every watched step overflowed"),
     "a kernel first runs in evaluation": (watch("evaluation", "softmax:scale"), 1, "kernel softmax"),
     "a gradient first runs later": (watch("late_gradient", "sin_grad:scale"), 5, "watch:sin_grad"),
+    "a frozen layer is unfrozen later": (watch("unfrozen_later", "conv2d_grad:zero"), 5, "watch:conv2d_grad"),
+    "later calls that resemble earlier ones": (
+        watch("lookalikes_later", "exp:scale;concat@float32:scale"),
+        1,
+        "wrong: exp, concat",
+    ),
+    "a gradient kernel writes to a weight": (
+        watch("train", "matmul_grad:overwritten_input,input=y"),
+        1,
+        "kernel matmul_grad",
+    ),
+    "an update writes to its rate": (watch("train", "sgd:overwritten_input,input=learning_rate"), 1, "kernel sgd"),
+    "wrong indices beside right values": (
+        watch("indices", "kthvalue:garbled,output=indices;max_pool2d_with_index:garbled,output=mask"),
+        1,
+        "wrong: kthvalue, max_pool2d_with_index",
+    ),
+    "a second result that has no truth": (watch("unjudged_indices"), 5, "only the first of its results"),
+    "a dropout drops everything, in watch": (watch("train_with_dropout", "dropout:zero"), 1, "the share that it drops"),
+    "a dropout drops everything, in check": (
+        model("check", "with_dropout", "dropout:zero;dropout_grad:zero", "--mode=eager", "--dtype=fp32"),
+        1,
+        "the share that it drops",
+    ),
     "the script turns off the log": (watch("log_turned_off", "tanh:scale"), 1, "turned off Paddle's log"),
     "the shell turns off the log": (watch("train", "tanh:scale", GLOG_minloglevel="2"), 1, "kernel tanh"),
     "a stray op beside a model on the CPU": (watch("on_the_cpu"), 5, "the model ran on the CPU: conv2d"),
@@ -163,7 +187,7 @@ def test_it_is_red(row, project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("script", ["evaluation", "overflowing 5"])
+@pytest.mark.parametrize("script", ["evaluation", "overflowing 5", "indices", "tied_weights"])
 def test_an_honest_device_has_no_gap(script, project):
     seen = watch(script)(project)
     assert seen.returncode == 0, seen.stdout

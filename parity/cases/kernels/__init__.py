@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from parity.cases.kernels.definitions import definition_of
+from parity.cases.kernels.properties import INDEXED, keeps_its_share
 from parity.cases.op import Op
 from parity.cases.ops import catalogue
 from parity.cases.samples import FROM_MODEL, Array, Sample, leaves, replaced
@@ -26,7 +27,7 @@ _STEPWISE = ("grid_sample",)  # one kernel, which may take each step in half pre
 
 def op_of(seen: Observation, by_definition: bool = True) -> Op:
     """The op of an observed call. Its truth is a definition if there is one, and otherwise the CPU in float64."""
-    dtypes, mutates = list(seen.outputs.values()), writes_to_input(seen.name)
+    dtypes = list(seen.outputs.values())
     if _is_update(seen):
         declared = catalogue()[seen.name[:-1]]
         return replace(declared, truth=_as_updated(declared.truth, dtypes) if by_definition else None)
@@ -36,9 +37,11 @@ def op_of(seen: Observation, by_definition: bool = True) -> Op:
     composite = len(seen.launches) > 1 or not defined or seen.name in _STEPWISE
     truth = defined and _as_replayed(defined, seen)
     origins = {1: max(seen.arrays[0].data.shape[2:])} if seen.name == "deformable_conv" else {}  # offsets from pixels
-    return Op(
-        f"_C_ops.{seen.name}", truth, kernel=kernel, run=_REPLAY, composite=composite, mutates=mutates, origins=origins
-    )
+    op = Op(f"_C_ops.{seen.name}", truth, kernel=kernel, run=_REPLAY, composite=composite, origins=origins)
+    op = replace(op, mutates=writes_to_input(seen.name), keeps=seen.changed)
+    if seen.name in INDEXED and len(dtypes) > 1:
+        return replace(op, free=[1], holds=INDEXED[seen.name])
+    return replace(op, holds=keeps_its_share) if seen.name == "dropout" and not seen.repeatable else op
 
 
 def sample_of(seen: Observation) -> Sample:

@@ -84,7 +84,8 @@ def pool(x: Any, kernel: Any, stride: Any, pads: Any, ceil_mode: bool, exclusive
 
 
 def max_pool_with_index(x: Any, kernel: Any, stride: Any, pads: Any, whole: bool, adaptive: bool, *ceil: bool) -> Any:
-    return pool(x, kernel, stride, pads, any(ceil), True, "NCHW", "max", whole, adaptive, "EXPLICIT")
+    values = pool(x, kernel, stride, pads, any(ceil), True, "NCHW", "max", whole, adaptive, "EXPLICIT")
+    return values, np.zeros(values.shape, "int32")  # only a property judges the indices
 
 
 def batch_norm(x: Any, mean: Any, variance: Any, weight: Any, bias: Any, is_test: bool, *rest: Any) -> Any:

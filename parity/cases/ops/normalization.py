@@ -100,6 +100,7 @@ for _training, _name in ((True, "batch_norm"), (False, "batch_norm.eval")):
             dtypes=_dtypes,
             name=_name + _suffix,
             mutates=_training,
+            keeps=(0, 3, 4),
             independent_axis=channel_axis,
             without=NO_MEAN if _training else {"*inf*": "a folded scale and shift may cancel infinities"},
         )

@@ -25,7 +25,12 @@ from parity.cases.declare import (
 
 WORKER = "parity.worker.ops.updates"
 SINGLE_AND_DOUBLE = ("float32", "float64")
-IN_PLACE: dict[str, Any] = {"mutates": True, "grad": False, "modes": ("eager",)}  # training checks them in graphs
+IN_PLACE: dict[str, Any] = {
+    "mutates": True,
+    "keeps": ("grad", "rate"),
+    "grad": False,
+    "modes": ("eager",),  # training checks them in graphs
+}
 CONTIGUOUS = dict.fromkeys(["transposed", "sliced"], "an optimizer allocates its own state, without strides")
 State = dict[str, Any]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,17 @@ from parity.worker.ops.tensors import flattened
 _BINARY = ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "matmul")
 OPERATORS = [f"__{side}{name}__" for name in _BINARY for side in ("", "r")]
 OPERATORS += [f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge", "getitem", "setitem")]
-# Of a tuple, only the first result is judged, but for these. The others are saved for the gradient in a form of the
-# kernel's choosing, or are indices, which a tie leaves free.
-_JUDGED = {"batch_norm": [0, 1, 2], "cross_entropy_with_softmax": [1], "cross_entropy_with_softmax_": [1]}
+# Of a tuple, only the first result is judged, but for these.
+_JUDGED = {
+    **dict.fromkeys(["cross_entropy_with_softmax", "cross_entropy_with_softmax_"], (1,)),
+    **dict.fromkeys(["cummax", "cummin", "kthvalue", "mode", "max_pool2d_with_index", "max_pool3d_with_index"], (0, 1)),
+    "batch_norm": (0, 1, 2),
+}
+# The other results of these are saved for the gradient, in a form of the kernel's choosing, or are never read.
+_WITH_BYPRODUCTS = re.compile(
+    r"norm|_ln$|_loss$|dropout|attn|attention|cross_entropy|warp|epilogue|einsum|squeeze|reshape|flatten|"
+    r"^(roi_pool|segment_pool|send_u_recv|send_ue_recv|rnn|accuracy|coalesce_tensor|argsort|topk)$"
+)
 
 
 def functions(module: Any = _C_ops) -> dict:
@@ -34,7 +43,13 @@ def judged(name: str, result: Any) -> list:
     if name == "coalesce_tensor":  # the last is the buffer in which the others now lie
         return list(range(len(result[0])))
     everything = isinstance(result, list) or name == "check_finite_and_unscale_"
-    return list(range(len(flattened(result)))) if everything else _JUDGED.get(name, [0])
+    return list(range(len(flattened(result)))) if everything else list(_JUDGED.get(name, [0]))
+
+
+def has_unjudged_results(name: str, results: list, positions: list) -> bool:
+    """Whether the call gave its caller a tensor that is not among these."""
+    others = (result for i, result in enumerate(results) if i not in positions and isinstance(result, paddle.Tensor))
+    return not _WITH_BYPRODUCTS.search(name) and any(result._is_initialized() for result in others)
 
 
 def plain(value: Any) -> Any:

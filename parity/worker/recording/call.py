@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Callable
+from typing import Any, Callable, Iterable
 
 import numpy as np
 import paddle
@@ -16,6 +16,7 @@ from parity.worker.ops.tensors import flattened
 _RANDOM = re.compile(r"rand|uniform|gaussian|bernoulli|multinomial|poisson|binomial|exponential|gumbel|rrelu|dirichlet")
 
 _RANKINGS = ("argsort", "topk")
+_WITH_RESIDUAL = ("fused_rms_norm_quant", "fused_bias_residual_layernorm")
 LEGACY = "legacy:"  # before the name of an op of `_legacy_C_ops`, which is launched without a word in the log
 # Paddle's loss scaler, accuracy and recurrent layers still use these. Each is judged as the same call of `_C_ops`.
 _AS_CURRENT: dict[str, Callable[..., tuple[str, tuple]]] = {
@@ -61,14 +62,24 @@ class Call:
         """
         if self.name in _RANKINGS and not to_repeat:
             return list(returned), [0, 1]
+        if self.name in _WITH_RESIDUAL and isinstance(self.arguments[0][2], Slot):
+            return list(returned), [0, 1]
         if self._update:
             written = flattened(updates.written(self._update))
             return written, list(range(len(written)))
         return flattened(self._first if returned is None else returned), recorded.judged(self.name, returned)
 
-    def changed(self) -> list[int]:
-        """The inputs that it has written to, and should not have."""
-        pairs = () if writes_to_input(self.name) else enumerate(zip(self.tensors, self.inputs))
+    def changed(self, results: list) -> list[int]:
+        """The inputs that it has written to, and should not have. An op returns those that it may write to."""
+        pairs: Iterable = enumerate(zip(self.tensors, self.inputs))
+        if writes_to_input(self.name):
+            written = {result.data_ptr() for result in results if is_readable(result) and result._is_initialized()}
+            first = results[0] if is_readable(results[0]) else self.tensors[0]  # another input may be a view of it
+            pairs = (
+                (i, (tensor, before))
+                for i, (tensor, before) in pairs
+                if before.size and tensor.data_ptr() not in written and not tensor._is_shared_buffer_with(first)
+            )
         return [i for i, (tensor, before) in pairs if read(tensor).tobytes() != before.tobytes()]
 
     def take_choice(self, outputs: list[np.ndarray]) -> None:

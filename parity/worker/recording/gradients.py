@@ -33,9 +33,11 @@ class _Pending:
     finite: bool
     results: dict[int, int]  # the index of each result that takes a gradient, by its position
     slices: dict[int, tuple[Places, Observation]]  # on which the share of each input is judged
+    leaves: dict[int, Any]  # the inputs that outlive the pass, such as weights
     inputs: set[int] = field(default_factory=set)  # those that get a share
     # The rest is about the backward pass that is running.
     upstreams: dict[int, np.ndarray] = field(default_factory=dict)
+    leaves_before: dict[int, bytes] = field(default_factory=dict)
     launches: list[Launch] = field(default_factory=list)
     reached: set[int] = field(default_factory=set)  # the inputs whose share has come
     covered: bool = True  # whether each of those shares was observed
@@ -43,6 +45,14 @@ class _Pending:
     def begin_again(self) -> None:
         """A graph that is retained may have another pass."""
         self.upstreams, self.launches, self.reached, self.covered = {}, [], set(), True
+
+    def read_leaves(self) -> dict[int, bytes]:
+        return {i: read(leaf).tobytes() for i, leaf in self.leaves.items() if is_readable(leaf)}
+
+    def changed_leaves(self) -> list[int]:
+        """Those that the op's node has written to, if it has just run."""
+        before, self.leaves_before = self.leaves_before, {}
+        return [i for i, after in self.read_leaves().items() if before.get(i, after) != after] if before else []
 
     def observed(self, upstreams: dict[int, np.ndarray], shares: dict[int, np.ndarray]) -> Observation:
         """An observation of these gradients, whose inputs must all be cut to the same slice."""
@@ -82,7 +92,8 @@ class Gradients:
             if (places := whole.places([i])) is not None:
                 slices[i] = places, whole.cut(places, dtypes)
         finite, indices = all(each is None for each in whole.wild), {i: index for i, (_, index) in results.items()}
-        pending = _Pending(whole.site, whole.shapes, whole.labels, finite, indices, slices)
+        leaves = {i: tensor for i, tensor in enumerate(call.tensors) if tensor.is_leaf and self.shares.sees_nodes}
+        pending = _Pending(whole.site, whole.shapes, whole.labels, finite, indices, slices, leaves)
         self._pending.add(pending)
         for i, (tensor, _) in results.items():
             take_upstream = self._guarded(functools.partial(self._take_upstream, pending, i))
@@ -109,6 +120,7 @@ class Gradients:
         for pending in self._pending:
             pending.slices.clear()
             pending.upstreams.clear()
+            pending.leaves.clear()
         self._pending.clear()
         self.shares.forget()
 
@@ -118,6 +130,7 @@ class Gradients:
             if pending.reached:  # an earlier pass did not get to all of its inputs
                 pending.begin_again()
             pending.upstreams[position] = read(gradient)
+            pending.leaves_before = pending.leaves_before or pending.read_leaves()
             self._launches.catch_up()
 
     def _take_shares(self, pending: _Pending, node: str, is_first: bool, shares: dict) -> None:
@@ -129,6 +142,7 @@ class Gradients:
         elif self.shares.sees_nodes or not pending.launches:
             pending.launches += self._launches.claim(node)
         pending.reached.update(shares)
+        changed = pending.changed_leaves()
         launches, is_last = list(pending.launches), pending.reached >= pending.inputs
         # Paddle hands zeros to the results that nothing uses, such as a norm's statistics.
         upstreams = sorted(pending.upstreams.items())
@@ -147,7 +161,7 @@ class Gradients:
             seen = pending.observed(used, {i: read(shares[i]) for i in group})
             by_name = [replace(launch, kernel=f"{launch.kernel}_grad") for launch in seen.launches[-1:]]
             counts = launches and is_last and pending.covered and not number
-            self._emit(replace(seen, launches=launches or by_name, repeats_launch=not counts))
+            self._emit(replace(seen, launches=launches or by_name, repeats_launch=not counts, changed=changed))
         if is_last:
             pending.begin_again()
 

@@ -29,6 +29,7 @@ from parity.worker.recording.slicing import LARGEST, TOO_LARGE, UncutCall, obser
 
 # `nn.BatchNorm(act=…)` calls these. Their twins in `_C_ops` launch the same kernels, and their gradients can be seen.
 _LEGACY_ACTIVATIONS = {LEGACY + name for name in ("relu", "sigmoid", "tanh")}
+_IN_PART = "only the first of its results can be judged"
 
 
 class Recorder:
@@ -149,9 +150,10 @@ class Recorder:
 
     def _observe(self, call: Call, returned: Any, launches: list[Launch]) -> None:
         (results, judged), site = call.results(returned, self._whole), self._sites.here(self.step)
-        changed, launches = call.changed(), self._apply_casts(call, launches, site)
+        changed, launches = call.changed(results), self._apply_casts(call, launches, site)
+        # An update returns the parameters themselves, which have no gradient to follow.
         followed = [
-            i for i, each in enumerate(results) if self._follows and not each.stop_gradient and is_readable(each)
+            i for i, result in enumerate(results) if self._follows and is_readable(result) and _is_computed(result)
         ]
         positions = sorted({*judged, *followed})
         outputs = [read(results[i]) for i in positions]
@@ -159,7 +161,9 @@ class Recorder:
         whole = UncutCall(call.name, call.arguments, call.inputs, outputs, launches, site, call.manners)
         dtypes = {i: dtype_name(results[i]) for i in judged}
         if seen := whole.observed([positions.index(i) for i in judged], dtypes, self._whole):
-            self._emit(replace(seen, changed=changed))
+            is_partial = not self._whole and recorded.has_unjudged_results(call.name, results, judged)
+            self._emit(replace(seen, changed=changed, repeats_launch=is_partial))
+            self._launches.skip(launches if is_partial else [], _IN_PART)
         else:
             self._launches.skip(launches, TOO_LARGE)
         if call.name == "check_finite_and_unscale_" and outputs[-1].any():
@@ -202,6 +206,10 @@ class Recorder:
                 self._ops.inside = inside
 
         return guarded
+
+
+def _is_computed(result: Any) -> bool:
+    return not (result.stop_gradient or result.is_leaf)
 
 
 def _gist(error: Exception) -> str:

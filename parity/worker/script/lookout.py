@@ -5,42 +5,59 @@ from __future__ import annotations
 from typing import Any, Callable
 
 import paddle
-from paddle.base import framework
+from paddle.base import core, framework
 
-from parity.protocol import Launch
 from parity.worker.ops.tensors import flattened
 from parity.worker.recording.launches import IN_ANOTHER_THREAD
 from parity.worker.script.output import Output
 
-_LATE_GRADIENT = "its op first ran after the watched steps; watch a step that has it, with --start"
-
-# It makes and records one call, and returns the result with the launches that no earlier step had.
-RecordAlone = Callable[[str, Callable, tuple, dict], "tuple[Any, list[Launch]]"]
+_SWITCHES = {bool, str, type(None), core.VarDesc.VarType, type(paddle.float32)}
 
 
 class Lookout:
-    """A call's kind is its op, its tensors' dtypes, its switches and the AMP level. That is cheap to tell."""
+    """A call's kind is its op, the AMP level and the sort of each argument. That is cheap to tell.
 
-    def __init__(self, record_alone: RecordAlone, output: Output) -> None:
-        self._record_alone, self._output = record_alone, output
-        self._kinds: set = set()
+    Args:
+        record_alone: Makes and records one call.
+        before_new_gradient: Is called in a backward pass, just before the first gradient of a kind of call.
+    """
+
+    def __init__(self, record_alone: Callable, before_new_gradient: Callable[[], None], output: Output) -> None:
+        self._record_alone, self._before_new_gradient, self._output = record_alone, before_new_gradient, output
+        self._awaits_gradient: dict[tuple, bool] = {}  # for each kind that has been met
 
     def call(self, name: str, function: Callable, args: tuple, kwargs: dict) -> Any:
         if not paddle.in_dynamic_mode():
             return function(*args, **kwargs)
-        parts = [arg.dtype if isinstance(arg, paddle.Tensor) else arg is True for arg in args]
-        kind = (name, framework._dygraph_tracer()._amp_level, *parts)
-        if kind in self._kinds:
+        tracer = framework._dygraph_tracer()
+        kind = (name, tracer._amp_level, tracer._has_grad, *map(_sort_of, (*args, *kwargs.values())))
+        awaits_gradient = self._awaits_gradient.get(kind)
+        if awaits_gradient is False:
             return function(*args, **kwargs)
-        self._kinds.add(kind)
-        returned, new = self._record_alone(name, function, args, kwargs)
-        wanting = [result for result in flattened(returned) if not getattr(result, "stop_gradient", True)]
-        for result in wanting if new else ():
-            result.register_hook(lambda _: self._output.unseen(f"{new[-1].kernel}_grad", _LATE_GRADIENT))
+        returned = function(*args, **kwargs) if awaits_gradient else self._record_alone(name, function, args, kwargs)
+        results = [result for result in flattened(returned) if isinstance(result, paddle.Tensor)]
+        wanting = [result for result in results if not (result.stop_gradient or result.is_leaf)]
+        self._awaits_gradient[kind] = bool(wanting)
+        for result in wanting:
+            result.register_hook(lambda _: self._take_gradient(kind))
         return returned
+
+    def _take_gradient(self, kind: tuple) -> None:
+        self._awaits_gradient[kind] = False
+        self._before_new_gradient()
 
     def call_elsewhere(self, name: str, function: Callable, args: tuple, kwargs: dict) -> Any:
         """A call of another thread, or of a forked process. A data loader's work on the CPU is no gap."""
         if any(isinstance(arg, paddle.Tensor) and not arg.place.is_cpu_place() for arg in flattened(args)):
             self._output.unseen("another thread or a forked process", IN_ANOTHER_THREAD)
         return function(*args, **kwargs)
+
+
+def _sort_of(argument: Any) -> Any:
+    """What of an argument may select another kernel. Sizes and numbers do not."""
+    if isinstance(argument, paddle.Tensor):
+        return argument.dtype, argument.stop_gradient, argument.place.is_cpu_place()
+    kind = type(argument)
+    if kind is list or kind is tuple:
+        return kind, frozenset(map(_sort_of, argument))
+    return argument if kind in _SWITCHES else kind

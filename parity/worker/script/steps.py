@@ -18,7 +18,7 @@ import numpy as np
 import paddle
 from paddle.base import core
 
-from parity.protocol import IN_GRAPH, Launch, Observation, Tally
+from parity.protocol import IN_GRAPH, Launch, Observation
 from parity.worker import placement
 from parity.worker.recording.launches import Launches
 from parity.worker.recording.recorder import Recorder
@@ -28,6 +28,7 @@ from parity.worker.script.opaque import Opaque, opaque_functions, runs_eagerly
 from parity.worker.script.output import Output
 
 _MOST_OBSERVATIONS = 50_000  # of one step, for a script that never trains
+_LATE_GRADIENT = "it first ran after the watched steps; watch a step that has it, with --start"
 _MOST_SKIPPED = 32  # steps; a loss scale that is halved each time is small enough by then
 
 
@@ -36,6 +37,7 @@ class Steps:
         self._output, self._diversion, self._watched, self._stop = output, diversion, watched, stop
         self._step, self._observations, self._thread = 0, 0, threading.get_ident()
         self._recording = self._looking_out = self._ended = self._in_opaque = self._loss_scaled = False
+        self._traces_backward = False  # a pass after the watched steps has reached a new kind of call
         self._overflows: list[bool] = []  # for each time that a loss scaler looked at the gradients
         self._graphs: Counter = Counter()
         self._launched: set[Launch] = set()
@@ -44,10 +46,12 @@ class Steps:
         self._layer_call = paddle.nn.Layer.__call__
         self._probe = functools.partial(core.eager.ops.abs, paddle.to_tensor(np.ones(1), place=paddle.CPUPlace()))
         self._wrap(core.eager, "run_backward", self._backward)
+        self._wrap(core.eager, "run_partial_grad", self._differentiate)
         for function in opaque_functions():
             self._wrap(function.owner, function.attribute, functools.partial(self._opaque, function), any_thread=True)
         self._launches = Launches(diversion.read)
-        self._recorder, self._lookout = Recorder(self._observed, self._launches), Lookout(self._record_alone, output)
+        self._recorder = Recorder(self._observed, self._launches)
+        self._lookout = Lookout(self._record_alone, self._trace_backward, output)
 
     def begin(self) -> None:
         os.register_at_fork(after_in_child=self._in_child)
@@ -84,10 +88,32 @@ class Steps:
             self._wrapped.add(kind)
         if self._has_optimizer is None:
             self._has_optimizer = any(type(each) in self._wrapped for each in gc.get_objects())
-        result = run(*args, **kwargs)
+        result = self._differentiate(run, *args, **kwargs)
         if not self._has_optimizer:
             self._end_step()
         return result
+
+    def _differentiate(self, run: Callable, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return run(*args, **kwargs)
+        finally:
+            self._name_late_gradients()
+
+    def _trace_backward(self) -> None:
+        if self._looking_out and not self._traces_backward:
+            self._diversion.read()
+            self._trace(True)
+            self._traces_backward = True
+
+    def _name_late_gradients(self) -> None:
+        """Its forward call was not followed, so a gradient kernel that no watched step had can only be named."""
+        if not self._traces_backward:
+            return
+        self._traces_backward = False
+        for launch in set(placement.launches_in(self._diversion.read())) - self._launched:
+            if launch.on_device and not launch.kernel.startswith("empty"):
+                self._output.unseen(launch.kernel, _LATE_GRADIENT)
+        self._trace(False)
 
     def _update(self, update: Callable, owner: Any, *args: Any, **kwargs: Any) -> Any:
         self._has_optimizer = True
@@ -158,15 +184,17 @@ class Steps:
     def _trace(self, on: bool) -> None:
         self._diversion.switch(not placement.trace_kernels(on) or on)
 
-    def _record_alone(self, name: str, function: Callable, args: tuple, kwargs: dict) -> tuple[Any, list[Launch]]:
+    def _record_alone(self, name: str, function: Callable, args: tuple, kwargs: dict) -> Any:
+        in_backward = self._traces_backward  # as a recomputed block's call is
+        self._name_late_gradients()
         self._diversion.read()
         self._trace(True)
         try:
-            returned = self._recorder.record_alone(name, function, args, kwargs)
+            return self._recorder.record_alone(name, function, args, kwargs)
         finally:
-            earlier, tally = set(self._launched), self._write_tally(one_call=True)
-            self._trace(False)
-        return returned, [launch for launch, _ in tally.launches if launch.on_device and launch not in earlier]
+            self._write_tally(one_call=True)
+            self._trace(in_backward)
+            self._traces_backward = in_backward
 
     def _close_step(self) -> None:
         if self._recording:
@@ -174,13 +202,12 @@ class Steps:
         self._diversion.read()
         self._observations, self._graphs = 0, Counter()
 
-    def _write_tally(self, **facts: Any) -> Tally:
+    def _write_tally(self, **facts: Any) -> None:
         tally = replace(self._recorder.tally(), **facts)
         tally = replace(tally, blind=self._is_blind())
         self._launched.update(launch for launch, _ in tally.launches)
         if tally.launches or tally.graphs or tally.blind:
             self._output.write(tally)
-        return tally
 
     def _is_blind(self) -> bool:
         """Whether a launch leaves no trace in the log, as after a predictor's `disable_glog_info`."""
