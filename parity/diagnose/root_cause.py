@@ -62,7 +62,9 @@ class _Fault:
         trial, placement, kernel = self.trial, self.trial.placement, self.answer.kernel
         if len(placement.launched) > 1 and trial.lab.has_reference and not (self.answer.crashed or self.answer.sticky):
             placement = trial.alone(trial.wrong[0].sample).placement
-        unlisted = {kernel: [trial.target.precision]} if kernel and kernel not in placement.launched else {}
+        # The copy to the host has been tried alone. Memory that an earlier kernel damaged often shows there.
+        is_unlisted = kernel not in (*placement.launched, TO_HOST.name)
+        unlisted = {kernel: [trial.target.precision]} if kernel and is_unlisted else {}
         return placement.device | unlisted
 
     @cached_property

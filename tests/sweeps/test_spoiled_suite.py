@@ -103,5 +103,5 @@ def test_a_garbled_kernel_fails_the_suite(entry, part, tmp_path):
                 launchers[kernel].append(check)
         missed = [kernel for kernel in sorted(launchers) if not suite.fails_if_garbled(kernel, launchers[kernel])]
     caught[entry] |= launchers.keys() - set(missed)
-    print(f"{entry}: {len(checks)} checks; garbled", *sorted(launchers))
+    print(f"{entry}: {len(checks)} checks; missed {missed}; garbled", *sorted(launchers))
     assert caught[entry] and (false_alarms, missed) == ([], [])

@@ -281,4 +281,5 @@ detector(
     ],
     kernel="deformable_conv",
     grad=True,
+    without={"*inf*reach=1e-07*": "rounding decides whether an infinite neighbour has a weight of zero"},
 )

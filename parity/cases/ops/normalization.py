@@ -53,7 +53,11 @@ def batch_norm(
         if x.size == mean.size > 0:
             raise ValueError("one value has no variance; Paddle hands it on as it is, and PyTorch refuses it")
         return standardized(x, (0, *range(2, x.ndim)), epsilon, weight, bias)
-    return affine(x, mean, variance, epsilon, weight, bias)
+    y = affine(x, mean, variance, epsilon, weight, bias)
+    # With given statistics, a normalized value may overflow before a small weight brings it back.
+    return (
+        y if weight is None else either(y, detached(x - mean) / detached(np.sqrt(variance + epsilon)) * plain(weight))
+    )
 
 
 def running_statistics(

@@ -30,6 +30,7 @@ ONLY_IN_GRAPHS = {
     *(kernel_of(kernel, "double_grad") for kernel in ("log", "matmul", "multiply", "subtract")),
     *("arange", "fused_feedforward", "fused_feedforward_grad"),
 }
+_OTHER_RESULT = {"argsort": "sort"}  # the op that shows what a kernel's most direct one does not return
 
 
 def plan_ops(selection: Selection) -> Iterator[OpCheck]:
@@ -136,7 +137,8 @@ def _is_check_of(kernel: str, check: OpCheck, selection: Selection) -> bool:
     modes = selection.settings.modes or [target.backend.modes[0], *["static"] * needs_graph]
     if target.mode not in modes or target.precision not in _dtypes_to_try(kernel, check, selection):
         return False
-    return most_direct(kernel, target.precision) in (op, None) or (op.random and kernel == op.kernels[0])
+    is_direct = most_direct(kernel, target.precision) in (op, None) or _OTHER_RESULT.get(kernel) == op.name
+    return is_direct or (op.random and kernel == op.kernels[0])
 
 
 def _dtypes_to_try(kernel: str, check: OpCheck, selection: Selection) -> Collection[str]:

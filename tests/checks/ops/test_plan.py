@@ -89,6 +89,11 @@ def test_a_kernel_is_checked_in_a_mode_and_dtype_that_launch_it(level):
     }
 
 
+def test_smoke_sees_both_the_values_and_the_indices_of_a_sort():
+    checks = plan_ops(Selection(Settings(level="smoke"), [DEVICE], {DEVICE: {"argsort": ["float32"]}}))
+    assert {check.name for check in checks} == {"sort", "argsort"}
+
+
 def test_calls_are_repeated_for_each_kernel_and_not_for_each_alias_and_dtype():
     def repeats(name, dtype, **settings):
         (check,) = (x for x in planned() if (x.name, x.target.id, x.variant) == (name, f"mydev-eager-{dtype}", ""))

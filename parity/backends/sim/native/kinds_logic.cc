@@ -37,13 +37,21 @@ void Zero(Work& work, const Fault& fault) {
   for (DenseTensor* twin : fault.Targets(work)) memset(twin->data(), 0, twin->numel() * phi::SizeOf(twin->dtype()));
 }
 
-// Unlike a factor, this also changes zeros, integers and Booleans.
+template <typename Integer>
+void GarbleIntegers(DenseTensor* twin) {
+  Integer* values = Elements<Integer>(*twin);
+  for (int64_t i = 0; i < twin->numel(); ++i) values[i] = values[i] < 0 ? 1 : uint64_t(values[i]) * 2 + 1;
+}
+
+// Unlike a factor, this also changes zeros, integers, Booleans and float8.
 void Garble(Work& work, const Fault& fault) {
   for (DenseTensor* twin : fault.Targets(work)) {
     Edit(twin, [](double x, int64_t) { return x + std::abs(x) + 1; });
-    if (!OneOf(DtypeName(twin->dtype()), "bool uint8 int8 int16 int32 int64")) continue;
-    const size_t width = phi::SizeOf(twin->dtype());
-    for (int64_t i = 0; i < twin->numel(); ++i) static_cast<char*>(twin->data())[i * width] ^= 1;
+    if (twin->dtype() == DataType::INT32) GarbleIntegers<int32_t>(twin);
+    if (twin->dtype() == DataType::INT64) GarbleIntegers<int64_t>(twin);
+    if (phi::SizeOf(twin->dtype()) > 1) continue;
+    const char bits = twin->dtype() == DataType::BOOL ? 1 : 0x10;
+    for (int64_t i = 0; i < twin->numel(); ++i) static_cast<char*>(twin->data())[i] ^= bits;
   }
 }
 
