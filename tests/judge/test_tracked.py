@@ -94,6 +94,12 @@ def test_an_overflow_on_the_way_leaves_the_result_unjudged():
         assert np.isinf(np.sqrt(x * x).error).tolist() == [False, True]
 
 
+def test_a_product_of_two_cancelled_operands_keeps_the_product_of_their_errors():
+    with Arithmetic().working("float32").active():
+        zeros = Tracked(np.zeros((2, 2)), np.full((2, 2), 1e-6), 2)
+        assert np.all((zeros @ zeros).bound() >= 2e-12)
+
+
 def test_tracking_is_never_dropped_silently():
     with pytest.raises(TypeError, match="plain"):
         np.asarray(Tracked([1.0]))

@@ -55,9 +55,8 @@ def batch_norm(
         return standardized(x, (0, *range(2, x.ndim)), epsilon, weight, bias)
     y = affine(x, mean, variance, epsilon, weight, bias)
     # With given statistics, a normalized value may overflow before a small weight brings it back.
-    return (
-        y if weight is None else either(y, detached(x - mean) / detached(np.sqrt(variance + epsilon)) * plain(weight))
-    )
+    normalized = detached(x - mean) / detached(np.sqrt(variance + epsilon))
+    return y if weight is None else either(y, normalized * plain(weight))
 
 
 def running_statistics(

@@ -235,8 +235,8 @@ def _contracted(multiply: Callable[[Any, Any], Any], count: int, a: Tracked, b: 
     carried = [incoming(a), incoming(b)]
     if carried[0] is not None:
         error = error + multiply(carried[0], size_b)
-    if carried[1] is not None:
-        error = error + multiply(size_a, carried[1])
+    if carried[1] is not None:  # where both operands have cancelled to zero, only the product of their errors is left
+        error = error + multiply(size_a if carried[0] is None else size_a + carried[0], carried[1])
 
     def unknown() -> Any:
         finite_a, finite_b = (np.where(np.isfinite(size), size, 0.0) for size in (size_a, size_b))
