@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from typing import Any, ContextManager, Iterator
 
 import paddle
@@ -32,6 +33,13 @@ def tracing() -> Iterator[None]:
         raise
     except Exception as error:
         raise untraceable(error) from error
+
+
+@functools.cache
+def intern_positive_zero() -> None:
+    """Paddle keeps one attribute for both zeros, with the sign of the first that a graph in this process has."""
+    with static_mode(), building(paddle.static.Program()):
+        paddle.scale(paddle.static.data("x", [1], "float32"), 1.0, 0.0)
 
 
 def as_outputs(values: Any) -> Any:

@@ -1,6 +1,7 @@
 """Entries that need the device itself: to audit a call, to withhold one, or to see that it gives garbage."""
 
 import contextlib
+from dataclasses import replace
 
 import pytest
 
@@ -58,3 +59,11 @@ def test_an_update_notices_garbage_and_nothing_else(lab, tmp_path, kind, is_garb
             assert [execute(check, lab, load(file)).verdict for _ in range(4)] == ["known"] * 4
             another = check_of("relu", ["small"], f"relu_grad:{kind}", variant="grad")
             assert execute(another, lab, load(file)).verdict == "fail"
+
+
+def test_a_graph_is_not_blamed_for_the_negative_zero_of_an_earlier_one(lab):
+    target = Target(sim(), "static", "float32")
+    lab.facts(target.backend)  # this builds a graph, so the checks get another process
+    lab.worker(target).close()
+    checks = [replace(check_of(name, ["typical"]), target=target) for name in ("cosine_embedding_loss", "diag")]
+    assert [execute(check, lab).verdict for check in checks] == ["pass", "pass"]

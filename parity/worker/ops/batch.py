@@ -13,7 +13,7 @@ import paddle
 
 from parity.errors import Unsupported
 from parity.protocol import LITTER, Answer, Answers, Launch, OpCall, gist, left_on_cpu, raising_kernel
-from parity.worker import device, log, placement
+from parity.worker import device, log, placement, programs
 from parity.worker.code import load
 from parity.worker.missing import (
     absent_function,
@@ -82,6 +82,8 @@ def _keep_off_the_cpu(function: Any, calls: list[Call]) -> None:
 def _call(function: Callable | None, sample: OpCall, mode: str) -> Call:
     if device.current().is_ipu:
         return IpuCall(function, sample)
+    if mode != "eager":
+        programs.intern_positive_zero()
     is_eager_twice = sample.second_order and mode == "eager"
     kind = SecondOrderCall if is_eager_twice else StretchedCall if sample.stretch else _CALLS[mode]
     return kind(function, sample)
