@@ -139,7 +139,11 @@ ROWS = {
     "no product on the device, in check": (model("check", "linears", **NO_PRODUCTS), 5, "matmul fell back"),
     "no product on the device, in infer": (model("infer", "linears", **NO_PRODUCTS), 5, "fell back to the CPU"),
     "a crash behind a pipe": (piped("train", "tanh_grad:crash"), 1, "the script died in tanh_grad"),
-    "the same, after the watched steps": (piped("train", "tanh_grad:crash,after=3"), 1, "a watched process died"),
+    "the same, after the watched steps": (
+        piped("late_gradient", "tanh_grad:crash,after=4"),
+        1,
+        "a watched process died",
+    ),
     "the same, while only recording": (piped("train", "tanh_grad:crash", "--record=rec"), 1, "died in tanh_grad"),
     "an exception behind a pipe": (piped("uncaught"), 1, "ended in ValueError: no more data"),
     "a recording that was killed": (killed_while_a_kernel_hangs, 1, "unfinished, and ends in tanh_grad"),
