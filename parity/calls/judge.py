@@ -81,7 +81,7 @@ def _compared(record: Record) -> Record:
         mismatches = [interruption(answer, "call", sample.name)]
     else:
         ratio, mismatches = examine(op, sample, record.expected, answer, arithmetic)
-        record = replace(record, ratio=ratio, conclusive=_conclusive(record.call, record.expected))
+        record = replace(record, ratio=ratio, conclusive=_conclusive(record.call, record.expected, answer.values))
     worded = [
         replace(mismatch, edge=sample.is_edge, in_words=in_words(mismatch.tensor, sample, parameters))
         for mismatch in mismatches
@@ -89,26 +89,29 @@ def _compared(record: Record) -> Record:
     return replace(record, status=Status.WRONG if worded else Status.RIGHT, mismatches=worded)
 
 
-def _conclusive(call: Call, expected: Sequence[Expected]) -> dict[str, bool]:
+def _conclusive(call: Call, expected: Sequence[Expected], values: Sequence[np.ndarray]) -> dict[str, bool]:
     op, sample = call.op, call.sample
 
     def is_conclusive(index: int, want: Expected) -> bool:
         by_property = sample.upstream is None and op.is_free(index) and op.holds is not None
         # A linear op's second gradient is zero, and only that of its upstream can tell anything.
         is_zero = sample.second_order and index < len(expected) - 1 and np.allclose(want.value, 0, atol=1e-8)
-        return by_property or is_zero or want.conclusive or _cancels(want, sample)
+        return by_property or is_zero or want.conclusive or _may_be_zero(want, values[index : index + 1], sample)
 
     return {want.name: is_conclusive(index, want) for index, want in enumerate(expected) if want.value.size}
 
 
-def _cancels(want: Expected, sample: Sample) -> bool:
-    """Whether a model's gradient is zero by its mathematics, as that of a bias before a batch norm is.
+def _may_be_zero(want: Expected, given: Sequence[np.ndarray], sample: Sample) -> bool:
+    """Whether zeros pass only because they are a right gradient for this call of a model.
 
-    Its budget is then far below the terms of its sum, so one wrong term would have failed.
+    That of a bias before a batch norm cancels, and its budget is then far below the terms of its sum. At a kink, zero
+    may lie between the two slopes, and the device's answer counts if twice that answer would have failed.
     """
     if sample.style != FROM_MODEL or sample.upstream is None or want.budget is None:
         return False
-    return bool(np.max(want.budget) < np.abs(sample.upstream.data.astype(np.complex128)).max() / 100)
+    cancels = np.max(want.budget) < np.abs(sample.upstream.data.astype(np.complex128)).max() / 100
+    doubled = (2 * got.astype(np.complex128) for got in given if got.shape == want.value.shape)
+    return bool(cancels) or any(np.any(np.abs(twice - want.value) > want.budget) for twice in doubled)
 
 
 def _is_shared(record: Record, cpu: Answer) -> bool:

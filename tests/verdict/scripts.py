@@ -154,6 +154,14 @@ def unjudged_indices():
     paddle.median(paddle.to_tensor(X), 1, mode="min")
 
 
+def on_kinks():
+    steps = (2 * np.arange(6, dtype="float32") + 1) / 6 - 1
+    grid = paddle.to_tensor(np.stack(np.meshgrid(steps, steps), -1)[None], stop_gradient=False)
+    nn.functional.grid_sample(
+        paddle.to_tensor(X[:1], stop_gradient=False), grid, align_corners=False
+    ).square().sum().backward()
+
+
 def with_dropout():
     return nn.Sequential(nn.Linear(6, 8), nn.Dropout(0.1))
 

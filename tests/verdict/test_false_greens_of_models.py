@@ -125,6 +125,7 @@ ROWS = {
         1,
         "wrong: kthvalue, max_pool2d_with_index",
     ),
+    "zeros between the slopes of a kink": (watch("on_kinks", "grid_sample_grad:zero,output=1"), 5, "zeros pass"),
     "a second result that has no truth": (watch("unjudged_indices"), 5, "only the first of its results"),
     "a dropout drops everything, in watch": (watch("train_with_dropout", "dropout:zero"), 1, "the share that it drops"),
     "a dropout drops everything, in check": (
@@ -191,7 +192,7 @@ def test_it_is_red(row, project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("script", ["evaluation", "overflowing 5", "indices", "tied_weights"])
+@pytest.mark.parametrize("script", ["evaluation", "overflowing 5", "indices", "tied_weights", "on_kinks"])
 def test_an_honest_device_has_no_gap(script, project):
     seen = watch(script)(project)
     assert seen.returncode == 0, seen.stdout
