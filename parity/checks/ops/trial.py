@@ -83,9 +83,11 @@ class Trial:
 
     def _withhold(self, batch: Sequence[Sample]) -> dict[Sample, Record]:
         """The records of the samples on which Paddle writes out of bounds, or the like, on every device."""
-        subject = self.subject(batch[0]) if batch else None
-        excuses = subject and Excuses(subject, paddle_bugs().about(subject))
-        reasons = {sample: why for sample in batch if excuses and (why := excuses.why_withheld(sample.name))}
+        if not batch:
+            return {}
+        subject = self.subject(batch[0])
+        excuses = Excuses(subject, paddle_bugs().about(subject))
+        reasons = {sample: why for sample in batch if (why := excuses.why_withheld(sample.name))}
         return {sample: self.take([sample], [Answer(unsupported=why)], [[]])[0] for sample, why in reasons.items()}
 
     def _run_invalid(self, sample: Sample) -> list[Record]:

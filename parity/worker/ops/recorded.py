@@ -26,7 +26,7 @@ _JUDGED = {
 # The other results of these are saved for the gradient, in a form of the kernel's choosing, or are never read.
 _WITH_BYPRODUCTS = re.compile(
     r"norm|_ln$|_loss$|dropout|attn|attention|cross_entropy|warp|epilogue|einsum|squeeze|reshape|flatten|"
-    r"^(roi_pool|segment_pool|send_u_recv|send_ue_recv|rnn|accuracy|coalesce_tensor|argsort|topk)$"
+    r"^(roi_pool|segment_pool|send_u_recv|send_ue_recv|rnn|accuracy|coalesce_tensor)$"
 )
 
 

@@ -110,6 +110,11 @@ def is_readable(tensor: Any) -> bool:
     return dense and min(tensor.shape, default=0) >= 0 and (tensor._is_initialized() or 0 in tensor.shape)
 
 
+def is_computed(tensor: Any) -> bool:
+    """Whether its gradient passes through an op. An update returns the parameters themselves, which are leaves."""
+    return isinstance(tensor, paddle.Tensor) and not (tensor.stop_gradient or tensor.is_leaf)
+
+
 def read(tensor: Any) -> np.ndarray:
     return np.asarray(tensor.numpy(), order="C")
 

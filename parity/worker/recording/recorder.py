@@ -20,7 +20,7 @@ from parity.worker import device
 from parity.worker.missing import before_kernels, is_native
 from parity.worker.ops import recorded
 from parity.worker.ops.tensors import dtype_name, flattened
-from parity.worker.recording.call import LEGACY, Call, is_readable, read
+from parity.worker.recording.call import LEGACY, Call, is_computed, is_readable, read
 from parity.worker.recording.gradients import Gradients
 from parity.worker.recording.intercept import Handler, Interceptor
 from parity.worker.recording.launches import Launches, dtypes_launched, launch_on
@@ -151,9 +151,8 @@ class Recorder:
     def _observe(self, call: Call, returned: Any, launches: list[Launch]) -> None:
         (results, judged), site = call.results(returned, self._whole), self._sites.here(self.step)
         changed, launches = call.changed(results), self._apply_casts(call, launches, site)
-        # An update returns the parameters themselves, which have no gradient to follow.
         followed = [
-            i for i, result in enumerate(results) if self._follows and is_readable(result) and _is_computed(result)
+            i for i, result in enumerate(results) if self._follows and is_readable(result) and is_computed(result)
         ]
         positions = sorted({*judged, *followed})
         outputs = [read(results[i]) for i in positions]
@@ -206,10 +205,6 @@ class Recorder:
                 self._ops.inside = inside
 
         return guarded
-
-
-def _is_computed(result: Any) -> bool:
-    return not (result.stop_gradient or result.is_leaf)
 
 
 def _gist(error: Exception) -> str:

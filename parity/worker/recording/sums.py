@@ -129,9 +129,9 @@ class Sums:
 
     def _begin(self, roots: Sequence, seeds: Sequence | None, adds_to_grad: bool, site: Site) -> None:
         self._shares.uses, py_layers = walk(roots)
-        pairs = [(root, seed) for root, seed in zip(roots, seeds or [None] * len(roots)) if root.grad_fn is not None]
         self._pass = _Pass([], adds_to_grad, py_layers)
-        for receiver, seed in ((self.receiver(root, root.grad_fn, site), seed) for root, seed in pairs):
+        for root, seed in zip(roots, seeds or [None] * len(roots)):
+            receiver = None if root.grad_fn is None else self.receiver(root, root.grad_fn, site)
             if seed is not None:
                 self.take_share({0: receiver}, 0, seed)
             elif receiver:

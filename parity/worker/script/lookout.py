@@ -8,6 +8,7 @@ import paddle
 from paddle.base import core, framework
 
 from parity.worker.ops.tensors import flattened
+from parity.worker.recording.call import is_computed
 from parity.worker.recording.launches import IN_ANOTHER_THREAD
 from parity.worker.script.output import Output
 
@@ -35,8 +36,7 @@ class Lookout:
         if awaits_gradient is False:
             return function(*args, **kwargs)
         returned = function(*args, **kwargs) if awaits_gradient else self._record_alone(name, function, args, kwargs)
-        results = [result for result in flattened(returned) if isinstance(result, paddle.Tensor)]
-        wanting = [result for result in results if not (result.stop_gradient or result.is_leaf)]
+        wanting = list(filter(is_computed, flattened(returned)))
         self._awaits_gradient[kind] = bool(wanting)
         for result in wanting:
             result.register_hook(lambda _: self._take_gradient(kind))
