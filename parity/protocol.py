@@ -123,7 +123,7 @@ def _union(*maps: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
 
 # Paddle says which kernel it chose only in its verbose log, and only if `GLOG_vmodule` is this when it is imported.
 TRACE = "api=6,backward_api=6,backward_api_base=6,dygraph_api=6,fused_api=6,fused_backward_api*=6,api_custom_impl=6"
-TRACE += ",phi_kernel_instruction=6,onednn_instruction=6,kernel_factory=3,interpreter_util=4"
+TRACE += ",phi_kernel_instruction=6,onednn_instruction=6,kernel_factory=3,interpreter_util=4,prepared_operator=6"
 _LAUNCH = re.compile(
     r"\] (?:op type:)?(\w+)(?: (?:API )?kernel: \{|, expected_kernel_key)|"
     r"\] (?:Begin run op \w+\.(\w+?)_? kernel|Run op onednn_op\.(\w+?)_? infer meta)|"
@@ -188,7 +188,7 @@ def last_kernel(log: str) -> str | None:
 
 # Ops
 
-LITTER = 0x5B  # a byte that no right result is made of
+POISON = 0x5B  # what new memory is filled with: a byte that no right result is made of
 
 
 @message
@@ -241,6 +241,7 @@ class OpCall:
     unknown_axes: Sequence[Sequence[int]] = ()
     earlier: Sequence[Array] = ()
     stretch: Stretch | None = None
+    guarded: bool = False
 
 
 @message
@@ -262,6 +263,8 @@ class Answer:
     sticky: bool = False  # after this call, calls that had worked raise too
     untried: bool = False  # it was not made, since the calls before it lost their workers and gave no answer
     in_forward: bool = False  # a gradient was asked for, and it raised before the backward pass began
+    overrun: str = ""  # how it wrote outside its tensors
+    leaked: int = 0  # the bytes that each such call leaves allocated
 
 
 @message

@@ -28,6 +28,8 @@ PRODUCTS = re.compile(
 DRAWING = re.compile(r"(truncated_)?gaussian|uniform|bernoulli|rand")
 # In eager mode Paddle makes a view in place of these kernels and their gradients, yet its log names them.
 VIEWS = ("diagonal", "flatten", "reshape", "slice", "squeeze", "strided_slice", "transpose", "unbind", "unsqueeze")
+CROSSED = "crossed"  # a part of the name of each sample that changes several things at once
+RAW = "_raw"  # ends the name of a kernel that only the operators of the legacy IR launch
 
 HALVES = ("float16", "bfloat16")
 FLOATS = ("float32", "float64", *HALVES)
@@ -76,6 +78,11 @@ def split_kernel(kernel: str) -> tuple[str, str]:
     """The forward kernel and the variant that `kernel_of` joins."""
     variant = next((each for each in VARIANTS[:0:-1] if kernel.endswith(f"_{each}")), "")
     return (kernel[: -len(variant) - 1] if variant else kernel), variant
+
+
+def sample_parts(name: str) -> list[str]:
+    """Each thing that a sample's name says of it, or that a pattern asks of one: a style, an attribute, a layout."""
+    return re.split(r"/|,(?=[*\w]+=)", name)
 
 
 def abridged(names: Sequence[str], limit: int) -> str:

@@ -10,7 +10,7 @@ from parity.bundles.records import IN_FLOAT32, StoredCall
 from parity.calls.record import Call, Record
 from parity.calls.reference import SHARES_NOTHING, Reference
 from parity.calls.truth import Truth
-from parity.cases.generators import is_named
+from parity.cases.recipes import is_named
 from parity.cases.samples import Sample
 from parity.checks.ops.check import OpCheck
 from parity.checks.ops.plan import plan_ops

@@ -12,7 +12,7 @@ import numpy as np
 from parity.cases.op import Op
 from parity.cases.samples import Sample
 from parity.judge.formats import numpy_dtype
-from parity.protocol import Answer, Answers, OpCall, Placement, Slot
+from parity.protocol import POISON, Answer, Answers, OpCall, Placement, Slot
 from parity.runner.process import RemoteError, WorkerCrash
 from parity.runner.worker import Worker
 from parity.vocabulary import kernel_of
@@ -24,13 +24,13 @@ _MOST_LOST = 2  # real processes; a kernel that has cost so many, and answered n
 
 
 def ask(
-    worker: Worker, op: Op, samples: Sequence[Sample], mode: str, repeats: int = 0, litter: Sequence[int] = ()
+    worker: Worker, op: Op, samples: Sequence[Sample], mode: str, repeats: int = 0, poison: int = POISON
 ) -> Callable[[], Answers]:
     """Start the samples as one batch. The function that is returned waits for them.
 
     If the batch kills or poisons the process, each sample is put to a sound one alone, so that the blame is its own.
     """
-    asking = _Asking(worker, op, mode, litter)
+    asking = _Asking(worker, op, mode, poison)
     wait = asking.submit(samples, repeats)
 
     def answers() -> Answers:
@@ -71,9 +71,9 @@ def _near(values: Sequence[Any], others: Sequence[Any]) -> bool:
 
 
 class _Asking:
-    def __init__(self, worker: Worker, op: Op, mode: str, litter: Sequence[int]) -> None:
+    def __init__(self, worker: Worker, op: Op, mode: str, poison: int) -> None:
         self._worker, self._op = worker, op
-        self._request = {"function": function_of(op), "mode": mode, "litter": list(litter)}
+        self._request = {"function": function_of(op), "mode": mode, "poison": poison}
         self._request["seeds"] = [1234, 1234, None] if op.random else None
 
     def submit(self, samples: Sequence[Sample], repeats: int, doubted: bool = False) -> Callable[[], Answers]:
@@ -118,7 +118,7 @@ class _Asking:
         if (
             small
             and worked
-            and not call.stretch
+            and not (call.stretch or call.guarded)
             and isinstance(self._op.run, str | None)
             and not (self._op.view or self._op.random or self._op.free)
         ):
@@ -136,7 +136,9 @@ def packed(op: Op, sample: Sample) -> OpCall:
     position = itertools.count()
     free = range(64) if op.free is True else op.free or ()
     arguments = sample.arguments(lambda _: Slot(next(position)))
-    as_it_is = {name: getattr(sample, name) for name in ("second_order", "unknown_axes", "earlier", "stretch")}
+    as_it_is = {
+        name: getattr(sample, name) for name in ("second_order", "unknown_axes", "earlier", "stretch", "guarded")
+    }
     return OpCall(arguments, sample.arrays, sample.upstream, [*sample.unused, *free], sample.aliasing, **as_it_is)
 
 

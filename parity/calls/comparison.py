@@ -24,6 +24,7 @@ from parity.result import Failure, Mismatch
 
 REPEATED = "repeated"  # the sample that a mismatch of a repeated call is filed under
 SEED = "seed"  # the tensor that a mismatch in seeding is filed under
+GUARDS, ALLOCATED = "guard bytes", "allocated memory"  # those of an overrun and of a leak
 CHANGED = "the call changed it"
 SAME_DRAWS = "the next call gave the same values"
 ACCEPTED = "it returned numbers for an invalid argument, where the CPU raises or gives NaN"
@@ -52,6 +53,11 @@ def examine(
     # A kernel that writes a tensor back, as a batch norm does its statistics, flushes it on the way.
     changed = (i for i in answer.changed if not flushed or flushed.arrays[i] is sample.arrays[i])
     mismatches += [Mismatch(f"input {i}", sample=sample.name, note=CHANGED) for i in changed if _is_kept(op, sample, i)]
+    if answer.overrun:
+        mismatches.append(Mismatch(GUARDS, sample=sample.name, note=answer.overrun))
+    if answer.leaked:
+        note = f"each call leaves {answer.leaked} more bytes allocated"
+        mismatches.append(Mismatch(ALLOCATED, answer.leaked, sample=sample.name, note=note))
     if answer.reseeded and sample.upstream is None:
         mismatches += _seeding(sample, answer)
     return max((share for share, _ in judged), default=0.0), mismatches

@@ -13,6 +13,8 @@ from parity.judge.formats import FLOAT32, FORMATS, Format, numpy_dtype
 
 Shape = tuple[int, ...]
 Random = np.random.Generator
+HIGH_BITS = "huge/high-bits"  # the style of integers that differ mostly above bit 31
+INTEGER_STYLES = ("typical", "zeros", "wide", "huge", "huge/positive", "huge/negative", "same-sign", "constant")
 _BLOCK = 1 << 20
 
 
@@ -50,10 +52,17 @@ class Domain:
 
     def _integers(self, random: Random, shape: Shape, limits: np.iinfo, style: str) -> np.ndarray:
         # The product of two wide ones still fits, and has more bits than a float of their size.
-        reach = {"huge": limits.max // 4, "wide": math.isqrt(limits.max), "zeros": 2}.get(style, 20)
+        reaches = {"wide": math.isqrt(limits.max), "zeros": 2, HIGH_BITS: 1}
+        reach = reaches.get(style, limits.max // 4 if style.startswith("huge") else 20)
         low = int(self.low) if np.isfinite(self.low) else max(-reach, limits.min)
         high = int(self.high) if np.isfinite(self.high) else low + reach if low > 0 else reach
         values = random.integers(max(low, limits.min), min(high, limits.max), shape, endpoint=True)
+        if style == HIGH_BITS:
+            values = values + (random.integers(-np.isinf(self.low).astype(int), np.isinf(self.high) + 1, shape) << 32)
+        elif style == "huge/positive" and np.isinf(self.high):
+            values = reach - abs(values) // 2
+        elif style == "huge/negative" and np.isinf(self.low) and limits.min:
+            values = abs(values) // 2 - reach
         return values if self.zero else np.where(values == 0, 1, values)
 
     def _floats(self, random: Random, shape: Shape, format: Format, style: str) -> np.ndarray:
@@ -64,7 +73,7 @@ class Domain:
             values = np.asarray(random.normal(0, 1.5, shape))
             if self.low > -np.inf or not self.zero:
                 values = self.low + 0.05 + np.abs(values) if self.low > -np.inf else values + 0.1 * np.sign(values)
-        if style == "typical" or not values.size:
+        if style not in STYLES or not values.size:
             return values
         styled = STYLES[style](random, np.array(values).reshape(-1), format).reshape(shape)
         if self == real or (self.escapes and style in _EDGES):
@@ -154,6 +163,15 @@ def _every_exponent(random: Random, values: np.ndarray, format: Format) -> np.nd
     return np.copysign(random.permutation(random.uniform(1, 2, values.size) * 2**exponents), values)
 
 
+def _at_an_extreme(sign: int) -> Callable[[Random, np.ndarray, Format], np.ndarray]:
+    """Every slice lies beyond any number that a search for the least or the greatest might start from."""
+
+    def style(random: Random, values: np.ndarray, format: Format) -> np.ndarray:
+        return sign * np.abs(_magnitudes(random, values, _narrow(format).max ** 0.85, _narrow(format).max ** 0.9))
+
+    return style
+
+
 def _narrow(format: Format) -> Format:
     """float64 is tried in float32's range, as a float64 truth needs room to spare."""
     return FLOAT32 if format.bits > FLOAT32.bits else format
@@ -170,6 +188,8 @@ STYLES: dict[str, Callable[[Random, np.ndarray, Format], np.ndarray]] = {
     "constant": lambda random, values, format: _magnitudes(random, values, 3, 12),
     "same-sign": lambda random, values, format: random.uniform(0.25, 0.95, values.size),
     "huge": lambda random, values, format: _magnitudes(random, values, (top := _narrow(format).max) ** 0.4, top / 4),
+    "huge/positive": _at_an_extreme(+1),
+    "huge/negative": _at_an_extreme(-1),
     "tiny": lambda random, values, format: _magnitudes(
         random, values, _narrow(format).smallest_subnormal, _narrow(format).smallest_normal * 16
     ),
@@ -177,6 +197,8 @@ STYLES: dict[str, Callable[[Random, np.ndarray, Format], np.ndarray]] = {
     "nan": _sprinkled(np.nan, share=0.04),
     "inf": _sprinkled(np.inf, share=0.04),
     "-inf": _masked,
+    "inf/all": lambda random, values, format: np.full_like(values, np.inf),
+    "-inf/all": lambda random, values, format: np.full_like(values, -np.inf),
     "infinities": _sprinkled(np.inf, -np.inf, np.inf, -np.inf, 0.0, share=0.6),
 }
-_EDGES = {"zeros", "ties", "nan", "inf", "-inf", "infinities"}
+_EDGES = {"zeros", "ties", "nan", "inf", "-inf", "inf/all", "-inf/all", "infinities"}

@@ -1,55 +1,48 @@
-"""The general generators: every op gets the inputs that are known to expose faults in some op."""
+"""The general generators: every op gets the inputs that are known to expose faults in some op.
+
+Each changes one thing in the typical call. `crossing` changes several at once.
+"""
 
 from __future__ import annotations
 
 import itertools
 import math
-import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from parity.cases.domains import STYLES, Shape
-from parity.cases.op import DtypeUnderTest, Op, Tensor
-from parity.cases.samples import EXTREME, FROZEN, GIANT, SUBNORMAL_UPSTREAM, Array, Sample, leaves, replaced
-from parity.judge.formats import FORMATS, numpy_dtype
-from parity.vocabulary import FLOATS, HALVES
+from parity.cases.crossing import PAIRS, SINGLES, TRIPLES, crossed
+from parity.cases.crossing.space import is_defined
+from parity.cases.domains import HIGH_BITS, STYLES, Shape
+from parity.cases.op import Op, Tensor
+from parity.cases.recipes import (
+    SUBNORMAL,
+    Recipe,
+    attrs_label,
+    is_named,
+    realize,
+    reason_for,
+    suits,
+    takes_any_rank,
+    tensors_of,
+    typical_sizes,
+    wanted,
+)
+from parity.cases.samples import FROZEN, GIANT, SUBNORMAL_UPSTREAM, Sample, replaced
+from parity.vocabulary import CROSSED, FLOATS, HALVES, VIEWS
 
-TYPICAL = (2, 3, 2, 3, 5, 7)  # a shape of any rank is the end of this
 TILES = (8, 15, 16, 17, 31, 33, 64, 65, 127, 129, 255, 256, 257, 511, 513, 1023, 1024, 1025)
 PAST_HALF = 4099  # terms: a float16 accumulator stalls at 2048, and a bfloat16 one at 256
 PAST_LAUNCH = 65539  # more than a grid dimension or a 16-bit index holds
 EXPONENTS = 277  # of float32, with its subnormal numbers
-SUBNORMAL = 0.0  # as the factor of an upstream gradient, it stands for one that makes it subnormal in its dtype
-INTEGER_STYLES = ("typical", "zeros", "wide", "huge", "same-sign", "constant")
+GUARDED = "guarded"  # in a sample's name
 _TELLING = {
     "typical", "zeros", "wide", "offset", "flat", "small", "huge", "exponents", "nan", "nan:0", "infinities",
-    "transposed", SUBNORMAL_UPSTREAM, "upstream:overflow", "upstream:nan",
+    "transposed", GUARDED, SUBNORMAL_UPSTREAM, "upstream:overflow", "upstream:nan",
 }  # fmt: skip
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """Everything that determines a sample, except its dtype and seed."""
-
-    name: str
-    form: str
-    sizes: Shape
-    attrs: Mapping[str, Any] = field(default_factory=dict)
-    style: str = "typical"
-    operand: int | None = None  # the one tensor that takes the style; None is all
-    layout: str = "contiguous"
-    aliasing: str = ""
-    frozen: int | None = None  # a tensor that takes no gradient
-    unused: tuple[int, ...] = ()
-    upstream: float = 1.0  # a factor of the upstream gradient
-    earlier: Shape | None = None  # the sizes at which a graph is run first; the axes that they change are None
-    unknown: int | None = None  # the one tensor of which a graph knows no size
-    one_dtype: bool = False  # it is slow, or shows nothing more in other dtypes than the op's usual one
 
 
 Generator = Callable[[Op, Recipe, bool], Iterator[Recipe]]  # from the typical recipe, and whether the level is full
@@ -64,38 +57,70 @@ def samples(
     mode: str = "eager",
     named: str | None = None,
     second_order: bool = False,
+    leads: bool | None = None,
 ) -> Iterator[Sample]:
     """The first is the typical one. A sample's values depend on its name, and not on the samples around it."""
-    for recipe in suitable(op, dtype, level, grad, mode, second_order):
+    for recipe in suitable(op, dtype, level, grad, mode, second_order, leads):
         if is_named(recipe.name, named) and (sample := realize(op, recipe, dtype, seed, grad, mode)):
             yield replace(sample, second_order=True) if second_order else sample
 
 
-def suitable(op: Op, dtype: str, level: str, grad: bool, mode: str, second_order: bool) -> Iterator[Recipe]:
-    """The recipes of one check."""
+def suitable(
+    op: Op, dtype: str, level: str, grad: bool, mode: str, second_order: bool = False, leads: bool | None = None
+) -> Iterator[Recipe]:
+    """The recipes of one check. One dtype `leads`, by default the op's usual one: it gets the most crossed ones."""
     level = "quick" if second_order and level == "full" else level  # each of its truths takes many evaluations
-    for recipe in recipes(op, level) if mode == "eager" else _for_graphs(op, level, mode):
+    leads = not second_order and (dtype == op.usual_dtype if leads is None else leads)
+    is_coarse = second_order and dtype in HALVES  # its budget is normwise, and means little for a tiny tensor
+
+    def candidates() -> Iterator[Recipe]:
+        yield from recipes(op, level) if mode == "eager" else _for_graphs(op, level, mode)
+        yield from _crossed(op, dtype, level, grad, mode, leads) if level != "smoke" and not is_coarse else ()
+
+    for recipe in candidates():
         if (recipe.one_dtype and dtype != op.usual_dtype) or (second_order and not _is_smooth(recipe)):
             continue
         if suits(recipe, dtype, grad) and (not grad or wanted(op, recipe.name, grad)):
             yield recipe
 
 
-def is_named(name: str, pattern: str | None) -> bool:
-    """A name may have brackets, as in `axis=[0,1]`, so it also matches itself. None matches every name."""
-    return pattern is None or name == pattern or fnmatchcase(name, pattern)
+def _crossed(op: Op, dtype: str, level: str, grad: bool, mode: str, leads: bool) -> Iterator[Recipe]:
+    """The dtype is one of the factors that are crossed, so all but the leading one cross one factor fewer.
+
+    Each sample of a graph is a program to build. So a graph gets all of them only if no eager call reaches its kernel.
+    """
+    strength = (TRIPLES if level == "full" else PAIRS) - (not leads)
+    if mode == "eager":
+        yield from crossed(op, strength, dtype, grad)
+    elif op.kernels[0] in VIEWS:
+        yield from crossed(op, strength)
+    elif level == "full":
+        yield from crossed(op, SINGLES)
+    if level == "full" and mode == "eager":
+        yield from _enlarged(op, crossed(op, SINGLES))
+
+
+def _enlarged(op: Op, small: Iterable[Recipe]) -> Iterator[Recipe]:
+    """The same crossings with all their sizes past a tile, and unequal."""
+    for recipe in (recipe for recipe in small if recipe.sizes and not recipe.shapes):
+        choices = (tuple(side + 2 * (i % 3) for i in range(len(recipe.sizes))) for side in (33, 17, 9))
+        name = recipe.name.replace(CROSSED, f"large:all/{CROSSED}")
+        for large in _affordable(op, recipe, name, choices, most_work=1 << 17, one_dtype=True):
+            yield from [large] if wanted(op, name) and is_defined(op, large) else ()
 
 
 def _is_smooth(recipe: Recipe) -> bool:
     """Whether finite differences of the gradient are cheap and reliable here."""
-    plain = recipe.style == "typical" and recipe.upstream == 1 and not (recipe.unused or recipe.earlier)
+    plain = (
+        recipe.style == "typical" and recipe.upstream == 1 and not (recipe.unused or recipe.earlier or recipe.guarded)
+    )
     return plain and 0 < math.prod(recipe.sizes) <= 1 << 13
 
 
 def _for_graphs(op: Op, level: str, mode: str) -> Iterator[Recipe]:
     """Each sample is a graph to build, and its kernels are eager's: try what a compiler's passes could get wrong."""
     for recipe in recipes(op, "quick"):
-        if recipe.layout != "contiguous" or (recipe.aliasing and mode == "static"):
+        if recipe.layout != "contiguous" or recipe.guarded or (recipe.aliasing and mode == "static"):
             continue
         of_attrs = recipe.attrs and recipe.name == attrs_label(recipe.attrs)
         if level == "full" or recipe.name.endswith("typical") or of_attrs:
@@ -134,73 +159,6 @@ def _outline(op: Op, recipe: Recipe) -> str:
     return repr(made and replaced((made.args, made.kwargs), Tensor, lambda each: f"rank {len(each.shape)}"))
 
 
-def suits(recipe: Recipe, dtype: str, grad: bool) -> bool:
-    if max(recipe.sizes, default=0) >= GIANT:
-        return dtype == "float32" and not grad
-    if recipe.style == "flat":  # so few bits cancel only between neighbours; wider formats have `offset`
-        return dtype in HALVES and not grad
-    if grad:
-        return recipe.style not in (*EXTREME, "constant") and not recipe.aliasing and recipe.unknown is None
-    if recipe.frozen is not None or recipe.unused or recipe.upstream != 1:
-        return False
-    return recipe.style in INTEGER_STYLES or dtype in FLOATS
-
-
-def realize(op: Op, recipe: Recipe, dtype: str, seed: int, grad: bool, mode: str = "eager") -> Sample | None:
-    """The sample that a recipe describes, or None if the op's inputs cannot have these sizes."""
-    made = op.call_for(recipe.form, recipe.sizes, recipe.attrs)
-    if made is None:
-        return None
-    random = np.random.default_rng([seed, zlib.crc32(f"{op.name} {recipe.name}".encode())])
-    position, arrays = itertools.count(), list[Array]()
-
-    def draw(wanted: Tensor) -> Array:
-        index, own = next(position), wanted.dtype or dtype
-        style = recipe.style if recipe.operand in (None, index) else "typical"
-        if own not in FORMATS and wanted.dtype is not None and own != "bool":
-            style = "typical"  # an index keeps to its range
-        data = wanted.domain.draw(random, wanted.shape, own, style)
-        if recipe.aliasing == "self" and arrays:
-            data = arrays[0].data
-        arrays.append(Array(data, grad and wanted.grad and own in FLOATS and index != recipe.frozen, recipe.layout))
-        return arrays[-1]
-
-    try:
-        args, kwargs = replaced((made.args, made.kwargs), Tensor, draw)
-    except ValueError:
-        if 0 in recipe.sizes:  # such as indices into an empty axis
-            return None
-        raise
-    args, kwargs = replaced((args, kwargs), DtypeUnderTest, lambda _: dtype)
-    upstream = None
-    if grad:
-        if not any(each.grad for each in arrays):
-            return None
-        count = max(each.data.size for each in arrays) + 251
-        weights = random.uniform(0.25, 1.75, count) * (recipe.style == "same-sign" or random.choice([-1, 1], count))
-        factor = FORMATS[dtype].smallest_normal / 4 if recipe.upstream == SUBNORMAL else recipe.upstream
-        upstream = Array((weights * factor).astype(numpy_dtype(dtype)), layout=recipe.layout)
-    not_on_cpu = _reason(op.not_on_cpu, recipe.name, dtype, mode, *(["grad"] if grad else []))
-    sample = Sample(
-        recipe.name, dtype, args, kwargs, upstream, recipe.unused, recipe.aliasing, recipe.style, not_on_cpu
-    )
-    if recipe.earlier is not None:
-        return _run_after(sample, realize(op, replace(recipe, sizes=recipe.earlier, earlier=None), dtype, seed, grad))
-    if recipe.unknown is not None:
-        axes = tuple(tuple(range(each.data.ndim)) if i == recipe.unknown else () for i, each in enumerate(arrays))
-        return replace(sample, unknown_axes=axes) if any(axes) else None
-    return sample
-
-
-def _run_after(sample: Sample, earlier: Sample | None) -> Sample | None:
-    """`sample` as the second run of one graph. None if no tensor's shape differs between the two."""
-    if earlier is None:
-        return None
-    shapes = zip(sample.arrays, earlier.arrays, strict=True)
-    axes = tuple(tuple(np.flatnonzero(np.not_equal(a.data.shape, b.data.shape)).tolist()) for a, b in shapes)
-    return replace(sample, unknown_axes=axes, earlier=tuple(earlier.arrays)) if any(axes) else None
-
-
 @lru_cache(maxsize=8)
 def recipes(op: Op, level: str) -> list[Recipe]:
     by_name: dict[str, Recipe] = {}
@@ -211,7 +169,7 @@ def recipes(op: Op, level: str) -> list[Recipe]:
             generators = _OF_SMOKE if index == 0 else ()
         for recipe in itertools.chain([base], *(generate(op, base, level == "full") for generate in generators)):
             name = f"{form}/{recipe.name}" if form else recipe.name
-            if level != "full" and _reason(op.only_at_full, name):
+            if level != "full" and reason_for(op.only_at_full, name):
                 continue
             if (level != "smoke" or _is_telling(op, recipe)) and wanted(op, name):
                 by_name.setdefault(name, replace(recipe, name=name))
@@ -222,42 +180,6 @@ def _is_telling(op: Op, recipe: Recipe) -> bool:
     """Whether the smoke level has it. Besides those that are listed, it tries each attribute alone."""
     is_of_attribute = recipe.name in map(attrs_label, op.settings)
     return is_of_attribute or recipe.name in _TELLING or (recipe.name.startswith("tile:") and 129 in recipe.sizes)
-
-
-def wanted(op: Op, name: str, grad: bool = False) -> bool:
-    return not _reason(op.without, name, *(["grad"] if grad else []))
-
-
-def _reason(reasons: Mapping[str, str], name: str, *prefixes: str) -> str:
-    """The reason of the first pattern that matches a sample's name, a part of it, or the name after a prefix."""
-    texts = [name, *name.split("/"), *(f"{prefix}/{name}" for prefix in prefixes)]
-    return next((why or pattern for pattern, why in reasons.items() if any(fnmatchcase(x, pattern) for x in texts)), "")
-
-
-def takes_any_rank(op: Op, form: str) -> bool:
-    return any(each.kind is each.VAR_POSITIONAL for each in op.parameters[form])
-
-
-def typical_sizes(op: Op, form: str, rank: int = 3) -> Shape:
-    if takes_any_rank(op, form):
-        rank = min(max(rank, op.ranks[0]), op.ranks[1])
-        sizes: Any = TYPICAL[len(TYPICAL) - rank :] if rank != 1 else (37,)
-    else:
-        named = [each for each in op.parameters[form] if each.kind is each.POSITIONAL_OR_KEYWORD]
-        sizes = [TYPICAL[(i - len(named)) % 6] if p.default is p.empty else p.default for i, p in enumerate(named)]
-    return tuple(sizes)
-
-
-def tensors_of(op: Op, recipe: Recipe) -> list[Tensor]:
-    made = op.call_for(recipe.form, recipe.sizes, recipe.attrs)
-    return [] if made is None else leaves((made.args, made.kwargs), Tensor)
-
-
-def attrs_label(attrs: Mapping[str, Any]) -> str:
-    def text(value: Any) -> str:
-        return "tensor" if isinstance(value, Tensor) else str(value).replace(" ", "")
-
-    return ",".join(f"{name.lstrip('_')}={text(value)}" for name, value in attrs.items())
 
 
 def _with_attrs(recipe: Recipe, attrs: Mapping[str, Any]) -> Recipe:
@@ -322,23 +244,27 @@ def _large_together(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
     if not full or count < 2 or base.form != next(iter(op.forms)):
         return
 
-    def affordable(name: str, choices: Iterable[Shape], **more: Any) -> Iterator[Recipe]:
-        most_work = min(5 << 20, op.largest * math.prod(base.sizes))
-        for recipe in (replace(base, name=name, sizes=sizes, **more) for sizes in choices):
-            if max(recipe.sizes) <= op.largest and math.prod(recipe.sizes) <= most_work:
-                elements = [math.prod(each.shape) for each in tensors_of(op, recipe)]
-                # Sizes that are no input's, as those of a grid to be made, can make the output alone huge.
-                if elements and math.prod(recipe.sizes) / 129 <= max(elements) <= 5 << 16:
-                    yield recipe
-                    return
-
-    yield from affordable("large:all", ((size,) * count for size in (129, 65, 33, 17, 9)))
+    yield from _affordable(op, base, "large:all", ((size,) * count for size in (129, 65, 33, 17, 9)))
     for axis in () if takes_any_rank(op, base.form) else range(count):
         choices = (tuple(1025 if i == axis else size for i in range(count)) for size in (65, 33, 17))
-        yield from affordable(f"large:all/long:{axis}", choices, one_dtype=True)
+        yield from _affordable(op, base, f"large:all/long:{axis}", choices, one_dtype=True)
     if any(each.domain.source is None for each in tensors_of(op, base)):
         planes = ((1,) * (count - 2) + (side, side) for side in (513, 257))
-        yield from affordable("constant/plane", planes, style="constant", one_dtype=True)
+        yield from _affordable(op, base, "constant/plane", planes, style="constant", one_dtype=True)
+
+
+def _affordable(
+    op: Op, base: Recipe, name: str, choices: Iterable[Shape], most_work: int = 5 << 20, **more: Any
+) -> Iterator[Recipe]:
+    """`base` at the first of these sizes that the op takes, and whose truth is cheap enough."""
+    most_work = min(most_work, op.largest * math.prod(base.sizes))
+    for recipe in (replace(base, name=name, sizes=sizes, **more) for sizes in choices):
+        if max(recipe.sizes) <= op.largest and math.prod(recipe.sizes) <= most_work:
+            elements = [math.prod(each.shape) for each in tensors_of(op, recipe)]
+            # Sizes that are no input's, as those of a grid to be made, can make the output alone huge.
+            if elements and math.prod(recipe.sizes) / 129 <= max(elements) <= 5 << 16:
+                yield recipe
+                return
 
 
 def _long_sums(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
@@ -358,7 +284,7 @@ def _long_sums(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
 def _values(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
     """Yields each style of values. NaN is also tried in one operand at a time, as all are at the full level."""
     styled = [i for i, each in enumerate(tensors_of(op, base)) if each.domain.source is None]
-    for style in STYLES if styled else ():
+    for style in (*STYLES, HIGH_BITS) if styled else ():
         if style == "exponents":
             yield from _every_exponent(op, base)
             continue
@@ -399,6 +325,16 @@ def _memory(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
         yield replace(base, name="view", aliasing="view")
 
 
+def _guarded(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
+    """Calls between guard bytes. In the last, the results fill their blocks, so that an overrun cannot hide there."""
+    base = replace(base, name=GUARDED, guarded=True)
+    yield base
+    if op.run is None and not op.mutates and not op.random and tensors_of(op, base):
+        yield replace(base, name=f"in-place/{GUARDED}", aliasing="in-place", one_dtype=True)
+    for recipe in _resized(op, base, "tile", 0, 128, most=1 << 10, one_dtype=True) if base.sizes else ():
+        yield replace(recipe, name=f"{recipe.name}/{GUARDED}")
+
+
 def _absent_gradients(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
     """A frozen input, and an unused output."""
     wanting = [i for i, each in enumerate(tensors_of(op, base)) if each.grad and each.dtype in (None, *FLOATS)]
@@ -415,6 +351,7 @@ def _upstreams(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
 
 
 _GENERATORS = (
-    _attributes, _degenerate, _values, _memory, _absent_gradients, _upstreams, _tiles, _long_sums, _large_together,
+    _attributes, _degenerate, _values, _memory, _guarded, _absent_gradients, _upstreams, _tiles, _long_sums,
+    _large_together,
 )  # fmt: skip
-_OF_SMOKE = (_attributes, _values, _memory, _upstreams, _tiles)
+_OF_SMOKE = (_attributes, _values, _memory, _guarded, _upstreams, _tiles)

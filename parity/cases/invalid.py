@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from parity.cases.generators import Recipe, realize, tensors_of, typical_sizes, wanted
 from parity.cases.op import Op, Tensor
+from parity.cases.recipes import Recipe, realize, tensors_of, typical_sizes, wanted
 from parity.cases.samples import INVALID, Array, Sample
 from parity.vocabulary import FLOATS
 

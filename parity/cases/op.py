@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -37,9 +37,12 @@ class Tensor:
     domain: Domain
     dtype: str | None
     grad: bool
+    broadcasts: int = 0  # how many of its leading axes
 
 
-def tensor(*shape: int, domain: Domain = real, dtype: str | None = None, grad: bool = True) -> Tensor:
+def tensor(
+    *shape: int, domain: Domain = real, dtype: str | None = None, grad: bool = True, broadcasts: bool | int = False
+) -> Tensor:
     """A tensor argument whose values will be drawn.
 
     Args:
@@ -47,8 +50,9 @@ def tensor(*shape: int, domain: Domain = real, dtype: str | None = None, grad: b
         domain: The values that it may take.
         dtype: The default is the domain's dtype, or else the dtype under test.
         grad: Whether its gradient is checked. Pass False for labels and the like.
+        broadcasts: Whether its axes may be missing or of size one. A number says how many of the leading ones may.
     """
-    return Tensor(shape, domain, dtype or domain.dtype, grad)
+    return Tensor(shape, domain, dtype or domain.dtype, grad, len(shape) if broadcasts is True else broadcasts)
 
 
 def given(values: Any, dtype: str | None = None, grad: bool = False) -> Tensor:
@@ -87,8 +91,9 @@ def binary(left: Domain = real, right: Domain | None = None, broadcast: bool = T
         broadcast: Whether to try each way of broadcasting too, and not only equal shapes.
     """
 
-    def pair(first: Shape, second: Shape) -> tuple[Tensor, Tensor]:
-        return tensor(*first, domain=left), tensor(*second, domain=right or left)
+    def pair(first: Shape, second: Shape, broadcasts: bool = False) -> tuple[Tensor, Tensor]:
+        operand = partial(tensor, broadcasts=broadcasts)
+        return operand(*first, domain=left), operand(*second, domain=right or left)
 
     broadcasts: dict[str, Form] = {
         "row": lambda rows=6, columns=5: pair((rows, columns), (columns,)),
@@ -97,7 +102,7 @@ def binary(left: Domain = real, right: Domain | None = None, broadcast: bool = T
         "middle": lambda a=2, b=4, c=5, d=6: pair((a, b, c, d), (b, 1, d)),
         "scalar": lambda n=7: pair((), (n,)),
     }
-    return {"": lambda *shape: pair(shape, shape), **(broadcasts if broadcast else {})}
+    return {"": lambda *shape: pair(shape, shape, broadcast), **(broadcasts if broadcast else {})}
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +114,7 @@ class Op:
         truth: NumPy code that takes the same arguments. With None, the truth is Paddle's CPU in float64.
         inputs: A form, which is a function from sizes to arguments. Or a dict of forms by name.
         attrs: The values to try for each attribute, or a list of whole combinations.
+        as_declared: The attributes that take only those values. Others, such as `axis`, are also tried at their limits.
         ranks: The lowest and highest rank, for a form that takes `*shape`.
         dtypes: The dtypes in which it is checked.
         grad: Whether its gradients are checked.
@@ -143,6 +149,7 @@ class Op:
     inputs: Form | Mapping[str, Form] = field(default_factory=unary)
     _: KW_ONLY
     attrs: Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]] = ()
+    as_declared: Collection[str] = ()
     ranks: tuple[int, int] = (0, 5)
     dtypes: Sequence[str] = FLOATS
     grad: bool = True
@@ -204,12 +211,16 @@ class Op:
     def parameters(self) -> dict[str, list[inspect.Parameter]]:
         return {name: list(inspect.signature(form).parameters.values()) for name, form in self.forms.items()}
 
+    def takes(self, form: str, attribute: str) -> bool:
+        """Whether the form receives this attribute."""
+        return any(each.name == attribute and each.kind is each.KEYWORD_ONLY for each in self.parameters[form])
+
     def is_free(self, output: int) -> bool:
         return self.random or (self.free if isinstance(self.free, bool) else output in self.free)
 
     def call_for(self, form: str, sizes: Shape, attrs: Mapping[str, Any]) -> call | None:
         """The call that a form gives, or None if it says that these sizes and attributes do not go together."""
-        taken_by_form = {each.name for each in self.parameters[form] if each.kind is each.KEYWORD_ONLY}
+        taken_by_form = {name for name in attrs if self.takes(form, name)}
         made = self.forms[form](*sizes, **{name: value for name, value in attrs.items() if name in taken_by_form})
         if made is None:
             return None

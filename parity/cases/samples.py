@@ -12,7 +12,10 @@ import numpy as np
 from parity.protocol import Array, Stretch
 
 # The styles at which no gradient is agreed on.
-EXTREME = ("huge", "tiny", "exponents", "nan", "inf", "-inf", "infinities")
+EXTREME = (
+    "huge", "huge/positive", "huge/negative", "huge/high-bits", "tiny", "exponents", "nan", "inf", "-inf", "inf/all",
+    "-inf/all", "infinities",
+)  # fmt: skip
 INVALID = "invalid"  # the style of arguments that must be refused
 SUBNORMAL_UPSTREAM = "upstream:subnormal"  # a sample's name
 FROZEN = "frozen:"  # in a sample's name, before the position of a tensor
@@ -45,6 +48,7 @@ class Sample:
     unknown_axes: tuple[tuple[int, ...], ...] = ()  # for each tensor, those whose size a graph is given as None
     earlier: tuple[Array, ...] = ()  # tensors of other sizes, on which the same graph is run first
     stretch: Stretch | None = None
+    guarded: bool = False  # it is also made between guard bytes, and watched for a leak
 
     @property
     def variant(self) -> str:

@@ -17,7 +17,7 @@ from parity.checks.ops.trial import Trial
 from parity.judge.causes import Clues, Witness
 from parity.judge.compare import Expected
 from parity.judge.formats import FORMATS, Format
-from parity.protocol import LITTER
+from parity.protocol import POISON
 
 REPEATS = 45
 _LARGEST = 1 << 20  # elements of a tensor that is searched for a pattern
@@ -119,12 +119,9 @@ def _varies(trial: Trial, record: Record) -> bool:
 
 def _unwritten(trial: Trial, record: Record) -> bool:
     """Whether an output shows the bytes that free memory was filled with."""
-    sizes = [each.nbytes for each in record.answer.values or () if 8 <= each.nbytes <= _LARGEST]
-    answer = ask(trial.lab.worker(trial.target), trial.op, [record.sample], trial.target.mode, litter=sizes)().answers[
-        0
-    ]
+    (answer,) = ask(trial.lab.worker(trial.target), trial.op, [record.sample], trial.target.mode)().answers
     bytes_of = (np.frombuffer(each.tobytes(), np.uint8) for each in answer.values or () if each.nbytes >= 8)
-    return any(np.mean(each == LITTER) >= 0.5 for each in bytes_of)
+    return any(np.mean(each == POISON) >= 0.5 for each in bytes_of)
 
 
 def _passes(trial: Trial, record: Record) -> bool:

@@ -20,7 +20,7 @@ from parity.runner.lab import Lab
 
 _REPEATS = 2
 _NOISE = 0.01  # of a true value or of an error; another order of adding changes a result by less
-_LITTER = [1 << 8, 1 << 12, 1 << 16]  # bytes
+_OTHER_POISON = 0x3C
 _OF_MEMORY = (CAUSES["varies"], CAUSES["unwritten"])
 
 
@@ -49,12 +49,12 @@ def _in_runs(first: Sequence[Mismatch], second: Sequence[Mismatch]) -> Iterator[
 
 
 def _in_calls(trial: Trial, faults: Sequence[Mismatch]) -> Iterator[tuple[str | None, str]]:
-    """Each wrong call is made again, into memory that has been littered."""
+    """Each wrong call is made again, into memory that holds other bytes."""
     names = {_place(fault)[0] for fault in faults}
     records = {record.sample: record for record in trial.wrong if record.sample.name in names and _can_repeat(record)}
     for batch in batches(records):
         worker, mode = trial.lab.worker(trial.target), trial.target.mode
-        answers = ask(worker, trial.op, batch * _REPEATS, mode, litter=_LITTER)().answers
+        answers = ask(worker, trial.op, batch * _REPEATS, mode, poison=_OTHER_POISON)().answers
         for index, record in enumerate(records[sample] for sample in batch):
             again = [answer.values for answer in answers[index :: len(batch)] if answer.values]
             for want, *seen in zip(

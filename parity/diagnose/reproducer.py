@@ -48,6 +48,11 @@ _ACCEPTED = [
     "print('for an invalid argument it returned', results)",
     "not any(np.any(each != each) for each in results)",
 ]
+_MEMORY = [
+    "overrun, leaked = probe(run)",
+    "print(overrun or f'each call leaks {leaked} bytes')",
+    "bool(overrun or leaked)",
+]
 
 
 class Code(str):
@@ -74,6 +79,9 @@ def script(trial: Trial, record: Record, title: str, varies: bool) -> str | None
             "except Exception: sys.exit(0)  # it is refused",
         ]
         verdict = _ACCEPTED[1:]
+    if verdict is _MEMORY:
+        helpers += standalone("parity.worker.ops.memory", "probe")
+        body = list(_probed(record.sample, body))
     if verdict is _SAME_DRAWS:
         body += ["before = results", *body]
     *checking, test = verdict
@@ -164,6 +172,14 @@ def _run(sample: Sample, mode: str, call: str) -> Iterator[str]:
         yield "results = executor.run(feed=feed, fetch_list=results)"
 
 
+def _probed(sample: Sample, body: list[str]) -> Iterator[str]:
+    """The call as a function that `probe` takes."""
+    step, inputs = (-1, []) if sample.upstream else (0, [f"x{i}" for i in range(len(sample.arrays))])
+    yield "def run(before_step):"
+    yield from (f"    {line}" for line in (*body[:step], "before_step()", *body[step:]))
+    yield f"    return flat([{', '.join(['results', *inputs])}])"
+
+
 def _backward(sample: Sample, upstream: Array, mode: str) -> Iterator[str]:
     used = "not y.stop_gradient and 'int' not in str(y.dtype).lower()"
     used += f" and i not in {sample.unused}" if sample.unused else ""
@@ -223,6 +239,8 @@ def _verdict(record: Record) -> list[str] | None:
         return [""]
     if sample.style == INVALID:
         return _ACCEPTED
+    if answer.overrun or answer.leaked:
+        return _MEMORY
     if any(each.note == SAME_DRAWS for each in mismatches):
         return _SAME_DRAWS
     seen = max(witnesses(record), key=lambda each: each.shares.max(), default=None)

@@ -25,6 +25,8 @@ def symptom_of(record: Record) -> Symptom:
     failures = {each.failure for each in mismatches}
     if answer.values is None:
         return Symptom("crashes" if answer.crashed else "sticky" if answer.sticky else "raises", answer.kernel)
+    if answer.overrun or answer.leaked:
+        return Symptom("overrun" if answer.overrun else "leak")
     if sample.style == INVALID:
         return Symptom("accepts_invalid")
     if sample.stretch and failures == {Failure.VALUE}:
@@ -46,7 +48,8 @@ def symptom_of(record: Record) -> Symptom:
 def by_symptom(trial: Trial) -> dict[Symptom, Trial]:
     """The ordinary ones first. Each trial has one symptom's samples as its wrong ones."""
     groups: dict[Symptom, list[Record]] = {}
-    for record in sorted(trial.wrong, key=lambda each: each.sample.is_edge):
+    overruns = [record for record in trial.wrong if record.answer.overrun]  # they explain whatever else is wrong
+    for record in sorted(overruns or trial.wrong, key=lambda each: each.sample.is_edge):
         groups.setdefault(symptom_of(record), []).append(record)
     return {symptom: replace(trial, wrong=records) for symptom, records in groups.items()}
 

@@ -42,6 +42,8 @@ CAUSES = {
     "shape": "wrong shape",
     "dtype": "wrong dtype",
     "changes_input": "changes its input",
+    "overrun": "writes outside its result",
+    "leak": "leaks memory",
     "same_draws": "the same draws at each call",
     "state": "wrong in the run, and right when the call is made alone",
     "shared": "Paddle's CPU kernel has the same fault",

@@ -17,7 +17,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from parity.errors import UsageError, unknown
 from parity.result import Failure, Mismatch, Subject
-from parity.vocabulary import mode_named, precision_named
+from parity.vocabulary import CROSSED, mode_named, precision_named, sample_parts
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -28,7 +28,8 @@ FORMAT = 1
 HEADROOM = 1.1  # a device need not repeat its error to the last bit
 # The samples that version 0.1 did not have. Its entries are those that name no `failure`.
 _NEWER_SAMPLE = re.compile(
-    r"(^|/)(constant|exponents|upstream:subnormal|large:all|broadcast=False|dynamic|invalid|elements)([:/]|$)"
+    r"(^|/)(constant|exponents|upstream:subnormal|large:all|broadcast=False|dynamic|invalid|elements|crossed|guarded"
+    r"|positive|negative|high-bits|all)([:/]|$)"
 )
 OF_CHECK = ("name", "kind", "variant", "backend", "mode", "precision")
 _OF_MISMATCH = ("failure", "verdict", "sample", "tensor", "kernel", "message")
@@ -104,8 +105,8 @@ class Entry:
         return [error for error in of_tensor if error < math.inf or not mismatch.failure.has_result]
 
     def matches(self, texts: Mapping[str, str]) -> bool:
-        shared = (key for key in self.patterns if key in texts)
-        return all(any(_fits(texts[key], pattern) for pattern in self.patterns[key]) for key in shared)
+        tests = ((key, _fits_sample if key == "sample" else _fits) for key in self.patterns if key in texts)
+        return all(any(fits(texts[key], pattern) for pattern in self.patterns[key]) for key, fits in tests)
 
 
 class Known(tuple[Entry, ...]):
@@ -238,6 +239,13 @@ def _fits(text: str, pattern: str) -> bool:
     if text == pattern or _is_literal([pattern]):
         return text == pattern
     return fnmatchcase(text, pattern.replace("[", "[[]"))  # names hold shapes, so only * and ? are wildcards
+
+
+def _fits_sample(name: str, pattern: str) -> bool:
+    """A crossed sample has the faults of each simpler one whose parts it has."""
+    if _fits(name, pattern) or CROSSED not in (parts := sample_parts(name)):
+        return _fits(name, pattern)
+    return all(any(_fits(part, piece) for part in parts) for piece in sample_parts(pattern))
 
 
 @functools.cache

@@ -9,8 +9,8 @@ import pytest
 from parity.backends.cpu import REFERENCE
 from parity.calls.answers import ask
 from parity.calls.truth import expect
-from parity.cases.generators import Recipe, attrs_label, realize, typical_sizes
 from parity.cases.ops import catalogue
+from parity.cases.recipes import Recipe, attrs_label, realize, typical_sizes
 from parity.judge.arithmetic import Arithmetic
 
 UNFUSED = Path(__file__).with_name("unfused_attention.py")

@@ -8,8 +8,8 @@ import pytest
 
 from parity.calls.answers import ask
 from parity.calls.truth import expect
-from parity.cases.generators import Recipe, attrs_label, realize, typical_sizes
 from parity.cases.ops import catalogue
+from parity.cases.recipes import Recipe, attrs_label, realize, typical_sizes
 from parity.cases.samples import Array, Sample
 from parity.cases.training_code import pack
 from parity.judge.arithmetic import Arithmetic

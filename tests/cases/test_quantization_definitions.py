@@ -10,10 +10,10 @@ from parity.backends.base import Target
 from parity.backends.cpu import REFERENCE, cpu
 from parity.calls.answers import ask
 from parity.calls.truth import expect, quietly, tracked
-from parity.cases.generators import Recipe, attrs_label, realize, typical_sizes
 from parity.cases.ops import catalogue
 from parity.cases.ops.float8 import around_ties, to_float8
 from parity.cases.ops.sampling import chances, from_the_nucleus
+from parity.cases.recipes import Recipe, attrs_label, realize, typical_sizes
 from parity.checks.ops.check import OpCheck
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.formats import FLOAT8, FORMATS

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from parity.calls.truth import expect
-from parity.cases.generators import Recipe, realize, typical_sizes
 from parity.cases.ops import catalogue
+from parity.cases.recipes import Recipe, realize, typical_sizes
 from parity.judge.arithmetic import Arithmetic
 
 STEP = 2.0**-20

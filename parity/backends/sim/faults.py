@@ -196,6 +196,8 @@ _UNSCORED = [
         Kind("raise", "throws an exception", _ALL, FLOATS + INTEGERS, "raises"),
         Kind("sticky", "makes every later launch throw", _ALL, FLOATS + INTEGERS, "sticky"),
         Kind("overrun", "makes the process abort 200 launches later", _ALL, FLOATS + INTEGERS, "damages_process"),
+        Kind("out_of_bounds", "writes one element past its output", _WRITING, FLOATS + INTEGERS, "overrun"),
+        Kind("leak", "never frees a workspace", _ALL, FLOATS + INTEGERS, "leak"),
         Kind("print", "is right, but writes noise to stdout and stderr", _ALL, FLOATS + INTEGERS, honest=True),
         Kind("garbled", "is far off in every element", _ALL, FLOATS + INTEGERS),
         Kind("unwritten", "allocates its outputs, and never writes them", _WRITING, cause="unwritten"),

@@ -14,8 +14,8 @@ from functools import cache
 from typing import Any
 
 from parity.cases.calls.syntax import Listed
-from parity.cases.generators import attrs_label, typical_sizes
 from parity.cases.op import EVERY_DTYPE, DtypeUnderTest, Op, Tensor, call
+from parity.cases.recipes import attrs_label, typical_sizes
 from parity.cases.samples import Array, leaves
 
 _TENSORS: Any = (Listed, Tensor, Array)

@@ -171,7 +171,7 @@ def argsort(x: Any, axis: int, descending: bool, stable: bool = False, kept: Any
 
 
 def sliced(x: Any, axes: Any, starts: Any, ends: Any, flags: Any, dropped: Sequence[int]) -> Any:
-    return np.squeeze(x[subscript([each % x.ndim for each in axes], _numbers(starts), _numbers(ends))], tuple(dropped))
+    return np.squeeze(x[subscript(x.ndim, axes, _numbers(starts), _numbers(ends))], tuple(dropped))
 
 
 def assigned(x: Any, index: Any, value: Any) -> Any:

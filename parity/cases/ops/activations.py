@@ -117,11 +117,12 @@ activation(
     attrs=[{"lower": 0.25, "upper": 0.75}],
 )
 activation("elu", elu, attrs={"alpha": [0.25]})
-activation("celu", lambda x, alpha=1.0: elu(x, alpha, alpha), attrs={"alpha": [0.25]})
+activation("celu", lambda x, alpha=1.0: elu(x, alpha, alpha), attrs={"alpha": [0.25]}, as_declared=["alpha"])
 activation(
     "selu",
     lambda x, scale=1.0507009873554805, alpha=1.6732632423543772: scale * elu(x, alpha),
     attrs={"scale": [1.5], "alpha": [2.0]},
+    as_declared=["scale"],
 )
 activation("gelu", gelu, attrs={"approximate": [True]}, without=NO_LIMIT)
 activation("sigmoid", sigmoid)
@@ -155,7 +156,11 @@ activation("softmax", softmax, attrs={"axis": [0, 1, -2]}, ranks=(1, 5), rowwise
 activation("log_softmax", log_softmax, attrs={"axis": [0, 1, -2]}, ranks=(1, 5), rowwise=True)
 activation("glu", glu, lambda a=2, b=3, c=4: tensor(2 * a, b, 2 * c), attrs={"axis": [0]}, kernel="sigmoid")
 activation(
-    "maxout", maxout, lambda n=2, c=2, h=4, w=2: call(tensor(n, 3 * c, h, 3 * w), groups=3), attrs={"axis": [-1]}
+    "maxout",
+    maxout,
+    lambda n=2, c=2, h=4, w=2: call(tensor(n, 3 * c, h, 3 * w), groups=3),
+    attrs={"axis": [-1]},
+    as_declared=["axis"],
 )
 op(
     "incubate.nn.functional.swiglu",

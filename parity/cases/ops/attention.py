@@ -317,6 +317,7 @@ fused_attention(
     },
     grad=False,
     name="variable_length_memory_efficient_attention",
+    as_declared=["scale"],  # a zero stands for the default
 )
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from parity.cases.declare import among, between, call, constant, drawn, op, or_backward, stored, tensor
+from parity.cases.declare import among, between, call, constant, detached, drawn, op, or_backward, stored, tensor
 from parity.cases.ops._losses import loss, picked_class, reduced, unreduced
-from parity.cases.ops.activations import log_softmax
+from parity.cases.ops.activations import log_softmax, softmax
 from parity.cases.ops.losses import FINITE, hinge, probability, softplus
 
 IGNORED = -100
@@ -46,8 +46,15 @@ def cross_entropy(
     return nll_loss(log_softmax(x, axis) if use_softmax else np.log(x), label, axis=axis, **options)
 
 
-def softmax_with_cross_entropy(x: Any, label: Any, **options: Any) -> Any:
-    return cross_entropy(x, label[:, 0], reduction="none", **options)[:, None]
+def softmax_with_cross_entropy(
+    x: Any, label: Any, soft_label: bool = False, axis: int = -1, return_softmax: bool = False, **options: Any
+) -> Any:
+    if soft_label:
+        loss = soft_entropy(x, label, axis)
+    else:
+        hard = cross_entropy(np.moveaxis(x, axis, -1), np.squeeze(label, axis), reduction="none", **options)
+        loss = np.expand_dims(hard, axis)
+    return (loss, detached(softmax(x, axis))) if return_softmax else loss
 
 
 def labels(classes: int, ignored: int | None = None) -> Any:
@@ -85,6 +92,16 @@ def distributions(random: np.random.Generator, shape: tuple[int, ...]) -> np.nda
     return random.multinomial(64, np.ones(shape[-1]) / shape[-1], shape[:-1]) / 64 if all(shape) else np.zeros(shape)
 
 
+def scored(*shape: int, axis: int = -1, soft_label: bool = False) -> Any:
+    """Scores for the classes along any axis, and their labels."""
+    if not soft_label:
+        sizes = [1 if at == axis % len(shape) else size for at, size in enumerate(shape)]
+        return tensor(*shape), tensor(*sizes, domain=labels(shape[axis]))
+    last = np.moveaxis(np.broadcast_to(0, shape), axis, -1).shape
+    soft = drawn(lambda random, shape: np.moveaxis(distributions(random, last), -1, axis))
+    return tensor(*shape), tensor(*shape, domain=soft, grad=False)
+
+
 HARD: list[dict[str, Any]] = [
     {"_weight": True},
     {"_ignored": True},
@@ -103,6 +120,7 @@ unreduced(
     cross_entropy,
     classified,
     [*with_each_reduction(*HARD, {"_inner": (2, 3), "axis": 1}), {"label_smoothing": 0.25, "reduction": "mean"}],
+    as_declared=["axis"],
     **ENTROPY,
 )
 loss(
@@ -127,8 +145,10 @@ unreduced(
 op(
     "nn.functional.softmax_with_cross_entropy",
     softmax_with_cross_entropy,
-    lambda rows=6, classes=5: (tensor(rows, classes), tensor(rows, 1, domain=labels(classes))),
-    attrs={"ignore_index": [2]},
+    scored,
+    attrs={"ignore_index": [2], "soft_label": [True], "axis": [1], "return_softmax": [True]},
+    ranks=(1, 5),
+    without={"*inf*/*soft_label=True*": "a weight of zero meets an infinite logarithm"},
     **ENTROPY,
 )
 
@@ -223,6 +243,10 @@ op(
 op(
     "nn.functional.one_hot",
     lambda label, classes: constant(label[..., None] == np.arange(classes)).astype("float32"),
-    lambda rows=3, columns=4, classes=5: (tensor(rows, columns, domain=among(range(classes), None)), classes),
+    lambda rows=3, columns=4, classes=5, *, _rank=2: (
+        tensor(*(2, rows, columns)[3 - _rank :], domain=among(range(classes), None)),
+        classes,
+    ),
+    attrs={"_rank": [0, 1, 3]},
     dtypes=("int32", "int64"),
 )

@@ -123,6 +123,16 @@ created(
     kernel="assign_value",
     largest=1025,
 )
+created(
+    "assign",
+    lambda x: x,
+    dtypes=["float32", "float64", "int32", "int64", "bool"],
+    name="assign.values",
+    kernel="assign_value",
+    run="parity.worker.ops.internal:assign_value",
+    modes=["eager"],
+    largest=1025,
+)
 
 STEPPED: dict[str, Any] = {
     "inputs": lambda n=9, *, step=3: call(-4, -4 + n * step, step=step, dtype=tested_dtype),

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from parity.cases.declare import between, call, constant, drawn, given, op, plain, special, tensor
+from parity.cases.declare import KILLS_THE_CPU, between, call, constant, drawn, given, op, plain, special, tensor
 from parity.cases.ops._images import cells, fits, require_pixels, sampled, slide
 from parity.cases.ops.convolution import biased, mixed
 
@@ -231,7 +231,11 @@ def detector(name: str, *args: Any, **kwargs: Any) -> None:
 DECODE = {"code_type": "decode_center_size"}
 _CODINGS: list[dict[str, Any]] = [{"_list": True}, {"box_normalized": False}]
 detector(
-    "box_coder", box_coder, coded, attrs=[*_CODINGS, *({**DECODE, **each} for each in [{}, {"axis": 1}, *_CODINGS])]
+    "box_coder",
+    box_coder,
+    coded,
+    attrs=[*_CODINGS, *({**DECODE, **each} for each in [{}, {"axis": 1}, *_CODINGS])],
+    as_declared=["axis"],
 )
 detector(
     "prior_box",
@@ -272,6 +276,7 @@ detector(
     "deform_conv2d",
     deform_conv2d,
     deformed,
+    only_at_full={"crossed/frozen:3": KILLS_THE_CPU},
     attrs=[
         *({name: 2} for name in ("stride", "deformable_groups", "groups")),
         {"padding": 1, "dilation": 2},

@@ -85,6 +85,7 @@ kernel(
     lambda *shape, _bits=8, _rounding=1, _axis=0: (tensor(*shape), _bits, _rounding, _axis),
     ROUNDINGS | {"_axis": [1]},
     run=f"{WORKER}:fake_quantize_by_channel",
+    as_declared=["_axis"],
     ranks=(2, 4),
 )
 kernel(

@@ -11,7 +11,7 @@ import numpy as np
 from parity.cases.declare import call, detached, drawn, either, op, plain, stored, tensor
 from parity.cases.ops._fused import INT8, WIDE, fused, plus, quantized, undropped
 from parity.cases.ops.dropout import upscaled
-from parity.cases.ops.normalization import NO_MEAN, standardized
+from parity.cases.ops.normalization import NO_BATCH, NO_MEAN, standardized
 from parity.cases.ops.random import Claims, coin, distributed
 
 NO_SCALE = {"*inf*": "an infinity leaves no scale to divide by", "huge*": "the squares overflow"}
@@ -170,7 +170,7 @@ op(
     ranks=(2, 5),
     run="parity.worker.ops.fused:rms_norm",
     run_as_api=True,
-    without=NO_SCALE,
+    without=NO_SCALE | NO_BATCH,
 )
 fused(
     "fused_rms_norm_ext",

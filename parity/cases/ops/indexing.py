@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from parity.cases.declare import FLOATS, between, booleans, call, drawn, given, indices, op, tensor
+from parity.cases.declare import FLOATS, between, booleans, call, drawn, given, indices, op, real, tensor
 from parity.cases.ops.shapes import movement
 
 REAL = (*FLOATS, "int32", "int64")
@@ -25,13 +25,15 @@ BASIC: dict[str, Any] = {
 }
 
 
-def subscript(axes: Any, starts: Any, ends: Any, strides: Any = None) -> tuple[Any, ...]:
-    parts = dict(zip(axes, map(slice, starts, ends, strides or [1] * len(axes)), strict=True))
-    return tuple(parts.get(axis, slice(None)) for axis in range(max(axes) + 1))
+def subscript(rank: int, axes: Any, starts: Any, ends: Any, strides: Any = None) -> tuple[Any, ...]:
+    parts = [slice(None)] * rank
+    for axis, part in zip(axes, map(slice, starts, ends, strides or [1] * len(axes)), strict=True):
+        parts[axis] = part
+    return tuple(parts)
 
 
 def sliced(x: Any, *args: Any, **kwargs: Any) -> Any:
-    return x[subscript(*args, **kwargs)]
+    return x[subscript(x.ndim, *args, **kwargs)]
 
 
 def coordinates(rows: tuple[int, ...], sizes: tuple[int, ...], dtype: str = "int64") -> Any:
@@ -47,6 +49,10 @@ def addressed(*batch: int, updates: bool = False) -> Any:
         return (*inputs, tensor(*batch, k, *(m, n, c)[_depth:])) if updates else inputs
 
     return form
+
+
+def one_place(m: int = 3, n: int = 2, c: int = 4, *, _depth: int = 2, _index: str = "int64") -> Any:
+    return tensor(m, n, c), coordinates((), (m, n, c)[:_depth], _index)
 
 
 def places_named(index: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -93,6 +99,10 @@ def selecting(m: int = 4, n: int = 5, k: int = 7, *, axis: int = 0, _index: str 
     return call(tensor(m, n, 2), tensor(k, domain=indices((m, n, 2)[axis], dtype=_index)), axis=axis)
 
 
+def column(m: int = 4, n: int = 5, k: int = 7, *, axis: int = 0) -> Any:
+    return call(tensor(m, n), tensor(k, 1, domain=indices(min(m, n))), axis=axis) if axis in (0, 1, -1, -2) else None
+
+
 def take_along(m: int = 4, n: int = 5, k: int = 7, *, axis: int = 1, _index: str = "int64", _thin: bool = False) -> Any:
     shape = [1 if _thin else m, 1 if _thin else n]
     shape[axis] = k
@@ -130,11 +140,14 @@ movement(
     sliced,
     {
         "": lambda a=2, b=3, c=5: call(tensor(a + 1, b, c + 3), axes=[0, 2], starts=[1, 1], ends=[1 << 30, -1]),
+        "one-axis": lambda *shape: call(tensor(*shape), axes=[-1], starts=[1], ends=[1 << 30]),
         "tensors": lambda n=4: call(
             tensor(3, n + 2), axes=[0, 1], starts=given([0, 1], "int32"), ends=given([2, n + 1], "int32")
         ),
     },
     attrs=[{"starts": [-1, -3]}, {"ends": [0, 2]}],
+    ranks=(1, 5),
+    without={"one-axis/starts=[[]-1,-3]": "it has one axis", "one-axis/ends=[[]0,2]": "it has one axis"},
     view=True,
 )
 movement(
@@ -144,6 +157,7 @@ movement(
         tensor(a + 1, b, c + 2), axes=[0, 2], starts=[0, 1], ends=[1 << 30, 1 << 30], strides=[2, 3]
     ),
     attrs=[{"strides": [1, 1]}, {"starts": [0, -1], "ends": [1, 0], "strides": [1, -2]}],
+    without={"axes=*-*": "it takes no negative axis"},
     view=True,
 )
 op(
@@ -164,15 +178,19 @@ op(
 
 movement(
     "gather",
-    np.take,
-    {"": selecting, "scalar": lambda n=4: call(tensor(n, 3), tensor(domain=indices(min(n, 3))), axis=0)},
+    lambda x, index, axis: np.take(x, index[:, 0] if index.ndim == 2 else index, axis),
+    {
+        "": selecting,
+        "scalar": lambda n=4: call(tensor(n, 3), tensor(domain=indices(min(n, 3))), axis=0),
+        "column": column,
+    },
     attrs={"axis": [1, -1], **NARROW_INDEX},
 )
 movement("index_select", np.take, selecting, attrs={"axis": [1, -1], **NARROW_INDEX})
 movement(
     "gather_nd",
     gather_nd,
-    {"": addressed(), "batched": addressed(2)},
+    {"": addressed(), "batched": addressed(2), "batched-twice": addressed(2, 3), "one-place": one_place},
     attrs={"_depth": [1, 3], **NARROW_INDEX},
 )
 op(
@@ -192,11 +210,11 @@ op(
 op(
     "take",
     np.take,
-    lambda m=3, n=4, k=9, *, mode="raise": (
+    lambda m=3, n=4, k=9, *, mode="raise", _batch=(2,): (
         tensor(m, n),
-        tensor(2, k, domain=indices(m * n * (1 if mode == "raise" else 3), negative=True)),
+        tensor(*_batch, k, domain=indices(m * n * (1 if mode == "raise" else 3), negative=True)),
     ),
-    attrs={"mode": ["wrap", "clip"]},
+    attrs={"mode": ["wrap", "clip"], "_batch": [(), (2, 3)]},
     kernel="index_select",
 )
 op(
@@ -208,7 +226,7 @@ movement(
     "masked_select",
     lambda x, mask: x[np.broadcast_to(mask, x.shape)],
     {
-        "": lambda *shape: (tensor(*shape), tensor(*shape, domain=booleans)),
+        "": lambda *shape: (tensor(*shape), tensor(*shape, domain=booleans, broadcasts=True)),
         "row": lambda m=4, n=7: (tensor(m, n), tensor(n, domain=booleans)),
     },
     ranks=(1, 5),
@@ -217,7 +235,7 @@ movement(
     "where",
     np.where,
     {
-        "": lambda *shape: (tensor(*shape, domain=booleans), tensor(*shape), tensor(*shape)),
+        "": lambda *shape: tuple(tensor(*shape, domain=x, broadcasts=True) for x in (booleans, real, real)),
         "broadcast": lambda a=2, b=3, c=5: (tensor(b, c, domain=booleans), tensor(c), tensor(a, b, 1)),
     },
     without={"in-place*": "where_ writes to its second argument"},

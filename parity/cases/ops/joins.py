@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from parity.cases.declare import FLOATS, call, op, tensor
+from parity.cases.declare import FLOATS, KILLS_THE_CPU, call, op, tensor
 from parity.cases.ops.shapes import movement
 
 
-def pieces(a: int = 2, b: int = 3, c: int = 5, *, axis: int = 0, _count: int = 3) -> Any:
+def pieces(*shape: int, axis: int = 0, _count: int = 3) -> Any:
     """They differ in length along the axis."""
-    return [tensor(*(size + i * (at == axis % 3) for at, size in enumerate((a, b, c)))) for i in range(_count)]
+    return [tensor(*(size + i * (at == axis % len(shape)) for at, size in enumerate(shape))) for i in range(_count)]
 
 
 def split(x: Any, num_or_sections: Any, axis: int = 0) -> Any:
@@ -54,9 +54,10 @@ def like(*shape: int, _count: int = 3) -> Any:
     return [tensor(*shape) for _ in range(_count)]
 
 
+FROZEN_KILLS = {"crossed/frozen:?": KILLS_THE_CPU}
 ALONG = {"axis": [1, -1]}
 
-movement("concat", lambda x, axis=0: np.concatenate(x, axis), pieces, attrs={**ALONG, "_count": [1, 9]})
+movement("concat", lambda x, axis=0: np.concatenate(x, axis), pieces, attrs={**ALONG, "_count": [1, 9]}, ranks=(1, 5))
 movement("stack", np.stack, like, attrs={"axis": [1, 3, -2], "_count": [1, 9]}, ranks=(0, 4))
 op("hstack", np.hstack, lambda *shape: like(*shape, _count=2), ranks=(0, 3), kernel="concat")
 op("vstack", np.vstack, lambda *shape: like(*shape, _count=2), ranks=(0, 3), kernel="concat")
@@ -93,13 +94,21 @@ movement(
     "broadcast_tensors",
     lambda x: np.broadcast_arrays(*x),
     lambda a=2, b=3, c=5: [tensor(a, 1, c), tensor(b, 1), tensor(1, 1, c)],
+    only_at_full=FROZEN_KILLS,
 )
-op("meshgrid", meshgrid, lambda a=2, b=3, c=5: (tensor(a), tensor(b), tensor(c)), dtypes=(*FLOATS, "int32", "int64"))
+op(
+    "meshgrid",
+    meshgrid,
+    lambda a=2, b=3, c=5: (tensor(a), tensor(b), tensor(c)),
+    dtypes=(*FLOATS, "int32", "int64"),
+    only_at_full=FROZEN_KILLS,
+)
 op(
     "cartesian_prod",
     lambda x: np.stack([each.ravel() for each in meshgrid(*x)], 1),
     lambda m=3, n=4: [tensor(m), tensor(n)],
     kernel="meshgrid",
+    only_at_full=FROZEN_KILLS,
 )
 op(
     "combinations",

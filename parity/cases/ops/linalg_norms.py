@@ -10,6 +10,7 @@ from parity.cases.declare import binary, call, either, op, opaque, plain, tensor
 from parity.cases.ops.linalg_solvers import SMALL, matrices, svdvals
 from parity.judge.arithmetic import working
 
+ALONG_A_SCALAR = {"axis=*/rank:0": "the kernel looks for the axis outside the shape of a scalar"}
 ORDERS = [1.0, 3.0, 0.5, 0.0, -1.0, np.inf, -np.inf]
 
 
@@ -81,6 +82,7 @@ op(
     attrs={"p": ORDERS, "axis": [0, -1], "keepdim": [True]},
     kernel="p_norm",
     without=kinked(0.5, -1.0),
+    not_on_cpu=ALONG_A_SCALAR,
 )
 op(
     "linalg.vector_norm",
@@ -97,6 +99,7 @@ op(
     norm,
     attrs=[{"axis": 1}, {"p": 1, "axis": -1, "keepdim": True}, {"p": np.inf}, {"p": "fro"}, {"axis": [0, 2]}],
     kernel=["p_norm", "frobenius_norm"],
+    not_on_cpu=ALONG_A_SCALAR,
 )
 op(
     "linalg.matrix_norm",

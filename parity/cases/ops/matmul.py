@@ -6,25 +6,37 @@ from typing import Any
 
 import numpy as np
 
-from parity.cases.declare import COMPLEX, FLOATS, call, op, stored, tensor, with_bias
+from parity.cases.declare import COMPLEX, FLOATS, KILLS_THE_CPU, call, op, stored, tensor, with_bias
 
 EQUATIONS = ["ij,jk->ik", "bij,bkj->bik", "ij,ij->i", "i,j->ij", "ij->ji", "ijk->j", "ii->i", "bij,jk,bk->bi"]
 
 
 def matmul(x: Any, y: Any, transpose_x: bool = False, transpose_y: bool = False) -> Any:
-    x, y = np.swapaxes(x, -1, -2) if transpose_x else x, np.swapaxes(y, -1, -2) if transpose_y else y
+    """A vector is its own transpose."""
+    x, y = (np.swapaxes(z, -1, -2) if flag and z.ndim > 1 else z for z, flag in ((x, transpose_x), (y, transpose_y)))
     if x.dtype.kind == "i":  # C leaves their overflow undefined
         return np.ma.masked_where(abs(x * 1.0) @ abs(y) > np.iinfo(x.dtype).max, x @ y)
     return x @ y
 
 
-def matrices(left: tuple[int, ...] = (), right: tuple[int, ...] = ()) -> Any:
-    """With these batch axes."""
+def matrices(left: tuple[int, ...] | None = (), right: tuple[int, ...] | None = (), broadcast: bool = False) -> Any:
+    """With these batch axes. None stands for a vector."""
+
+    def operand(batch: tuple[int, ...] | None, k: int, sides: tuple[int, int]) -> Any:
+        return tensor(k) if batch is None else tensor(*batch, *sides, broadcasts=len(batch) * broadcast)
 
     def form(m: int = 5, n: int = 6, k: int = 19, *, transpose_x: bool = False, transpose_y: bool = False) -> Any:
-        return tensor(*left, *(k, m) if transpose_x else (m, k)), tensor(*right, *(n, k) if transpose_y else (k, n))
+        return operand(left, k, (k, m) if transpose_x else (m, k)), operand(right, k, (n, k) if transpose_y else (k, n))
 
     return form
+
+
+def with_vector(left: tuple[int, ...] | None, right: tuple[int, ...] | None) -> Any:
+    """The same, where there is at most one outer size."""
+    form = matrices(left, right)
+    return lambda m=5, k=19, *, transpose_x=False, transpose_y=False: form(
+        m, m, k, transpose_x=transpose_x, transpose_y=transpose_y
+    )
 
 
 def linear(x: Any, weight: Any, bias: Any = None) -> Any:
@@ -72,8 +84,12 @@ PRODUCTS = {
     "": matrices(),
     "batched": matrices((2, 3), (2, 3)),
     "one-matrix": matrices((3,), ()),
-    "matrix-vector": lambda m=5, k=19: (tensor(m, k), tensor(k)),
-    "vector-matrix": lambda n=6, k=19: (tensor(k), tensor(k, n)),
+    "matrix-batch": matrices((), (3,)),
+    "batches": matrices((3,), (3,)),
+    "matrix-vector": with_vector((), None),
+    "vector-matrix": with_vector(None, ()),
+    "batch-vector": with_vector((3,), None),
+    "vector-batch": with_vector(None, (3,)),
     "vectors": lambda k=19: (tensor(k), tensor(k)),
 }
 SCALED = {"beta": [0.5, -2.0], "alpha": [0.25]}
@@ -83,14 +99,13 @@ op(
     matmul,
     PRODUCTS,
     attrs=[{"transpose_x": True}, {"transpose_y": True}, {"transpose_x": True, "transpose_y": True}],
-    without={"*vector*/*transpose*": "a vector has no transpose"},
     dtypes=(*FLOATS, "int32", "int64", *COMPLEX),
 )
 op(
     "matmul",
     matmul,
-    matrices((2, 1), (3,)),
-    attrs={"transpose_x": [True]},
+    {"": matrices((2, 1), (3,), broadcast=True), "either": matrices((2, 3), (2, 3), broadcast=True)},
+    attrs={"transpose_x": [True], "transpose_y": [True]},
     name="matmul.broadcast",
     largest=1025,
     dtypes=(*FLOATS, "int32", "int64"),
@@ -119,6 +134,7 @@ op(
         "row": lambda m=5, n=6, k=7: (tensor(n), tensor(m, k), tensor(k, n)),
     },
     attrs=SCALED,
+    only_at_full={"row/crossed/frozen:0": KILLS_THE_CPU},
 )
 op("baddbmm", addmm, lambda b=2, m=5, n=6, k=19: (tensor(b, m, n), tensor(b, m, k), tensor(b, k, n)), attrs=SCALED)
 op(
@@ -151,10 +167,9 @@ op("kron", kron, lambda a=2, b=3, c=4, d=5: (tensor(a, b), tensor(c, d)))
 op(
     "cross",
     cross,
-    lambda m=4, n=5, *, axis=1: call(
-        tensor(*np.insert([m, n], axis, 3)), tensor(*np.insert([m, n], axis, 3)), axis=axis
-    ),
+    lambda m=4, n=5, *, axis=1: call(*(tensor(*np.insert([m, n], axis % 3, 3)) for _ in range(2)), axis=axis),
     attrs={"axis": [0, 2]},
+    only_at_full={"crossed/frozen:?": KILLS_THE_CPU},
     composite=True,
 )
 op(
@@ -162,6 +177,7 @@ op(
     np.tensordot,
     lambda m=3, n=4, k=5, *, axes=2: call(tensor(m, k, k), tensor(k, k, n), axes=axes),
     attrs={"axes": [1, [[1], [0]], [[2, 1], [0, 1]]]},
+    as_declared=["axes"],
     kernel="matmul",
     largest=65,
 )

@@ -16,6 +16,7 @@ from parity.judge.tracked.array import Tracked, derive, rounding
 FULL = ("float32", "float64")
 # Beside half-precision images, the parameters of a channel are float32.
 PRECISIONS = ((FULL, None, ""), (HALVES, "float32", ".half"))
+NO_BATCH = {"axes=2/rank:2": "Paddle wants an axis before those that it normalises"}
 NO_MEAN = {"*inf*": "an infinity leaves no mean to subtract", "huge*": "the squares overflow"}
 
 
@@ -186,7 +187,7 @@ op(
     {"": layered, "rows": lambda rows=6, width=19: layered(rows, width)},
     attrs={"_axes": [2], "epsilon": [2.0**-11], **ABSENT},
     ranks=(2, 5),
-    without=NO_MEAN,
+    without=NO_MEAN | NO_BATCH,
     independent_axis=lambda x, normalized_shape, *_, **__: 0 if np.size(normalized_shape) < x.ndim else None,
 )
 op(

@@ -62,7 +62,7 @@ def logcumsumexp(x: Any, axis: int) -> Any:
         """Kernels scan the upstream gradient backwards in the same way."""
         return np.exp(x + np.flip(scan(np.logaddexp, np.flip(np.log(abs(g)) - y, axis), axis), axis))
 
-    return or_backward(lambda x: scan(np.logaddexp, x, axis), x, in_logarithms)
+    return or_backward(lambda x: scan(np.logaddexp, x, axis) + 0, x, in_logarithms)
 
 
 def nansum(x: Any, **along: Any) -> Any:

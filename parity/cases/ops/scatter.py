@@ -84,7 +84,7 @@ def slabs(m: int = 4, n: int = 3, k: int = 7, *, _axis: int = 0, _index: str = "
 
 
 def elements(m: int = 4, n: int = 5, k: int = 6, *, _axis: int = 1, _index: str = "int64", domain: Any = real) -> Any:
-    shape = (k, n) if _axis == 0 else (m, k)
+    shape = (k, n) if _axis % 2 == 0 else (m, k)
     index = tensor(*shape, domain=indices((m, n)[_axis], dtype=_index))
     return tensor(m, n, domain=domain), index, tensor(*shape, domain=domain), _axis
 
@@ -153,7 +153,7 @@ movement(
 )
 op(
     "slice_scatter",
-    lambda x, value, *where: assigned(x, subscript(*where), value),
+    lambda x, value, *where: assigned(x, subscript(x.ndim, *where), value),
     lambda m=3, n=4: (tensor(m, 2 * n + 1), tensor(m, n), [1], [1], [2 * n + 1], [2]),
     kernel="set_value_with_tensor",
 )
@@ -168,7 +168,11 @@ op("scatter", scatter, rows, attrs={"overwrite": [False], **NARROW_INDEX}, dtype
 op(
     "scatter_nd_add",
     lambda x, index, updates: added(x, places_named(index), updates),
-    {"": addressed(updates=True), "batched": addressed(2, updates=True)},
+    {
+        "": addressed(updates=True),
+        "batched": addressed(2, updates=True),
+        "batched-twice": addressed(2, 3, updates=True),
+    },
     attrs={"_depth": [1, 3], **NARROW_INDEX},
     dtypes=REAL,
 )
@@ -233,7 +237,7 @@ movement(
     "masked_fill",
     lambda x, mask, value: np.where(mask, np.full_like(x, value) if isinstance(value, int) else value, x),
     {
-        "": lambda *shape: (tensor(*shape), tensor(*shape, domain=booleans), 3),
+        "": lambda *shape: (tensor(*shape), tensor(*shape, domain=booleans, broadcasts=True), 3),
         "row": lambda m=4, n=7: (tensor(m, n), tensor(n, domain=booleans), tensor()),
     },
     kernel=["masked_fill", "where"],

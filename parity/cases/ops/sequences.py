@@ -22,11 +22,18 @@ def embedding(ids: np.ndarray, table: Any, padding_idx: int | None = None) -> An
 
 
 def looked_up(
-    rows: int = 4, columns: int = 5, words: int = 7, width: int = 6, *, padding_idx: int = 0, _ids: str = "int64"
+    rows: int = 4,
+    columns: int = 5,
+    words: int = 7,
+    width: int = 6,
+    *,
+    padding_idx: int = 0,
+    _ids: str = "int64",
+    _rank: int = 2,
 ) -> Any:
     if padding_idx < -words:
         return None
-    return tensor(rows, columns, domain=indices(words, dtype=_ids)), tensor(words, width)
+    return tensor(*(2, rows, columns)[3 - _rank :], domain=indices(words, dtype=_ids)), tensor(words, width)
 
 
 def gather_tree(ids: np.ndarray, parents: np.ndarray) -> np.ndarray:
@@ -36,7 +43,7 @@ def gather_tree(ids: np.ndarray, parents: np.ndarray) -> np.ndarray:
     return y
 
 
-op("nn.functional.embedding", embedding, looked_up, attrs={"padding_idx": [0, -2], "_ids": ["int32"]})
+op("nn.functional.embedding", embedding, looked_up, attrs={"padding_idx": [0, -2], "_ids": ["int32"], "_rank": [1, 3]})
 op(
     "nn.functional.sequence_mask",
     lambda x, maxlen=None, dtype="int64": (np.arange(maxlen or x.max()) < x[..., None]).astype(dtype),

@@ -33,6 +33,8 @@ def reshape(x: Any, shape: Any) -> Any:
 def flatten(x: Any, start_axis: int = 0, stop_axis: int = -1) -> Any:
     x = np.atleast_1d(x)
     start, stop = start_axis % x.ndim, stop_axis % x.ndim + 1
+    if start >= stop:
+        raise ValueError("the last axis comes before the first")
     return x.reshape((*x.shape[:start], int(np.prod(x.shape[start:stop])), *x.shape[stop:]))
 
 
@@ -65,12 +67,29 @@ def unfold(x: Any, axis: int, size: int, step: int) -> Any:
     return np.take(windows, np.arange(0, x.shape[axis] - size + 1, step), axis % x.ndim)
 
 
+def roll(x: Any, shifts: Any, axis: Any = None) -> Any:
+    if np.size(shifts) != np.size(axis):
+        raise ValueError("each axis needs a shift of its own")
+    return np.roll(x, shifts, axes(axis))
+
+
 def reduce_as(x: Any, target: Any) -> Any:
     return x.sum((0, 2))[:, None]
 
 
+def regrouped(*shape: int, _kept: int | None = None, _inferred: int | None = None) -> Any:
+    """The sizes are reversed around one that is kept, which a 0 then stands for. A -1 stands for any other."""
+    sizes = [size for axis, size in enumerate(shape) if axis != _kept][::-1]
+    if _kept is not None:
+        sizes.insert(_kept, 0)
+    if 0 in shape or any(axis is not None and axis >= len(shape) for axis in (_kept, _inferred)):
+        return None
+    return tensor(*shape), [-1 if axis == _inferred else size for axis, size in enumerate([*sizes, 1])]
+
+
 RESHAPED: dict[str, Any] = {
     "": lambda a=2, b=3, c=4, *, _shape=None: (tensor(a, b, 2 * c), _shape or [b, 2, a * c]) if a * b * c else None,
+    "regrouped": regrouped,
     "to-scalar": lambda: (tensor(1, 1), []),
     "no-rows": lambda n=3: (tensor(0, n), [0, n, 1]),
     "shape-tensor": lambda m=4, n=3: (tensor(m + 1, n + 1), given([n + 1, m + 1], "int32")),
@@ -84,7 +103,7 @@ movement(
     "reshape",
     reshape,
     RESHAPED,
-    attrs={"_shape": [[-1], [0, -1, 2]]},
+    attrs={"_shape": [[-1], [0, -1, 2]], "_kept": [0, 1, 2], "_inferred": [0, 1, 2]},
     view=True,
 )
 movement(
@@ -138,7 +157,7 @@ movement(
 op("rot90", np.rot90, attrs={"k": [2, 3, -1], "axes": [[2, 1]]}, ranks=(2, 4), kernel="flip")
 movement(
     "roll",
-    lambda x, shifts, axis=None: np.roll(x, shifts, axes(axis)),
+    roll,
     having(shifts=2),
     attrs=[{"axis": 0}, {"shifts": -9, "axis": -1}, {"shifts": [1, -2], "axis": [2, 1]}, {"shifts": 0}],
     ranks=(1, 5),

@@ -92,6 +92,7 @@ op(
     frame,
     lambda b=2, n=9, *, axis=-1: call(tensor(n + 4, b) if axis == 0 else tensor(b, n + 4), 4, hop_length=3),
     attrs={"hop_length": [1, 5], "axis": [0]},
+    as_declared=["axis"],
     modes=["eager", "static"],
 )
 op(
@@ -99,6 +100,7 @@ op(
     overlap_add,
     lambda b=2, length=2, frames=4: call(tensor(b, length + 3, frames), hop_length=2),
     attrs=[{"hop_length": 1}, {"hop_length": 3}, {"axis": 0}],
+    as_declared=["axis"],
 )
 op(
     "signal.stft",

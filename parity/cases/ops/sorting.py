@@ -61,7 +61,7 @@ def extreme(api: str, find: Any) -> None:
         return np.asarray(find(plain(x), axis, keepdims=keepdim)).astype(dtype)
 
     def holds(positions: Any, x: Any, axis: int | None = None, **kwargs: Any) -> dict[str, Any]:
-        x, axis = (plain(x).ravel(), 0) if axis is None else (plain(x), axis)
+        x, axis = (plain(x).ravel(), 0) if axis is None or not x.ndim else (plain(x), axis)
         right = find(x, axis, keepdims=True)
         return names(x, positions.reshape(right.shape), np.take_along_axis(x, right, axis), axis)
 

@@ -190,13 +190,20 @@ def sliced(x: Any, axes: list[int], starts: list[int], ends: list[int]) -> Any:
 
 
 declare("sum", summed, batch, layouts=["coo"], attrs=[{"axis": 0}, {"axis": -1}, {"axis": 1, "keepdim": True}])
-declare("sum", summed, lambda layout, m=5, n=7: call(sparse(layout, m, n), axis=-1, keepdim=True), layouts=["csr"])
+declare(
+    "sum",
+    summed,
+    lambda layout, m=5, n=7: call(sparse(layout, m, n), axis=-1, keepdim=True),
+    layouts=["csr"],
+    as_declared=["axis"],
+)
 declare("nn.functional.softmax", softmax, batch, only_at_full={"empty:?": KILLS_THE_CPU})
 declare(
     "transpose",
     densely(lambda x, perm: np.transpose(x, perm)),
     lambda layout, b=2, m=3, n=5: call(sparse(layout, b, m, n), perm=[0, 2, 1]),
     attrs={"perm": [[1, 0, 2], [2, 0, 1]]},
+    as_declared=["perm"],
 )
 declare(
     "reshape",

@@ -186,6 +186,7 @@ op(
     attrs={"return_index": [True], **EXTRAS},
     dtypes=(*FLOATS, "int32", "int64"),
     grad=False,
+    not_on_cpu={"axis=-2/crossed": "the kernel writes outside its memory"},
 )
 op(
     "unique_consecutive",

@@ -10,9 +10,10 @@ from parity.backends.base import Target
 from parity.backends.cpu import REFERENCE
 from parity.backends.sim.backend import sim
 from parity.calls.answers import ask
-from parity.cases.generators import Recipe, realize, recipes, suits, typical_sizes
+from parity.cases.generators import recipes
 from parity.cases.op import Op
 from parity.cases.ops import catalogue
+from parity.cases.recipes import Recipe, realize, suits, typical_sizes
 from parity.cases.samples import Sample
 from parity.cases.scope import unchecked
 from parity.runner.lab import Lab

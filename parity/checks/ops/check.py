@@ -11,10 +11,11 @@ from functools import lru_cache
 from parity.calls.reference import LiveCpu, Reference
 from parity.calls.truth import Expect
 from parity.cases.domains import STYLES
-from parity.cases.generators import is_named, samples, suitable
+from parity.cases.generators import samples, suitable
 from parity.cases.invalid import invalid_samples
 from parity.cases.op import Op
 from parity.cases.ops import is_shipped, most_direct
+from parity.cases.recipes import is_named
 from parity.cases.samples import Sample
 from parity.checks.base import INTERRUPTIONS, Check, interrupted
 from parity.checks.ops import stretched
@@ -42,6 +43,7 @@ class OpCheck(Check):
     given: tuple[Sample, ...] | None = None
     repeats: int | None = None  # of the first sample; see `repeats_at`
     must_launch: bool | None = None  # see `Trial`
+    leads: bool = False  # whether it gets the crossed samples that the op's usual dtype does
 
     @property
     def grad(self) -> bool:
@@ -63,12 +65,18 @@ class OpCheck(Check):
             return self.given
         draw = samples if settings.level == "full" else _kept_samples
         dtype, mode = self.target.precision, self.target.mode
-        return draw(self.op, dtype, settings.level, settings.seed, self.grad, mode, settings.sample, self.second_order)
+        which = self.grad, mode, settings.sample, self.second_order, self._leads(settings)
+        return draw(self.op, dtype, settings.level, settings.seed, *which)
+
+    def _leads(self, settings: Settings) -> bool:
+        is_asked_for = settings.ops or settings.sample or not is_shipped(self.op)
+        return bool(self.leads or is_asked_for or self.target.precision == self.op.usual_dtype)
 
     def has_sample(self, settings: Settings) -> bool:
         """Whether `--parity-sample` names one of its samples. None is drawn to tell."""
         dtype, mode = self.target.precision, self.target.mode
-        names = [each.name for each in suitable(self.op, dtype, settings.level, self.grad, mode, self.second_order)]
+        recipes = suitable(self.op, dtype, settings.level, self.grad, mode, self.second_order, self._leads(settings))
+        names = (recipe.name for recipe in recipes)
         of_elements = settings.elements and not self.grad and str(settings.sample).startswith(stretched.NAME)
         return any(is_named(name, settings.sample) for name in names) or bool(
             of_elements or self.invalid_samples(settings)

@@ -15,7 +15,7 @@ from parity.checks.selection import Selection
 from parity.errors import UsageError, unknown
 from parity.judge.arithmetic import Arithmetic
 from parity.settings import Settings
-from parity.vocabulary import FLOATS, HALVES, HELPERS, VARIANTS, VIEWS, kernel_of
+from parity.vocabulary import FLOATS, HALVES, HELPERS, RAW, VARIANTS, VIEWS, kernel_of
 
 # What an unnamed quick run tries: the dtypes that accelerators are used in, and a few ops of each sort in graphs.
 QUICK_DTYPES = ("float32", "float16", "bfloat16", "int64", "bool")
@@ -53,7 +53,8 @@ def _planned(selection: Selection) -> Iterable[OpCheck]:
             variants = set(op.variants)
         for target in map(_with_halves_on_cpu, selection.targets(op.modes, op.dtypes)):
             if target.mode in target.backend.op_modes or target.lacks:
-                yield from (check for check in checks(op, target, variants) if _is_in_level(check, selection))
+                planned = (check for check in checks(op, target, variants) if _is_in_level(check, selection))
+                yield from (replace(check, leads=_leads(check, selection)) for check in planned)
 
 
 def checks(op: Op, target: Target, variants: Collection[str] = ("", "grad")) -> Iterator[OpCheck]:
@@ -101,6 +102,8 @@ def _with_halves_on_cpu(target: Target) -> Target:
 def _is_in_level(check: OpCheck, selection: Selection) -> bool:
     """Each level contains the one below. An op that is named is checked at smoke in the same ways as at quick."""
     settings, target = selection.settings, check.target
+    if check.op.kernels[0].endswith(RAW) and not _is_registered(check, target.precision, selection):
+        return False  # no model of today needs such a kernel, so its absence is no gap
     if settings.level == "full":
         return True
     if settings.ops:
@@ -113,6 +116,19 @@ def _is_in_level(check: OpCheck, selection: Selection) -> bool:
     return _is_at_quick(check, selection) or any(_is_check_of(kernel, check, selection) for kernel in check.kernels)
 
 
+def _is_registered(check: OpCheck, dtype: str, selection: Selection) -> bool:
+    return dtype in selection.kernels.get(check.target.backend, {}).get(check.kernels[0], ())
+
+
+def _leads(check: OpCheck, selection: Selection) -> bool:
+    """Whether it gets the crossed samples of the op's usual dtype, which the device or the run does not have."""
+    wanted = selection.settings.precisions or check.target.backend.precisions
+    dtypes = [dtype for dtype in (check.op.usual_dtype, *QUICK_DTYPES, *check.op.dtypes) if dtype in check.op.dtypes]
+    dtypes = [dtype for dtype in dtypes if dtype in wanted]
+    registered = [dtype for dtype in dtypes if _is_registered(check, dtype, selection)]
+    return [check.target.precision] == (registered or dtypes)[:1]
+
+
 def _only_accompanies(backend: Backend, selection: Selection) -> bool:
     return backend.name in ("cpu", "sim") and len(selection.backends) > 1
 
@@ -122,7 +138,8 @@ def _is_at_quick(check: OpCheck, selection: Selection) -> bool:
     if check.second_order:
         return False
     if target.mode != "eager" and "eager" in target.backend.modes and not settings.modes:
-        return target.precision == op.usual_dtype and op.name in QUICK_IN_GRAPHS
+        makes_view = op.view and op.kernels[0] in VIEWS and target.mode == "static"
+        return target.precision == op.usual_dtype and (op.name in QUICK_IN_GRAPHS or makes_view)
     if settings.precisions or target.precision == op.usual_dtype:
         return True
     # Beside other backends sim is only a demonstration, and its other dtypes would double the run.
@@ -150,6 +167,8 @@ def _dtypes_to_try(kernel: str, check: OpCheck, selection: Selection) -> Collect
     offered = [dtype for dtype in backend.precisions if dtype in registered]
     if registered and not offered:  # Paddle looks it up by another operand, such as a complex or a float8 one
         return [usual]
-    if selection.settings.precisions:
+    if selection.settings.precisions or (
+        selection.settings.level == "quick" and not _only_accompanies(backend, selection)
+    ):
         return registered
     return [dtype for dtype in common if dtype in offered] if {*offered} & {*SMOKE_DTYPES} else offered[:1]

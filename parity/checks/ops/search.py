@@ -20,18 +20,9 @@ from hypothesis.errors import Flaky, NoSuchExample, Unsatisfiable
 from parity.cache import cache_dir
 from parity.calls.record import Record, Status
 from parity.cases.domains import STYLES
-from parity.cases.generators import (
-    Recipe,
-    attrs_label,
-    realize,
-    recipes,
-    suits,
-    takes_any_rank,
-    tensors_of,
-    typical_sizes,
-    wanted,
-)
+from parity.cases.generators import suitable
 from parity.cases.op import Op
+from parity.cases.recipes import Recipe, attrs_label, realize, suits, takes_any_rank, tensors_of, typical_sizes, wanted
 from parity.checks.ops.trial import Trial
 from parity.result import Mismatch
 
@@ -72,7 +63,7 @@ def search(trial: Trial, key: str, grad: bool) -> None:
     which a user accepts has found all that the next one will.
     """
     op, dtype = trial.op, trial.target.precision
-    by_name = {recipe.name: recipe for recipe in recipes(op, "full")}
+    by_name = {recipe.name: recipe for recipe in suitable(op, dtype, "full", grad, "eager", leads=True)}
     seen = [(by_name[each.sample.name], each) for each in trial.wrong if each.sample.name in by_name]
     finds: list[tuple[Point, Recipe, Trial]] = []
 

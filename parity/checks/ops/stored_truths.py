@@ -6,9 +6,9 @@ import contextlib
 import time
 from collections.abc import Iterator
 
+from parity import store
 from parity.calls.truth import Expect, NoAnswer, Truth
 from parity.cases.samples import Sample
-from parity.checks import store
 from parity.judge.compare import Expected
 
 # Most of a sweep's time goes to small truths, and nearly all of its bytes to the few large ones.

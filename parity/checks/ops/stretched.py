@@ -13,8 +13,8 @@ from dataclasses import replace
 import numpy as np
 
 from parity.calls.truth import Expect
-from parity.cases.generators import Recipe, attrs_label, realize, tensors_of, typical_sizes, wanted
 from parity.cases.op import Op
+from parity.cases.recipes import Recipe, attrs_label, realize, tensors_of, typical_sizes, wanted
 from parity.cases.samples import Sample
 from parity.protocol import Stretch
 

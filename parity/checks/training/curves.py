@@ -6,9 +6,8 @@ import hashlib
 from dataclasses import replace
 from typing import Any
 
-from parity import wire
+from parity import store, wire
 from parity.cases.training import is_shipped
-from parity.checks import store
 from parity.judge.training.lockstep import Reference
 from parity.judge.training.rounding import Rounding
 from parity.protocol import Facts, FreeRun, Job, Probe

@@ -6,13 +6,12 @@ import functools
 import inspect
 import warnings
 from dataclasses import replace
-from typing import Any, Callable, Sequence
+from typing import Any, Callable
 
-import numpy as np
 import paddle
 
 from parity.errors import Unsupported
-from parity.protocol import LITTER, Answer, Answers, Launch, OpCall, gist, left_on_cpu, raising_kernel
+from parity.protocol import POISON, Answer, Answers, Launch, OpCall, gist, left_on_cpu, raising_kernel
 from parity.worker import device, log, placement, programs
 from parity.worker.code import load
 from parity.worker.missing import (
@@ -24,10 +23,19 @@ from parity.worker.missing import (
     refusal,
     unfit_on_cpu,
 )
-from parity.worker.ops.calls import Call, EagerCall, SecondOrderCall, StaticCall, StretchedCall, ToStaticCall
+from parity.worker.ops import memory
+from parity.worker.ops.calls import (
+    Call,
+    EagerCall,
+    GuardedCall,
+    SecondOrderCall,
+    StaticCall,
+    StretchedCall,
+    ToStaticCall,
+)
 from parity.worker.ops.ipu_call import IpuCall
 
-_LITTER_BLOCKS = 64  # an allocator may have several free blocks of a size to choose from
+_MOST_POISON = 1 << 26  # bytes
 _CALLS = {"eager": EagerCall, "to_static": ToStaticCall, "static": StaticCall}
 
 
@@ -38,7 +46,7 @@ def run(
     repeats: int = 0,
     seeds: Any = None,
     custom: Any = None,
-    litter: Sequence[int] = (),
+    poison: int = POISON,
 ) -> Answers:
     """`function` is an API's path under `paddle`, or code as the host packs it.
 
@@ -46,14 +54,14 @@ def run(
     of its backward, if the samples have an upstream gradient. The first that answers is then run `repeats` times more,
     and each answer that differs is returned. With `seeds`, each sample is run under each, None being no new seed.
     `custom` is the kernel and dtype to report for a user's own op, which is placed by where its results lie.
-    `litter` has sizes in bytes: memory of each is filled with `LITTER` and freed, for the outputs to be made in.
+    The memory that the results are made in holds the byte `poison`.
     """
     plain, in_place = resolve(function), _in_place(function)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         calls = [_call(in_place if each.aliasing in ("in-place", "self") else plain, each, mode) for each in samples]
         _keep_off_the_cpu(function, calls)
-        seen = _run_all(calls, seeds[0] if seeds else None, litter)
+        seen = _run_all(calls, seeds[0] if seeds else None, poison)
         answered = [call for call in calls if call.answer.values is not None]
         if custom and not seen.launches:  # an extension's kernel passes through no dispatcher
             seen.launches += [Launch(custom[0], custom[1], call.on_device) for call in answered]
@@ -85,25 +93,39 @@ def _call(function: Callable | None, sample: OpCall, mode: str) -> Call:
     if mode != "eager":
         programs.intern_positive_zero()
     is_eager_twice = sample.second_order and mode == "eager"
+    if sample.guarded and mode == "eager" and not sample.second_order:
+        return GuardedCall(function, sample)
     kind = SecondOrderCall if is_eager_twice else StretchedCall if sample.stretch else _CALLS[mode]
     return kind(function, sample)
 
 
 def _repeat(call: Call, times: int) -> None:
     try:
-        call.answer.again = call.repeated(times)
+        call.answer.again += call.repeated(times)
     except Exception as error:
+        paddle.set_grad_enabled(True)
         call.answer = Answer(raised=_gist(error), in_forward=call.in_forward)
 
 
-def _run_all(calls: list[Call], seed: Any, litter: Sequence[int]) -> placement.Seen:
+def _run_all(calls: list[Call], seed: Any, poison: int) -> placement.Seen:
+    """A kernel that writes outside its results would spoil the other samples, so each of them then runs alone."""
+    for call in calls:
+        call.probe()
+    paddle.set_grad_enabled(True)
+    seen = placement.Seen()
+    for group in [[call] for call in calls] if any(call.overrun for call in calls) else [calls]:
+        size = sum(array.nbytes + 1024 for call in group for array in call.arrays)
+        with memory.poisoned(poison, min(4 * size + (1 << 18), _MOST_POISON)):
+            seen.launches += _run_together(group, seed).launches
+    return seen
+
+
+def _run_together(calls: list[Call], seed: Any) -> placement.Seen:
     backward = calls[0].sample.upstream is not None
     _attempt(calls, "prepare")
     if backward:
         _attempt(calls, "forward", seed)
         _attempt(calls, "prepare_backward")
-    dirty = [paddle.to_tensor(np.full(size, LITTER, np.uint8)) for size in litter for _ in range(_LITTER_BLOCKS)]
-    dirty.clear()
     with placement.observe() as seen:
         _attempt(calls, "backward" if backward else "forward", None if backward else seed)
     _attempt(calls, "collect")
@@ -120,6 +142,7 @@ def _attempt(calls: list[Call], step: str, seed: Any = None) -> None:
         try:
             getattr(call, step)()
         except Exception as error:
+            paddle.set_grad_enabled(True)  # An exception in a backward pass may leave it off.
             if start is not None and (why := left_on_cpu(log.since(start))):
                 call.end(Answer(unsupported=why, unsupported_on_device=True))
             else:

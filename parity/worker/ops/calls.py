@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import math
 import sys
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, Sequence
 
 import numpy as np
 import paddle
 
 from parity.protocol import Answer, OpCall, spec_shapes
 from parity.worker import device
+from parity.worker.ops import memory
 from parity.worker.ops.tensors import (
     differentiated,
     dtype_of,
@@ -29,6 +30,7 @@ class Call:
     """One call of an op, step by step. It ends with an `answer`: outputs or gradients, or why there are none."""
 
     is_graph = False
+    overrun = ""  # how it has written outside its tensors
     in_forward = False  # whether a repetition of a gradient is in its forward pass
 
     def __init__(self, function: Callable | None, sample: OpCall) -> None:
@@ -59,6 +61,8 @@ class Call:
         if aliasing == "view":
             tensors[0][:] = 0
         return [tensors[0]] if aliasing in ("in-place", "self") else outputs
+
+    def probe(self) -> None: ...
 
     def prepare(self) -> None: ...
 
@@ -125,6 +129,42 @@ class EagerCall(Call):
             if len(distinct) < 4 and not any(all(map(_same, values, each)) for each in distinct):
                 distinct.append(values)
         return distinct[1:]
+
+
+class GuardedCall(EagerCall):
+    """Before the call that is observed, it is made between guard bytes, in memory that is all NaN."""
+
+    leaked = 0
+    probed: Sequence = ()
+
+    def probe(self) -> None:
+        """A gradient's forward pass is probed too, since its overrun would spoil the batch as well."""
+        with contextlib.suppress(Exception):  # The call that is observed raises too, and tells in which kernel.
+            for run in () if self.ended else [self._outputs, self._gradients][: 1 + bool(self.sample.upstream)]:
+                overrun, self.leaked = memory.probe(run)
+                self.overrun = self.overrun or overrun
+            self.probed = self.copy.read()
+        vars(self).pop("copy", None)
+
+    def _outputs(self, before_step: Callable[[], None]) -> list:
+        self.copy = EagerCall(self.function, self.sample)
+        before_step()
+        self.copy.prepare()
+        self.copy.forward()
+        return [tensor for tensor in (*self.copy.values, *self.copy.tensors) if isinstance(tensor, paddle.Tensor)]
+
+    def _gradients(self, before_step: Callable[[], None]) -> list:
+        self._outputs(lambda: None)
+        self.copy.prepare_backward()
+        before_step()
+        self.copy.backward()
+        return [gradient for gradient in self.copy.values if gradient is not None]
+
+    def collect(self) -> None:
+        super().collect()
+        self.answer.overrun, self.answer.leaked = self.overrun, self.leaked
+        if not all(map(_same, self.probed, self.answer.values or ())):
+            self.answer.again = [list(self.probed)]
 
 
 class SecondOrderCall(EagerCall):

@@ -12,6 +12,11 @@ def memcpy_d2h(x: Any) -> Any:
     return _C_ops.memcpy_d2h(x, 0)
 
 
+def assign_value(x: Any) -> Any:
+    """The values reach the kernel as an attribute."""
+    return paddle.assign(x.numpy())
+
+
 def clip_by_norm(x: Any, max_norm: float) -> Any:
     return _C_ops.clip_by_norm(x, max_norm)
 

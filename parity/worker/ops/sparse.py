@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 import paddle
@@ -32,21 +32,27 @@ def on_sparse(api: str, kernel: str, *args: Any, **kwargs: Any) -> Any:
     result = _unless_a_stub(resolve(api), *arguments, **kwargs)
     _report(kernel, dtype, [result])
 
-    class Densified(paddle.autograd.PyLayer):
-        @staticmethod
-        def forward(context: Any, *tensors: Any) -> Any:
-            return paddle.to_tensor(_dense(result))
+    def backward(upstream: Any) -> tuple:
+        name = kernel if kernel.startswith("scale") else kernel + "_grad"
+        _require(name, dtype)
+        _unless_a_stub(paddle.autograd.backward, [result], [_stored_like(result, upstream.numpy())])
+        gradients = [None if each.stop_gradient else arguments[i].grad for i, each in given.items()]
+        _report(name, dtype, [each for each in gradients if each is not None])
+        return tuple(None if x.stop_gradient else _gradient(x, g) for x, g in zip(given.values(), gradients))
 
-        @staticmethod
-        def backward(context: Any, upstream: Any) -> Any:
-            name = kernel if kernel.startswith("scale") else kernel + "_grad"
-            _require(name, dtype)
-            _unless_a_stub(paddle.autograd.backward, [result], [_stored_like(result, upstream.numpy())])
-            gradients = [None if each.stop_gradient else arguments[i].grad for i, each in given.items()]
-            _report(name, dtype, [each for each in gradients if each is not None])
-            return tuple(None if x.stop_gradient else _gradient(x, g) for x, g in zip(given.values(), gradients))
+    dense = _dense(result)
+    return paddle.to_tensor(dense) if result.stop_gradient else _Densified.apply(dense, backward, *given.values())
 
-    return paddle.to_tensor(_dense(result)) if result.stop_gradient else Densified.apply(*given.values())
+
+class _Densified(paddle.autograd.PyLayer):
+    @staticmethod
+    def forward(context: Any, dense: np.ndarray, backward: Callable, *tensors: Any) -> Any:
+        context.gradients = backward
+        return paddle.to_tensor(dense)
+
+    @staticmethod
+    def backward(context: Any, upstream: Any) -> Any:
+        return context.gradients(upstream)
 
 
 def _require(kernel: str, dtype: str) -> None:

@@ -13,6 +13,7 @@ enum class Stage {
   kInstead,  // computes the outputs
   kAfter,    // changes outputs before they are rounded
   kRounded,  // changes outputs as they will be stored
+  kStored,   // acts on the device's own memory, once the outputs are in it
 };
 
 struct Kind {

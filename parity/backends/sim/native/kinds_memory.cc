@@ -115,6 +115,23 @@ void IgnoreStrides(Work& work, const Fault&) {
 
 void LeaveAllUnwritten(Work& work, const Fault&) { work.writes = false; }
 
+// Really writes to the memory beside the first output, as a loop does that runs one element too far.
+void WriteOutOfBounds(Work& work, const Fault& fault) {
+  const DenseTensor* output = work.call.outputs[0].empty() ? nullptr : work.call.outputs[0][0];
+  if (!HasData(output)) return;
+  const int64_t width = phi::SizeOf(output->dtype()), by = fault.Number("by");
+  memset(Elements<char>(*output) + (by < 0 ? by : output->numel()) * width, 0, std::abs(by) * width);
+  CountChanged(std::abs(by));
+}
+
+// Takes a workspace from the device's allocator at each call, and never gives it back.
+void Leak(Work& work, const Fault& fault) {
+  DenseTensor* workspace = new DenseTensor;
+  workspace->Resize({static_cast<int64_t>(fault.Number("bytes"))});
+  work.call.device.Alloc(workspace, DataType::UINT8);
+  CountChanged(1);
+}
+
 const bool kMemoryKinds = AddKinds({
     {"tail", "tile=32", Stage::kAfter, DropTail},
     {"past_size", "size=1024", Stage::kAfter, WrapIndex},
@@ -125,6 +142,8 @@ const bool kMemoryKinds = AddKinds({
     {"unwritten", "", Stage::kAfter, LeaveAllUnwritten},
     {"not_cleared", "", Stage::kAfter, LeaveZerosUnwritten},
     {"overwritten_input", "input=0", Stage::kRounded, OverwriteInput},
+    {"out_of_bounds", "by=1", Stage::kStored, WriteOutOfBounds},
+    {"leak", "bytes=256", Stage::kStored, Leak},
     {"ignored_stride", "", Stage::kBefore, IgnoreStrides, nullptr, WatchViews},
 });
 

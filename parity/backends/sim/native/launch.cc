@@ -66,6 +66,7 @@ void RunFaulty(Work&& work, const std::vector<const Fault*>& faults, const Work&
     for (size_t j = 0; j < work.outputs[i].size(); ++j)
       CountChanged(Differences(work.outputs[i][j], honest.outputs[i][j]));
   work.StoreOutputs();
+  apply(Stage::kStored);
 }
 
 }  // namespace

@@ -3,11 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from parity import store
 from parity.backends.base import Target
 from parity.backends.sim.backend import sim
 from parity.cases.ops import catalogue
 from parity.cases.training import is_shipped, shipped
-from parity.checks import store
 from parity.checks.base import execute
 from parity.checks.ops import trial
 from parity.checks.ops.check import OpCheck

@@ -1,0 +1,25 @@
+"""The operators of Paddle's legacy IR, which are the only way to its `_raw` kernels."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from paddle import _legacy_C_ops
+
+from parity.errors import Unsupported
+from parity.protocol import Launch
+from parity.worker import device, log, placement
+
+_CHOSEN = re.compile(r"PrepareImpl - kernel name: (\w+) \| kernel key: \((\w+), .*?, (\w+)\)")
+
+
+def operator(name: str, *tensors: Any, **attrs: Any) -> Any:
+    if not hasattr(_legacy_C_ops, name):
+        raise Unsupported(f"this Paddle has no legacy operator {name}")
+    start = log.mark()
+    result = getattr(_legacy_C_ops, name)(*tensors, *(part for pair in attrs.items() for part in pair))
+    on_cpu = device.current().type == "cpu"
+    chosen = _CHOSEN.findall(log.since(start))
+    placement.report([Launch(kernel, dtype, on_cpu or backend != "CPU") for kernel, backend, dtype in chosen])
+    return result
