@@ -26,9 +26,9 @@ class Session:
     Raises `UsageError` if the file of known failures cannot be read.
     """
 
-    def __init__(self, lab: Lab) -> None:
+    def __init__(self, lab: Lab, known: Known | None = None) -> None:
         self.lab, self.settings = lab, lab.settings
-        self.known = load(self.settings.known) if self.settings.known else Known()
+        self.known = load(self.settings.known) if self.settings.known else known or Known()
         self._health = Health(lab)
 
     def run(self, check: Check) -> Result:

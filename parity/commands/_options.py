@@ -36,3 +36,9 @@ def named_backends(lab: Lab, default: str = "sim") -> list[Backend]:
     for name, why in discovered.absent.items():
         raise Unavailable(f"nothing ran on {name}: {why}")
     return discovered.backends
+
+
+def count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)

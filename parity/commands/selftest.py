@@ -13,7 +13,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from parity.commands._options import add_settings, settings_from
+from parity.commands._options import add_settings, count, settings_from
 from parity.errors import UsageError
 from parity.runner.lab import Lab
 from parity.selftest.measure import Extent, prepare
@@ -25,8 +25,8 @@ from parity.selftest.tables import findings, tables
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--torch", metavar="PYTHON", help="an interpreter that has PyTorch, whose kernels are then tried as honest")
-    add("--per-kind", type=_count, default=Extent.per_kind, metavar="N", help="faulty kernels to draw of each kind")
-    add("--runs", type=_count, default=Extent.runs, metavar="N", help="honest training runs; none with --op")
+    add("--per-kind", type=count, default=Extent.per_kind, metavar="N", help="faulty kernels to draw of each kind")
+    add("--runs", type=count, default=Extent.runs, metavar="N", help="honest training runs; none with --op")
     add("--kind", action="extend", type=lambda text: text.split(","), metavar="KIND[,KIND]", help="plant only these")
     add("--tuning", action="store_true", help="leave out the held-out kernels and kinds")
     add("--training", action="store_true", help="measure the training runs alone")
@@ -72,9 +72,3 @@ def _work(jobs: list[Job], scores: Scores) -> None:
             progress.update(task, description=job.label)
             scores.add(job)
             progress.advance(task)
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
-    return int(text)

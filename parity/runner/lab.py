@@ -122,6 +122,13 @@ class Lab:
             for backend in self._exclusive:
                 self._close_second(backend)
 
+    def release(self, backend: Backend) -> None:
+        """End the backend's processes, so that the next one loads its plug-in anew."""
+        self.worker(backend).close()
+        self._close_second(backend)
+        if parent := self._parents.pop(_parent_key(backend), None):
+            parent.close()
+
     def close(self) -> None:
         for worker in [*self._workers.values(), *self._second_workers.values()]:
             worker.close()

@@ -1,0 +1,1 @@
+"""Measures how well the suite guards a plug-in, by putting slips into its source."""

@@ -1,0 +1,79 @@
+"""The suite's op checks as a gate for one plug-in, with what the plug-in fails today listed as known."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from parity.backends.base import Backend
+from parity.cases.ops import most_direct
+from parity.checks.base import execute
+from parity.checks.ops.check import OpCheck
+from parity.checks.ops.plan import plan_ops
+from parity.checks.selection import Selection
+from parity.errors import DeviceLost, Unavailable
+from parity.known.entries import load
+from parity.known.update import update
+from parity.result import Action, Result
+from parity.runner.lab import Lab
+from parity.session import Session
+from parity.vocabulary import OF_VIEWS, RAW
+
+
+@dataclass(frozen=True)
+class Catch:
+    check: str
+    message: str
+    blamed: list[str]  # kernels
+
+
+class Gate:
+    """`kernels` are those whose mutants it will be asked about. It runs their checks on the plug-in as it is now.
+
+    Unless the settings name a file of known failures, whatever fails then becomes one, as with `parity known update`.
+    A check that fails even so is `unsteady`, and is left out, since it would catch any mutant.
+    """
+
+    def __init__(self, lab: Lab, backend: Backend, kernels: Collection[str]) -> None:
+        self._lab, self._backend, self._registered = lab, backend, lab.facts(backend).kernels
+        planned = plan_ops(Selection(lab.settings, [backend], {backend: self._registered}))
+        self._checks = [check for check in planned if {*check.kernels} & self._registered.keys()]
+        wanted = {check.id for kernel in kernels for check in self._checks_of([kernel])}
+        self._checks = [check for check in self._checks if check.id in wanted]
+        self.known = load(lab.settings.known or self._accept_failures())
+        self.unsteady = [check.id for check in self._checks if execute(check, lab, self.known).verdict.failed]
+        self._checks = [check for check in self._checks if check.id not in self.unsteady]
+
+    def _accept_failures(self) -> Path:
+        session, file = Session(self._lab), self._lab.scratch / "known.toml"
+        update(file, [session.run(check) for check in self._checks], accept=True, prune=False, reason=None)
+        return file
+
+    def catch(self, kernels: Collection[str]) -> Catch | None:
+        """The first failure among the checks of these kernels, in a process that loads the plug-in anew."""
+        self._lab.release(self._backend)
+        session = Session(self._lab, self.known)
+        for check in self._checks_of(kernels):
+            try:
+                result = session.run(check)
+            except (DeviceLost, Unavailable) as error:
+                return Catch(check.id, str(error).partition("\n")[0], [])
+            if result.verdict.failed:
+                return Catch(check.id, result.message.partition("\n")[0], list(_blamed(result)))
+        return None
+
+    def _checks_of(self, kernels: Collection[str]) -> list[OpCheck]:
+        """The most direct come first. Any op may use a kernel that makes or writes a view."""
+
+        def rank(check: OpCheck) -> tuple[bool, ...]:
+            is_direct = any(most_direct(kernel, check.target.precision) is check.op for kernel in check.kernels)
+            return not {*check.kernels} & {*kernels}, not check.leads, not is_direct, check.kernels[0].endswith(RAW)
+
+        is_of_views = bool({*kernels} & {*OF_VIEWS})
+        own = (check for check in self._checks if {*check.kernels} & {*kernels} or (is_of_views and check.leads))
+        return sorted(own, key=rank)
+
+
+def _blamed(result: Result) -> Iterator[str]:
+    return (blame.subject for blame in result.blames if blame.action is Action.MEND and blame.subject)
