@@ -28,6 +28,7 @@ PRODUCTS = re.compile(
 DRAWING = re.compile(r"(truncated_)?gaussian|uniform|bernoulli|rand")
 # In eager mode Paddle makes a view in place of these kernels and their gradients, yet its log names them.
 VIEWS = ("diagonal", "flatten", "reshape", "slice", "squeeze", "strided_slice", "transpose", "unbind", "unsqueeze")
+COPY = ".copy"  # ends the name of an op that reaches one of those in eager mode, with views switched off
 CROSSED = "crossed"  # a part of the name of each sample that changes several things at once
 RAW = "_raw"  # ends the name of a kernel that only the operators of the legacy IR launch
 

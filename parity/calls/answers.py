@@ -73,7 +73,7 @@ def _near(values: Sequence[Any], others: Sequence[Any]) -> bool:
 class _Asking:
     def __init__(self, worker: Worker, op: Op, mode: str, poison: int) -> None:
         self._worker, self._op = worker, op
-        self._request = {"function": function_of(op), "mode": mode, "poison": poison}
+        self._request = {"function": function_of(op), "mode": mode, "poison": poison, "flags": op.flags}
         self._request["seeds"] = [1234, 1234, None] if op.random else None
 
     def submit(self, samples: Sequence[Sample], repeats: int, doubted: bool = False) -> Callable[[], Answers]:

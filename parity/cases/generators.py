@@ -87,14 +87,12 @@ def suitable(
 def _crossed(op: Op, dtype: str, level: str, grad: bool, mode: str, leads: bool) -> Iterator[Recipe]:
     """The dtype is one of the factors that are crossed, so all but the leading one cross one factor fewer.
 
-    Each sample of a graph is a program to build. So a graph gets all of them only if no eager call reaches its kernel.
+    Each sample of a graph is a program to build, so it gets few, and at `quick` only if eager mode makes a view.
     """
     strength = (TRIPLES if level == "full" else PAIRS) - (not leads)
     if mode == "eager":
         yield from crossed(op, strength, dtype, grad)
-    elif op.kernels[0] in VIEWS:
-        yield from crossed(op, strength)
-    elif level == "full":
+    elif level == "full" or (leads and op.kernels[0] in VIEWS):
         yield from crossed(op, SINGLES)
     if level == "full" and mode == "eager":
         yield from _enlarged(op, crossed(op, SINGLES))

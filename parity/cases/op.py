@@ -137,6 +137,7 @@ class Op:
         origins: For an op with no definition: by a tensor's position, how large the numbers are that it is added to.
         unbounded: For an op with no definition: the CPU is asked however large the inputs are.
         modes: The modes in which it is checked.
+        flags: Paddle's flags, as they are to be set during its calls.
         without: The samples that mean nothing for it, as `{name pattern: reason}`.
         not_on_cpu: The samples that Paddle's CPU must not be given, in the same form.
         only_at_full: The samples that are left to the full level, in the same form.
@@ -172,6 +173,7 @@ class Op:
     origins: Mapping[int, float] = field(default_factory=dict)
     unbounded: bool = False
     modes: Sequence[str] = MODES
+    flags: Mapping[str, Any] = field(default_factory=dict)
     without: Mapping[str, str] = field(default_factory=dict)
     not_on_cpu: Mapping[str, str] = field(default_factory=dict)
     only_at_full: Mapping[str, str] = field(default_factory=dict)

@@ -113,6 +113,8 @@ def _preamble(backend: Backend, record: Record, packed: bool) -> Iterator[str]:
         yield "paddle.disable_signal_handler()  # it would turn a damaged heap into a hang"
     yield "nan, inf = np.nan, np.inf"
     yield f"paddle.set_device({backend.device!r})"
+    if record.call.op.flags:
+        yield f"paddle.set_flags({dict(record.call.op.flags)!r})"
 
 
 def _call(op: Op, sample: Sample) -> tuple[list[str], str]:

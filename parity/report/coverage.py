@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from parity.cases.scope import vendor_kernels
 from parity.result import Result, Verdict
-from parity.vocabulary import FLOATS, VIEWS, compute_dtype, split_kernel
+from parity.vocabulary import COPY, FLOATS, VIEWS, compute_dtype, split_kernel
 
 # Where results differ, the earlier state stands.
 STATES = {
@@ -38,7 +38,8 @@ def unlaunched(results: Iterable[Result], registered: Mapping[str, Sequence[str]
 
 def _shown_by(result: Result) -> Iterator[tuple[str, str, str]]:
     device, fallback = result.placement.device, result.placement.fallback
-    computed = {name: device[name] for name in device if result.mode != "eager" or split_kernel(name)[0] not in VIEWS}
+    makes_views = result.mode == "eager" and not result.name.endswith(COPY)
+    computed = {name: device[name] for name in device if not makes_views or split_kernel(name)[0] not in VIEWS}
     passed = result.verdict is Verdict.PASS and result.kind == "op"
     for state, kernels in (("checked" if passed else "launched", computed), ("fallback", fallback)):
         yield from ((kernel, dtype, state) for kernel, dtypes in kernels.items() for dtype in dtypes)

@@ -55,7 +55,7 @@ def by_kernel() -> dict[str, list[Op]]:
                 index.setdefault(kernel_of(kernel, variant), []).append(each)
     for name, ops in index.items():
         kernel = split_kernel(name)[0]
-        ops.sort(key=lambda op: (op.name != kernel, op.kernels[0] != kernel, op.composite))
+        ops.sort(key=lambda op: (op.name != kernel, op.kernels[0] != kernel, op.composite, bool(op.flags)))
     return index
 
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from parity.cases.declare import FLOATS, call, nonzero, op, positive, real, tensor
+from parity.cases.declare import FLOATS, call, nonzero, op, plain, positive, real, tensor
+from parity.cases.ops.random import blank, uniform
 from parity.cases.ops.reductions import WITH_INTEGERS
 from parity.vocabulary import RAW
 
@@ -45,6 +46,13 @@ def reduction(kernel: str, name: str, function: Any, listed: bool = False, **mor
     raw(kernel, truth, form, attrs={"keep_dim": [True]}, ranks=(1, 4), **more)
 
 
+def with_diagonal(out: Any, name: str, blank: Any, **attrs: Any) -> dict[str, Any]:
+    """Elements at even distances from the first are set, and the others are drawn."""
+    values = plain(out).ravel()
+    is_set = np.isin(np.arange(values.size), np.arange(attrs["diag_num"]) * (attrs["diag_step"] + 1))
+    return {"diagonal": values[is_set] == attrs["diag_val"], **uniform(values[~is_set], attrs["min"], attrs["max"])}
+
+
 def raw(kernel: str, *args: Any, **kwargs: Any) -> None:
     op(
         kernel,
@@ -75,3 +83,14 @@ reduction("amax", "reduce_amax", np.max, listed=True)
 reduction("amin", "reduce_amin", np.min, listed=True)
 reduction("all", "reduce_all", np.all, dtypes=["bool"])
 reduction("any", "reduce_any", np.any, dtypes=["bool"])
+op(
+    "uniform",
+    lambda name, x, **attrs: x,
+    lambda: call("uniform_random", blank(32, 128), min=-1.0, max=1.0, diag_num=30, diag_step=128, diag_val=7.0),
+    attrs={"diag_num": [1], "diag_step": [0, 3]},
+    name="uniform" + RAW,
+    kernel="uniform" + RAW,
+    holds=with_diagonal,
+    random=True,
+    **{**BY_OPERATOR, "run": "parity.worker.ops.legacy:shaped_like"},
+)

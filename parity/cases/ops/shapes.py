@@ -7,14 +7,28 @@ from typing import Any
 import numpy as np
 
 from parity.cases.declare import FLOATS, call, given, indices, op, tensor
+from parity.vocabulary import COPY, VIEWS
 
 MOVABLE = (*FLOATS, "int32", "int64", "bool", "complex64")
 EAGER = ["eager"]
 
 
 def movement(api: str, *args: Any, **kwargs: Any) -> None:
-    """An op that only copies elements, of whatever dtype."""
-    op(api, *args, **{"dtypes": MOVABLE, **kwargs})
+    """An op that only copies elements, of whatever dtype.
+
+    If eager mode makes a view in place of its kernel, it is declared once more with views switched off.
+    """
+    kwargs = {"dtypes": MOVABLE, **kwargs}
+    declared = op(api, *args, **kwargs)
+    if declared.kernels[0] in VIEWS:
+        packed = dict.fromkeys(["transposed", "sliced", "in-place*"], "without views, no tensor has strides")
+        copying = {
+            "name": declared.name + COPY,
+            "view": False,
+            "modes": EAGER,
+            "without": {**declared.without, **packed},
+        }
+        op(api, *args, **{**kwargs, **copying}, flags={"FLAGS_use_stride_kernel": False})
 
 
 def having(**attrs: Any) -> Any:

@@ -43,7 +43,7 @@ class OpCheck(Check):
     given: tuple[Sample, ...] | None = None
     repeats: int | None = None  # of the first sample; see `repeats_at`
     must_launch: bool | None = None  # see `Trial`
-    leads: bool = False  # whether it gets the crossed samples that the op's usual dtype does
+    leads: bool | None = None  # whether it gets the most crossed samples; by default, in the op's usual dtype
 
     @property
     def grad(self) -> bool:
@@ -69,8 +69,9 @@ class OpCheck(Check):
         return draw(self.op, dtype, settings.level, settings.seed, *which)
 
     def _leads(self, settings: Settings) -> bool:
-        is_asked_for = settings.ops or settings.sample or not is_shipped(self.op)
-        return bool(self.leads or is_asked_for or self.target.precision == self.op.usual_dtype)
+        if settings.ops or settings.sample or not is_shipped(self.op):
+            return True
+        return self.target.precision == self.op.usual_dtype if self.leads is None else self.leads
 
     def has_sample(self, settings: Settings) -> bool:
         """Whether `--parity-sample` names one of its samples. None is drawn to tell."""

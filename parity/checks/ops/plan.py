@@ -102,8 +102,9 @@ def _with_halves_on_cpu(target: Target) -> Target:
 def _is_in_level(check: OpCheck, selection: Selection) -> bool:
     """Each level contains the one below. An op that is named is checked at smoke in the same ways as at quick."""
     settings, target = selection.settings, check.target
-    if check.op.kernels[0].endswith(RAW) and not _is_registered(check, target.precision, selection):
-        return False  # no model of today needs such a kernel, so its absence is no gap
+    is_another_way = check.op.kernels[0].endswith(RAW) or check.op.flags
+    if is_another_way and not _is_registered(check, target.precision, selection):
+        return False  # no eager model needs such a kernel, so its absence is no gap
     if settings.level == "full":
         return True
     if settings.ops:
@@ -121,7 +122,10 @@ def _is_registered(check: OpCheck, dtype: str, selection: Selection) -> bool:
 
 
 def _leads(check: OpCheck, selection: Selection) -> bool:
-    """Whether it gets the crossed samples of the op's usual dtype, which the device or the run does not have."""
+    """Whether it gets the most crossed samples: one dtype does, on the backend that is under test."""
+    backend, others = check.target.backend, {backend.name for backend in selection.backends} - {"cpu"}
+    if _only_accompanies(backend, selection) and others != {backend.name} and selection.settings.level != "full":
+        return False
     wanted = selection.settings.precisions or check.target.backend.precisions
     dtypes = [dtype for dtype in (check.op.usual_dtype, *QUICK_DTYPES, *check.op.dtypes) if dtype in check.op.dtypes]
     dtypes = [dtype for dtype in dtypes if dtype in wanted]
@@ -138,8 +142,7 @@ def _is_at_quick(check: OpCheck, selection: Selection) -> bool:
     if check.second_order:
         return False
     if target.mode != "eager" and "eager" in target.backend.modes and not settings.modes:
-        makes_view = op.view and op.kernels[0] in VIEWS and target.mode == "static"
-        return target.precision == op.usual_dtype and (op.name in QUICK_IN_GRAPHS or makes_view)
+        return target.precision == op.usual_dtype and op.name in QUICK_IN_GRAPHS
     if settings.precisions or target.precision == op.usual_dtype:
         return True
     # Beside other backends sim is only a demonstration, and its other dtypes would double the run.

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import warnings
 from dataclasses import replace
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 import paddle
 
@@ -47,6 +48,7 @@ def run(
     seeds: Any = None,
     custom: Any = None,
     poison: int = POISON,
+    flags: dict | None = None,
 ) -> Answers:
     """`function` is an API's path under `paddle`, or code as the host packs it.
 
@@ -57,7 +59,7 @@ def run(
     The memory that the results are made in holds the byte `poison`.
     """
     plain, in_place = resolve(function), _in_place(function)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _with_flags(flags or {}):
         warnings.simplefilter("ignore")
         calls = [_call(in_place if each.aliasing in ("in-place", "self") else plain, each, mode) for each in samples]
         _keep_off_the_cpu(function, calls)
@@ -70,6 +72,16 @@ def run(
         for call in answered if seeds else ():
             call.answer.reseeded = [_draw(_call(call.function, call.sample, mode), seed) for seed in seeds[1:]]
     return Answers([call.answer for call in calls], seen.summary(), parameters=_parameters(plain))
+
+
+@contextlib.contextmanager
+def _with_flags(flags: dict) -> Iterator[None]:
+    before = {name: paddle.get_flags(name)[name] for name in flags}
+    paddle.set_flags(flags)
+    try:
+        yield
+    finally:
+        paddle.set_flags(before)
 
 
 def _parameters(function: Callable) -> list[str]:

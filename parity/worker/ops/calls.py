@@ -111,7 +111,7 @@ class EagerCall(Call):
     def collect(self) -> None:
         written = len(self.tensors) if self.sample.aliasing == "self" else bool(self.sample.aliasing)
         watched = list(enumerate(zip(self.tensors, self.arrays)))[written:]
-        changed = [i for i, (tensor, array) in watched if not _same(to_numpy(tensor), array)]
+        changed = [i for i, (tensor, array) in watched if _has_changed(to_numpy(tensor), array)]
         self.end(Answer(self.read(), changed))
 
     def read(self) -> list:
@@ -352,6 +352,15 @@ def fresh_program() -> Iterator[Any]:
             yield program
     finally:
         paddle.disable_static()
+
+
+def _has_changed(now: np.ndarray, before: np.ndarray) -> bool:
+    """A kernel whose result shares its input's memory may write one NaN over another."""
+    if _same(now, before) or now.shape != before.shape:
+        return now.shape != before.shape
+    is_nan = [array & 0x7FFF > 0x7F80 if array.dtype == np.uint16 else array != array for array in (now, before)]
+    numbers = ~(is_nan[0] & is_nan[1])
+    return not _same(now[numbers], before[numbers])
 
 
 def _same(a: Any, b: Any) -> bool:

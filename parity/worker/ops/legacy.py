@@ -6,10 +6,12 @@ import re
 from typing import Any
 
 from paddle import _legacy_C_ops
+from paddle.base import core
 
 from parity.errors import Unsupported
 from parity.protocol import Launch
 from parity.worker import device, log, placement
+from parity.worker.ops.tensors import dtype_name
 
 _CHOSEN = re.compile(r"PrepareImpl - kernel name: (\w+) \| kernel key: \((\w+), .*?, (\w+)\)")
 
@@ -23,3 +25,9 @@ def operator(name: str, *tensors: Any, **attrs: Any) -> Any:
     chosen = _CHOSEN.findall(log.since(start))
     placement.report([Launch(kernel, dtype, on_cpu or backend != "CPU") for kernel, backend, dtype in chosen])
     return result
+
+
+def shaped_like(name: str, blank: Any, **attrs: Any) -> Any:
+    """An operator with no input, whose result has the shape and dtype of `blank`."""
+    dtype = getattr(core.VarDesc.VarType, dtype_name(blank).replace("bfloat", "BF").replace("float", "FP"))
+    return operator(name, shape=list(blank.shape), dtype=dtype, **attrs)

@@ -12,8 +12,10 @@ import numpy as np
 import paddle
 from paddle.base import core
 
+_mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda option, value: None)
 _M_PERTURB = -6  # glibc's option that fills each block as it is allocated, with the complement of the value
 _LEAK_CALLS = 20
+_DenseTensor = getattr(core, "DenseTensor", None) or core.LoDTensor  # as Paddle 2 calls it
 NAN = 0xFF  # such bytes are NaN in each float format, so they show even if a kernel multiplies them by zero
 # It makes a whole call, calls its argument just before the step under test, and returns that step's tensors.
 Run = Callable[[Callable[[], None]], list]
@@ -23,12 +25,11 @@ Run = Callable[[Callable[[], None]], list]
 def poisoned(byte: int, size: int) -> Iterator[None]:
     """Inside it, new memory holds this byte: all of the host's, and the first `size` bytes of the device's."""
     held = _poison_device(byte, size) if _on_device() else None
-    mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda option, value: None)
-    mallopt(_M_PERTURB, 0x100 | byte ^ 0xFF)
+    _mallopt(_M_PERTURB, 0x100 | byte ^ 0xFF)
     try:
         yield
     finally:
-        mallopt(_M_PERTURB, 0)
+        _mallopt(_M_PERTURB, 0)
         del held
 
 
@@ -43,79 +44,100 @@ def probe(run: Run) -> tuple[str, int]:
     """How a call writes outside its tensors, and the bytes that it leaks. Its last run is in memory that is all NaN."""
     with poisoned(NAN, 1 << 16):
         sizes = [_bytes_of(tensor) for tensor in run(lambda: None)]
-    leaked = _leaked(run)
+    allocated = _statistic("current")
+    damage = _between_guards(run, sizes if _on_device() else [])
+    return damage, _leaked(run) if _statistic("current") > allocated else 0
+
+
+def _between_guards(run: Run, sizes: list) -> str:
     with contextlib.ExitStack() as stack:
         guards = []
 
         def guard() -> None:
-            stack.enter_context(poisoned(NAN, (1 << 16) + 12 * sum(size + 512 for size in sizes)))
-            guards.append(_Guards(sizes if _on_device() else []))
+            stack.enter_context(poisoned(NAN, (1 << 16) + 8 * sum(size + 512 for size in sizes)))
+            guards.append(_Guards(sizes))
 
         tensors = run(guard)
-        return guards[0].damage(tensors), leaked
+        return guards.pop().damage(tensors)
 
 
 def _leaked(run: Run) -> int:
     """A cache stops growing, and a leak does not."""
 
-    def growth(calls: int) -> int:
+    def growth() -> int:
+        gc.collect()
         before = _statistic("current")
-        for _ in range(calls):
+        for _ in range(_LEAK_CALLS):
             run(lambda: None)
-        if _statistic("current") > before:
-            gc.collect()
+        gc.collect()
         return _statistic("current") - before
 
-    grows = growth(1) > 0 and growth(_LEAK_CALLS) > 0
-    return max(growth(_LEAK_CALLS), 0) // _LEAK_CALLS if grows else 0
+    return max(growth(), 0) // _LEAK_CALLS if growth() > 0 else 0
 
 
 class _Guards:
     """For each size, a row of blocks of which every other one is freed. The allocator then puts the results there."""
 
     def __init__(self, sizes: list) -> None:
-        rows = [[_block(size) for _ in range(2 * count + 5)] for size, count in Counter(sizes).items() if size]
-        self._guards = {block._ptr(): (block, _contents(block)) for row in rows for block in row[::2]}
-        self._holes = {block._ptr(): _contents(block) for row in rows for block in row[1::2]}
-        self._may_pad = bool(rows) and len(_contents(_block(4096))) > 4096  # a plug-in may ask for room to overrun
-        del rows
-        self._has_peak = bool(self._guards) and hasattr(core, "device_memory_stat_reset_peak_value")
-        if self._has_peak:
+        self._guards: list = []
+        self._holes: dict = {}
+        rows = [self._row(size, count) for size, count in Counter(sizes).items() if size]
+        # A plug-in may ask for room to overrun, and an older Paddle cannot reset its peak.
+        has_room = not rows or _allocation(_block(4096)) > 4096
+        rows.clear()
+        if has_room or not hasattr(core, "device_memory_stat_reset_peak_value"):
+            self._holes.clear()
+        else:
             core.device_memory_stat_reset_peak_value("Allocated", _card())
+
+    def _row(self, size: int, count: int) -> list:
+        """A block that lies in some older gap has not been poisoned, and tells nothing."""
+        row = [_block(size) for _ in range(2 * count + 3)]
+        whole = _allocation(row[0])
+        self._guards += [(block, whole) for block in row[::2] if _is_poison(_contents(block, whole))]
+        self._holes.update((block._ptr(), whole) for block in row[1::2] if _is_poison(_contents(block, whole)))
+        return row
 
     def damage(self, tensors: list) -> str:
         # A block is rounded up in size. Its end tells too, unless a temporary may have lain there first.
-        reads_padding = self._has_peak and not self._may_pad and _statistic("peak") <= _statistic("current")
-        for tensor in tensors if reads_padding else ():
-            before, size = self._holes.get(tensor.data_ptr()), _bytes_of(tensor)
+        for tensor in tensors if self._holes and _statistic("peak") <= _statistic("current") else ():
+            whole, size = self._holes.get(tensor.data_ptr()), _bytes_of(tensor)
             # A view of a part lies in a block with other elements after it.
-            is_whole = all(_bytes_of(other) <= size for other in tensors if other.data_ptr() == tensor.data_ptr())
-            if before is None or not is_whole:
-                continue
-            if changed := np.count_nonzero(_contents(tensor.get_tensor())[size:] != before[size:]):
-                return f"it wrote {changed} bytes past the end of a tensor of {size} bytes"
-        for block, before in self._guards.values():
-            places = np.flatnonzero(_contents(block) != before)
+            if whole and all(_bytes_of(other) <= size for other in tensors if other.data_ptr() == tensor.data_ptr()):
+                padding = _contents(tensor.get_tensor(), whole // tensor.element_size())[size:]
+                if written := np.count_nonzero(padding != NAN):
+                    return f"it wrote {written} bytes past the end of a tensor of {size} bytes"
+        for block, whole in self._guards:
+            places = np.flatnonzero(_contents(block, whole) != NAN)
             if len(places):
-                where = "past the end" if places[0] < len(before) / 2 else "before the start"
+                where = "past the end" if places[0] < whole / 2 else "before the start"
                 return f"it wrote {len(places)} bytes {where} of a tensor"
         return ""
 
 
 def _block(size: int) -> Any:
     """Memory that no kernel and no copy has touched."""
-    block = core.DenseTensor() if hasattr(core, "DenseTensor") else core.LoDTensor()
+    block = _DenseTensor()
     block._set_dims([size])
     block._mutable_data(_place(), core.VarDesc.VarType.UINT8)
     return block
 
 
-def _contents(block: Any) -> np.ndarray:
-    """The bytes of the whole allocation, past the tensor's own."""
-    whole = paddle.Tensor()
-    whole.get_tensor()._share_data_with(block)
-    whole.get_tensor()._set_dims([whole._holder_size() // whole.element_size()])
-    return np.array(whole.get_tensor()).view(np.uint8)
+def _allocation(block: Any) -> int:
+    """The bytes that the allocator has set aside for it."""
+    return paddle.Tensor(block)._holder_size()
+
+
+def _contents(block: Any, elements: int) -> np.ndarray:
+    """The bytes of so many elements, which may be more than the block's own."""
+    longer = _DenseTensor()
+    longer._share_data_with(block)
+    longer._set_dims([elements])
+    return np.array(longer).view(np.uint8)
+
+
+def _is_poison(contents: np.ndarray) -> bool:
+    return bool(contents.min() == NAN)
 
 
 def _bytes_of(tensor: Any) -> int:
