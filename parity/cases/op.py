@@ -137,6 +137,7 @@ class Op:
         origins: For an op with no definition: by a tensor's position, how large the numbers are that it is added to.
         unbounded: For an op with no definition: the CPU is asked however large the inputs are.
         modes: The modes in which it is checked.
+        if_registered: It is checked only on a device that has its kernel, since no eager model needs that.
         flags: Paddle's flags, as they are to be set during its calls.
         without: The samples that mean nothing for it, as `{name pattern: reason}`.
         not_on_cpu: The samples that Paddle's CPU must not be given, in the same form.
@@ -173,6 +174,7 @@ class Op:
     origins: Mapping[int, float] = field(default_factory=dict)
     unbounded: bool = False
     modes: Sequence[str] = MODES
+    if_registered: bool = False
     flags: Mapping[str, Any] = field(default_factory=dict)
     without: Mapping[str, str] = field(default_factory=dict)
     not_on_cpu: Mapping[str, str] = field(default_factory=dict)

@@ -17,7 +17,7 @@ from parity.cases.samples import EXTREME, GIANT, Array, Sample, leaves, replaced
 from parity.judge.formats import FORMATS, numpy_dtype
 from parity.vocabulary import CROSSED, FLOATS, HALVES, sample_parts
 
-TYPICAL = (2, 3, 2, 3, 5, 7)  # a shape of any rank is the end of this
+TYPICAL = (2, 2, 2, 2, 3, 2, 3, 5, 7)  # a shape of any rank is the end of this
 SUBNORMAL = 0.0  # as the factor of an upstream gradient, it stands for one that makes it subnormal in its dtype
 
 
@@ -148,7 +148,7 @@ def typical_sizes(op: Op, form: str, rank: int = 3) -> Shape:
         sizes: Any = TYPICAL[len(TYPICAL) - rank :] if rank != 1 else (37,)
     else:
         named = [each for each in op.parameters[form] if each.kind is each.POSITIONAL_OR_KEYWORD]
-        sizes = [TYPICAL[(i - len(named)) % 6] if p.default is p.empty else p.default for i, p in enumerate(named)]
+        sizes = [TYPICAL[(i - len(named)) % 6 - 6] if p.default is p.empty else p.default for i, p in enumerate(named)]
     return tuple(sizes)
 
 

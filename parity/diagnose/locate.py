@@ -29,7 +29,7 @@ from parity.vocabulary import FLOATS, HALVES, compute_dtype, split_kernel
 
 Launched = Mapping[str, Sequence[str]]  # dtypes by kernel
 
-TO_HOST = Op("memcpy_d2h", lambda x: x, run="parity.worker.ops.internal:memcpy_d2h", grad=False)
+TO_HOST = catalogue()["memcpy_d2h"]
 _IN_PLACE = ("add", "multiply", "subtract", "abs", "scale", "logical_not", "equal")
 
 

@@ -152,7 +152,7 @@ activation(
 )
 activation("tanhshrink", lambda x: x - stored(np.tanh(x)), kernel="tanh_shrink")
 activation("thresholded_relu", lambda x, threshold=1.0: np.where(x <= threshold, 0, x), attrs={"threshold": [-0.5]})
-activation("softmax", softmax, attrs={"axis": [0, 1, -2]}, ranks=(1, 5), rowwise=True)
+activation("softmax", softmax, attrs={"axis": [0, 1, -2]}, rowwise=True)
 activation("log_softmax", log_softmax, attrs={"axis": [0, 1, -2]}, ranks=(1, 5), rowwise=True)
 activation("glu", glu, lambda a=2, b=3, c=4: tensor(2 * a, b, 2 * c), attrs={"axis": [0]}, kernel="sigmoid")
 activation(

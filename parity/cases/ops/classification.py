@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from parity.cases.declare import among, between, call, constant, detached, drawn, op, or_backward, stored, tensor
+from parity.cases.declare import among, between, call, constant, detached, drawn, op, or_backward, real, stored, tensor
 from parity.cases.ops._losses import loss, picked_class, reduced, unreduced
 from parity.cases.ops.activations import log_softmax, softmax
 from parity.cases.ops.losses import FINITE, hinge, probability, softplus
@@ -57,14 +57,14 @@ def softmax_with_cross_entropy(
     return (loss, detached(softmax(x, axis))) if return_softmax else loss
 
 
-def labels(classes: int, ignored: int | None = None) -> Any:
+def labels(classes: int, ignored: int | None = None, dtype: str = "int64") -> Any:
     def source(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         label = random.integers(classes, size=shape)
         if ignored is not None:
             label.flat[1::3] = ignored
         return label
 
-    return drawn(source, "int64")
+    return drawn(source, dtype)
 
 
 def classified(
@@ -92,16 +92,30 @@ def distributions(random: np.random.Generator, shape: tuple[int, ...]) -> np.nda
     return random.multinomial(64, np.ones(shape[-1]) / shape[-1], shape[:-1]) / 64 if all(shape) else np.zeros(shape)
 
 
-def scored(*shape: int, axis: int = -1, soft_label: bool = False) -> Any:
+def scored(*shape: int, axis: int = -1, soft_label: bool = False, _label: str = "int64", domain: Any = real) -> Any:
     """Scores for the classes along any axis, and their labels."""
     if not soft_label:
         sizes = [1 if at == axis % len(shape) else size for at, size in enumerate(shape)]
-        return tensor(*shape), tensor(*sizes, domain=labels(shape[axis]))
+        classes = labels(min(shape[axis], np.iinfo(_label).max), dtype=_label)
+        return tensor(*shape, domain=domain), tensor(*sizes, domain=classes)
     last = np.moveaxis(np.broadcast_to(0, shape), axis, -1).shape
     soft = drawn(lambda random, shape: np.moveaxis(distributions(random, last), -1, axis))
-    return tensor(*shape), tensor(*shape, domain=soft, grad=False)
+    return (tensor(*shape, domain=domain), tensor(*shape, domain=soft, grad=False)) if _label == "int64" else None
 
 
+def of_probabilities(*shape: int, _axis: int = -1, _soft: bool = False, _ignored: int = IGNORED) -> Any:
+    """The kernel's own arguments. Its API puts the classes last, and so never gives it another axis."""
+    return *scored(*shape, axis=_axis, soft_label=_soft, domain=probability), _soft, False, True, _ignored, _axis
+
+
+def from_probabilities(p: Any, label: Any, soft: bool, _: bool, __: bool, ignored: int, axis: int) -> Any:
+    if soft:
+        return detached(p), -np.sum(label * stored(np.log(p)), axis, keepdims=True)
+    counted = label != ignored
+    return detached(p), np.where(counted, -np.log(np.take_along_axis(p, np.where(counted, label, 0), axis)), 0)
+
+
+NARROW = ["int32", "int16", "int8", "uint8"]
 HARD: list[dict[str, Any]] = [
     {"_weight": True},
     {"_ignored": True},
@@ -146,9 +160,21 @@ op(
     "nn.functional.softmax_with_cross_entropy",
     softmax_with_cross_entropy,
     scored,
-    attrs={"ignore_index": [2], "soft_label": [True], "axis": [1], "return_softmax": [True]},
+    attrs={"ignore_index": [2], "soft_label": [True], "axis": [1], "return_softmax": [True], "_label": NARROW},
     ranks=(1, 5),
     without={"*inf*/*soft_label=True*": "a weight of zero meets an infinite logarithm"},
+    **ENTROPY,
+)
+op(
+    "_C_ops.cross_entropy_with_softmax",
+    from_probabilities,
+    of_probabilities,
+    attrs={"_axis": [1], "_soft": [True], "_ignored": [1]},
+    ranks=(2, 4),
+    name="softmax_with_cross_entropy.probabilities",
+    free=[0],
+    holds=lambda outputs, p, *_: {"the probabilities are handed on": (outputs[0], p)},
+    modes=["eager"],
     **ENTROPY,
 )
 

@@ -1,4 +1,7 @@
-"""The `_raw` kernels. A model that was saved in the legacy IR reaches them, with arguments that no API has today."""
+"""Kernels that no API of today launches in eager mode.
+
+A model that was saved in the legacy IR reaches the `_raw` ones, with arguments of their own. A graph has the copy.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,9 @@ from parity.cases.ops.random import blank, uniform
 from parity.cases.ops.reductions import WITH_INTEGERS
 from parity.vocabulary import RAW
 
-BY_OPERATOR: dict[str, Any] = {"run": "parity.worker.ops.legacy:operator", "grad": False, "modes": ["eager"]}
+WORKER = "parity.worker.ops.legacy"
+EAGER: dict[str, Any] = {"grad": False, "modes": ["eager"], "if_registered": True}
+BY_OPERATOR: dict[str, Any] = {"run": f"{WORKER}:operator", **EAGER}
 FLUSHED = dict.fromkeys(["tiny", "exponents"], "the legacy tracer makes the processor flush subnormal numbers")
 
 
@@ -92,5 +97,7 @@ op(
     kernel="uniform" + RAW,
     holds=with_diagonal,
     random=True,
-    **{**BY_OPERATOR, "run": "parity.worker.ops.legacy:shaped_like"},
+    run=f"{WORKER}:shaped_like",
+    **EAGER,
 )
+op("_C_ops.memcpy_d2h", lambda x: x, dtypes=WITH_INTEGERS, name="memcpy_d2h", run=f"{WORKER}:memcpy_d2h", **EAGER)

@@ -28,7 +28,7 @@ def movement(api: str, *args: Any, **kwargs: Any) -> None:
             "modes": EAGER,
             "without": {**declared.without, **packed},
         }
-        op(api, *args, **{**kwargs, **copying}, flags={"FLAGS_use_stride_kernel": False})
+        op(api, *args, **{**kwargs, **copying}, if_registered=True, flags={"FLAGS_use_stride_kernel": False})
 
 
 def having(**attrs: Any) -> Any:
@@ -233,7 +233,7 @@ movement(
     np.transpose,
     run="parity.worker.ops.indexing:made_contiguous",
     kernel=["contiguous", "transpose"],  # Paddle logs no launch of the first, which cannot fall back either
-    ranks=(2, 5),
+    ranks=(2, 9),
     modes=EAGER,
     grad=False,
 )

@@ -14,19 +14,22 @@ ALONG_ONE = {"axis": [0, 1]}
 
 def order(x: Any, axis: int = -1, descending: bool = False) -> np.ndarray:
     """Stable either way, with NaN as the largest."""
+    if not x.ndim:
+        return np.zeros((), "int64")
     if not descending:
         return np.argsort(plain(x), axis, kind="stable")
     return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(plain(x), axis), axis, kind="stable"), axis)
 
 
 def sort(x: Any, axis: int = -1, descending: bool = False, stable: bool = False) -> Any:
-    return picked(x, order(x, axis, descending), axis)
+    return picked(x, order(x, axis, descending), axis) if x.ndim else x
 
 
 def names(x: Any, positions: np.ndarray, values: Any, axis: int) -> dict[str, Any]:
     """That the indices lead to the right values, and that none is given twice."""
+    x, positions, values = (np.atleast_1d(plain(array)) for array in (x, positions, values))
     return {
-        "indices of the values": np.array_equal(np.take_along_axis(plain(x), positions, axis), plain(values), True),
+        "indices of the values": np.array_equal(np.take_along_axis(x, positions, axis), values, True),
         "distinct indices": np.all(np.diff(np.sort(positions, axis), axis=axis, prepend=-1) > 0),
     }
 
@@ -83,7 +86,7 @@ def nonzero(x: Any, as_tuple: bool = False) -> Any:
     return np.nonzero(x) if as_tuple else np.argwhere(x)
 
 
-SORTS: dict[str, Any] = {"ranks": (1, 5), "dtypes": REAL, "kernel": "argsort"}
+SORTS: dict[str, Any] = {"dtypes": REAL, "kernel": "argsort"}
 BY_INDEX: dict[str, Any] = {"ranks": (1, 5), "dtypes": REAL, "free": [1], "holds": values_are_named}
 SIDES: dict[str, Any] = {
     "attrs": {"right": [True], "out_int32": [True]},

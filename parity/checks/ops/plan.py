@@ -15,7 +15,7 @@ from parity.checks.selection import Selection
 from parity.errors import UsageError, unknown
 from parity.judge.arithmetic import Arithmetic
 from parity.settings import Settings
-from parity.vocabulary import FLOATS, HALVES, HELPERS, RAW, VARIANTS, VIEWS, kernel_of
+from parity.vocabulary import FLOATS, HALVES, HELPERS, VARIANTS, VIEWS, kernel_of
 
 # What an unnamed quick run tries: the dtypes that accelerators are used in, and a few ops of each sort in graphs.
 QUICK_DTYPES = ("float32", "float16", "bfloat16", "int64", "bool")
@@ -102,9 +102,8 @@ def _with_halves_on_cpu(target: Target) -> Target:
 def _is_in_level(check: OpCheck, selection: Selection) -> bool:
     """Each level contains the one below. An op that is named is checked at smoke in the same ways as at quick."""
     settings, target = selection.settings, check.target
-    is_another_way = check.op.kernels[0].endswith(RAW) or check.op.flags
-    if is_another_way and not _is_registered(check, target.precision, selection):
-        return False  # no eager model needs such a kernel, so its absence is no gap
+    if check.op.if_registered and not _is_registered(check, target.precision, selection):
+        return False
     if settings.level == "full":
         return True
     if settings.ops:

@@ -8,10 +8,6 @@ import paddle
 from paddle import _C_ops
 
 
-def memcpy_d2h(x: Any) -> Any:
-    return _C_ops.memcpy_d2h(x, 0)
-
-
 def assign_value(x: Any) -> Any:
     """The values reach the kernel as an attribute."""
     return paddle.assign(x.numpy())
