@@ -274,6 +274,7 @@ class Answers:
     placement: Placement
     crash: Answer | None = None  # one that the calls caused together, and none of them alone
     parameters: list[str] = field(default_factory=list)  # the names of the function's positional ones
+    custom: list[str] = field(default_factory=list)  # the C++ extensions' ops and the `PyLayer`s that it called
 
 
 # Ops as a model calls them. A recording stores these by position, so a change to them needs a new format.
@@ -285,6 +286,10 @@ UNCAUGHT = "uncaught exception: "  # begins the last line of the log of a watche
 WATCH_VARIABLE = "PARITY_WATCH"  # tells the processes of a watched script what to record, and where
 # Among a call's arguments: the start of a dtype's name, the device itself, and a tensor that has no memory yet.
 DTYPE, PLACE, UNSET = "dtype:", "place:", "unset:"
+CUSTOM = "custom"  # the name of an observation of a user's own op, whose arguments are its truth
+CUSTOM_GAP = "it is a custom op, and "  # begins the reason why one was not judged
+EXTENSION = "_paddle_cpp_extension_"  # begins the name of the module that Paddle writes for a C++ extension
+RUN_VARIABLE = "PARITY_RUN"  # tells the workers of one run from those of another
 ADD_IN_TURN = "add_in_turn"  # the name of a call that is not Paddle's: it adds a list of tensors, one `add` at a time
 # The ops that compute from their arguments alone. Others are never recorded, and never run for a recording.
 RECORDABLE = re.compile(

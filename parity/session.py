@@ -11,7 +11,6 @@ from parity.checks.base import Check, decided, execute
 from parity.checks.health import Health
 from parity.checks.ops.check import OpCheck
 from parity.errors import DeviceLost
-from parity.known.entries import Known, load
 from parity.result import Result, Subject
 from parity.runner.lab import Lab
 from parity.verdict.evidence import Evidence
@@ -21,14 +20,10 @@ if TYPE_CHECKING:
 
 
 class Session:
-    """Applies the known failures, has each verdict decided, watches the device's health, and diagnoses failures.
+    """Applies the known failures, has each verdict decided, watches the device's health, and diagnoses failures."""
 
-    Raises `UsageError` if the file of known failures cannot be read.
-    """
-
-    def __init__(self, lab: Lab, known: Known | None = None) -> None:
-        self.lab, self.settings = lab, lab.settings
-        self.known = load(self.settings.known) if self.settings.known else known or Known()
+    def __init__(self, lab: Lab) -> None:
+        self.lab, self.settings, self.known = lab, lab.settings, lab.known
         self._health = Health(lab)
 
     def run(self, check: Check) -> Result:

@@ -80,7 +80,7 @@ class _Asking:
         """The reply has a `crash` if the process is lost. A `doubted` call may poison it and still return."""
         op, request = self._op, dict(self._request)
         if not isinstance(op.run, str | None):
-            request["custom"] = kernel_of(op.kernels[0], samples[0].variant), samples[0].dtype
+            request["kernel"] = op.kernels[0], kernel_of("", samples[0].variant), samples[0].dtype
         calls = [packed(op, sample) for sample in samples]
         pending = self._worker.submit(_RUN, samples=calls, repeats=0 if op.random or op.mutates else repeats, **request)
 
@@ -101,7 +101,7 @@ class _Asking:
         return wait
 
     def one_by_one(self, samples: Sequence[Sample], repeats: int, together: Answer) -> Answers:
-        answers, placement, lost = list[Answer](), Placement(), 0
+        answers, placement, lost, custom = list[Answer](), Placement(), 0, dict[str, None]()
         for index, sample in enumerate(samples):
             if lost >= _MOST_LOST and not (self._worker.forked or any(each.values for each in answers)):
                 answers += [Answer(untried=True)] * (len(samples) - index)
@@ -109,8 +109,9 @@ class _Asking:
             reply = self.submit([sample], 0 if index else repeats, doubted=bool(together.raised))()
             answers.append(reply.crash or reply.answers[0])
             placement, lost = placement | reply.placement, lost + bool(reply.crash)
+            custom |= dict.fromkeys(reply.custom)
         explained = lost or (together.raised and not together.sticky)
-        return Answers(answers, placement, None if explained else together)
+        return Answers(answers, placement, None if explained else together, custom=list(custom))
 
     def _choose_canary(self, call: OpCall, reply: Answers) -> None:
         small = sum(each.data.size for each in call.arrays) < _LARGEST_CANARY

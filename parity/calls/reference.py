@@ -15,9 +15,10 @@ from parity.calls.record import Call, Record
 from parity.calls.truth import NoAnswer, Truth, expect
 from parity.cases.op import Op
 from parity.cases.samples import INVALID, Array, Sample
+from parity.errors import UsageError
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.formats import numpy_dtype
-from parity.protocol import Answer
+from parity.protocol import Answer, Answers, Placement
 from parity.runner.lab import Lab
 from parity.vocabulary import HALVES
 
@@ -55,7 +56,8 @@ class LiveCpu(Reference):
         op, sample, arithmetic, _ = call
 
         def oracle(samples: Sequence[Sample]) -> list[list[np.ndarray] | None]:
-            return [answer.values for answer in self._ask(op, samples, "eager")]
+            in_its_place = replace(op, run=op.reference) if op.reference else op
+            return [answer.values for answer in self._ask(in_its_place, samples, "eager", is_truth=True)]
 
         known, key = _TRUTHS.setdefault(sample, {}), (op, arithmetic)
         if key not in known:
@@ -104,9 +106,13 @@ class LiveCpu(Reference):
             self._lab.reference().close()
         return NoAnswer.INVALID if refuses(cpu) else NoAnswer.REDUNDANT
 
-    def _ask(self, op: Op, samples: Sequence[Sample], mode: str) -> list[Answer]:
+    def _ask(self, op: Op, samples: Sequence[Sample], mode: str, is_truth: bool = False) -> list[Answer]:
         safe = [sample for sample in samples if not sample.not_on_cpu]
-        answers = iter(ask(self._lab.reference(), op, safe, mode)().answers if safe else ())
+        reply = ask(self._lab.reference(), op, safe, mode)() if safe else Answers([], Placement())
+        if is_truth and reply.custom:
+            advice = "give it a NumPy definition, or a `reference` that is made of Paddle's own ops"
+            raise UsageError(f"the custom op {reply.custom[0]} cannot be its own truth: {advice}")
+        answers = iter(reply.answers)
         return [Answer(unsupported=sample.not_on_cpu) if sample.not_on_cpu else next(answers) for sample in samples]
 
 

@@ -22,11 +22,11 @@ from parity.judge.compare import Expected, expected
 from parity.judge.formats import BFLOAT16, FLOAT32, FORMATS, Format
 from parity.judge.tracked import Tracked, gradients, stored
 from parity.judge.tracked.array import Node, rounding
+from parity.judge.tracked.opaque import of_unknown_steps
 
 # The results of samples in float64 on the reference CPU, None for one that it refuses.
 Oracle = Callable[[Sequence[Sample]], list[list[np.ndarray] | None]]
 
-ORACLE_ROUNDINGS = 32  # of a typical element, for an op whose steps are not known
 _LEAST_NUDGE = 2.0**-30
 
 
@@ -262,20 +262,14 @@ def _from_oracle(op: Op, sample: Sample, oracle: Oracle) -> Truth:
     result, *nudged = oracle([widened(0), widened(1), widened(-1), widened(1, seed=1)])
     if result is None:
         return NoAnswer.UNDEFINED
-    formats, expectation = working(), []
+    expectation = []
     random_outputs = _random_outputs(result, nudged[0], 32 * nudge, lambda: oracle([widened(0)])[0])
-    step = formats.storage if sample.upstream is not None else formats.step
     for i, name in enumerate(tensor_names(sample, len(result))):
         truth: Any = result[i]
         if truth.dtype.kind in "fc":
-            size = np.nan_to_num(np.abs(truth), posinf=0.0)
             others = [each[i] for each in nudged if each and each[i].shape == truth.shape]
-            moves = np.nan_to_num(np.max([np.abs(each - truth) for each in others] or [0], 0) / nudge, posinf=0.0)
-            scale = size + np.sqrt(np.mean(size**2)) + moves
-            unit = ORACLE_ROUNDINGS * formats.wide.unit_roundoff + 2 * step.unit_roundoff
-            unit += 2 * step.unit_roundoff * (sample.upstream is not None)  # it may start from the rounded output
-            unit += 4 * formats.operand.unit_roundoff if formats.operand else 0  # its steps may be products
-            truth = Tracked(truth, unit * scale + formats.wide.smallest_normal, 2).astype(
+            moves = np.max([np.abs(each - truth) for each in others] or [0], 0) / nudge
+            truth = of_unknown_steps(truth, moves, sample.upstream is not None).astype(
                 "float32" if truth.dtype == np.float32 else expected(name, truth, sample.dtype).dtype
             )
         want = replace(expected(name, truth, sample.dtype), unbiased=False)

@@ -121,6 +121,7 @@ class Op:
         kernel: The kernel under test, or several with the main one first. The default is the API's last name.
         name: Its name in test ids. The default is `api` without `nn.functional.`.
         run: A "module:function" that the worker calls instead of the API.
+        reference: With no definition: a user's packed function, which the CPU runs in place of the op itself.
         run_as_api: `run` takes the API's own arguments, so a listed call can use it too.
         composite: It is several kernels, so half precision is rounded between steps.
         holds: `holds(outputs, *args, **kwargs)` gives, by name, the properties that a right result has.
@@ -158,6 +159,7 @@ class Op:
     kernel: str | Sequence[str] = ""
     name: str = ""
     run: Any = None
+    reference: Any = None
     run_as_api: bool = False
     composite: bool = False
     holds: Callable[..., Mapping[str, Any]] | None = None

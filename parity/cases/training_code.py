@@ -5,17 +5,20 @@ from __future__ import annotations
 import functools
 import inspect
 import io
+import marshal
 import os
 import site
 import sys
 import sysconfig
-from types import ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 
 from parity.cases.training import Code
+from parity.custom import REFERENCES
 from parity.errors import UsageError
+from parity.protocol import EXTENSION
 
 _CACHED: Any = type(functools.cache(id))
 
@@ -37,7 +40,8 @@ def pack(thing: Any, role: str, same_interpreter: bool) -> Code:
             "pass a class or a function that is defined at the top level of a file"
         )
     try:
-        return {"pickle": _by_value(thing), "path": list(sys.path), "label": label}
+        references = {"references": _by_value(REFERENCES)["pickle"]} if REFERENCES else {}
+        return {**_by_value(thing), **references, "path": list(sys.path), "label": label}
     except Exception as error:
         if named:  # it uses something of its module's that cannot be pickled, but the worker can make its own
             return {**named, "label": label}
@@ -45,6 +49,13 @@ def pack(thing: Any, role: str, same_interpreter: bool) -> Code:
             f"{label} cannot be sent to a worker ({type(error).__name__}: {error}); "
             "pass a class or a function that builds what it needs"
         ) from None
+
+
+def for_a_script(thing: Any, packed: Code) -> Code:
+    """By name if it can be, so that the script runs the user's code as it is then, and not as it was."""
+    named = _by_name(thing)
+    is_generated = getattr(thing, "__module__", "").startswith(EXTENSION)
+    return {**named, "label": packed["label"]} if named and not is_generated else packed
 
 
 def _by_name(thing: Any) -> Code | None:
@@ -63,7 +74,7 @@ def _by_name(thing: Any) -> Code | None:
     return {"file": file, "name": name, "path": [os.path.dirname(file), *own]}
 
 
-def _by_value(thing: Any) -> bytes:
+def _by_value(thing: Any) -> Code:
     """The user's own modules go along whole: pytest imports them under names that a worker could not."""
     registered = cloudpickle.list_registry_pickle_by_value()
     modules = [
@@ -73,17 +84,26 @@ def _by_value(thing: Any) -> bytes:
         cloudpickle.register_pickle_by_value(module)
     try:
         file = io.BytesIO()
-        _Pickler(file).dump(thing)
-        return file.getvalue()
+        (pickler := _Pickler(file)).dump(thing)
+        return {"pickle": file.getvalue(), "extensions": sorted(pickler.extensions)}
     finally:
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)
 
 
 class _Pickler(cloudpickle.Pickler):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.extensions: set[str] = set()  # the libraries of the custom ops that it has met, for the worker to load
+
     def reducer_override(self, thing: Any) -> Any:
+        if isinstance(thing, FunctionType) and (module := thing.__module__ or "").startswith(EXTENSION):
+            folder = os.path.dirname(thing.__code__.co_filename)
+            self.extensions.add(os.path.join(folder, f"{module.removeprefix(EXTENSION)}.so"))
         if isinstance(thing, _CACHED) and thing.__module__ in cloudpickle.list_registry_pickle_by_value():
             raise TypeError(f"the cached function {thing.__qualname__} pickles only by the name of its module")
+        if isinstance(thing, CodeType):  # cloudpickle may drop its file's name, from which `to_static` reads the source
+            return marshal.loads, (marshal.dumps(thing),)
         return super().reducer_override(thing)
 
     def persistent_id(self, thing: Any) -> tuple[Any, ...] | None:

@@ -19,7 +19,6 @@ from parity.checks.ops.plan import plan_ops
 from parity.checks.selection import Selection
 from parity.commands._options import add_settings, named_backends, settings_from
 from parity.errors import UsageError, unknown
-from parity.known import entries
 from parity.report import coverage
 from parity.report.document import Report
 from parity.result import Result
@@ -53,14 +52,13 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _measure(settings: Settings) -> Iterator[_Run]:
-    known = entries.load(settings.known) if settings.known else None
     console = Console(stderr=True)
     with Lab(settings) as lab:
         for backend in named_backends(lab):
             wide = replace(settings, precisions=settings.precisions or backend.precisions)  # so that each is tried
             checks = list(plan_ops(Selection(wide, [backend])))
             shown = track(checks, backend.label, console=console, transient=True, disable=not console.is_terminal)
-            results = [execute(check, lab, known) for check in shown]
+            results = [execute(check, lab, lab.known) for check in shown]
             yield _Run(backend.label, backend.simulated, results, lab.facts(backend).kernels)
 
 

@@ -9,6 +9,7 @@ import argparse
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +20,7 @@ from parity.mutation import scores
 from parity.mutation.gate import Gate
 from parity.mutation.scores import Fate, Row
 from parity.runner.lab import Lab
+from parity.settings import Settings
 
 if TYPE_CHECKING:
     from parity.mutation.mutants import Mutant
@@ -78,11 +80,11 @@ def _drawn(args: argparse.Namespace, equivalent: dict[str, str]) -> list[Mutant]
 def _measure(args: argparse.Namespace, drawn: Sequence[Mutant]) -> Iterator[Row]:
     from parity.mutation.plugin import Plugin
 
-    with Lab(settings_from(args)) as lab:
+    with Lab(replace(settings_from(args), seed=Settings.seed)) as lab:  # the seed draws the mutants, not the samples
         plugin = Plugin(args.source, args.build, args.library, lab.scratch)
         os.environ["CUSTOM_DEVICE_ROOT"] = str(plugin.library)
         gate = Gate(lab, named_backends(lab)[0], {kernel for mutant in drawn for kernel in mutant.function.kernels})
-        print(f"as it is, the plug-in has {len(gate.known)} known failures", file=sys.stderr)
+        print(f"as it is, the plug-in has {len(lab.known)} known failures", file=sys.stderr)
         for check in gate.unsteady:
             print(f"left out, since it fails without any change: {check}", file=sys.stderr)
         for mutant in drawn:

@@ -60,7 +60,9 @@ class HelperKernels:
         In eager mode a view's kernel is Paddle's, and made of helpers, even if the device registers one of that name.
         """
         ops, trial = by_kernel().get(split_kernel(culprit.kernel)[0], ()), culprit.trial
-        of_view = trial.target.mode == "eager" and any(op.view and not op.composite for op in ops)
+        of_view = (
+            trial.target.mode == "eager" and not trial.op.flags and any(op.view and not op.composite for op in ops)
+        )
         if culprit.kernel in OF_VIEWS or not (of_view or is_strided(trial)):
             return [culprit]
         return self.called_inside(trial, by_paddles_kernel=of_view) or [culprit]

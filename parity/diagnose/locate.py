@@ -149,6 +149,10 @@ class Locator:
 
     def _run(self, check: OpCheck, drawn: list[Sample]) -> Trial:
         trial = check.trial(self._lab)
+        if len(drawn) > 1:  # a kernel that cannot survive its typical call would cost a process for each sample
+            (first := trial.empty_copy()).add(drawn[:1])
+            if crashes := [record for record in first.faults() if record.answer.crashed]:
+                return replace(first, wrong=crashes)
         if drawn:
             # A graph is not repeated, nor an op that writes to its inputs, so they get the first sample again instead.
             is_once = (check.op.mutates and check.op.truth) or (self._repeats_graphs and check.target.mode != "eager")

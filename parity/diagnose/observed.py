@@ -17,6 +17,7 @@ from parity.diagnose.leniency import Leniency
 from parity.diagnose.locate import Culprit, Locator
 from parity.diagnose.root_cause import RootCauses
 from parity.judge.causes import CAUSES
+from parity.protocol import CUSTOM
 from parity.result import Result, Severity
 
 _LARGEST_RETRIED = 1 << 21  # elements of a call at its full size
@@ -34,6 +35,8 @@ class Retrial:
 
     def of_calls(self, result: Result, calls: list[WrongCall], audit: Audit) -> list[Examination]:
         """Examine one kernel's wrong calls in a model's run."""
+        if calls[0].seen.name == CUSTOM:  # only the model's own process can call it
+            return [self._examiner.describe(Culprit.of_call(calls[0]))]
         explained = [self._leniency.explain(each.trial) for each in calls]
         still = [each for each, (_, lenient) in zip(calls, explained, strict=True) if lenient.wrong]
         if not still:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +22,7 @@ from parity.diagnose.shrink import PERIOD, is_periodic
 from parity.diagnose.source import standalone
 from parity.judge.causes import Witness
 from parity.judge.formats import FLOAT8, FORMATS
-from parity.protocol import spec_shapes
+from parity.protocol import CUSTOM, spec_shapes
 
 _LONGEST_LITERAL = 200  # elements; more are packed
 _LONGEST_SCRIPT = 200_000
@@ -64,11 +64,11 @@ class Code(str):
 def script(trial: Trial, record: Record, title: str, varies: bool) -> str | None:
     """A standalone script that reproduces the record's fault.
 
-    There is none for a user's own function, a device that scripts cannot use, or a property that only a judge can test.
+    There is none for a device that scripts cannot use, or for a property that only a judge can test.
     """
     backend = trial.target.backend
     verdict = _verdict(record)
-    if verdict is None or not isinstance(trial.op.run, str | None) or not backend.plain_scripts:
+    if verdict is None or trial.op.api == CUSTOM or not backend.plain_scripts:
         return None
     helpers, call = _call(trial.op, record.sample)
     body = list(_run(record.sample, trial.target.mode, call))
@@ -125,12 +125,33 @@ def _call(op: Op, sample: Sample) -> tuple[list[str], str]:
     if isinstance(op.run, str):
         module, _, function = op.run.partition(":")
         helpers += standalone(module, function)
+    elif op.run is not None:
+        helpers, function = [*helpers, *_users_function(op.run["for_a_script"])], "function"
     elif op.api.startswith("Tensor.") or (sample.aliasing in ("in-place", "self") and not op.api.startswith("nn.")):
         function, args = f"{args[0]}.{op.api.rpartition('.')[2]}", args[1:]
     function += "_" if sample.aliasing in ("in-place", "self") else ""
     listed = [*map(_literal, args), *(f"{name}={_literal(value)}" for name, value in kwargs.items())]
     is_property = op.api in ("Tensor.T", "Tensor.mT")
     return helpers, function if is_property else f"{function}({', '.join(listed)})"
+
+
+def _users_function(code: Mapping[str, Any]) -> Iterator[str]:
+    """Lines that leave it in `function`."""
+    yield "import importlib, pickle, runpy"
+    yield f"sys.path += {code.get('path', [])!r}"
+    for library in code.get("extensions", ()):
+        yield f"paddle.utils.cpp_extension.load_op_meta_info_and_register_op({library!r})"
+    if "pickle" in code:
+        yield f"function = pickle.loads({code['pickle']!r})"
+    else:
+        first, *rest = code["name"].split(".")
+        module = (
+            f"runpy.run_path({code['file']!r})"
+            if "file" in code
+            else f"vars(importlib.import_module({code['module']!r}))"
+        )
+        yield f"function = {module}[{first!r}]" + "".join(f".{name}" for name in rest)
+    yield "function = getattr(function, 'apply', function)  # as a PyLayer is called"
 
 
 def _run(sample: Sample, mode: str, call: str) -> Iterator[str]:

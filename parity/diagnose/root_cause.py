@@ -54,7 +54,7 @@ class _Fault:
         """A trial of the results that the first few wrong gradients start from."""
         forward = self.trial.one_order_lower()
         forward.add([record.sample.one_order_lower() for record in self.trial.wrong[:_MOST_RETRIED]], REPEATS["quick"])
-        return forward
+        return replace(forward, wrong=forward.faults())
 
     @cached_property
     def launched(self) -> dict[str, list[str]]:
@@ -106,6 +106,14 @@ def _wrong_forward_result(fault: _Fault) -> list[Culprit]:
     varies = any(mismatch.sample == REPEATED for record in forward.wrong for mismatch in record.mismatches)
     explains = varies or len(forward.wrong) == min(len(trial.wrong), _MOST_RETRIED)
     return fault.causes.find(next(iter(by_symptom(forward).values()))) if explains else []
+
+
+def _custom_op(fault: _Fault) -> list[Culprit]:
+    """It is to blame, unless it is right on the CPU and a kernel of the device that it calls is wrong alone."""
+    trial = fault.trial
+    if trial.custom and fault.backend.name != "cpu" and trial.is_right_on_cpu(trial.wrong[0]):
+        return _kernels_that_are_wrong_alone(fault) or [Culprit(trial.custom_kernels[0], trial)]
+    return [Culprit(kernel, trial) for kernel in trial.custom_kernels[:1]]
 
 
 def _forward_kernel_that_overwrites_a_copy(fault: _Fault) -> list[Culprit]:
@@ -189,6 +197,7 @@ RULES: tuple[Callable[[_Fault], list[Culprit]], ...] = (
     _copy_to_the_host,
     _forward_kernel_that_raised,
     _wrong_forward_result,
+    _custom_op,
     _forward_kernel_that_overwrites_a_copy,
     _helper_with_the_same_exception,
     _launched_helper_that_is_always_wrong,

@@ -71,7 +71,7 @@ def _still_wrong(trial: Trial, sample: Sample, before: Record, varies: bool) -> 
 
 def _right_on_cpu(trial: Trial, record: Record) -> bool:
     """Whether the CPU gets it right. If not, it may be invalid, or meet a bug that the device cannot fix."""
-    if trial.target.backend.name == "cpu" or record.sample.stretch:
+    if trial.target.backend.name == "cpu" or trial.custom or record.sample.stretch:
         return True
     return trial.is_right_on_cpu(record)
 

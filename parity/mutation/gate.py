@@ -20,6 +20,8 @@ from parity.runner.lab import Lab
 from parity.session import Session
 from parity.vocabulary import OF_VIEWS, RAW
 
+_CONFIRMATIONS = 2
+
 
 @dataclass(frozen=True)
 class Catch:
@@ -41,8 +43,9 @@ class Gate:
         self._checks = [check for check in planned if {*check.kernels} & self._registered.keys()]
         wanted = {check.id for kernel in kernels for check in self._checks_of([kernel])}
         self._checks = [check for check in self._checks if check.id in wanted]
-        self.known = load(lab.settings.known or self._accept_failures())
-        self.unsteady = [check.id for check in self._checks if execute(check, lab, self.known).verdict.failed]
+        if not lab.settings.known:
+            lab.known = load(self._accept_failures())
+        self.unsteady = [check.id for check in self._checks if execute(check, lab, lab.known).verdict.failed]
         self._checks = [check for check in self._checks if check.id not in self.unsteady]
 
     def _accept_failures(self) -> Path:
@@ -51,24 +54,31 @@ class Gate:
         return file
 
     def catch(self, kernels: Collection[str]) -> Catch | None:
-        """The first failure among the checks of these kernels, in a process that loads the plug-in anew."""
+        """The first repeatable failure among the checks of these kernels, in a process that loads the plug-in anew."""
         self._lab.release(self._backend)
-        session = Session(self._lab, self.known)
+        session = Session(self._lab)
         for check in self._checks_of(kernels):
             try:
                 result = session.run(check)
             except (DeviceLost, Unavailable) as error:
                 return Catch(check.id, str(error).partition("\n")[0], [])
-            if result.verdict.failed:
+            if result.verdict.failed and all(self._fails_alike(check, result) for _ in range(_CONFIRMATIONS)):
                 return Catch(check.id, result.message.partition("\n")[0], list(_blamed(result)))
         return None
+
+    def _fails_alike(self, check: OpCheck, result: Result) -> bool:
+        """A plug-in that damages memory as it is fails now and then, each time on other samples."""
+        self._lab.worker(self._backend).close()
+        again = execute(check, self._lab, self._lab.known)
+        return bool({fault.sample for fault in again.faults} & {fault.sample for fault in result.faults})
 
     def _checks_of(self, kernels: Collection[str]) -> list[OpCheck]:
         """The most direct come first. Any op may use a kernel that makes or writes a view."""
 
         def rank(check: OpCheck) -> tuple[bool, ...]:
             is_direct = any(most_direct(kernel, check.target.precision) is check.op for kernel in check.kernels)
-            return not {*check.kernels} & {*kernels}, not check.leads, not is_direct, check.kernels[0].endswith(RAW)
+            is_own, in_graph = bool({*check.kernels} & {*kernels}), check.target.mode != "eager"
+            return not is_own, in_graph, not check.leads, not is_direct, check.kernels[0].endswith(RAW)
 
         is_of_views = bool({*kernels} & {*OF_VIEWS})
         own = (check for check in self._checks if {*check.kernels} & {*kernels} or (is_of_views and check.leads))

@@ -15,7 +15,8 @@ from parity.backends.base import Backend, Target
 from parity.backends.cpu import REFERENCE
 from parity.backends.installation import NOT_INSTALLED
 from parity.errors import Blind, Unavailable, Unsupported
-from parity.protocol import TRACE, Facts
+from parity.known.entries import Known, load
+from parity.protocol import RUN_VARIABLE, TRACE, Facts
 from parity.runner.process import Countdown, Process, RemoteError, WorkerError, WorkerLost
 from parity.runner.reaper import Reaper
 from parity.runner.worker import Worker
@@ -28,6 +29,7 @@ _WORKER_ENV = {"GLOG_vmodule": TRACE, "GLOG_logtostderr": "1", "PYTHONUNBUFFERED
 class Lab:
     def __init__(self, settings: Settings | None = None) -> None:
         self.settings = settings or Settings()
+        self.known = load(self.settings.known) if self.settings.known else Known()  # the user's known failures
         self.scratch = Path(tempfile.mkdtemp(prefix="parity-"))  # deleted with the lab, even after a kill
         self._reaper = Reaper(str(self.scratch))
         self._clock = Countdown(self.settings.timeout)
@@ -103,7 +105,7 @@ class Lab:
             raise Unsupported("it needs the reference, which a run from a bundle does not start")
         key = _parent_key(backend)
         if key not in self._loading and not (key in self._parents and self._parents[key].alive):
-            process = Process.spawn(backend.python or sys.executable, _environment(backend), self._reaper)
+            process = Process.spawn(backend.python or sys.executable, _environment(backend, self.scratch), self._reaper)
             self._loading[key] = process
             with _starting():
                 process.send("parity.worker.serve:preload", {}, Countdown(_START_SECONDS))
@@ -164,14 +166,14 @@ class Lab:
             return process
 
 
-def _environment(backend: Backend) -> dict[str, str]:
+def _environment(backend: Backend, scratch: Path) -> dict[str, str]:
     """The shell's variables, except those that would change the placement log or the reference's results."""
     dropped = ("GLOG_", "GOOGLE_LOG", *(() if backend.shell_flags else ("FLAGS_",)))
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
     # A test module that imports a plain Paddle leaves this empty, which would hide another build's plug-ins.
     if not inherited.get("CUSTOM_DEVICE_ROOT"):
         inherited.pop("CUSTOM_DEVICE_ROOT", None)
-    return {**inherited, **_WORKER_ENV, **backend.env}
+    return {**inherited, **_WORKER_ENV, **backend.env, RUN_VARIABLE: scratch.name}
 
 
 def _parent_key(backend: Backend) -> object:

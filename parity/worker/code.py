@@ -11,20 +11,33 @@ import sys
 from typing import Any
 
 import paddle
+from paddle.utils.cpp_extension import load_op_meta_info_and_register_op
 
+from parity.custom import REFERENCES
 from parity.errors import UsageError
+from parity.worker.custom import compile_extensions_once
 
 
 def load(code: dict) -> Any:
     """The object that `parity.cases.training_code` packed: by module or file and qualified name, or by value."""
     sys.path.extend(entry for entry in code.get("path", ()) if entry not in sys.path)
     try:
+        for library in code.get("extensions", ()):
+            load_op_meta_info_and_register_op(library)
+        if "label" in code:  # It is a user's.
+            compile_extensions_once()
+            REFERENCES.update(_Unpickler(code["references"]).load() if "references" in code else {})
         loaded = _Unpickler(code["pickle"]).load() if "pickle" in code else _by_name(code)
     except Exception as error:
         label = code.get("label") or code["name"]
         raise UsageError(f"{label} cannot be loaded in the worker: {type(error).__name__}: {error}") from error
     bound = functools.partial(loaded, **code["kwargs"]) if code.get("kwargs") else loaded
     return bound() if code.get("call") else bound
+
+
+def as_function(op: Any) -> Any:
+    is_py_layer = isinstance(op, type) and issubclass(op, paddle.autograd.PyLayer)
+    return (lambda *args, **kwargs: op.apply(*args, **kwargs)) if is_py_layer else op
 
 
 class _Unpickler(pickle.Unpickler):

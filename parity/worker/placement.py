@@ -24,7 +24,7 @@ _VERBOSE = os.environ.pop("GLOG_vmodule", "")
 _EAGER_KEY = re.compile(r"\] \w+ API kernel key: \[(\w+), [^,]+, (\w+)\]")
 _EAGER_FALLBACK = re.compile(r"\] missing \w+ kernel: ")
 _EAGER_KERNEL = re.compile(r"\] (\w+) (?:API )?kernel: \{")
-_PIR = re.compile(r'kernel_key:<backend:(\w+)\|layout:[^|]*\|dtype:(\w+)>,kernel_name:"(\w+)"')
+_PIR = re.compile(r'kernel_key:<backend:(\w+)\|layout:[^|]*\|dtype:(\w+)>,kernel_name:"(?:custom_op\.)?(\w+)"')
 _LEGACY = re.compile(
     r"\] (?:op type:)?(\w+)( : finally selected |, expected_)kernel_key: ?"
     r"\{data_type\[(.*?)\]; data_layout\[(.*?)\]; place\[Place\((\w+)"

@@ -116,7 +116,8 @@ class Space:
         for name in dict.fromkeys(name for setting in settings for name in setting):
             declared, values = [setting[name] for setting in settings if name in setting], [*listed.get(name, ())]
             for value in () if op.random or name in op.as_declared else arguments.derived(name, declared, ranks):
-                values += [value] * (repr(value) not in map(repr, values))
+                may_be_undefined = type(value) is float and op.truth is None  # only a definition can tell
+                values += [] if may_be_undefined or repr(value) in map(repr, values) else [value]
             yield ("attribute", name), [_AS_DECLARED, *values]
 
     def _structured(self, chosen: Mapping[Any, Any]) -> Recipe | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,11 @@ from parity.cases.ops import catalogue
 from parity.cases.samples import FROM_MODEL, Array, Sample, leaves, replaced
 from parity.judge.arithmetic import working
 from parity.judge.formats import FORMATS, numpy_dtype
-from parity.judge.tracked import Tracked, roughly, stored
+from parity.judge.tracked import Tracked, plain, roughly, stored
 from parity.judge.tracked.array import derive
-from parity.protocol import DTYPE, Launch, Observation, Slot, writes_to_input
-from parity.vocabulary import HALVES
+from parity.judge.tracked.opaque import of_unknown_steps
+from parity.protocol import CUSTOM, DTYPE, Launch, Observation, Slot, writes_to_input
+from parity.vocabulary import HALVES, split_kernel
 
 _REPLAY = "parity.worker.ops.recorded:replay"
 _RATE_AS_WEIGHTS = ("sgd", "asgd")  # Paddle casts their learning rate to the dtype of the weights, on any device
@@ -28,6 +30,9 @@ _STEPWISE = ("grid_sample",)  # one kernel, which may take each step in half pre
 def op_of(seen: Observation, by_definition: bool = True) -> Op:
     """The op of an observed call. Its truth is a definition if there is one, and otherwise the CPU in float64."""
     dtypes = list(seen.outputs.values())
+    if seen.name == CUSTOM:
+        kernel, variant = split_kernel(main_launch(seen).kernel)
+        return Op(CUSTOM, partial(_as_observed, dtypes[0], bool(variant)), name=kernel, kernel=kernel, composite=True)
     if _is_update(seen):
         declared = catalogue()[seen.name[:-1]]
         return replace(declared, truth=_as_updated(declared.truth, dtypes) if by_definition else None)
@@ -120,6 +125,14 @@ def _as_replayed(definition: Callable[..., Any], seen: Observation) -> Callable[
         return _in_dtype(np.concatenate([each.ravel() for each in chosen]), dtypes[0]) if joined else chosen
 
     return truth
+
+
+def _as_observed(dtype: str, is_gradient: bool, name: str, truth: Any, moves: Any, doubt: Any, **_: Any) -> Any:
+    """The truth of a custom op was found beside it, since only that process has its reference."""
+    if dtype not in FORMATS:
+        return plain(truth).astype(dtype)
+    result = of_unknown_steps(plain(truth), plain(moves), is_gradient)
+    return Tracked(result.value, result.error + plain(doubt), result.depth).astype(dtype)
 
 
 def _by_paddles_names(kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -58,7 +58,10 @@ class OpCheck(Check):
         return [kernel_of(kernel, self.variant) for kernel in self.op.kernels]
 
     def arithmetic(self, settings: Settings) -> Arithmetic:
-        return arithmetic_of([*self.op.kernels, *self.kernels], self.target, settings)
+        """A graph keeps the Python numbers in a user's function as float32, so only eager mode tests all its digits."""
+        declared = arithmetic_of([*self.op.kernels, *self.kernels], self.target, settings)
+        is_traced = self.target.mode != "eager" and not isinstance(self.op.run, str | None)
+        return replace(declared, narrow_float64=True) if is_traced and self.target.precision == "float64" else declared
 
     def samples(self, settings: Settings) -> Iterable[Sample]:
         if self.given is not None:
@@ -177,7 +180,7 @@ class OpCheck(Check):
         forward, evidence = trial.one_order_lower(), trial.evidence()
         if faults := trial.faults()[:4]:
             forward.add([each.sample.one_order_lower() for each in faults])
-        if not faults or (len(forward.wrong) < len(faults) and not all(fault.answer.in_forward for fault in faults)):
+        if not faults or (len(forward.faults()) < len(faults) and not all(fault.answer.in_forward for fault in faults)):
             return evidence
         note = "the forward result is wrong on these samples too, and the gradient may only have inherited that"
         return replace(evidence, kernel=forward.kernel, notes=[*evidence.notes, note])

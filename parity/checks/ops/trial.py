@@ -49,9 +49,11 @@ class Trial:
     crashes: list[Answer] = field(default_factory=list)  # of whole batches, which no one sample explains
     notes: list[str] = field(default_factory=list)
     parameters: Sequence[str] = ()  # the names of the function's positional ones
+    custom: Sequence[str] = ()  # the user's own ops that it calls, which are the same code on the CPU
 
     def empty_copy(self) -> Trial:
-        return Trial(self.op, self.target, self.lab, self.reference, self.kernels, self.arithmetic, self.must_launch)
+        copy = Trial(self.op, self.target, self.lab, self.reference, self.kernels, self.arithmetic, self.must_launch)
+        return replace(copy, custom=self.custom)
 
     def one_order_lower(self) -> Trial:
         """A fresh trial of the kernels whose results these gradient kernels are handed."""
@@ -119,6 +121,7 @@ class Trial:
         truths = list(map(expect if expect and not self.widened else self.expect, batch))  # while the device works
         reply = wait()
         self.placement |= reply.placement
+        self.custom = reply.custom or self.custom
         self.parameters = reply.parameters or self.parameters
         self.crashes += [reply.crash] if reply.crash else []
         return self.take(batch, reply.answers, None if self._take_on_declarations() else truths)
@@ -144,7 +147,7 @@ class Trial:
         answers = list(map(self._unless_left_on_cpu, answers))
         records = list(map(judge, map(self.call, samples), truths or map(self.expect, samples), answers))
         wrong = [record for record in records if record.status is Status.WRONG]
-        is_the_cpu = (self.target.backend.name, self.target.mode) == ("cpu", "eager")
+        is_the_cpu = (self.target.backend.name, self.target.mode) == ("cpu", "eager") or self.custom
         on_cpu = {} if is_the_cpu else dict(zip(wrong, self.reference.answers(wrong, self.cpu_mode), strict=True))
         records = [self._attributed(record, on_cpu.get(record, [])) for record in records]
         for record in records:
@@ -197,7 +200,11 @@ class Trial:
 
     @property
     def kernel(self) -> str:
-        return [*self.fell_back, *self.tested, *self.kernels][0]
+        return [*self.fell_back, *self.custom_kernels, *self.tested, *self.kernels][0]
+
+    @property
+    def custom_kernels(self) -> list[str]:
+        return [kernel_of(name, split_kernel(self.kernels[0])[1]) for name in self.custom]
 
     def evidence(self) -> Evidence:
         evidence = self.summary.evidence(self.planned)
@@ -233,11 +240,12 @@ class Trial:
         return Subject(self.op.name, "op", sample.variant, target.backend.name, target.mode, target.precision, paddle)
 
     def faults(self) -> list[Record]:
-        """What is wrong, and not among the bugs of Paddle's own that the suite lists."""
+        """What is wrong, and is neither a known failure nor among the bugs of Paddle's own that the suite lists."""
 
         def is_fault(record: Record) -> bool:
             subject = self.subject(record.sample)
-            return decide(subject, Evidence(wrong=[*record.mismatches]), paddle_bugs().about(subject)).verdict.failed
+            known = [*self.lab.known.about(subject), *paddle_bugs().about(subject)]
+            return decide(subject, Evidence(wrong=[*record.mismatches]), known).verdict.failed
 
         return list(filter(is_fault, self.wrong))
 

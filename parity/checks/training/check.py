@@ -253,7 +253,7 @@ class TrainingTrial:
             wrong=[*(each for each, kernel in missing.items() if not kernel), *ops.wrong],
             stranded=[*(replace(each, kernel=kernel) for each, kernel in missing.items() if kernel), *ops.stranded],
             inherited=[*extremes(lockstep.inherited), *ops.inherited],
-            undecided=self._undecided(),
+            undecided=[*self._undecided(), *ops.undecided],
             placement=self._placement,
             under_test=OfModel(),
             ratio=max(ledger.ratio, ops.ratio or 0.0),

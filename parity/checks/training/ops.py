@@ -13,7 +13,7 @@ from parity.cases.ops import by_kernel
 from parity.checks.launch_count import OUT_OF_SIGHT
 from parity.checks.ops.audit import Audit
 from parity.checks.ops.check import OpCheck
-from parity.protocol import Launch, Observation, Placement
+from parity.protocol import CUSTOM_GAP, Launch, Observation, Placement
 from parity.result import Mismatch
 from parity.runner.lab import Lab
 from parity.verdict.evidence import Evidence
@@ -45,7 +45,10 @@ class OpsOfRun(Audit):
             found = (mismatch for launch in order for mismatch in self.scores[launch].summary.mismatches(status))
             return extremes(map(_by_kernel, found))
 
+        # A whole model is compared with the CPU, where a custom op is the same code.
+        gaps = {launch.kernel: why for launch, why in self.count.reasons.items() if why.startswith(CUSTOM_GAP)}
         return Evidence(
+            undecided=[f"{kernel} was not judged: {why}" for kernel, why in gaps.items()],
             wrong=[*mismatches(Status.WRONG), *(score.raised for score in self.on_device.values() if score.raised)],
             inherited=mismatches(Status.INHERITED),
             stranded=mismatches(Status.MISSING_KERNEL),

@@ -13,6 +13,7 @@ from parity.judge.tracked.array import Tracked, constant, derive
 
 PROBES = 3  # perturbed evaluations that estimate the conditioning
 ROUNDINGS = 8  # the backward error of a stable algorithm, in roundings for each √n
+UNKNOWN_ROUNDINGS = 32  # of a typical element, for an op whose steps are not known
 _NUDGE = 1e-7  # large enough to stand clear of float64's own noise
 
 
@@ -32,6 +33,17 @@ def normwise(x: Any) -> Any:
         return x
     error = x.bound() + _backward_error(x.shape) * _largest(x.value)
     return derive(x.value, np.where(np.isfinite(x.value), error, 0.0), [(x, lambda g: g)], 2)
+
+
+def of_unknown_steps(truth: np.ndarray, moves: Any, is_gradient: bool) -> Tracked:
+    """A float64 result of an op with no definition. `moves` is its change for a relative change of the inputs."""
+    formats, size = working(), np.nan_to_num(np.abs(truth), posinf=0.0)
+    scale = size + np.sqrt(np.mean(size**2)) + np.nan_to_num(moves, posinf=0.0)
+    # A gradient may start from the rounded output, and any step may be a product.
+    unit = UNKNOWN_ROUNDINGS * formats.wide.unit_roundoff
+    unit += 4 * formats.storage.unit_roundoff if is_gradient else 2 * formats.step.unit_roundoff
+    unit += 4 * formats.operand.unit_roundoff if formats.operand else 0
+    return Tracked(truth, unit * scale + formats.wide.smallest_normal, 2)
 
 
 def opaque(function: Callable[..., Any], *arrays: Any) -> Any:

@@ -13,8 +13,8 @@ import paddle
 
 from parity.errors import Unsupported
 from parity.protocol import POISON, Answer, Answers, Launch, OpCall, gist, left_on_cpu, raising_kernel
-from parity.worker import device, log, placement, programs
-from parity.worker.code import load
+from parity.worker import custom, device, log, placement, programs
+from parity.worker.code import as_function, load
 from parity.worker.missing import (
     absent_function,
     broken_installation,
@@ -46,7 +46,7 @@ def run(
     samples: list[OpCall],
     repeats: int = 0,
     seeds: Any = None,
-    custom: Any = None,
+    kernel: Any = None,
     poison: int = POISON,
     flags: dict | None = None,
 ) -> Answers:
@@ -55,7 +55,7 @@ def run(
     Inputs are made before the observed span and results read after it, so the placement is that of the op alone:
     of its backward, if the samples have an upstream gradient. The first that answers is then run `repeats` times more,
     and each answer that differs is returned. With `seeds`, each sample is run under each, None being no new seed.
-    `custom` is the kernel and dtype to report for a user's own op, which is placed by where its results lie.
+    `kernel` is given for a user's own function: its name, suffix and dtype, by which its launches are reported.
     The memory that the results are made in holds the byte `poison`.
     """
     plain, in_place = resolve(function), _in_place(function)
@@ -63,15 +63,27 @@ def run(
         warnings.simplefilter("ignore")
         calls = [_call(in_place if each.aliasing in ("in-place", "self") else plain, each, mode) for each in samples]
         _keep_off_the_cpu(function, calls)
-        seen = _run_all(calls, seeds[0] if seeds else None, poison)
+        with contextlib.ExitStack() as stack:
+            called = stack.enter_context(custom.calls()) if kernel else {}
+            seen = _run_all(calls, seeds[0] if seeds else None, poison)
         answered = [call for call in calls if call.answer.values is not None]
-        if custom and not seen.launches:  # an extension's kernel passes through no dispatcher
-            seen.launches += [Launch(custom[0], custom[1], call.on_device) for call in answered]
+        if kernel and answered:
+            seen.launches = _with_custom(seen.launches, called, answered, *kernel)
         for call in answered[:1]:
             _repeat(call, repeats if sum(x.size for x in call.arrays) < 1 << 20 else 0)
         for call in answered if seeds else ():
             call.answer.reseeded = [_draw(_call(call.function, call.sample, mode), seed) for seed in seeds[1:]]
-    return Answers([call.answer for call in calls], seen.summary(), parameters=_parameters(plain))
+    return Answers([call.answer for call in calls], seen.summary(), parameters=_parameters(plain), custom=[*called])
+
+
+def _with_custom(launches: list, called: dict, answered: list, name: str, suffix: str, dtype: str) -> list:
+    """No dispatcher launches a custom op, so it is placed by where its results lie. In a graph, the log tells."""
+    launches = [launch for launch in launches if not (called and launch.kernel.startswith("empty"))]
+    if not (called or launches):
+        return [Launch(name + suffix, dtype, call.on_device) for call in answered]
+    logged, on_cpu = {launch.kernel for launch in launches}, device.current().type == "cpu"
+    unlogged = {op + suffix: on_cpu or off_cpu for op, off_cpu in called.items() if op + suffix not in logged}
+    return [*(Launch(kernel, dtype, on_device) for kernel, on_device in unlogged.items()), *launches]
 
 
 @contextlib.contextmanager
@@ -187,7 +199,7 @@ def _gist(error: Exception) -> str:
 
 
 def resolve(function: Any) -> Callable:
-    resolved = _api(function) if isinstance(function, str) else load(function)
+    resolved = _api(function) if isinstance(function, str) else as_function(load(function))
     if resolved is None:
         raise Unsupported(f"Paddle {paddle.__version__} has no paddle.{function}")
     return resolved

@@ -24,7 +24,7 @@ Run = Callable[[Callable[[], None]], list]
 @contextlib.contextmanager
 def poisoned(byte: int, size: int) -> Iterator[None]:
     """Inside it, new memory holds this byte: all of the host's, and the first `size` bytes of the device's."""
-    held = _poison_device(byte, size) if _on_device() else None
+    held = _poison_device(byte, size) if size and _on_device() else None
     _mallopt(_M_PERTURB, 0x100 | byte ^ 0xFF)
     try:
         yield

@@ -83,6 +83,10 @@ class Launches:
         self.catch_up()
         return self._unclaimed[-1:]
 
+    def peek(self) -> list[Launch]:
+        """The launches of the recorder's own work, which are not counted."""
+        return list(launches_in(self._read()))
+
     def discard(self) -> None:
         """Drop the launches of the recorder's own work."""
         self._read()

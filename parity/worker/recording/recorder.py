@@ -6,21 +6,24 @@ Nothing that goes wrong in recording may reach the model. It becomes the reason 
 from __future__ import annotations
 
 import contextlib
+import functools
 from dataclasses import replace
 from typing import Any, Callable, Iterator
 
 import paddle
-from paddle import _legacy_C_ops
+from paddle import _C_ops, _legacy_C_ops
 from paddle.autograd.py_layer import PyLayerBackward
 from paddle.base import core
 
+from parity.custom import REFERENCES
 from parity.errors import Unsupported
-from parity.protocol import Launch, Site, Tally, gist, writes_to_input
-from parity.worker import device
+from parity.protocol import CUSTOM, Launch, Site, Tally, gist, writes_to_input
+from parity.worker import custom, device
 from parity.worker.missing import before_kernels, is_native
 from parity.worker.ops import recorded
 from parity.worker.ops.tensors import dtype_name, flattened
 from parity.worker.recording.call import LEGACY, Call, is_computed, is_readable, read
+from parity.worker.recording.custom import CustomCall, Customs
 from parity.worker.recording.gradients import Gradients
 from parity.worker.recording.intercept import Handler, Interceptor
 from parity.worker.recording.launches import Launches, dtypes_launched, launch_on
@@ -39,12 +42,15 @@ class Recorder:
         self.step, self._follows = 0, not whole
         self._emit, self._launches, self._whole = emit, launches or Launches(), whole
         self._sites, self.gradients = Sites(), Gradients(emit, self._launches, self._guarded)
+        self._customs = Customs(emit, self._launches)
         self._raised: dict[str, str] = {}
         self._functions = recorded.functions()
         self._ops, self._autograd = Interceptor(self._call), Interceptor(self._in_autograd)
         self._ops.functions(self._functions, "paddle")
         self._ops.functions({LEGACY + name: op for name, op in recorded.functions(_legacy_C_ops).items()}, "paddle")
         self._ops.methods(paddle.Tensor, {"clone": "assign", **{name: name for name in recorded.OPERATORS}})
+        self._ops.methods(_C_ops, {"_run_custom_op": CUSTOM})
+        self._py_layers = contextlib.ExitStack()
         self._autograd.methods(paddle.Tensor, {name: name for name in ("register_hook", "clear_gradient")})
         self._autograd.methods(core.eager, {name: name for name in ("run_backward", "run_partial_grad")})
         self._autograd.methods(PyLayerBackward, {"backward": "py_layer"})
@@ -53,10 +59,14 @@ class Recorder:
         self._ops.handler, self._ops.elsewhere = self._call, None
         self._ops.switch(on)
         self._autograd.switch(on)
+        self._py_layers.close()
+        if on:
+            self._py_layers.enter_context(custom.py_layers(self._py_layer))
 
     def hand_over(self, handler: Handler, elsewhere: Handler) -> None:
         """Stop recording, and give each call to a handler instead: the first takes those of this thread."""
         self._autograd.switch(False)
+        self._py_layers.close()
         self._ops.handler, self._ops.elsewhere = handler, elsewhere
         self._ops.switch(True)
 
@@ -117,6 +127,8 @@ class Recorder:
     def _call(self, name: str, function: Callable, args: tuple, kwargs: dict) -> Any:
         if not paddle.in_dynamic_mode():
             return function(*args, **kwargs)
+        if name == CUSTOM:
+            return self._custom(args[0], functools.partial(function, args[0]), args[1:])
         if name == "linear" and len(args) == 3 and is_readable(args[2]):
             # It has no kernel, and makes just these two calls. Apart, each has a tighter budget.
             product = self._call("matmul", self._functions["matmul"], (*args[:2], False, False), {})
@@ -146,6 +158,23 @@ class Recorder:
             why = _reason(error)
         for suffix in ("", "_grad") if why else ():
             self._launches.skip(launches, why, suffix)
+        return returned
+
+    def _py_layer(self, name: str, function: Callable, args: tuple) -> Any:
+        """Its ops are recorded as any others. It is judged whole only if it has a reference."""
+        is_judged = name in REFERENCES and paddle.in_dynamic_mode() and not self._ops.inside
+        return self._custom(name, function, args) if is_judged else function(*args)
+
+    def _custom(self, name: str, function: Callable, args: tuple) -> Any:
+        if self._whole:  # It could not be made again elsewhere.
+            return function(*args)
+        self.gradients.sums.settle()
+        self._launches.catch_up()
+        calls: list[CustomCall] = []
+        self._guarded(lambda: calls.append(CustomCall(name, function, args)))()
+        returned = function(*args)
+        for call in calls:
+            self._guarded(self._customs.observe)(call, returned, self._sites.here(self.step), self._follows)
         return returned
 
     def _observe(self, call: Call, returned: Any, launches: list[Launch]) -> None:

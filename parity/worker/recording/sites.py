@@ -10,7 +10,7 @@ from typing import Any
 import paddle
 
 import parity
-from parity.protocol import Site
+from parity.protocol import EXTENSION, Site
 
 _LIBRARIES = tuple(os.path.dirname(each.__file__ or "") + os.sep for each in (paddle, parity))
 
@@ -39,5 +39,5 @@ class Sites:
 
 def _is_the_users(frame: Any) -> bool:
     file, module = frame.f_code.co_filename, frame.f_globals.get("__name__", "")
-    generated = file.startswith("<") and module != "__main__"
+    generated = (file.startswith("<") and module != "__main__") or module.startswith(EXTENSION)
     return not (generated or file.startswith(_LIBRARIES) or module in ("contextlib", "decorator", "runpy"))

@@ -1,4 +1,4 @@
-"""The ways in which a script launches kernels that the recorder cannot see: graphs, predictors and custom ops."""
+"""The ways in which a script launches kernels that the recorder cannot see: graphs and predictors."""
 
 from __future__ import annotations
 
@@ -35,8 +35,9 @@ def opaque_functions() -> Iterator[Opaque]:
             for predictor in (core.PaddleInferPredictor, core.AnalysisPredictor)
             for method in ("run", "zero_copy_run")
         ),
-        *(Opaque(ops, "_run_custom_op", str, "a custom op has no truth here") for ops in (_C_ops, core.eager)),
     ]
+    if not hasattr(_C_ops, "_run_custom_op"):
+        candidates.append(Opaque(core.eager, "_run_custom_op", lambda _: "a custom op", "Paddle 2 hides its tensors"))
     return (function for function in candidates if hasattr(function.owner, function.attribute))
 
 
