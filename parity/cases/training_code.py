@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
 import io
 import marshal
@@ -102,6 +103,8 @@ class _Pickler(cloudpickle.Pickler):
             self.extensions.add(os.path.join(folder, f"{module.removeprefix(EXTENSION)}.so"))
         if isinstance(thing, _CACHED) and thing.__module__ in cloudpickle.list_registry_pickle_by_value():
             raise TypeError(f"the cached function {thing.__qualname__} pickles only by the name of its module")
+        if thing is sys.modules.get("paddle._C_ops", self):  # It goes by the name of another module.
+            return importlib.import_module, ("paddle._C_ops",)
         if isinstance(thing, CodeType):  # cloudpickle may drop its file's name, from which `to_static` reads the source
             return marshal.loads, (marshal.dumps(thing),)
         return super().reducer_override(thing)

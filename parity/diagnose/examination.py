@@ -84,7 +84,7 @@ class Examiner:
             costly = not backend.forkable and any(each.answer.crashed or each.answer.sticky for each in trial.wrong)
             example = smallest(trial, varies, SECONDS if shrink and trial.lab.has_reference and not costly else 0)
             title = f"{culprit.kernel} on {backend.label}{' (simulated)' * backend.simulated}; cause: {cause}"
-            script = reproducer.script(trial, example, title, varies)
+            script = reproducer.script(trial, example, title, varies, cause == CAUSES["unwritten"])
             is_another = any(each[:2] == key[:2] for each in self._reproducers)
             name = re.sub(r"\W+", "_", f"{culprit.kernel}_{backend.label}" + (f"_{cause}" if is_another else ""))
             repro = f"repro/{name}.py" if script and settings.report else None

@@ -22,7 +22,7 @@ from parity.diagnose.shrink import PERIOD, is_periodic
 from parity.diagnose.source import standalone
 from parity.judge.causes import Witness
 from parity.judge.formats import FLOAT8, FORMATS
-from parity.protocol import CUSTOM, spec_shapes
+from parity.protocol import CUSTOM, POISON, spec_shapes
 
 _LONGEST_LITERAL = 200  # elements; more are packed
 _LONGEST_SCRIPT = 200_000
@@ -61,7 +61,7 @@ class Code(str):
     __repr__ = str.__str__
 
 
-def script(trial: Trial, record: Record, title: str, varies: bool) -> str | None:
+def script(trial: Trial, record: Record, title: str, varies: bool, is_unwritten: bool = False) -> str | None:
     """A standalone script that reproduces the record's fault.
 
     There is none for a device that scripts cannot use, or for a property that only a judge can test.
@@ -84,6 +84,9 @@ def script(trial: Trial, record: Record, title: str, varies: bool) -> str | None
         body = list(_probed(record.sample, body))
     if verdict is _SAME_DRAWS:
         body += ["before = results", *body]
+    if is_unwritten:  # Memory that happens to hold zeros would hide the fault.
+        helpers += standalone("parity.worker.ops.memory", "poisoned")
+        body = [f"with poisoned({POISON:#x}, size=1 << 20):", *(f"    {line}" for line in body)]
     *checking, test = verdict
     if record.answer.crashed:
         body = [f"for _ in range({REPEATS}):  # damage to memory may be slow to show", *(f"    {x}" for x in body)]

@@ -78,9 +78,11 @@ def run(
 
 def _with_custom(launches: list, called: dict, answered: list, name: str, suffix: str, dtype: str) -> list:
     """No dispatcher launches a custom op, so it is placed by where its results lie. In a graph, the log tells."""
-    launches = [launch for launch in launches if not (called and launch.kernel.startswith("empty"))]
+    launches = [launch for launch in launches if not launch.kernel.startswith("empty")]
     if not (called or launches):
-        return [Launch(name + suffix, dtype, call.on_device) for call in answered]
+        if suffix:
+            return [Launch(name + suffix, dtype, call.on_device) for call in answered]
+        called[name] = all(call.on_device for call in answered)  # It computes outside Paddle, as a binding does.
     logged, on_cpu = {launch.kernel for launch in launches}, device.current().type == "cpu"
     unlogged = {op + suffix: on_cpu or off_cpu for op, off_cpu in called.items() if op + suffix not in logged}
     return [*(Launch(kernel, dtype, on_device) for kernel, on_device in unlogged.items()), *launches]
