@@ -20,6 +20,8 @@ from parity.judge.formats import FORMATS
 SECONDS = 5.0
 PERIOD = 7  # a long input that repeats this few values still fits in a bug report
 _CLEAR = 2.0  # an error this many times its budget is not a matter of luck
+# A definition raises one of these on a call that a cut has spoilt.
+_MEANINGLESS = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, AssertionError, RecursionError)
 
 
 def smallest(trial: Trial, varies: bool, seconds: float = SECONDS) -> Record:
@@ -57,7 +59,7 @@ def _is_finite(truth: list[Expected]) -> bool:
 
 def _still_wrong(trial: Trial, sample: Sample, before: Record, varies: bool) -> Record | None:
     attempt = trial.empty_copy()
-    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, ArithmeticError, AssertionError):
+    with contextlib.suppress(*_MEANINGLESS):
         truth = attempt.expect(sample)
         # A cut can make the call meaningless, and a plainer value can make it divide by zero.
         if not isinstance(truth, list) or (_is_finite(before.expected) and not _is_finite(truth)):

@@ -24,6 +24,7 @@ _VERBOSE = os.environ.pop("GLOG_vmodule", "")
 _EAGER_KEY = re.compile(r"\] \w+ API kernel key: \[(\w+), [^,]+, (\w+)\]")
 _EAGER_FALLBACK = re.compile(r"\] missing \w+ kernel: ")
 _EAGER_KERNEL = re.compile(r"\] (\w+) (?:API )?kernel: \{")
+_EAGER_RAW = re.compile(r"PrepareImpl - kernel name: (\w+_raw) \| kernel key: \((\w+), .*?, (\w+)\)")
 _PIR = re.compile(r'kernel_key:<backend:(\w+)\|layout:[^|]*\|dtype:(\w+)>,kernel_name:"(?:custom_op\.)?(\w+)"')
 _LEGACY = re.compile(
     r"\] (?:op type:)?(\w+)( : finally selected |, expected_)kernel_key: ?"
@@ -122,6 +123,8 @@ def launches_in(text: str) -> Iterator[Launch]:
             backend = "CPU"
         elif backend and (kernel := _EAGER_KERNEL.search(line)):
             yield from _launch(kernel[1], dtype, backend)
+        elif raw := _EAGER_RAW.search(line):
+            yield from _launch(raw[1], raw[3], raw[2])
         elif lowered := _PIR.search(line):
             if not (lowered[3] == "full" and "place:Place(cpu)" in line and device.current().type != "cpu"):
                 yield from _launch(lowered[3], lowered[2], lowered[1])  # that `full` holds an attribute

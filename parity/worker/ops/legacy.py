@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from paddle import _C_ops, _legacy_C_ops
@@ -10,21 +9,14 @@ from paddle.base import core
 
 from parity.errors import Unsupported
 from parity.protocol import Launch
-from parity.worker import device, log, placement
 from parity.worker.ops.tensors import dtype_name
-
-_CHOSEN = re.compile(r"PrepareImpl - kernel name: (\w+) \| kernel key: \((\w+), .*?, (\w+)\)")
+from parity.worker.placement import report
 
 
 def operator(name: str, *tensors: Any, **attrs: Any) -> Any:
     if not hasattr(_legacy_C_ops, name):
         raise Unsupported(f"this Paddle has no legacy operator {name}")
-    start = log.mark()
-    result = getattr(_legacy_C_ops, name)(*tensors, *(part for pair in attrs.items() for part in pair))
-    on_cpu = device.current().type == "cpu"
-    chosen = _CHOSEN.findall(log.since(start))
-    placement.report([Launch(kernel, dtype, on_cpu or backend != "CPU") for kernel, backend, dtype in chosen])
-    return result
+    return getattr(_legacy_C_ops, name)(*tensors, *(part for pair in attrs.items() for part in pair))
 
 
 def shaped_like(name: str, blank: Any, **attrs: Any) -> Any:
@@ -36,5 +28,5 @@ def shaped_like(name: str, blank: Any, **attrs: Any) -> Any:
 def memcpy_d2h(x: Any) -> Any:
     """Paddle's log names no copy, so the place of the result tells where it went."""
     result = _C_ops.memcpy_d2h(x, 0)
-    placement.report([Launch("memcpy_d2h", dtype_name(x), result.place.is_cpu_place())])
+    report([Launch("memcpy_d2h", dtype_name(x), result.place.is_cpu_place())])
     return result
