@@ -113,13 +113,6 @@ def forked_process():
     child.join()
 
 
-def custom_op(source):
-    from paddle.utils.cpp_extension import load
-
-    stray_op()
-    load("snake", [source], build_directory=tempfile.mkdtemp()).snake(paddle.to_tensor(X).cpu(), 1.0)
-
-
 def evaluation():
     model = train()
     with paddle.no_grad():

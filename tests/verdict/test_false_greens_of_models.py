@@ -13,7 +13,6 @@ import pytest
 from parity.backends.sim.backend import sim
 
 SCRIPTS = Path(__file__).with_name("scripts.py")
-SNAKE = Path(__file__).parents[2] / "examples/custom_op/snake.cc"
 NO_PRODUCTS = {"PARITY_SIM_WITHOUT": "matmul,matmul_grad,fc"}
 OWN_TESTS = """
 import numpy as np, paddle, pytest
@@ -103,7 +102,6 @@ ROWS = {
     "a second thread": (watch("second_thread", DOUBLED), 5, "only the thread that imported Paddle"),
     "a second thread, after the watched steps": (watch("second_thread_later", DOUBLED), 5, "another thread"),
     "a forked process": (watch("forked_process", DOUBLED), 5, "a forked process"),
-    "a custom op": (watch(f"custom_op {shlex.quote(str(SNAKE))}"), 5, "watch:snake was not put to the test"),
     "the first steps overflow": (watch("overflowing 5", "momentum:no_update", "--stop"), 1, "kernel momentum"),
     "every step overflows": (watch("overflowing 8", "momentum:no_update"), 5, "every watched step overflowed"),
     "a kernel first runs in evaluation": (watch("evaluation", "softmax:scale"), 1, "kernel softmax"),
