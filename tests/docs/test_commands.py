@@ -15,6 +15,7 @@ NOT_TYPED = {
     r"python docs/generate": "test_census.py does",
     r"parity (devices|diff|merge|known)\b": "test_gate.py does",
     r"parity watch .*--(start|record|from)": "test_watch.py does",
+    r"parity mutate": "test_mutate.py does",
     r"parity pytorch": "it needs PyTorch",
     r"parity selftest --(torch|kind)|parity coverage --device mydev +#|python benchmarks/": "it takes many minutes",
 }
