@@ -83,10 +83,9 @@ def _measure(args: argparse.Namespace, drawn: Sequence[Mutant]) -> Iterator[Row]
     with Lab(replace(settings_from(args), seed=Settings.seed)) as lab:  # the seed draws the mutants, not the samples
         plugin = Plugin(args.source, args.build, args.library, lab.scratch)
         os.environ["CUSTOM_DEVICE_ROOT"] = str(plugin.library)
-        gate = Gate(lab, named_backends(lab)[0], {kernel for mutant in drawn for kernel in mutant.function.kernels})
+        mutated = {kernel for mutant in drawn for kernel in mutant.function.kernels}
+        gate = Gate(lab, named_backends(lab)[0], mutated, plugin.original_library)
         print(f"as it is, the plug-in has {len(lab.known)} known failures", file=sys.stderr)
-        for check in gate.unsteady:
-            print(f"left out, since it fails without any change: {check}", file=sys.stderr)
         for mutant in drawn:
             before, kernels = plugin.line(mutant), mutant.function.kernels
             with plugin.mutated(mutant) as compiles:
@@ -97,3 +96,5 @@ def _measure(args: argparse.Namespace, drawn: Sequence[Mutant]) -> Iterator[Row]
                     yield Row(*described, Fate.CAUGHT, **vars(catch))
                 else:
                     yield Row(*described, Fate.SURVIVED)
+        for check in gate.unsteady:
+            print(f"left out, since it fails without any change: {check}", file=sys.stderr)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from parity.backends.base import Backend
@@ -20,7 +20,7 @@ from parity.runner.lab import Lab
 from parity.session import Session
 from parity.vocabulary import OF_VIEWS, RAW
 
-_CONFIRMATIONS = 2
+_CONTROLS = 6
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,12 @@ class Gate:
     """`kernels` are those whose mutants it will be asked about. It runs their checks on the plug-in as it is now.
 
     Unless the settings name a file of known failures, whatever fails then becomes one, as with `parity known update`.
-    A check that fails even so is `unsteady`, and is left out, since it would catch any mutant.
+    A check that fails even so is `unsteady`, and is left out, since it would catch any mutant. `original` is a folder
+    in which the plug-in's library stays as it is now.
     """
 
-    def __init__(self, lab: Lab, backend: Backend, kernels: Collection[str]) -> None:
+    def __init__(self, lab: Lab, backend: Backend, kernels: Collection[str], original: Path) -> None:
+        self._control = replace(backend, env={**backend.env, "CUSTOM_DEVICE_ROOT": str(original)})
         self._lab, self._backend, self._registered = lab, backend, lab.facts(backend).kernels
         planned = plan_ops(Selection(lab.settings, [backend], {backend: self._registered}))
         self._checks = [check for check in planned if {*check.kernels} & self._registered.keys()]
@@ -54,7 +56,7 @@ class Gate:
         return file
 
     def catch(self, kernels: Collection[str]) -> Catch | None:
-        """The first repeatable failure among the checks of these kernels, in a process that loads the plug-in anew."""
+        """The first failure among the checks of these kernels, in a process that loads the plug-in anew."""
         self._lab.release(self._backend)
         session = Session(self._lab)
         for check in self._checks_of(kernels):
@@ -62,15 +64,19 @@ class Gate:
                 result = session.run(check)
             except (DeviceLost, Unavailable) as error:
                 return Catch(check.id, str(error).partition("\n")[0], [])
-            if result.verdict.failed and all(self._fails_alike(check, result) for _ in range(_CONFIRMATIONS)):
+            if result.verdict.failed and not self._is_unsteady(check, result):
                 return Catch(check.id, result.message.partition("\n")[0], list(_blamed(result)))
         return None
 
-    def _fails_alike(self, check: OpCheck, result: Result) -> bool:
-        """A plug-in that damages memory as it is fails now and then, each time on other samples."""
-        self._lab.worker(self._backend).close()
-        again = execute(check, self._lab, self._lab.known)
-        return bool({fault.sample for fault in again.faults} & {fault.sample for fault in result.faults})
+    def _is_unsteady(self, check: OpCheck, result: Result) -> bool:
+        """A plug-in that damages memory as it is fails now and then. So where it may have, the original is retried."""
+        if not any(mismatch.failure.lost_worker or not mismatch.repeatable for mismatch in result.mismatches):
+            return False
+        control = replace(check, target=replace(check.target, backend=self._control))
+        if any(execute(control, self._lab, self._lab.known).verdict.failed for _ in range(_CONTROLS)):
+            self.unsteady.append(check.id)
+            self._checks.remove(check)
+        return check.id in self.unsteady
 
     def _checks_of(self, kernels: Collection[str]) -> list[OpCheck]:
         """The most direct come first. Any op may use a kernel that makes or writes a view."""

@@ -26,7 +26,10 @@ class Plugin:
             raise UsageError(f"the source does not build as it is: the command exits with {built.returncode}\n{output}")
         if not any(self.library.glob("*.so")):
             raise UsageError(f"the build leaves no .so file in {str(library)!r}; name its folder with --library")
-        self._original = self._digest()
+        self._original, self.original_library = self._digest(), scratch / "original"
+        self.original_library.mkdir()
+        for file in self.library.glob("*.so"):
+            shutil.copy(file, self.original_library)
 
     @contextlib.contextmanager
     def mutated(self, mutant: Mutant) -> Iterator[bool]:

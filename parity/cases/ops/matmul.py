@@ -181,7 +181,15 @@ op(
     kernel="matmul",
     largest=65,
 )
-op("einsum", einsum, operands, attrs={"_equation": EQUATIONS[1:]}, composite=True, largest=4099)
+op(
+    "einsum",
+    einsum,
+    operands,
+    attrs={"_equation": EQUATIONS[1:]},
+    composite=True,
+    largest=4099,
+    without={"-inf/equation=*,*,*/crossed": "the order of the products decides what is NaN"},
+)
 op(
     "linalg.multi_dot",
     multi_dot,
