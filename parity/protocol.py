@@ -279,9 +279,10 @@ class Answers:
 
 # Ops as a model calls them. A recording stores these by position, so a change to them needs a new format.
 
-RECORDING_FORMAT = 2  # format 1 lacks `Unseen` and the last fields of a `Tally`, which have defaults
+RECORDING_FORMAT = 2  # format 1 lacks `Unseen`, `Losses` and the last fields of a `Tally`, which have defaults
 DRAWS = "it draws random numbers"  # why a launch has no truth
 IN_GRAPH = "the ops inside to_static or a program cannot be seen"
+STOPPED = ".stopped"  # the suffix of a process's log once watching has had to stop there; the reason comes before it
 UNCAUGHT = "uncaught exception: "  # begins the last line of the log of a watched process that ended in one
 WATCH_VARIABLE = "PARITY_WATCH"  # tells the processes of a watched script what to record, and where
 # Among a call's arguments: the start of a dtype's name, the device itself, and a tensor that has no memory yet.
@@ -356,12 +357,12 @@ class Tally:
     step: int
     launches: list[tuple[Launch, int]]
     skipped: dict[str, str]  # why a kernel's launch has no observation
-    graphs: dict[str, int] = field(default_factory=dict)  # the calls of each `to_static` function, or of a program
+    graphs: dict[str, int] = field(default_factory=dict)  # format 1 has here the calls of each graph that was not seen
     loss_scaled: bool = False
     fell_back: Sequence[str] = ()  # the kernels that ran on the CPU because the device has none
     raised: dict[str, str] = field(default_factory=dict)  # the exception of each kernel that raised in a backward pass
     harmless: Sequence[tuple[Launch, int, str]] = ()  # how many of `launches` cannot matter, and why
-    one_call: bool = False  # it covers only a call that was the first of its kind, after the watched steps
+    one_call: bool = False  # it covers only calls that were the first of their kind, between the watched steps
     blind: bool = False  # the script has turned off the log, so that launches may be missing
 
 
@@ -372,6 +373,15 @@ class Unseen:
 
     name: str
     why: str
+
+
+@message
+@dataclass(frozen=True)
+class Losses:
+    """The loss of each of some steps, watched or not."""
+
+    steps: list[int]
+    values: np.ndarray
 
 
 @message

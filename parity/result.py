@@ -237,7 +237,7 @@ class Result(Outcome):
     def title(self) -> str:
         label = f"{self.label} (simulated)" if self.simulated and self.backend != "sim" else self.label
         where = [label, self.mode, self.precision]
-        return " ".join(filter(None, [self.name, self.variant, "on", *where]))
+        return " ".join(filter(None, [self.name, self.variant, "on" if self.backend else "", *where]))
 
     @property
     def subject(self) -> Subject:

@@ -42,8 +42,12 @@ class Session:
 
     def conclude(self, id: str, subject: Subject, evidence: Evidence, device: Backend | None = None) -> Result:
         """The result for evidence that no check gathered. A failure is retried on the `device`, if that is at hand."""
-        result = replace(decided(subject, evidence, self.known.about(subject), self.settings), id=id)
+        result = self.decide(id, subject, evidence)
         return self._doctor.diagnose_observed(result, device) if result.verdict.failed else result
+
+    def decide(self, id: str, subject: Subject, evidence: Evidence) -> Result:
+        """The same result, with no diagnosis."""
+        return replace(decided(subject, evidence, self.known.about(subject), self.settings), id=id)
 
     @cached_property
     def _doctor(self) -> Doctor:

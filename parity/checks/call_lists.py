@@ -141,7 +141,7 @@ def _name(api: str) -> str:
 def _outline(line: Line) -> tuple[str, bool]:
     """The dtype under test, and whether there is a gradient to check."""
     try:
-        made, op = _parsed(line), declarations(line.api)[-1]
+        made, op = _parsed(line), max(declarations(line.api)[::-1], key=lambda op: op.pointwise)
     except ParityError:
         return "float32", False
     tensors = _tensors(made)

@@ -58,11 +58,12 @@ def run_checks(checks: Iterable[Check], backends: Sequence[Backend], session: Se
     return conclude(report, folder, session.settings.known)
 
 
-def conclude(report: Report, folder: Folder | None, known: Path | None = None) -> int:
+def conclude(report: Report, folder: Folder | None, known: Path | None = None, first: Iterable[str] = ()) -> int:
+    """The report is written before anything is printed, since the terminal may have gone."""
     if folder:
         folder.finish(report)
     status, reasons = exit_status(report.run)
     outdated = stale.lines(known, report.results) if known else ()
     results = summary(report.results, report.environment.get("absent", {}), folder.path if folder else None)
-    print(*outdated, *unlaunched(report.unlaunched), *results, *errors(reasons), sep="\n")
+    print(*first, *outdated, *unlaunched(report.unlaunched), *results, *errors(reasons), sep="\n")
     return status

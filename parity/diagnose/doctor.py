@@ -24,7 +24,7 @@ from parity.diagnose.examination import Examination, Examiner
 from parity.diagnose.leniency import Leniency
 from parity.diagnose.locate import Culprit, Launched, Locator
 from parity.diagnose.observed import Retrial
-from parity.diagnose.passes import faulty_passes
+from parity.diagnose.passes import faulty_passes, with_instruction
 from parity.diagnose.poison import Hunter
 from parity.diagnose.repeatability import with_unrepeatable_marked
 from parity.diagnose.root_cause import RootCauses
@@ -200,9 +200,10 @@ class Doctor:
         if (declarations := self._leniency.relevant(check.target)) and not execute(check, self._lab).faults:
             return list(map(Examination, declarations))
         if trial.optimised.optimised.ran and not trial.is_wrong(trial.plain) and (blame := faulty_passes(trial)):
-            return [Examination(blame)]
+            return [Examination(with_instruction(blame, trial, backend))]
         if not result.faults[0].failure.has_result:
-            return self._of_interruption(check.target, result)
+            first, *others = self._of_interruption(check.target, result)
+            return [replace(first, blame=with_instruction(first.blame, trial, backend)), *others]
         alone = _catalogued(self._thorough, backend, trial.plain.placement.device, in_graph=True)
         return self._examiner.examined(result, _without_echoes(alone)) or [Examination(no_culprit(backend, result))]
 

@@ -1,9 +1,11 @@
-"""Finding the IR pass that makes a right graph wrong."""
+"""Finding the IR pass that makes a right graph wrong, and the op at which a predictor gives up."""
 
 from __future__ import annotations
 
 import bisect
+from dataclasses import replace
 
+from parity.backends.base import ONE_THREAD, Backend
 from parity.checks.inference.check import InferenceTrial
 from parity.result import Action, Blame
 
@@ -27,6 +29,21 @@ def faulty_passes(trial: InferenceTrial) -> Blame | None:
     if made:
         why += f" It brings in {', '.join(made)}."
     return Blame(Action.MEND, made[0] if len(made) == 1 else None, cause, why)
+
+
+def with_instruction(blame: Blame, trial: InferenceTrial, backend: Backend) -> Blame:
+    """For a predictor that raises or crashes: the op in which it does, and a script that shows it."""
+    if trial.optimised.error is None or blame.script:
+        return blame
+    kernel, lines = blame.subject or trial.first_op_to_fail(), trial.reproducer()
+    if lines is None:
+        return replace(blame, subject=kernel)
+    settings = {name: value for name, value in backend.env.items() if name not in ONE_THREAD and value}
+    title = (
+        f'"""Paddle\'s predictor raises or crashes in {kernel or "this model"}. This exits with 0 once it does not."""'
+    )
+    script = "\n".join([title, "import os", f"os.environ.update({settings!r})", *lines, ""])
+    return replace(blame, subject=kernel, script=script, repro=f"repro/{kernel or 'predictor'}_{backend.name}_infer.py")
 
 
 def _is_wrong_without(trial: InferenceTrial, deleted: list[str]) -> bool:

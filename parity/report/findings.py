@@ -70,6 +70,8 @@ class Finding:
     def title(self) -> str:
         example, blame = self._best
         where = f"on {example.label}{' (simulated)' * example.simulated}"
+        if example.kind == "curves":
+            return f"the curve of {example.name}"
         if example.verdict is Verdict.ERROR:
             return f"{example.name} could not be judged"
         if blame.action is Action.DECLARE:
@@ -84,7 +86,7 @@ class Finding:
         precisions = ", ".join(dict.fromkeys(result.precision for result in results))
         checks = "check" if self.blame.action is Action.REGISTER else "failing check"
         broken = f"; it breaks {workloads} workload{'s' * (workloads > 1)}" if workloads else ""
-        return f"{len(results)} {checks}{'s' * (len(results) > 1)}, in {precisions}{broken}"
+        return f"{len(results)} {checks}{'s' * (len(results) > 1)}{precisions and ', in '}{precisions}{broken}"
 
     def to_json(self) -> dict[str, Any]:
         blame, is_trait = self.blame, self.blame.action is Action.DECLARE

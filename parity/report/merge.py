@@ -1,19 +1,59 @@
-"""Putting the reports of a run's shards together."""
+"""Putting reports together: those of a run's shards, or those of one model."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from parity.errors import UsageError
 from parity.report.document import Report
 from parity.report.environment import differences
+from parity.report.sign_off import is_of_a_model
+from parity.result import Result
 
 
 def merge(places: Sequence[Path]) -> Report:
+    reports = [(place, Report.load(place)) for place in places]
+    return _of_a_model(reports) if all(is_of_a_model(report) for _, report in reports) else _of_shards(reports)
+
+
+def _of_a_model(reports: Sequence[tuple[Path, Report]]) -> Report:
+    """Each becomes a part, under its folder's name. The whole is green only if each part is."""
+    folders = [place.resolve() if place.is_dir() else place.resolve().parent for place, _ in reports]
+    names = [folder.name if len({x.name for x in folders}) == len(folders) else str(folder) for folder in folders]
+    joined = Report({"started": max(x.environment.get("started", "") for _, x in reports), "parts": {}}, [])
+    required, gates = [], set()
+    for name, (place, report) in zip(names, reports, strict=True):
+        if name in joined.environment["parts"] or "parts" in report.environment:
+            raise UsageError(f"{place} is given twice, or is itself a merged report; name each part once")
+        if not report.finished:
+            raise UsageError(f"{place} is of a run that was cut short; run it again")
+        joined.environment["parts"][name] = report.environment
+        joined.results += [_in_part(result, name, len(joined.environment["parts"])) for result in report.results]
+        joined.errors += [f"{name}: {error}" for error in report.errors]
+        # A part in which nothing ran must not hide behind the others.
+        is_idle = not any(result.verdict.ran for result in report.results)
+        ids = [result.id for result in report.results] or ["the whole"] if is_idle else report.run.asked.checks
+        required += [f"{name}/{id}" for id in ids]
+        gates |= {report.run.gate} if any(result.verdict.failed for result in report.results) else set()
+    joined.environment |= {"required": required, "settings": {"gate": gates.pop() if len(gates) == 1 else "all"}}
+    return joined
+
+
+def _in_part(result: Result, name: str, number: int) -> Result:
+    """Two parts may each have a reproducer of one kernel."""
+
+    def moved(repro: str | None) -> str | None:
+        return repro and f"repro/{number}-{Path(repro).name}"
+
+    blames, details = [replace(x, repro=moved(x.repro)) for x in result.blames], result.details | {"part": name}
+    return replace(result, id=f"{name}/{result.id}", repro=moved(result.repro), blames=blames, details=details)
+
+
+def _of_shards(shards: Sequence[tuple[Path, Report]]) -> Report:
     """Every shard must be there, whole."""
-    shards = [(place, Report.load(place)) for place in places]
     first_place, first = shards[0]
     for place, report in shards:
         if not report.finished:

@@ -135,7 +135,8 @@ def errors(reasons: Sequence[str]) -> Iterator[str]:
 def _backend(label: str, results: Sequence[Result]) -> Iterator[str]:
     counts = Counter(result.verdict for result in results)
     simulated = " (simulated)" if any(result.simulated for result in results) else ""
-    yield f"{label}{simulated}: {', '.join(f'{counts[verdict]} {verdict}' for verdict in Verdict if counts[verdict])}"
+    verdicts = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
+    yield f"{label or 'the loss curve'}{simulated}: {verdicts}"
     for verdict in (Verdict.UNSUPPORTED, Verdict.INCONCLUSIVE):
         if untested := [result for result in results if result.verdict is verdict and not result.left_out]:
             more = f" (and {len(untested) - 1} more)" if len(untested) > 1 else ""

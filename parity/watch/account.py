@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator
 from typing import Any
 
 from parity.cases.kernels import main_launch, where
 from parity.checks.ops.audit import Audit
-from parity.protocol import IN_GRAPH, Watched
+from parity.protocol import IN_GRAPH
+from parity.report.sign_off import judged_in_words
 from parity.vocabulary import abridged
 from parity.watch.recording import RecordingInfo
+from parity.watch.verdicts import Verdicts
 
 _MOST_NAMED = 12
 
 
-def account_of(about: RecordingInfo, audits: Mapping[Watched, Audit]) -> dict[str, Any]:
+def account_of(about: RecordingInfo, verdicts: Verdicts) -> dict[str, Any]:
     ranks = [
         {
             "rank": process.rank,
@@ -24,10 +27,16 @@ def account_of(about: RecordingInfo, audits: Mapping[Watched, Audit]) -> dict[st
             "on_the_cpu": {launch.kernel: n for launch, n in audit.count.launched.items() if not launch.on_device},
             "graphs": dict(audit.graphs),
             "first_not_finite": _first_overflow(audit),
+            "losses": [[step, _storable(loss)] for step, loss in verdicts.losses.get(process, {}).items()],
         }
-        for process, audit in audits.items()
+        for process, audit in verdicts.audits.items()
     ]
     return {"command": about.command, "status": about.status, "ranks": ranks}
+
+
+def _storable(loss: float) -> float | str:
+    """JSON has no NaN and no infinity."""
+    return loss if math.isfinite(loss) else str(loss)
 
 
 def _first_overflow(audit: Audit) -> dict[str, Any] | None:
@@ -42,12 +51,7 @@ def _first_overflow(audit: Audit) -> dict[str, Any] | None:
 def summary_lines(account: dict[str, Any]) -> Iterator[str]:
     """The account, for the terminal."""
     for rank in account["ranks"]:
-        steps = rank["steps"] or [0]
-        whose = "" if rank["rank"] is None else f"rank {rank['rank']}, "
-        yield (
-            f"{whose}steps {steps[0]} to {steps[-1]}: judged {rank['judged']:,} of {rank['launches']:,} floating-point "
-            f"launches on the device, in {rank['kernels_judged']} of their {rank['kernels']} kernels"
-        )
+        yield judged_in_words(rank)
         for why in dict.fromkeys(rank["not_judged"].values()):
             kernels = [kernel for kernel, reason in rank["not_judged"].items() if reason == why]
             yield f"  not judged, since {why}: {abridged(kernels, _MOST_NAMED)}"

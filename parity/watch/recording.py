@@ -1,7 +1,8 @@
-"""A recording: a folder with `recording.json`, and a file of entries for each process. Nothing in it is a pickle."""
+"""A recording: a folder with `recording.json`, and files of entries for each process. Nothing in it is a pickle."""
 
 from __future__ import annotations
 
+import contextlib
 import io
 import json
 import os
@@ -18,7 +19,18 @@ from parity import wire
 from parity.backends.base import Backend
 from parity.cases.kernels import main_launch, sample_of
 from parity.errors import UsageError
-from parity.protocol import RECORDABLE, RECORDING_FORMAT, UNCAUGHT, Observation, Tally, Unseen, Watched, last_kernel
+from parity.protocol import (
+    RECORDABLE,
+    RECORDING_FORMAT,
+    STOPPED,
+    UNCAUGHT,
+    Losses,
+    Observation,
+    Tally,
+    Unseen,
+    Watched,
+    last_kernel,
+)
 
 _ABOUT = "recording.json"
 _LENGTH = struct.Struct("<Q")
@@ -47,17 +59,18 @@ class RecordingInfo:
 class Recording:
     folder: Path
     about: RecordingInfo
-    processes: dict[Path, Watched] = field(default_factory=dict)
+    is_kept: bool = True  # if not, each part is deleted once it has been read
+    processes: dict[str, Watched] = field(default_factory=dict)
     _positions: dict[Path, int] = field(default_factory=dict)
     _last: Observation | None = None
 
     @classmethod
-    def create(cls, folder: Path, about: RecordingInfo) -> Recording:
+    def create(cls, folder: Path, about: RecordingInfo, is_kept: bool = True) -> Recording:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             if any(folder.iterdir()):
                 raise UsageError(f"{folder} is not empty; a recording needs a folder of its own")
-            (recording := cls(folder, about)).save()
+            (recording := cls(folder, about, is_kept)).save()
         except OSError as error:
             raise UsageError(f"cannot record in {folder}: {error.strerror}") from None
         return recording
@@ -77,30 +90,40 @@ class Recording:
             raise UsageError(f"{folder / _ABOUT} is damaged ({type(error).__name__}: {error})") from None
 
     def save(self) -> None:
-        (self.folder / _ABOUT).write_text(json.dumps(asdict(self.about), indent=2) + "\n", encoding="utf-8")
+        draft = self.folder / f"{_ABOUT}.part"  # a full disk must not cost the one that is there
+        draft.write_text(json.dumps(asdict(self.about), indent=2) + "\n", encoding="utf-8")
+        draft.replace(self.folder / _ABOUT)
 
-    def unread_entries(self) -> Iterator[tuple[Path, Observation | Tally | Unseen]]:
-        """The whole entries that have been written since the last call, one at a time."""
-        for file in sorted(self.folder.glob("*.calls")):
+    def unread_entries(self) -> Iterator[tuple[str, Observation | Tally | Unseen | Losses]]:
+        """The whole entries that have been written since the last call, one at a time, each with its process."""
+        files = sorted(self.folder.glob("*.calls"))
+        last_parts = {_process_of(file): file for file in files}
+        for file in files:
+            process = _process_of(file)
             with file.open("rb") as stream:
                 stream.seek(self._positions.setdefault(file, 0))
                 while (entry := _next_entry(stream)) is not None:
                     self._positions[file] = stream.tell()
                     if isinstance(entry, Watched):
-                        self.processes[file] = entry
-                    elif file in self.processes:
+                        self.processes[process] = entry
+                    elif process in self.processes:
                         self._last = entry if isinstance(entry, Observation) else self._last
-                        yield file, entry
+                        yield process, entry
                     else:
                         raise UsageError(f"{file} is damaged: it does not begin as a recording does")
+            if not self.is_kept and file != last_parts[process] and self._positions[file] == file.stat().st_size:
+                file.unlink()
+                del self._positions[file]
+                self.about.sizes.pop(file.name, None)
 
     def finish(self, status: int) -> None:
         """Enter how the script ended. The logs are then no longer needed."""
         self.about.status, self.about.deaths = status, self._deaths_in_logs()
         self.about.sizes = {file.name: file.stat().st_size for file in self.folder.glob("*.calls")}
-        self.save()
-        for file in self.logs():
-            file.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # it then reads as unfinished
+            self.save()
+            for file in self.logs():
+                file.unlink(missing_ok=True)
 
     def logs(self) -> list[Path]:
         """A process deletes its log when it ends in good order. So these are of processes that did not."""
@@ -114,6 +137,11 @@ class Recording:
         running = [kernel for kernel in self._deaths_in_logs() if kernel]
         unfinished = "the recording is unfinished"
         return {kernel: f"{unfinished}, and ends in {kernel}" for kernel in running} or {"": unfinished + last}
+
+    def stops(self) -> list[str]:
+        """Why watching had to stop, in the processes in which it did."""
+        reasons = (file.name.partition(".")[2].removesuffix(STOPPED) for file in self.folder.glob(f"*{STOPPED}"))
+        return sorted(set(reasons)) if self.folder.is_dir() else [f"{self.folder} was deleted"]
 
     def damage(self) -> Iterator[str]:
         """Describes the files that are not whole, once all have been read."""
@@ -133,9 +161,14 @@ class Recording:
                 deaths[""] = f"a watched process ended in {error[1]}"
             elif kernel := last_kernel(log):
                 deaths[kernel] = f"the script died in {kernel}"
-            elif file.with_suffix(".calls").exists():
+            elif file.stem in map(_process_of, self.folder.glob("*.calls")):
                 deaths[""] = "a watched process died, or is still running"
         return deaths
+
+
+def _process_of(file: Path) -> str:
+    """A process's files have its name, and then the number of the part."""
+    return re.sub(r"\.\d{6}$", "", file.stem)
 
 
 def _next_entry(stream: Any) -> Any:
@@ -150,7 +183,7 @@ def _next_entry(stream: Any) -> Any:
 
     try:
         entry = wire.decode(fill, ml_dtypes.bfloat16, most=length)
-        if not isinstance(entry, Watched | Tally | Unseen) and not (
+        if not isinstance(entry, Watched | Tally | Unseen | Losses) and not (
             RECORDABLE.fullmatch(entry.name) and entry.launches
         ):
             raise ValueError(f"{entry.name!r} is not an op that can be recorded")

@@ -14,6 +14,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+import filelock
+
 import parity
 from parity.backends.base import Backend
 from parity.errors import UsageError
@@ -42,13 +44,25 @@ def about(command: Sequence[str], backend: Backend) -> RecordingInfo:
 
 
 @contextlib.contextmanager
-def running(recording: Recording, backend: Backend, steps: range, stop: bool) -> Iterator[subprocess.Popen[bytes]]:
-    """The script has the terminal, and Ctrl-C is for it to act on. When it has ended, the recording says how."""
-    instructions = {"folder": str(recording.folder), "device": asdict(backend.set_up), "stop": stop}
+def running(
+    recording: Recording, backend: Backend, window: range | None, stop: bool
+) -> Iterator[subprocess.Popen[bytes]]:
+    """The script has the terminal, and Ctrl-C is for it to act on. When it has ended, the recording says how.
+
+    Unless the recording is kept, the block must read it along, since the script waits when much is unread.
+    """
+    reader = filelock.FileLock(recording.folder / "reader")
+    instructions = {
+        "folder": str(recording.folder.absolute()),
+        "reader": None if recording.is_kept else reader.lock_file,
+        "device": asdict(backend.set_up),
+        "window": window and [window.start, window.stop],
+        "stop": stop,
+    }
     env = {
         **{name: value for name, value in os.environ.items() if name not in _BLINDING},
         **{name: value for name, value in backend.env.items() if name.startswith(("CUSTOM_DEVICE", "PARITY_SIM"))},
-        WATCH_VARIABLE: json.dumps(instructions | {"start": steps.start, "steps": len(steps)}),
+        WATCH_VARIABLE: json.dumps(instructions),
         "PYTHONPATH": os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")])),
     }
     if backend.name == "cpu":
@@ -61,12 +75,16 @@ def running(recording: Recording, backend: Backend, steps: range, stop: bool) ->
         signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: None),
         signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: script.terminate()),
     }
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under `nohup`
+        handlers[signal.SIGHUP] = signal.signal(signal.SIGHUP, lambda *_: script.send_signal(signal.SIGHUP))
     try:
-        yield script
+        with contextlib.nullcontext() if recording.is_kept else reader:
+            yield script
     finally:
         status = script.wait()  # an error of ours must not cost the user's run
         for number, handler in handlers.items():
             signal.signal(number, handler)
         for file in recording.logs():  # a process that died has left its last words there
-            sys.stderr.write(without_trace(file.read_text(errors="replace")))
+            with contextlib.suppress(OSError):
+                sys.stderr.write(without_trace(file.read_text(errors="replace")))
         recording.finish(status)

@@ -9,7 +9,7 @@ from typing import Any
 from parity.backends.base import Backend
 from parity.cases.kernels import main_launch
 from parity.checks.ops.audit import Audit
-from parity.protocol import IN_GRAPH, Launch, Placement, Unseen, Watched
+from parity.protocol import IN_GRAPH, Launch, Losses, Placement, Unseen, Watched
 from parity.result import Failure, Mismatch, Result, Subject, Verdict
 from parity.session import Session
 from parity.verdict.evidence import Evidence, OfKernels
@@ -25,33 +25,47 @@ class Verdicts:
     def __init__(self, session: Session, backend: Backend, recording: Recording) -> None:
         self._session, self._backend, self._recording = session, backend, recording
         self.audits: dict[Watched, Audit] = {}
+        self.losses: dict[Watched, dict[int, float]] = {}  # by step
         self._unseen: dict[Watched, dict[str, str]] = {}  # why each thing that ran could not be seen, by its name
 
     def catch_up(self) -> Iterator[str]:
         """Judge what has been recorded since the last call. Yields a line for each kernel when it first goes wrong."""
         lab = self._session.lab
-        for file, entry in self._recording.unread_entries():
-            process = self._recording.processes[file]
+        for name, entry in self._recording.unread_entries():
+            process = self._recording.processes[name]
             audit = self.audits.setdefault(process, Audit(lab, self._backend))
             if isinstance(entry, Unseen):
                 self._unseen.setdefault(process, {})[entry.name] = entry.why
-                continue
-            reported, before = {call.kernel for call in audit.wrong}, len(audit.wrong)
-            with lab.case():
-                audit.add([entry], file)
-            for call in (call for call in audit.wrong[before:] if call.kernel not in reported):
-                first = replace(call.trial.wrong[0].mismatches[0], step=call.seen.site.step)
-                yield f"{call.kernel} went wrong: {_with_rank(first, process)}"
+            elif isinstance(entry, Losses):
+                self.losses.setdefault(process, {}).update(zip(entry.steps, entry.values.tolist(), strict=False))
+            else:
+                reported, before = {call.kernel for call in audit.wrong}, len(audit.wrong)
+                with lab.case():
+                    audit.add([entry], name)
+                for call in (call for call in audit.wrong[before:] if call.kernel not in reported):
+                    first = replace(call.trial.wrong[0].mismatches[0], step=call.seen.site.step)
+                    yield f"{call.kernel} went wrong: {_with_rank(first, process)}"
 
     def results(self, has_device: bool) -> Iterator[Result]:
         """Yields the wrong kernels' results first, in the order of running."""
-        backend = self._backend
+        for process, launch, evidence in (*self._evidence(), *self._of_the_end()):
+            id, subject = self._named(process, launch)
+            yield self._labelled(self._session.conclude(id, subject, evidence, self._backend if has_device else None))
+
+    def results_so_far(self) -> Iterator[Result]:
+        """While the script runs, with no diagnosis."""
         for process, launch, evidence in self._evidence():
-            (name, variant), rank = split_kernel(launch.kernel), "" if process.rank is None else f"rank{process.rank}"
-            subject = Subject(name, "watch", variant, backend.name, "eager", launch.dtype or "float32", process.paddle)
-            id = "watch:" + "-".join(filter(None, [launch.kernel, launch.dtype, "cpu" * (not launch.on_device), rank]))
-            result = self._session.conclude(id, subject, evidence, backend if has_device else None)
-            yield replace(result, device=backend.device, simulated=backend.simulated)
+            yield self._labelled(self._session.decide(*self._named(process, launch), evidence))
+
+    def _named(self, process: Watched, launch: Launch) -> tuple[str, Subject]:
+        (name, variant), rank = split_kernel(launch.kernel), "" if process.rank is None else f"rank{process.rank}"
+        id = "watch:" + "-".join(filter(None, [launch.kernel, launch.dtype, "cpu" * (not launch.on_device), rank]))
+        return id, Subject(
+            name, "watch", variant, self._backend.name, "eager", launch.dtype or "float32", process.paddle
+        )
+
+    def _labelled(self, result: Result) -> Result:
+        return replace(result, device=self._backend.device, simulated=self._backend.simulated)
 
     def _evidence(self) -> Iterator[tuple[Watched, Launch, Evidence]]:
         for process, audit in sorted(self.audits.items(), key=lambda pair: pair[0].rank or 0):
@@ -63,7 +77,12 @@ class Verdicts:
             if elsewhere := _work_done_elsewhere(audit):
                 why = f"the model ran on the CPU: {abridged(elsewhere, _MOST_NAMED)}"
                 yield process, _WHOLE, Evidence(undecided=[why], placement=Placement.of(audit.scores))
+
+    def _of_the_end(self) -> Iterator[tuple[Watched, Launch, Evidence]]:
         any_process = replace(next(iter(self.audits), Watched(0, None, "")), rank=None)
+        if stops := self._recording.stops():
+            why = f"watching had to stop while the script went on: {'; '.join(stops)}"
+            yield any_process, replace(_WHOLE, kernel="the rest of the run"), Evidence(undecided=[why])
         for kernel, how in self._recording.deaths().items():
             crash = Mismatch("", note=how, failure=Failure.CRASH, kernel=kernel or None)
             yield any_process, replace(_WHOLE, kernel=kernel or "script"), Evidence(wrong=[crash])

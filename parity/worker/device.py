@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import glob
 import os
@@ -59,6 +60,12 @@ def adopt(wanted: DeviceSetUp) -> None:
 def take_card() -> None:
     """Make the runtime open its card, which it may put off until the first tensor."""
     paddle.to_tensor(np.zeros(1, "float32")).numpy()
+
+
+def wait_for_stream() -> None:
+    """Only the current stream is waited for. Another may hold a collective that needs this rank to go on."""
+    with contextlib.suppress(TypeError, AttributeError):  # this Paddle has no streams for the device
+        paddle.device.current_stream().synchronize()
 
 
 def cards() -> dict[str, int]:

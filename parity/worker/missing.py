@@ -51,7 +51,9 @@ def missing_kernel(error: BaseException) -> str | None:
         return str(error).strip().splitlines()[0]
     line = _line(error, _NO_KERNEL)
     key = _KEY.search(line or "")
-    return None if key and key[1] in device.kernels().get(key[2], ()) else line
+    # The registry also lists the kernels that make views, and those may have been switched off.
+    has_views = all(paddle.get_flags("FLAGS_use_stride_kernel").values())
+    return None if key and has_views and key[1] in device.kernels().get(key[2], ()) else line
 
 
 def missing_inside(error: BaseException) -> str | None:

@@ -21,7 +21,7 @@ from parity.worker import device, log
 
 # Paddle has read it by now. A process that inherited it, such as an extension's build, could abort as it exits.
 _VERBOSE = os.environ.pop("GLOG_vmodule", "")
-_EAGER_KEY = re.compile(r"\] \w+ API kernel key: \[(\w+), [^,]+, (\w+)\]")
+_EAGER_KEY = re.compile(r"\] \w+ API (?:dist branch: )?kernel key: \[(\w+), [^,]+, (\w+)\]")
 _EAGER_FALLBACK = re.compile(r"\] missing \w+ kernel: ")
 _EAGER_KERNEL = re.compile(r"\] (\w+) (?:API )?kernel: \{")
 _EAGER_RAW = re.compile(r"PrepareImpl - kernel name: (\w+_raw) \| kernel key: \((\w+), .*?, (\w+)\)")
@@ -144,8 +144,12 @@ def _legacy_launch(op: str, how: str, cpp_dtype: str, layout: str, place: str) -
     return _launch(kernel, dtype, where)
 
 
+def is_plumbing(kernel: str) -> bool:
+    return bool(_PLUMBING.match(kernel))
+
+
 def _launch(kernel: str, dtype: str, backend: str) -> Iterator[Launch]:
     on_cpu = backend.lower() == "cpu"
-    if not _PLUMBING.match(kernel) and not (on_cpu and (kernel, dtype) == ("assign_raw", "int64")):  # a shape's copy
+    if not is_plumbing(kernel) and not (on_cpu and (kernel, dtype) == ("assign_raw", "int64")):  # a shape's copy
         own, hosts = device.current().kernel_backend, ("cpu", "onednn")
         yield Launch(kernel, dtype, on_device=backend.lower() == own if own in hosts else backend.lower() not in hosts)

@@ -17,6 +17,11 @@ def static_mode() -> ContextManager[None]:
     return paddle.base.framework._dygraph_guard(None)
 
 
+def eager_mode() -> ContextManager[None]:
+    """Eager mode for a while, with the place and the settings that it has if it is on."""
+    return contextlib.nullcontext() if paddle.in_dynamic_mode() else paddle.base.dygraph.guard()
+
+
 @contextlib.contextmanager
 def building(startup: object) -> Iterator[None]:
     """A new main program. Names restart, so the programs of one job, in any process, share their variables."""

@@ -106,3 +106,46 @@ def test_the_accuracy_table_has_a_row_for_each_measured_check(show, make_result)
     assert page.locator("#ulps tr").count() == 2
     page.fill("#accuracy-filter", "tanh float32")
     assert " ".join(page.inner_text("#ulps").split()) == "tanh npu eager float32 pass 7 0.50 0.25 12 1.00 wide"
+
+
+def test_a_models_reports_become_one_page_that_opens_with_the_answer(browser, tmp_path, make_result):
+    def watched(name, *results):
+        counts = {"judged": 7, "launches": 8, "kernels_judged": 3, "kernels": 4}
+        rank = {"rank": None, "steps": [0, 1], **counts, "losses": [[0, 2.0], [1, "nan"], [2, 1.0]]}
+        required = [result.id for result in results if result.verdict != "fallback"]
+        account = {"command": ["python", HOSTILE], "ranks": [rank]}
+        Report({"named": ["npu"], "required": required, "watch": account}, list(results)).save(tmp_path / name)
+
+    def merged(*names):
+        status = main(["merge", *(str(tmp_path / name) for name in names), "-o", str(tmp_path / "page")])
+        page.goto((tmp_path / "page" / "report.html").as_uri())
+        return status, page.inner_text("h1")
+
+    page, trouble = browser.new_page(), []
+    page.on("pageerror", lambda error: trouble.append(error))
+    fallback = make_result("fallback", kind="watch", name="erf", placement=Placement({}, {"erf": ["float32"]}))
+    watched("training", make_result(kind="watch"), fallback)
+    watched("evaluation", make_result(kind="watch"), make_result("inconclusive", name="a predictor", message="unseen"))
+    where = {"step": 3, "layer": "head", "file": "train.py", "line": 12}
+    watched("deployment", make_result("fail", kind="watch", kernel="conv2d", details=where))
+    watched("idle")
+    for name, factor in {"run": 1.0, "a": 1.0, "b": 1.0001}.items():
+        (tmp_path / f"{name}.csv").write_text("step,loss\n" + "".join(f"{i * 5},{factor / i}\n" for i in range(1, 9)))
+    references = [f"--reference={tmp_path / name}.csv" for name in "ab"]
+    assert main(["curves", str(tmp_path / "run.csv"), *references, f"--report={tmp_path / 'curve'}"]) == 0
+
+    assert merged("training", "curve") == (0, "Yes: each check passed")
+    assert "step 5" in page.text_content("#loss") and len(page.get_attribute("#loss .band", "points").split()) == 16
+    assert merged("training", "idle")[0] == merged("training", "evaluation")[0] == 5
+    assert page.inner_text("h1").startswith("Not shown") and "unseen" in page.inner_text("#gaps")
+    assert merged("training", "deployment") == (1, "No: conv2d is wrong")
+    assert page.locator("h2").all_inner_texts()[:5] == [
+        "What was verified",
+        "Fallbacks to the CPU",
+        "Gaps",
+        "Loss curves",
+        "The first wrong op",
+    ]
+    assert "judged 7 of 8" in page.inner_text("#verified") and HOSTILE in page.inner_text("#verified")
+    assert "conv2d, in deployment, at step 3, in the layer head, from train.py:12" in page.inner_text("#first-wrong")
+    assert "erf" in page.inner_text("#fallbacks") and not trouble

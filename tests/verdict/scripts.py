@@ -1,13 +1,10 @@
 """Users' scripts and models, for the table of false greens. `python scripts.py NAME` runs one."""
 
-import multiprocessing
 import sys
-import tempfile
-import threading
 
 import numpy as np
 import paddle
-from paddle import inference, nn
+from paddle import nn
 
 X = np.random.default_rng(0).normal(size=(4, 3, 6, 6)).astype("float32")
 
@@ -45,10 +42,6 @@ def stray_op():
     paddle.exp(paddle.to_tensor(X))
 
 
-def to_static():
-    train(paddle.jit.to_static(convolutional(), full_graph=True, backend=None))
-
-
 def static_program():
     stray_op()
     paddle.enable_static()
@@ -58,70 +51,10 @@ def static_program():
     executor.run(feed={"x": X}, fetch_list=[output])
 
 
-def exported():
-    prefix = tempfile.mkdtemp(dir=".") + "/model"
-    paddle.jit.save(convolutional(), prefix, [paddle.static.InputSpec(X.shape)])
-    return prefix
-
-
-def config():
-    prefix = exported()
-    return inference.Config(f"{prefix}.json", f"{prefix}.pdiparams")
-
-
-def loaded_program():
-    stray_op()
-    paddle.jit.load(exported())(paddle.to_tensor(X))
-
-
-def predictor():
-    options = config()
-    options.enable_custom_device(paddle.get_device().partition(":")[0])
-    inference.create_predictor(options).run([paddle.to_tensor(X)])
-    stray_op()
-
-
-def log_turned_off():
-    stray_op()
-    options = config()
-    options.disable_glog_info()
-    inference.create_predictor(options)
-    paddle.tanh(paddle.to_tensor(X))
-
-
-def in_a_thread():
-    device = paddle.get_device()
-    thread = threading.Thread(target=lambda: (paddle.set_device(device), train()))
-    thread.start()
-    thread.join()
-
-
-def second_thread():
-    stray_op()
-    in_a_thread()
-
-
-def second_thread_later():
-    train(linears())
-    in_a_thread()
-
-
-def forked_process():
-    stray_op()
-    child = multiprocessing.get_context("fork").Process(target=train)
-    child.start()
-    child.join()
-
-
 def evaluation():
     model = train()
     with paddle.no_grad():
         nn.functional.softmax(model(paddle.to_tensor(X)))
-
-
-def late_gradient():
-    weight = paddle.to_tensor(X, stop_gradient=False)
-    train(steps=6, after_step=lambda step: step == 5 and paddle.sin(weight).sum().backward())
 
 
 def unfrozen_later():
@@ -144,6 +77,7 @@ def indices():
 
 
 def unjudged_indices():
+    stray_op()
     paddle.median(paddle.to_tensor(X), 1, mode="min")
 
 

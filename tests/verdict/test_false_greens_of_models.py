@@ -95,18 +95,11 @@ def copied_in_part(project):
 DOUBLED = "conv2d:scale"
 AS_ON_CPU = "Paddle's CPU is wrong in the same way"
 ROWS = {
-    "to_static": (watch("to_static", DOUBLED), 5, "watch:Sequential.forward was not put to the test"),
-    "a static program": (watch("static_program", DOUBLED), 5, "watch:a static program"),
-    "a loaded program": (watch("loaded_program", DOUBLED), 5, "the ops inside to_static or a program"),
-    "a predictor": (watch("predictor", DOUBLED), 5, "the ops inside a predictor"),
-    "a second thread": (watch("second_thread", DOUBLED), 5, "only the thread that imported Paddle"),
-    "a second thread, after the watched steps": (watch("second_thread_later", DOUBLED), 5, "another thread"),
-    "a forked process": (watch("forked_process", DOUBLED), 5, "a forked process"),
+    "a graph in Paddle 2's IR": (watch("static_program", DOUBLED, FLAGS_enable_pir_api="0"), 5, "a static program"),
     "the first steps overflow": (watch("overflowing 5", "momentum:no_update", "--stop"), 1, "kernel momentum"),
     "every step overflows": (watch("overflowing 8", "momentum:no_update"), 5, "every watched step overflowed"),
     "a kernel first runs in evaluation": (watch("evaluation", "softmax:scale"), 1, "kernel softmax"),
-    "a gradient first runs later": (watch("late_gradient", "sin_grad:scale"), 5, "watch:sin_grad"),
-    "a frozen layer is unfrozen later": (watch("unfrozen_later", "conv2d_grad:zero"), 5, "watch:conv2d_grad"),
+    "a frozen layer is unfrozen later": (watch("unfrozen_later", "conv2d_grad:zero"), 1, "kernel conv2d_grad"),
     "later calls that resemble earlier ones": (
         watch("lookalikes_later", "exp:scale;concat@float32:scale"),
         1,
@@ -131,7 +124,6 @@ ROWS = {
         1,
         "the share that it drops",
     ),
-    "the script turns off the log": (watch("log_turned_off", "tanh:scale"), 1, "turned off Paddle's log"),
     "the shell turns off the log": (watch("train", "tanh:scale", GLOG_minloglevel="2"), 1, "kernel tanh"),
     "a stray op beside a model on the CPU": (watch("on_the_cpu"), 5, "the model ran on the CPU: conv2d"),
     "no product on the device, in watch": (watch("train_linears", **NO_PRODUCTS), 5, "ran on the CPU: matmul"),
@@ -139,7 +131,7 @@ ROWS = {
     "no product on the device, in infer": (model("infer", "linears", **NO_PRODUCTS), 5, "fell back to the CPU"),
     "a crash behind a pipe": (piped("train", "tanh_grad:crash"), 1, "the script died in tanh_grad"),
     "the same, after the watched steps": (
-        piped("late_gradient", "tanh_grad:crash,after=4"),
+        piped("train", "tanh_grad:crash,after=3"),
         1,
         "a watched process died",
     ),
@@ -162,8 +154,8 @@ ROWS = {
     ),
     "a fault beside an accepted gap": (
         after_accepting(
-            lambda *options: watch("predictor", "", *options),
-            lambda *options: watch("predictor", "exp:scale", *options),
+            lambda *options: watch("unjudged_indices", "", *options),
+            lambda *options: watch("unjudged_indices", "exp:scale", *options),
             status=5,
         ),
         1,

@@ -79,9 +79,12 @@ def _offset(sign: int, beyond: int) -> Derived:
 
 
 _BOUNDS: dict[str, tuple[Callable[[int], int], ...]] = {
-    "starts": (lambda size: -size - 2, lambda size: -size, lambda size: 0, lambda size: -2, lambda size: size - 1),
+    "starts": (
+        lambda size: -size - 2, lambda size: -size, lambda size: 0, lambda size: -2, lambda size: size - 1,
+        lambda size: size + 1,
+    ),
     "ends": (lambda size: size + 2, lambda size: size, lambda size: -1, lambda size: 1 - size, lambda size: 2),
-}
+}  # fmt: skip
 
 
 def _bound(position: Callable[[int], int]) -> Derived:

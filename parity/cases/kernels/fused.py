@@ -40,10 +40,18 @@ def bias_act(*args: Any) -> Any:
     return activations.bias_act(x, bias, scales, shift, smooth, method, dtype, **_by_name(args[7:]))
 
 
+def fc(x: Any, weight: Any, bias: Any, leading: int, activation: str, is_padded: bool) -> Any:
+    if is_padded or activation not in ("", "relu"):
+        raise TypeError("it has no definition with these")
+    rows = linears.linear_activation(x.reshape(-1, weight.shape[0]), weight, bias, activation=activation)
+    return rows.reshape(*x.shape[:leading], -1)
+
+
 DEFINITIONS: dict[str, Callable[..., Any]] = {
     "cross_entropy_with_softmax_bwd_w_downcast": activations.downcast_gradient,
     "fast_ln": norms.layer_norm_of_rows,
     "fast_rms_norm": norms.rms_norm_of_rows,
+    "fc": fc,
     "fused_bias_act": bias_act,
     "fused_bias_dropout_residual_layer_norm": dropout_layer_norm,
     "fused_bias_residual_layernorm": fused_layer_norm,

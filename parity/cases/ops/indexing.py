@@ -20,6 +20,7 @@ BASIC: dict[str, Any] = {
     "ellipsis": np.s_[..., 0],
     "new-axis": np.s_[None, :, None, 1],
     "element": np.s_[1, -2, 0],
+    "two-integers": np.s_[1, :, -1],
     "past-the-end": np.s_[-99:99, 1:99],
     "nothing": np.s_[:, 2:1],
 }
@@ -141,6 +142,7 @@ movement(
     {
         "": lambda a=2, b=3, c=5: call(tensor(a + 1, b, c + 3), axes=[0, 2], starts=[1, 1], ends=[1 << 30, -1]),
         "one-axis": lambda *shape: call(tensor(*shape), axes=[-1], starts=[1], ends=[1 << 30]),
+        "empty-axis": lambda a=2, b=3: call(tensor(a + 1, b, 0), axes=[0, 2], starts=[1, 1], ends=[1 << 30, -1]),
         "tensors": lambda n=4: call(
             tensor(3, n + 2), axes=[0, 1], starts=given([0, 1], "int32"), ends=given([2, n + 1], "int32")
         ),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import re
 import tempfile
@@ -34,9 +35,10 @@ from parity.verdict.evidence import Evidence, OfModel
 
 PASSES_OFF = "passes off"
 _REFERENCE = "parity.worker.inference.reference"
-_PREDICT = "parity.worker.inference.predictor:predict"
+_PREDICTOR = "parity.worker.inference.predictor"
 _TRAINING_STEPS = 3  # enough to move every weight and statistic from where it began
 _SHIFT = 96  # its exponential overflows float32
+_LARGEST_EMBEDDED = 1 << 20  # bytes
 _FEW_PROBES = 4  # once an op is known to be wrong, the outputs only add to the picture
 
 
@@ -96,12 +98,13 @@ class InferenceTrial:
             evidence.not_run += self._unfused()
         return self._with_details(evidence)
 
-    def predict(self, optimise: bool = True, deleted: Sequence[str] = ()) -> Prediction:
+    def predict(self, optimise: bool = True, deleted: Sequence[str] = (), export: Export | None = None) -> Prediction:
         prediction, calls = Prediction(), [feed for feed, _ in self._calls]
-        request = {"export": self._export, "precision": self._target.precision, "calls": calls, "optimise": optimise}
+        request = {"export": export or self._export, "precision": self._target.precision, "optimise": optimise}
         try:
             with self._worker() as worker:
-                replies = worker.stream(_PREDICT, **request, added=self._deployment.passes, deleted=list(deleted))
+                passes = {"added": self._deployment.passes, "deleted": list(deleted)}
+                replies = worker.stream(f"{_PREDICTOR}:predict", **request, calls=calls, **passes)
                 prediction.optimised = next(replies)
                 prediction.placement = prediction.optimised.placement
                 for reply in replies:
@@ -110,6 +113,32 @@ class InferenceTrial:
         except INTERRUPTIONS as error:
             prediction.error = error
         return prediction
+
+    def first_op_to_fail(self) -> str | None:
+        """The last op of the shortest beginning of the graph with which the predictor raises or crashes.
+
+        Its hooks cannot tell, since it may give up while it builds its instructions.
+        """
+        if not self._export.program.endswith(".json"):
+            return None
+        ops, shorter = self._reference("computing_ops"), replace(self._export, program=f"{self._folder.name}/part.json")
+
+        def fails(last: int) -> bool:
+            self._reference("export_beginning", last=last, file=shorter.program)
+            return self.predict(export=shorter).error is not None
+
+        last = bisect.bisect(range(len(ops)), False, key=fails)
+        return ops[last] if last < len(ops) else None
+
+    def reproducer(self) -> list[str] | None:
+        """The lines of a script that runs the predictor as this trial does. None if the model is too large for one."""
+        is_kept, files = self._export is self._deployment.source, [self._export.program, self._export.weights]
+        if not is_kept and sum(Path(file).stat().st_size for file in files if file) > _LARGEST_EMBEDDED:
+            return None
+        request = {"export": self._export, "precision": self._target.precision, "added": self._deployment.passes}
+        calls = [feed for feed, _ in self._calls[: len(self.optimised.outputs) + 1]]
+        with self._worker() as worker:
+            return worker.call(f"{_PREDICTOR}:reproducer", **request, calls=calls, is_kept=is_kept)
 
     @property
     def added(self) -> Sequence[str]:

@@ -5,7 +5,7 @@ const results = data.results.map(([kind, name, backend, mode, precision, verdict
   { kind, name, backend, mode, precision, verdict, kernel, ratio, text, curves, rank: data.severity.indexOf(verdict) }
 ));
 const byId = (id) => document.getElementById(id);
-const title = (result) => `${result.name} on ${result.backend} ${result.mode} ${result.precision}`;
+const title = (result) => [result.name, result.backend && "on", result.backend, result.mode, result.precision].filter(Boolean).join(" ");
 const worst = (some) => some.reduce((a, b) => (b.rank < a.rank ? b : a));
 
 function element(tag, properties, ...children) {
@@ -80,14 +80,14 @@ for (const canvas of document.querySelectorAll("canvas.errors")) {
 }
 
 // Loss curves. An honest band is often thinner than a line, so the difference has a chart of its own.
-function plot(svg, heading, curves, { device, reference, low, high }) {
+function plot(svg, heading, curves, { device, reference = [], low = [], high = [] }) {
   const [left, right, top, bottom] = [64, 550, 24, 236];
   const values = [device, reference, low, high].flat().filter((value) => value !== null);
   const [least, most] = [Math.min(...values), Math.max(...values)];
-  const last = Math.max((device.length - 1) * curves.stride, 1);
-  const x = (step) => left + (step / last) * (right - left);
+  const [first, last] = [curves.steps[0], curves.steps.at(-1)];
+  const x = (step) => left + ((step - first) / (last - first || 1)) * (right - left);
   const y = (value) => bottom - ((value - least) / (most - least || 1)) * (bottom - top);
-  const points = (line) => line.flatMap((value, i) => (value === null ? [] : [`${x(i * curves.stride)},${y(value)}`]));
+  const points = (line) => line.flatMap((value, i) => (value === null ? [] : [`${x(curves.steps[i])},${y(value)}`]));
   const add = (tag, attributes, text = "") => {
     const node = svg.appendChild(document.createElementNS(svg.namespaceURI, tag));
     for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
@@ -100,21 +100,22 @@ function plot(svg, heading, curves, { device, reference, low, high }) {
     add("line", { class: "axis", x1: left, x2: right, y1: y(value), y2: y(value) });
     add("text", { x: left - 6, y: y(value) + 4, "text-anchor": "end" }, Math.abs(value) < 0.01 && value ? value.toExponential(1) : value.toPrecision(3));
   }
-  add("text", { x: left, y: bottom + 17 }, "step 0");
+  add("text", { x: left, y: bottom + 17 }, `step ${first}`);
   add("text", { x: right, y: bottom + 17, "text-anchor": "end" }, last);
   add("polygon", { class: "band", points: [...points(low), ...points(high).reverse()].join(" ") });
   add("polyline", { class: "device", points: points(device).join(" ") });
   add("polyline", { class: "reference", points: points(reference).join(" ") });
-  if (curves.reload) {
-    add("line", { class: "reload", x1: x(curves.reload), x2: x(curves.reload), y1: top, y2: bottom });
-    add("text", { x: x(curves.reload), y: bottom + 17, "text-anchor": "middle" }, `reload at ${curves.reload}`);
+  for (const [event, step] of [["reload", curves.reload], ["leaves", curves.left]].filter(([, step]) => step)) {
+    add("line", { class: "reload", x1: x(step), x2: x(step), y1: top, y2: bottom });
+    add("text", { x: x(step), y: bottom + 17, "text-anchor": "middle" }, `${event} at ${step}`);
   }
 }
 
 function drawRun({ curves }) {
   const gap = (line) => line.map((value, i) => (value === null || curves.reference[i] === null ? null : value - curves.reference[i]));
-  plot(byId("loss"), "loss", curves, curves);
-  plot(byId("gap"), "loss minus the reference's", curves,
+  plot(byId("loss"), curves.window > 1 ? `loss, in means of ${curves.window} points` : "loss", curves, curves);
+  byId("gap").replaceChildren();
+  if (curves.reference) plot(byId("gap"), "loss minus the reference's", curves,
     Object.fromEntries(["device", "reference", "low", "high"].map((name) => [name, gap(curves[name])])));
   const { paddle_rule: rule, timing } = curves;
   byId("run-facts").textContent = [
@@ -123,10 +124,14 @@ function drawRun({ curves }) {
   ].filter(Boolean).join(" ");
 }
 
-const runs = results.filter((result) => result.curves).sort((a, b) => a.rank - b.rank);
+const judged = results.filter((result) => result.curves).sort((a, b) => a.rank - b.rank);
+const runs = [
+  ...judged.map((result) => ({ ...result, heading: `${result.verdict}: ${title(result)}` })),
+  ...data.watched.map((part) => ({ ...part, heading: `with no reference: ${part.name || "the watched run"}` })),
+];
 if (runs.length) {
   byId("training").hidden = false;
-  byId("run").append(...runs.map((result, i) => new Option(`${result.verdict}: ${title(result)}`, i)));
+  byId("run").append(...runs.map((run, i) => new Option(run.heading, i)));
   byId("run").oninput = (event) => drawRun(runs[event.target.value]);
   drawRun(runs[0]);
 }

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import base64
+import os
 import re
+from pathlib import Path
 from typing import Any, Iterator, Sequence
 
 import numpy as np
@@ -16,6 +19,7 @@ from parity.worker.missing import missing_kernel
 
 _PASS = re.compile(r"--- Running (?:PIR|IR) pass \[(\w+)\]|--- +(?:detected|fused|Found) \[?([1-9]\d*)")
 _LOWERED = "IR after lowering"
+_MOST_SPELLED = 2000  # elements of an input, in a reproducer
 _PRECISIONS = {"float32": "Float32", "float16": "Half", "bfloat16": "Bfloat16"}
 
 
@@ -23,15 +27,10 @@ def predict(
     export: Export, precision: str, calls: list[dict], optimise: bool, added: Sequence[str], deleted: Sequence[str]
 ) -> Iterator[Optimised | Predicted]:
     """One predictor answers all the calls, since its caches and its reused memory go wrong only from the second on."""
-    config = _configured(export, precision)
-    config.switch_ir_optim(optimise)
-    if optimise and export.program.endswith(".pdmodel"):
-        for name in added:
-            config.pass_builder().append_pass(name)
-    elif optimise and added:  # `delete_pass` does not reach these
-        config.enable_custom_passes([name for name in added if name not in deleted])
-    for name in deleted:
-        config.delete_pass(name)
+    config = inference.Config(export.program, export.weights or "")
+    for method, *args in _settings(export, precision, optimise, added, deleted):
+        owner, _, name = method.rpartition("().")
+        getattr(getattr(config, owner)() if owner else config, name)(*args)
     with placement.observe():
         start = log.mark()
         predictor = _or_unsupported(inference.create_predictor, config)
@@ -48,23 +47,59 @@ def predict(
         yield Predicted(outputs, seen.summary())
 
 
-def _configured(export: Export, precision: str) -> Any:
-    config, own = inference.Config(export.program, export.weights or ""), device.current()
+def reproducer(export: Export, precision: str, calls: list[dict], added: Sequence[str], is_kept: bool) -> list[str]:
+    """The lines of a script that makes these calls, on ones of the inputs' shapes if the values are many.
+
+    The export goes into it unless its files are `kept`.
+    """
+    lines, files = ["import base64, tempfile", "import numpy as np", "from paddle import inference"], []
+    for file in filter(None, [export.program, export.weights]):
+        files.append(repr(file) if is_kept else f"folder + {os.sep + os.path.basename(file)!r}")
+        if not is_kept:
+            lines += ["folder = tempfile.mkdtemp()"] * (len(files) == 1)
+            lines.append(
+                f"open({files[-1]}, 'wb').write(base64.b64decode({base64.b64encode(Path(file).read_bytes())!r}))"
+            )
+    lines.append(f"config = inference.Config({', '.join([*files, repr('')][:2])})")
+    for method, *args in _settings(export, precision, True, added, ()):
+        texts = (
+            f"inference.PrecisionType.{x.name}" if isinstance(x, inference.PrecisionType) else repr(x) for x in args
+        )
+        lines.append(f"config.{method}({', '.join(texts)})")
+    lines.append("predictor = inference.create_predictor(config)")
+    for inputs in calls:
+        for name, array in inputs.items():
+            is_small = array.size <= _MOST_SPELLED and np.isfinite(array).all()
+            values = f"np.array({array.tolist()}" if is_small else f"np.ones({list(array.shape)}"
+            lines.append(f"predictor.get_input_handle({name!r}).copy_from_cpu({values}, {array.dtype.name!r}))")
+        lines.append("predictor.run()")
+    return lines
+
+
+def _settings(
+    export: Export, precision: str, optimise: bool, added: Sequence[str], deleted: Sequence[str]
+) -> Iterator[tuple]:
+    """The methods of the config to call, each with its arguments."""
+    own, is_legacy = device.current(), export.program.endswith(".pdmodel")
     card, mode = int(card_of(own.device)[1:] or 0), getattr(inference.PrecisionType, _PRECISIONS[precision])
-    config.enable_mkldnn() if own.name == "onednn" else config.disable_mkldnn()  # Paddle 3 turns it on by default
+    yield ("enable_mkldnn" if own.name == "onednn" else "disable_mkldnn",)  # Paddle 3 turns it on by default
     if own.type == "gpu":
-        config.enable_use_gpu(256, card, mode)
+        yield "enable_use_gpu", 256, card, mode
     elif own.type == "xpu":
-        config.enable_xpu()
-        config.set_xpu_device_id(card)
+        yield from (("enable_xpu",), ("set_xpu_device_id", card))
     elif own.type == "ipu":
-        config.enable_ipu()
-        config.set_ipu_config(precision == "float16")
+        yield from (("enable_ipu",), ("set_ipu_config", precision == "float16"))
     elif own.type != "cpu":
-        config.enable_custom_device(own.type, card, mode)
-    if export.program.endswith(".pdmodel"):  # the newer executor reuses memory by itself
-        config.enable_memory_optim()
-    return config
+        yield "enable_custom_device", own.type, card, mode
+    yield "switch_ir_optim", optimise
+    if is_legacy:  # the newer executor reuses memory by itself
+        yield ("enable_memory_optim",)
+        yield from (("pass_builder().append_pass", name) for name in added if optimise)
+    elif not optimise:  # `switch_ir_optim` removes no pass from a `.json`
+        yield "enable_custom_passes", [], True
+    elif added:  # `delete_pass` does not reach these
+        yield "enable_custom_passes", [name for name in added if name not in deleted]
+    yield from (("delete_pass", name) for name in deleted)
 
 
 def _passes(text: str) -> list[tuple[str, int]]:

@@ -13,7 +13,8 @@ from paddle import _C_ops
 from parity import protocol
 from parity.errors import ParityError, Unsupported, UsageError
 from parity.protocol import Export, Observation, Probe, gist
-from parity.worker import exported_graph
+from parity.worker.graphs import exported
+from parity.worker.graphs.calls import short_name
 from parity.worker.inference import exporting
 from parity.worker.ops.tensors import flattened
 from parity.worker.training import tensors
@@ -47,12 +48,12 @@ def begin(export: Export, of_layer: bool) -> list:
     """Returns the name, shape and dtype of each input."""
     global _layer, _program, _weights, _dtype
     try:
-        _program, _weights = exported_graph.load(export.program, export.weights)
+        _program, _weights = exported.load(export.program, export.weights)
     except Exception as error:
         files = " or ".join(filter(None, [export.program, export.weights]))
         raise UsageError(f"{files} is damaged, or is no export: {gist(type(error).__name__, str(error))}") from None
     _layer, _dtype = _layer if of_layer else None, "float64"
-    return exported_graph.inputs_of(_program)
+    return exported.inputs_of(_program)
 
 
 def settle_dtype(inputs: list) -> tuple[list, str]:
@@ -90,9 +91,7 @@ def outputs(inputs: list, probe: Probe | None = None) -> list:
             modes.enter_context(mode)
         given = [tensor(each) for each in inputs]
         results = (
-            _of_layer(given, tensor)
-            if _layer
-            else exported_graph.run(_program, given, lambda name: tensor(_weights[name]))
+            _of_layer(given, tensor) if _layer else exported.run(_program, given, lambda name: tensor(_weights[name]))
         )
     return [np.array(each) for each in flattened(results)]
 
@@ -104,8 +103,17 @@ def calls(inputs: list) -> list[Observation]:
         return paddle.Tensor(tensors.widen(array, "float32"))
 
     with paddle.no_grad(), distinct_calls(0) as recorded:
-        exported_graph.run(_program, list(map(tensor, inputs)), lambda name: tensor(_weights[name]))
+        exported.run(_program, list(map(tensor, inputs)), lambda name: tensor(_weights[name]))
     return list(recorded.values())
+
+
+def computing_ops() -> list[str]:
+    return [short_name(op) for op in exported.computing_ops(_program)]
+
+
+def export_beginning(last: int, file: str) -> None:
+    """Write the graph up to one of its `computing_ops`. It takes the same inputs, and the same file of weights."""
+    exported.save_beginning(_program, last, file)
 
 
 def _of_layer(inputs: Sequence, tensor: Callable) -> list:

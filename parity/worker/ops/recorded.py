@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 import paddle
 from paddle import _C_ops
+from paddle.base import core
 
 from parity.errors import Unsupported
 from parity.protocol import ADD_IN_TURN, DTYPE, PLACE, RECORDABLE, UNSET, writes_to_input
 from parity.worker.ops.tensors import flattened
+from parity.worker.programs import building, static_mode
 
 _BINARY = ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "matmul")
 OPERATORS = [f"__{side}{name}__" for name in _BINARY for side in ("", "r")]
@@ -66,6 +68,8 @@ def plain(value: Any) -> Any:
         return None if name == "undefined" else DTYPE + name.replace("fp", "float").replace("bf16", "bfloat16")
     if isinstance(value, paddle.Tensor) and not value._is_initialized():
         return UNSET
+    if isinstance(value, paddle.Tensor) and value.is_dist():
+        raise Unsupported("one of its tensors is sharded, and may have been moved between ranks inside the call")
     if kind.endswith("Place"):
         return PLACE
     raise Unsupported(f"one of its arguments cannot be recorded ({kind})")
@@ -84,10 +88,29 @@ def replay(name: str, *args: Any, outputs: list, joined: bool = False, times: fl
         args = (args[0].clone(), *args[1:])  # a leaf of the graph cannot be written to
     if name == ADD_IN_TURN:
         return [functools.reduce(_C_ops.add, args[0])]
-    result = getattr(paddle.Tensor if name.startswith("__") else _C_ops, name)(*args, **kwargs)
+    function = getattr(paddle.Tensor if name.startswith("__") else _C_ops, name)
+    is_eager = name.startswith("__") or hasattr(core.eager.ops, name)
+    result = function(*args, **kwargs) if is_eager else _in_a_graph(function, args)
     results = flattened(args[0] if result is None else result)
     chosen = [results[i] if times == 1 else results[i] * times for i in outputs]
     return [paddle.concat([each.reshape([-1]) for each in chosen])] if joined else chosen
+
+
+def _in_a_graph(function: Any, args: tuple) -> list:
+    """Many fused ops exist only there."""
+    feed: dict = {}
+
+    def fed(argument: Any) -> Any:
+        if not isinstance(argument, paddle.Tensor):
+            return list(map(fed, argument)) if isinstance(argument, list) else argument
+        name = f"x{len(feed)}"
+        feed[name] = argument.get_tensor()
+        return paddle.static.data(name, argument.shape, argument.dtype)
+
+    with static_mode(), building(paddle.static.Program()):
+        results = flattened(function(*map(fed, args)))
+        fetched = paddle.static.Executor().run(feed=feed, fetch_list=results[:1])
+    return list(map(paddle.to_tensor, fetched))
 
 
 def _revived(value: Any, widen: bool) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from typing import Any, Callable, Iterable
 
@@ -10,11 +11,13 @@ import paddle
 
 from parity.errors import Unsupported
 from parity.protocol import Slot, writes_to_input
+from parity.worker import device
 from parity.worker.ops import recorded, updates
 from parity.worker.ops.tensors import flattened
 
 _RANDOM = re.compile(r"rand|uniform|gaussian|bernoulli|multinomial|poisson|binomial|exponential|gumbel|rrelu|dirichlet")
 
+_SLACK = 1 << 20  # bytes
 _RANKINGS = ("argsort", "topk")
 _WITH_RESIDUAL = ("fused_rms_norm_quant", "fused_bias_residual_layernorm")
 LEGACY = "legacy:"  # before the name of an op of `_legacy_C_ops`, which is launched without a word in the log
@@ -106,7 +109,7 @@ class Call:
 
 
 def is_readable(tensor: Any) -> bool:
-    dense = isinstance(tensor, paddle.Tensor) and tensor.is_dense()
+    dense = isinstance(tensor, paddle.Tensor) and (tensor.is_dense() or _is_replicated(tensor))
     return dense and min(tensor.shape, default=0) >= 0 and (tensor._is_initialized() or 0 in tensor.shape)
 
 
@@ -116,7 +119,19 @@ def is_computed(tensor: Any) -> bool:
 
 
 def read(tensor: Any) -> np.ndarray:
+    """`numpy()` waits for no stream of the user's. And it copies a view's whole allocation, which it then keeps."""
+    if not tensor.place.is_cpu_place():
+        device.wait_for_stream()
+    tensor = tensor._local_value() if tensor.is_dist() else tensor
+    allocated = tensor._holder_size() if hasattr(tensor, "_holder_size") and tensor._is_initialized() else 0
+    if allocated > 2 * math.prod(tensor.shape) * tensor.element_size() + _SLACK:
+        tensor = tensor._copy_to(paddle.CPUPlace(), True)
     return np.asarray(tensor.numpy(), order="C")
+
+
+def _is_replicated(tensor: Any) -> bool:
+    """Whether it is a DistTensor that each rank has whole. Any other may be moved between ranks inside a call."""
+    return tensor.is_dist() and all(placement.is_replicated() for placement in tensor.placements)
 
 
 def _layout(tensor: Any) -> str:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import math
+import threading
 import weakref
 from dataclasses import dataclass, field, replace
-from typing import Any, Callable
+from typing import Any, Callable, Sequence
 
 import numpy as np
 
@@ -22,9 +23,11 @@ _MIXED = "its share of a gradient could not be told from those of other ops"
 _UNREADABLE = "its result is no dense tensor"
 _OVERFLOWED = "the gradient that it was handed had overflowed"
 
+Followed = dict  # the tensor and the index of each result that takes a gradient, by its position
+
 
 @dataclass(eq=False)
-class _Pending:
+class Pending:
     """What is kept of a call until its gradients come. Its tensors are known by their index, as in a `UncutCall`."""
 
     site: Site
@@ -33,7 +36,8 @@ class _Pending:
     finite: bool
     results: dict[int, int]  # the index of each result that takes a gradient, by its position
     slices: dict[int, tuple[Places, Observation]]  # on which the share of each input is judged
-    leaves: dict[int, Any]  # the inputs that outlive the pass, such as weights
+    leaves: dict[int, Any] = field(default_factory=dict)  # the inputs that outlive the pass, such as weights
+    thread: int = field(default_factory=threading.get_ident)
     inputs: set[int] = field(default_factory=set)  # those that get a share
     # The rest is about the backward pass that is running.
     upstreams: dict[int, np.ndarray] = field(default_factory=dict)
@@ -41,6 +45,14 @@ class _Pending:
     launches: list[Launch] = field(default_factory=list)
     reached: set[int] = field(default_factory=set)  # the inputs whose share has come
     covered: bool = True  # whether each of those shares was observed
+
+    @classmethod
+    def of(cls, whole: UncutCall, results: Followed, inputs: Sequence[int]) -> Pending:
+        """`inputs` are those that may get a share."""
+        dtypes = {i: dtype_name(tensor) for i, (tensor, _) in results.items()}
+        slices = {i: (places, whole.cut(places, dtypes)) for i in inputs if (places := whole.places([i])) is not None}
+        finite, indices = all(at is None for at in whole.wild), {i: index for i, (_, index) in results.items()}
+        return cls(whole.site, whole.shapes, whole.labels, finite, indices, slices)
 
     def begin_again(self) -> None:
         """A graph that is retained may have another pass."""
@@ -80,20 +92,15 @@ class Gradients:
         self._emit, self._launches, self._guarded = emit, launches, guarded
         self.shares = Shares(guarded)
         self.sums = Sums(emit, launches, self.shares, guarded)
-        self._pending: weakref.WeakSet[_Pending] = weakref.WeakSet()  # the hooks on the graph own them
+        self._pending: weakref.WeakSet[Pending] = weakref.WeakSet()  # the hooks on the graph own them
 
-    def follow(self, call: Call, whole: UncutCall, results: dict[int, tuple[Any, int]]) -> None:
-        """`results` has the tensor and the index of each that takes a gradient, by its position."""
-        dtypes, slices, receivers = {i: dtype_name(tensor) for i, (tensor, _) in results.items()}, {}, {}
+    def follow(self, call: Call, whole: UncutCall, results: Followed) -> None:
         for launch in whole.launches:
             self._launches.skipped.setdefault(f"{launch.kernel}_grad", _MIXED)
-        for i in (i for i, source in enumerate(call.sources) if source is not None):
-            receivers[i] = self.sums.receiver(call.tensors[i], call.sources[i], whole.site)
-            if (places := whole.places([i])) is not None:
-                slices[i] = places, whole.cut(places, dtypes)
-        finite, indices = all(each is None for each in whole.wild), {i: index for i, (_, index) in results.items()}
-        leaves = {i: tensor for i, tensor in enumerate(call.tensors) if tensor.is_leaf and self.shares.sees_nodes}
-        pending = _Pending(whole.site, whole.shapes, whole.labels, finite, indices, slices, leaves)
+        wanting = [i for i, source in enumerate(call.sources) if source is not None]
+        receivers = {i: self.sums.receiver(call.tensors[i], call.sources[i], whole.site) for i in wanting}
+        pending = Pending.of(whole, results, wanting)
+        pending.leaves = {i: tensor for i, tensor in enumerate(call.tensors) if tensor.is_leaf and Shares.sees_nodes}
         self._pending.add(pending)
         for i, (tensor, _) in results.items():
             take_upstream = self._guarded(functools.partial(self._take_upstream, pending, i))
@@ -116,15 +123,21 @@ class Gradients:
         else:
             self.shares.hooked.add(tensor.grad_fn.node_ptr())
 
-    def forget(self) -> None:
-        for pending in self._pending:
+    def observe_node(self, pending: Pending, upstreams: dict, shares: dict, launches: list[Launch]) -> None:
+        """Observe a gradient's op in a graph, which makes all of its shares at once."""
+        pending.upstreams, pending.launches = upstreams, launches
+        self._observe_shares(pending, shares)
+
+    def forget(self, thread: int | None = None) -> None:
+        """Follow no further the calls made so far, or those of one thread."""
+        for pending in [pending for pending in self._pending if thread in (None, pending.thread)]:
             pending.slices.clear()
             pending.upstreams.clear()
             pending.leaves.clear()
-        self._pending.clear()
+            self._pending.remove(pending)
         self.shares.forget()
 
-    def _take_upstream(self, pending: _Pending, position: int, gradient: Any) -> None:
+    def _take_upstream(self, pending: Pending, position: int, gradient: Any) -> None:
         """It is read before the op's node runs, since that may write its result over it."""
         if pending in self._pending and is_readable(gradient):
             if pending.reached:  # an earlier pass did not get to all of its inputs
@@ -133,14 +146,17 @@ class Gradients:
             pending.leaves_before = pending.leaves_before or pending.read_leaves()
             self._launches.catch_up()
 
-    def _take_shares(self, pending: _Pending, node: str, is_first: bool, shares: dict) -> None:
-        """The call's launches are counted with its last share, and only if all its shares were observed."""
+    def _take_shares(self, pending: Pending, node: str, is_first: bool, shares: dict) -> None:
         if not pending.upstreams:
             return
         if is_first:  # nothing else has run since its upstream was read
             pending.launches += self._launches.new()
         elif self.shares.sees_nodes or not pending.launches:
             pending.launches += self._launches.claim(node)
+        self._observe_shares(pending, shares)
+
+    def _observe_shares(self, pending: Pending, shares: dict) -> None:
+        """The call's launches are counted with its last share, and only if all its shares were observed."""
         pending.reached.update(shares)
         changed = pending.changed_leaves()
         launches, is_last = list(pending.launches), pending.reached >= pending.inputs

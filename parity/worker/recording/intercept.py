@@ -10,13 +10,19 @@ from typing import Any, Callable, Mapping
 Handler = Callable[[str, Callable, tuple, dict], Any]  # takes a call's name, function and arguments, and makes it
 
 
-class Interceptor:
-    """Hands calls to `handler`, but for those that another such call makes. Other threads' go to `elsewhere`."""
+class _State(threading.local):
+    inside = False
 
-    def __init__(self, handler: Handler) -> None:
-        self.handler, self._thread = handler, threading.get_ident()
-        self.elsewhere: Handler | None = None
-        self.inside = self._on = False
+
+class Interceptor:
+    """Hands calls to `handler`, but for those that another such call makes.
+
+    Only the calls of the thread that made it are handed over, unless `any_thread` is set.
+    """
+
+    def __init__(self, handler: Handler, any_thread: bool = False) -> None:
+        self.handler, self.any_thread, self.state = handler, any_thread, _State()
+        self._thread, self._on = threading.get_ident(), False
         self._replacements: list[tuple[Any, str, Any, Any]] = []
 
     def methods(self, owner: Any, names: Mapping[str, str]) -> None:
@@ -38,18 +44,28 @@ class Interceptor:
         for owner, name, original, wrapper in self._replacements:
             setattr(owner, name, wrapper if on else original)
 
+    def originals(self) -> list[tuple[Any, str, Any]]:
+        """The owner, name and original of each function that it replaces."""
+        return [replacement[:3] for replacement in self._replacements]
+
     def _wrapped(self, name: str, function: Callable) -> Callable:
+        state = self.state
+
         @functools.wraps(function)
         def intercepted(*args: Any, **kwargs: Any) -> Any:
-            is_own = threading.get_ident() == self._thread
-            if self._on and self.elsewhere and not is_own:
-                return self.elsewhere(name, function, args, kwargs)
-            if self.inside or not self._on or not is_own:  # a model may have kept a reference to this wrapper
+            # A model may have kept a reference to this wrapper, and call it when it is switched off.
+            if state.inside or not self._on or not (self.any_thread or threading.get_ident() == self._thread):
                 return function(*args, **kwargs)
-            self.inside = True
+            state.inside = True
             try:
                 return self.handler(name, function, args, kwargs)
             finally:
-                self.inside = False
+                state.inside = False
 
         return intercepted
+
+
+def wrap(owner: Any, name: str, handler: Callable) -> None:
+    """Replace a function for good. The handler takes the original, and then the call's arguments."""
+    original = getattr(owner, name)
+    setattr(owner, name, functools.wraps(original)(lambda *args, **kwargs: handler(original, *args, **kwargs)))

@@ -13,7 +13,7 @@ from parity.worker.ops.tensors import dtype_name
 from parity.worker.placement import launches_in
 
 _THREAD = re.compile(r"^[IWE]\d{4} [\d:.]+ +(\d+) .*\n", re.MULTILINE)
-IN_ANOTHER_THREAD = "only the thread that imported Paddle is recorded"
+IN_ANOTHER_THREAD = "another thread launched it outside any call that can be seen"
 # The kernels that have no one right answer. One that draws and also computes, as `rrelu` does, is not among them.
 _FREE = {
     **dict.fromkeys(["uniform", "uniform_inplace", "gaussian", "gaussian_inplace", "truncated_gaussian_random"], DRAWS),
@@ -29,7 +29,7 @@ class Launches:
 
     def __init__(self, read: Callable[[], str] | None = None) -> None:
         self._read, self._position = read or self._read_own, 0 if read else log.mark()
-        self._thread = str(threading.get_native_id())
+        self.resting: set[int] = set()  # the threads that are between watched steps, whose launches are not counted
         self._unclaimed: list[Launch] = []
         self.seen: Counter = Counter()
         self.skipped: dict[str, str] = {}  # why a kernel's launch has no observation
@@ -38,16 +38,19 @@ class Launches:
 
     def new(self) -> list[Launch]:
         """This thread's launches since the last call. Those of other threads are only counted."""
-        lines: dict[str, list[str]] = defaultdict(list)
+        lines: dict[int, list[str]] = defaultdict(list)
         for line in _THREAD.finditer(self._read()):
-            lines[line[1]].append(line[0])
-        by_thread = {thread: list(launches_in("".join(own))) for thread, own in lines.items()}
-        launched = by_thread.pop(self._thread, [])
+            lines[int(line[1])].append(line[0])
+        by_thread = {thread: list(launches_in("".join(lines[thread]))) for thread in lines.keys() - self.resting}
+        launched = by_thread.pop(threading.get_native_id(), [])
         elsewhere = [launch for launches in by_thread.values() for launch in launches if launch.on_device]
         self.skip(elsewhere, IN_ANOTHER_THREAD)
-        self.seen.update(launched + elsewhere)
-        self.harmless.update((each, _FREE[each.kernel]) for each in launched + elsewhere if each.kernel in _FREE)
+        self._count(launched + elsewhere)
         return launched
+
+    def _count(self, launches: Sequence[Launch]) -> None:
+        self.seen.update(launches)
+        self.harmless.update((launch, _FREE[launch.kernel]) for launch in launches if launch.kernel in _FREE)
 
     def catch_up(self) -> None:
         self._unclaimed += self.new()
@@ -64,7 +67,7 @@ class Launches:
 
     def unlogged(self, launch: Launch) -> Launch:
         """Count a launch that Paddle makes without a word in its log."""
-        self.seen[launch] += 1
+        self._count([launch])
         return launch
 
     def skip_step(self) -> None:
@@ -105,6 +108,10 @@ def launch_on(kernel: str, tensor: Any) -> Launch:
     """The launch of a kernel on this tensor, which falls back to the CPU if the device has none."""
     dtype, is_there = dtype_name(tensor), tensor.place.is_cpu_place() == (device.current().type == "cpu")
     return Launch(kernel, dtype, is_there and dtype in device.kernels().get(kernel, ()))
+
+
+def launch_at(kernel: str, dtype: str, place: Any) -> Launch:
+    return Launch(kernel, dtype, place.is_cpu_place() == (device.current().type == "cpu"))
 
 
 def dtypes_launched(dtypes: Sequence[str], launches: Sequence[Launch]) -> list[str]:

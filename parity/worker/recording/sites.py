@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 import traceback
 from typing import Any
@@ -13,6 +14,7 @@ import parity
 from parity.protocol import EXTENSION, Site
 
 _LIBRARIES = tuple(os.path.dirname(each.__file__ or "") + os.sep for each in (paddle, parity))
+_FRAME = re.compile(r'  File "(.*)", line (\d+)')
 
 
 class Sites:
@@ -26,7 +28,7 @@ class Sites:
             owner = frame.f_locals.get("self") if frame.f_code.co_name == "forward" else None
             if isinstance(owner, paddle.nn.Layer):
                 layers.append(owner)
-            if not lines and _is_the_users(frame):
+            if not lines and _is_the_users(frame.f_code.co_filename, frame.f_globals.get("__name__", "")):
                 lines.append((frame.f_code.co_filename, line))
         return Site(step, self._name(layers[0], layers[-1]) if layers else "", *(lines[0] if lines else ()))
 
@@ -37,7 +39,14 @@ class Sites:
         return f"{name} ({type(layer).__name__})" if name else type(layer).__name__
 
 
-def _is_the_users(frame: Any) -> bool:
-    file, module = frame.f_code.co_filename, frame.f_globals.get("__name__", "")
+def site_in_graph(op: Any, caller: Site) -> Site:
+    """An op knows the stack under which it was traced. An exported one does not, and has the line that ran it."""
+    frames = (_FRAME.match(text) for text in reversed(op.callstack))
+    lines = ((frame[1], int(frame[2])) for frame in frames if frame and _is_the_users(frame[1], ""))
+    layer = op.attrs().get("struct_name", "").strip("/")
+    return Site(caller.step, layer or caller.layer, *next(lines, (caller.file, caller.line)))
+
+
+def _is_the_users(file: str, module: str) -> bool:
     generated = (file.startswith("<") and module != "__main__") or module.startswith(EXTENSION)
     return not (generated or file.startswith(_LIBRARIES) or module in ("contextlib", "decorator", "runpy"))

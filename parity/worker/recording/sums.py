@@ -46,6 +46,7 @@ class _Pass:
     py_layers: dict[int, list]  # the nodes to which the edges of each lead
     next_node: int = 0  # the one that last got a gradient, and so is about to run
     shares: dict = field(default_factory=lambda: defaultdict(list))  # by node: each receiver, and its share or None
+    remade: dict = field(default_factory=dict)  # the comparison for each receiver that has a share from a second run
 
 
 class Sums:
@@ -82,9 +83,15 @@ class Sums:
     def take_share(self, receivers: dict[int, Receiver | None], index: int, share: Any) -> None:
         receiver = receivers[index]
         if self._pass and receiver and (share is None or is_readable(share)):
-            is_added = share is not None and self._shares.uses[receiver.node] > 1
-            kept = thinned(read(share), receiver.site.step) if is_added else None
+            is_needed = self._shares.uses[receiver.node] > 1 or receiver in self._pass.remade
+            kept = thinned(read(share), receiver.site.step) if share is not None and is_needed else None
             self._pass.shares[receiver.node].append((receiver, share is not None, kept))
+
+    def take_remade(self, receiver: Receiver | None, share: Any, compare: Callable[[Any, Any], None]) -> None:
+        """A graph's own shares cannot be seen. `compare` takes the total of its second run's, and the real one."""
+        if self._pass and receiver:
+            self._pass.remade[receiver] = compare
+            self.take_share({0: receiver}, 0, share)
 
     @contextlib.contextmanager
     def backward(self, roots: Sequence, seeds: Sequence | None, adds_to_grad: bool, site: Site) -> Iterator[None]:
@@ -157,13 +164,22 @@ class Sums:
             return
         shares = [kept for other, was_made, kept in arrived if other is receiver and was_made]
         arrived[:] = [(other, was_made, None if other is receiver else kept) for other, was_made, kept in arrived]
-        is_seed = receiver in self._pass.seeded
+        is_seed, compare = receiver in self._pass.seeded, self._pass.remade.pop(receiver, None)
+        if compare and shares and not is_seed:
+            real, total = total, self._added_again(shares)
+            compare(read(total), thinned(read(real), receiver.site.step))
         if len(shares) == is_seed:
             self._observe_fill(total, float(is_seed), self._launches.take(launch_on("full", total)), receiver.site)
         elif len(shares) > 1 and not is_seed:
             add = launch_on("add", total)  # only a plug-in's is logged
             launches = [(self._launches.take(add) or [self._launches.unlogged(add)])[0] for _ in shares[1:]]
             self._observe_sum(shares, total, launches, receiver.site)
+
+    def _added_again(self, shares: Sequence) -> Any:
+        self._launches.catch_up()
+        total = functools.reduce(paddle._C_ops.add, map(paddle.to_tensor, shares))
+        self._launches.discard()
+        return total
 
     def _take_leaf(self, receiver: Receiver, total: Any) -> None:
         """It is the leaf's last hook, so what it gets is added to `.grad` as soon as it returns."""
@@ -182,10 +198,7 @@ class Sums:
                 self._observe_sum(shares, after, [self._launches.unlogged(launch_on("add", after))], site)
 
         if paddle.distributed.get_world_size() > 1:  # the ranks' mean may replace it at once, so it is made again
-            self._launches.catch_up()
-            again = paddle._C_ops.add(before.detach(), total.detach())
-            self._launches.discard()
-            observe(again)
+            observe(self._added_again(shares))
         else:
             self._unsettled = lambda: observe(receiver.leaf._grad_ivar())
 

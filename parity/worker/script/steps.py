@@ -1,237 +1,191 @@
-"""Counting a script's training steps, and recording those that were asked for.
+"""Counting a script's steps, and telling the watcher which to record.
 
-A step ends with an optimizer's update, or with a backward pass if the script has no optimizer. The next begins when a
-layer or a graph is next called, so that the updates of several optimizers belong to one step.
+A step ends with an optimizer's update, with a backward pass if the script has no optimizer, or with a static program's
+run. The next begins with the next forward pass, so that the updates of several optimizers belong to one step.
+
+A script that does not train begins a step whenever it calls a model that it has called in this one. In a script that
+does, such calls without gradients are the *rounds* of an evaluation. They are thinned out as steps are.
 """
 
 from __future__ import annotations
 
-import functools
-import gc
 import os
+import sys
 import threading
-from collections import Counter
-from dataclasses import replace
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Sequence
 
-import numpy as np
 import paddle
 from paddle.base import core
+from paddle.jit.dy2static.program_translator import StaticFunction
 
-from parity.protocol import IN_GRAPH, Launch, Observation
-from parity.worker import placement
-from parity.worker.recording.launches import Launches
-from parity.worker.recording.recorder import Recorder
-from parity.worker.script.diversion import Diversion
-from parity.worker.script.lookout import Lookout
-from parity.worker.script.opaque import Opaque, opaque_functions, runs_eagerly
-from parity.worker.script.output import Output
+from parity.worker.ops.tensors import flattened
+from parity.worker.recording.intercept import Interceptor, wrap
+from parity.worker.script.losses import LossLog
+from parity.worker.script.schedule import Schedule
+from parity.worker.script.watcher import Mode, Watcher, is_capturing
 
-_MOST_OBSERVATIONS = 50_000  # of one step, for a script that never trains
-_LATE_GRADIENT = "it first ran after the watched steps; watch a step that has it, with --start"
+_MOST_OBSERVATIONS = 50_000  # of one step, for a script that has no steps
 _MOST_SKIPPED = 32  # steps; a loss scale that is halved each time is small enough by then
+# An optimizer that wraps another, as those for sharding do, calls only the last of these.
+_UPDATES = ("step", "minimize", "_apply_optimize")
 
 
 class Steps:
-    def __init__(self, output: Output, diversion: Diversion, watched: range, stop: bool) -> None:
-        self._output, self._diversion, self._watched, self._stop = output, diversion, watched, stop
-        self._step, self._observations, self._thread = 0, 0, threading.get_ident()
-        self._recording = self._looking_out = self._ended = self._in_opaque = self._loss_scaled = False
-        self._traces_backward = False  # a pass after the watched steps has reached a new kind of call
-        self._overflows: list[bool] = []  # for each time that a loss scaler looked at the gradients
-        self._graphs: Counter = Counter()
-        self._launched: set[Launch] = set()
-        self._wrapped: set = set()
-        self._has_optimizer: bool | None = None
-        self._layer_call = paddle.nn.Layer.__call__
-        self._probe = functools.partial(core.eager.ops.abs, paddle.to_tensor(np.ones(1), place=paddle.CPUPlace()))
-        self._wrap(core.eager, "run_backward", self._backward)
-        self._wrap(core.eager, "run_partial_grad", self._differentiate)
-        for function in opaque_functions():
-            self._wrap(function.owner, function.attribute, functools.partial(self._opaque, function), any_thread=True)
-        self._launches = Launches(diversion.read)
-        self._recorder = Recorder(self._observed, self._launches)
-        self._lookout = Lookout(self._record_alone, self._trace_backward, output)
+    def __init__(self, watcher: Watcher, schedule: Schedule, stop: bool) -> None:
+        self._watcher, self._schedule, self._stop = watcher, schedule, stop
+        self.losses = LossLog(watcher.write)
+        self.before_graph: Callable[[tuple], None] = lambda args: None  # a model may be one, and call no op
+        self._step = self._rounds = self._skipped = 0
+        self._trains = self._has_optimizer = self._in_round = self._is_watched = False
+        self._ended_by: set[int] = set()  # the threads that have ended this step
+        self._called: set[int] = set()  # the models, since this step or round began
+        self._passes = threading.local()
+        self._wrapped: set[type] = set()
+        self._models = Interceptor(self._call_model, any_thread=True)
+        for scaler in (paddle.amp.grad_scaler.AmpScaler, paddle.amp.GradScaler):
+            self._wrap_updates(scaler)
+        paddle.optimizer.Optimizer.__new__ = staticmethod(self._new_optimizer)
+        wrap(core.eager, "run_backward", self._backward)
+
+    def intercept_models(self) -> list[tuple[Any, str, Any]]:
+        """Returns the owner, name and original of each method that it replaces."""
+        self._models.methods(paddle.nn.Layer, {"__call__": "layer"})
+        self._models.methods(StaticFunction, {"__call__": "function"})
+        self._models.methods(core.PaddleInferPredictor, {"run": "predictor"})
+        self._models.switch(True)
+        return self._models.originals()
 
     def begin(self) -> None:
-        os.register_at_fork(after_in_child=self._in_child)
-        self._diversion.read()
-        self._record(0 in self._watched)
+        self._step, self._ended_by, self._called, self._in_round = 0, set(), set(), False
+        self._begin_step()
 
     def finish(self) -> None:
-        self._close_step()
-        if self._overflows and all(self._overflows):
-            self._output.unseen("the update", "every watched step overflowed, and the loss scaler skipped it")
-        self._looking_out = False
-        self._record(False)
+        with self._watcher.safely():
+            self.losses.flush(at_once=True)
+            self._watcher.finish()
 
-    def _wrap(self, owner: Any, name: str, handler: Callable, any_thread: bool = False) -> None:
-        original = getattr(owner, name)
-
-        @functools.wraps(original)
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            is_ours = any_thread or self._is_own_thread
-            return handler(original, *args, **kwargs) if is_ours else original(*args, **kwargs)
-
-        setattr(owner, name, wrapper)
-
-    @property
-    def _is_own_thread(self) -> bool:
-        return threading.get_ident() == self._thread
-
-    def _backward(self, run: Callable, *args: Any, **kwargs: Any) -> Any:
+    def around_program(self, run: Callable[[], Any], is_step: bool, trains: bool) -> Any:
+        """A static program's loss is the first scalar that it fetches."""
+        self.before_graph(())
         self._advance()
-        # The script may define an optimizer of its own at any time.
-        for kind in {*_subclasses(paddle.optimizer.Optimizer), *_subclasses(paddle.amp.grad_scaler.AmpScaler)}:
-            for name in {"step", "minimize"} & vars(kind).keys() if kind not in self._wrapped else ():
-                self._wrap(kind, name, self._update)
-            self._wrapped.add(kind)
-        if self._has_optimizer is None:
-            self._has_optimizer = any(type(each) in self._wrapped for each in gc.get_objects())
-        result = self._differentiate(run, *args, **kwargs)
+        fetched = run()
+        if trains:
+            scalars = (value for value in fetched if getattr(value, "size", 0) == 1 and value.dtype.kind == "f")
+            self.losses.take(self._step, [*scalars][:1])
+        if is_step:
+            self._end_step()
+        return fetched
+
+    def _new_optimizer(self, kind: type, *args: Any, **kwargs: Any) -> Any:
+        """Some optimizers never call their base's `__init__`."""
+        for base in kind.__mro__:
+            self._wrap_updates(base)
+        self._begin_training()
+        self._has_optimizer = True
+        return object.__new__(kind)
+
+    def _wrap_updates(self, kind: type) -> None:
+        for name in vars(kind).keys() & _UPDATES if kind not in self._wrapped else ():
+            wrap(kind, name, self._update)
+        self._wrapped.add(kind)
+
+    def _begin_training(self) -> None:
+        """What looked like steps before this was a preparation, so the count starts again."""
+        was_training, self._trains = self._trains, True
+        if not was_training and self._step and paddle.in_dynamic_mode():
+            self.begin()
+
+    def _call_model(self, sort: str, function: Callable, args: tuple, kwargs: dict) -> Any:
+        self.before_graph(args)
+        if sort == "predictor" or paddle.in_dynamic_mode():
+            model, has_gradients = args[0], sort != "predictor" and paddle.is_grad_enabled()
+            is_inference = not has_gradients or not (self._trains or getattr(model, "training", True))
+            if is_inference and id(model) in self._called and not self._ended_by:
+                self._repeat()
+            elif self._ended_by or not is_inference:
+                self._advance()
+            self._called.add(id(model))
+        return function(*args, **kwargs)
+
+    def _repeat(self) -> None:
+        self._called = set()
+        if not self._trains:
+            self._end_step()
+            self._advance()
+        elif not self._schedule.window:
+            self._rounds, self._in_round = self._rounds + 1, True
+            self._switch(self._schedule.has(self._rounds))
+
+    def _backward(self, run: Callable, roots: Sequence, *args: Any, **kwargs: Any) -> Any:
+        if getattr(self._passes, "is_running", False):  # a recomputed block runs a pass inside another
+            return run(roots, *args, **kwargs)
+        self._trains = self._passes.is_running = True
+        try:
+            result = run(roots, *args, **kwargs)
+        finally:
+            self._passes.is_running = False
+        with self._watcher.safely():
+            self.losses.take(self._step, () if is_capturing() else roots)
         if not self._has_optimizer:
             self._end_step()
         return result
 
-    def _differentiate(self, run: Callable, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return run(*args, **kwargs)
-        finally:
-            self._name_late_gradients()
-
-    def _trace_backward(self) -> None:
-        if self._looking_out and not self._traces_backward:
-            self._diversion.read()
-            self._trace(True)
-            self._traces_backward = True
-
-    def _name_late_gradients(self) -> None:
-        """Its forward call was not followed, so a gradient kernel that no watched step had can only be named."""
-        if not self._traces_backward:
-            return
-        self._traces_backward = False
-        for launch in set(placement.launches_in(self._diversion.read())) - self._launched:
-            if launch.on_device and not launch.kernel.startswith("empty"):
-                self._output.unseen(launch.kernel, _LATE_GRADIENT)
-        self._trace(False)
-
     def _update(self, update: Callable, owner: Any, *args: Any, **kwargs: Any) -> Any:
-        self._has_optimizer = True
-        self._loss_scaled |= isinstance(owner, paddle.amp.grad_scaler.AmpScaler) and owner.is_enable()
         result = update(owner, *args, **kwargs)
-        self._recorder.gradients.forget()  # an older graph would now use other weights than were recorded
-        self._end_step()
+        if paddle.in_dynamic_mode():
+            self._watcher.loss_scaled |= isinstance(owner, paddle.amp.grad_scaler.AmpScaler) and owner.is_enable()
+            self._watcher.forget()
+            self._end_step()
         return result
 
-    def _opaque(self, function: Opaque, run: Callable, first: Any, *args: Any, **kwargs: Any) -> Any:
-        """Name it as a gap. Paddle traces the functions that it finds, so meanwhile it must find its own."""
-        if self._in_opaque or runs_eagerly(first):
-            return run(first, *args, **kwargs)
-        name, is_own = function.name(first), self._is_own_thread
-        if name and is_own:
-            self._advance()
-        if name and self._step >= self._watched.start:
-            self._output.unseen(name, function.why)
-            self._graphs.update([name] if function.why == IN_GRAPH else [])
-        if not is_own:
-            return run(first, *args, **kwargs)
-        self._in_opaque = True
-        self._intercept()
-        try:
-            return run(first, *args, **kwargs)
-        finally:
-            self._in_opaque = False
-            self._intercept()
-            if function.owner is paddle.static.Executor:
-                self._end_step()
-
     def _end_step(self) -> None:
-        def first_call(layer: Any, *args: Any, **kwargs: Any) -> Any:
-            if self._is_own_thread:
-                self._advance()
-            return self._layer_call(layer, *args, **kwargs)
+        self._ended_by.add(threading.get_ident())
 
-        if not (self._ended or self._in_opaque):
-            self._ended, self._layer_call = True, paddle.nn.Layer.__call__
-            paddle.nn.Layer.__call__ = first_call
+    def before_call(self, args: tuple) -> None:
+        """A forward pass need not begin with a layer."""
+        if self._watcher.observations > _MOST_OBSERVATIONS:
+            self._end_step()
+            self._advance()
+        elif (self._ended_by or self._in_round) and paddle.is_grad_enabled() and _wants_gradient(args):
+            self._advance()
 
     def _advance(self) -> None:
-        if not self._ended:
+        """Begin the next step if this one has ended, and else go back to it from an evaluation."""
+        if not (self._ended_by or self._in_round) or getattr(self._passes, "is_running", False) or is_capturing():
             return
-        self._ended, paddle.nn.Layer.__call__ = False, self._layer_call
-        self._close_step()
-        self._recorder.step = self._step = self._step + 1
-        # Steps that a loss scaler skips show neither an update nor finite gradients, so watching goes on past them.
-        awaits_update = self._recording and bool(self._overflows) and all(self._overflows)
-        wanted = self._step in self._watched or (awaits_update and self._step < self._watched.stop + _MOST_SKIPPED)
-        if wanted != self._recording:
-            if self._stop and not wanted:
-                raise SystemExit(0)
-            self._looking_out = not wanted
-            self._record(wanted)
-
-    def _record(self, on: bool) -> None:
-        self._recording = on
-        self._intercept()
-        self._trace(on)
-
-    def _intercept(self) -> None:
-        if self._looking_out and not self._in_opaque:
-            self._recorder.hand_over(self._lookout.call, self._lookout.call_elsewhere)
+        joins = threading.get_ident() in self._ended_by or self._in_round
+        has_ended, self._ended_by, self._called, self._in_round = bool(self._ended_by), set(), set(), False
+        if has_ended:
+            self._step += 1
+            self._begin_step(joins)
         else:
-            self._recorder.switch(self._recording and not self._in_opaque)
+            self._switch(self._is_watched)
 
-    def _trace(self, on: bool) -> None:
-        self._diversion.switch(not placement.trace_kernels(on) or on)
+    def _begin_step(self, joins: bool = True) -> None:
+        # Steps that a loss scaler skips show neither an update nor finite gradients, so watching goes on past them.
+        overflows, is_due = self._watcher.overflows, self._schedule.has(self._step)
+        awaits_update = self._is_watched and bool(overflows) and all(overflows) and self._skipped < _MOST_SKIPPED
+        self._is_watched, self._skipped = is_due or awaits_update, self._skipped + (awaits_update and not is_due)
+        if self._stop and not self._is_watched and self._step > self._schedule.start:
+            _end_script()
+        self._switch(self._is_watched, joins)
+        with self._watcher.turn(), self._watcher.safely():
+            self.losses.flush()
+        if not self._is_watched and joins:
+            self._watcher.forget()
 
-    def _record_alone(self, name: str, function: Callable, args: tuple, kwargs: dict) -> Any:
-        in_backward = self._traces_backward  # as a recomputed block's call is
-        self._name_late_gradients()
-        self._diversion.read()
-        self._trace(True)
-        try:
-            return self._recorder.record_alone(name, function, args, kwargs)
-        finally:
-            self._write_tally(one_call=True)
-            self._trace(in_backward)
-            self._traces_backward = in_backward
-
-    def _close_step(self) -> None:
-        if self._recording:
-            self._write_tally(graphs=dict(self._graphs), loss_scaled=self._loss_scaled)
-        self._diversion.read()
-        self._observations, self._graphs = 0, Counter()
-
-    def _write_tally(self, **facts: Any) -> None:
-        tally = replace(self._recorder.tally(), **facts)
-        tally = replace(tally, blind=self._is_blind())
-        self._launched.update(launch for launch, _ in tally.launches)
-        if tally.launches or tally.graphs or tally.blind:
-            self._output.write(tally)
-
-    def _is_blind(self) -> bool:
-        """Whether a launch leaves no trace in the log, as after a predictor's `disable_glog_info`."""
-        if not paddle.in_dynamic_mode():
-            return False
-        self._probe()
-        return not any(launch.kernel == "abs" for launch in placement.launches_in(self._diversion.read()))
-
-    def _in_child(self) -> None:
-        """A forked process is not recorded, but whatever it does on the device is a gap."""
-        self._thread, self._recording, self._looking_out = 0, False, False
-        self._trace(False)
-        self._recorder.hand_over(self._lookout.call_elsewhere, self._lookout.call_elsewhere)
-
-    def _observed(self, observation: Observation) -> None:
-        self._output.write(observation)
-        if observation.name == "check_finite_and_unscale_" and observation.values and self._recording:
-            self._overflows.append(bool(observation.values[-1].any()))
-        self._observations += 1
-        if self._observations > _MOST_OBSERVATIONS:
-            self._end_step()
+    def _switch(self, is_watched: bool, joins: bool = True) -> None:
+        between = Mode.LOOKING_OUT if self._step >= self._schedule.start else Mode.OFF
+        with self._watcher.safely():
+            self._watcher.switch(Mode.RECORDING if is_watched else between, self._step, joins)
 
 
-def _subclasses(kind: Any) -> Iterator[type]:
-    yield kind
-    for each in kind.__subclasses__():
-        yield from _subclasses(each)
+def _wants_gradient(args: tuple) -> bool:
+    return any(isinstance(argument, paddle.Tensor) and not argument.stop_gradient for argument in flattened(args))
+
+
+def _end_script() -> None:
+    if threading.current_thread() is threading.main_thread():
+        raise SystemExit(0)
+    sys.stdout.flush()
+    os._exit(0)

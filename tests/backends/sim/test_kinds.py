@@ -226,6 +226,7 @@ def test_the_table_and_the_device_agree(paddle, plant):
     assert set(str(refusal.value).partition("there are ")[2].split(", ")) == set(KINDS)
     tested = {re.split("[:,;]", fault)[1] for fault in EXAMPLES} | {"crash", "hang", "raise"}
     tested |= {"sticky", "overrun", "unwritten", "same_draws", "narrow", "unbiased_variance"}  # with their diagnoses
+    tested |= {"out_of_bounds", "leak"}  # with the checks of memory
     tested |= {"unchecked"}  # with the invalid arguments
     assert tested == {name for name, kind in KINDS.items() if not kind.honest}
 

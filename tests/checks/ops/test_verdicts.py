@@ -18,9 +18,9 @@ def samples_of(result):
     ("dtype", "mode"), [("float32", "eager"), ("bfloat16", "eager"), ("float16", "to_static"), ("float16", "static")]
 )
 def test_an_honest_device_passes_with_proof_of_placement(check, dtype, mode, variant):
-    result = check("softmax", "", dtype, mode, variant)
+    result = check("tanh", "", dtype, mode, variant)
     assert result.verdict == "pass", result.describe()
-    assert result.kernel == ("softmax_grad" if variant else "softmax")
+    assert result.kernel == ("tanh_grad" if variant else "tanh")
     assert result.placement.device[result.kernel] == [dtype]
     assert 0 < result.ratio <= 1
 
@@ -85,7 +85,7 @@ def test_the_cpus_mistake_is_inherited_but_hides_no_other(check):
 
 def test_an_unlisted_mistake_of_the_cpu_fails(check):
     result = check(replace(catalogue()["relu"], name="unlisted"))
-    assert (result.verdict, samples_of(result)) == ("fail", {"nan"})
+    assert (result.verdict, {name.partition("/")[0] for name in samples_of(result)}) == ("fail", {"nan"})
 
 
 def test_a_budget_that_would_pass_zeros_is_inconclusive(check):

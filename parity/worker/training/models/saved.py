@@ -9,7 +9,7 @@ from typing import Any
 import paddle
 
 from parity.errors import UsageError
-from parity.worker import exported_graph
+from parity.worker.graphs import exported
 
 
 class SavedModel(paddle.nn.Layer):
@@ -33,8 +33,8 @@ class SavedModel(paddle.nn.Layer):
             else:
                 self.register_buffer(name, paddle.to_tensor(value))
             self._held[saved.name] = name
-        self.specs = [(shape, dtype) for _, shape, dtype in exported_graph.inputs_of(self._program)]
+        self.specs = [(shape, dtype) for _, shape, dtype in exported.inputs_of(self._program)]
 
     @paddle.jit.not_to_static
     def forward(self, *inputs: Any) -> list:
-        return exported_graph.run(self._program, inputs, lambda name: getattr(self, self._held[name]))
+        return exported.run(self._program, inputs, lambda name: getattr(self, self._held[name]))

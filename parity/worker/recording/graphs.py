@@ -1,0 +1,192 @@
+"""Observations of the ops inside a graph, from a second run of it on the inputs that it really got."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import Any, Callable, Mapping, Sequence
+
+import numpy as np
+import paddle
+
+from parity.errors import Unsupported
+from parity.protocol import CUSTOM_GAP, RECORDABLE, Launch, Site, Slot
+from parity.worker import device
+from parity.worker.graphs.calls import as_call, named_arguments, parameters_of, short_name
+from parity.worker.graphs.pieces import as_tensor, in_place, run_in_pieces
+from parity.worker.graphs.walk import Walk, all_ops, source_name
+from parity.worker.ops.tensors import dtype_name, flattened
+from parity.worker.placement import is_plumbing
+from parity.worker.recording.call import Call, is_readable, read
+from parity.worker.recording.gradients import Pending
+from parity.worker.recording.launches import launch_at
+from parity.worker.recording.recorder import Recorder, reason_of
+from parity.worker.recording.sites import site_in_graph
+
+_GRAD = "_grad"
+# A second run of these would be noticed: by another rank, by a file, or by the user's own code.
+_ACTS_OUTSIDE = re.compile(r"pd_op\.(?!print|share_data|shadow|feed|fetch|memcpy|send_u)(.*)")
+_NO_FORWARD = "in a graph, the forward op of its gradient was not found"
+
+
+@dataclass
+class _Forward:
+    """An op whose gradient may follow. Each mapping is by the name of an argument or of a result."""
+
+    op: Any
+    arguments: dict[str, Any]  # with names in place of the tensors
+    inputs: dict[str, list[int]]  # their indices in the call
+    results: dict[str, list[tuple[int, list]]]  # their positions in the call, and their shapes
+    pending: Pending
+
+    def is_differentiated_by(self, given: Mapping[str, Any]) -> bool:
+        """A gradient's op has some of the forward op's arguments and results, under the same names."""
+        shared = self.arguments.keys() & given.keys()
+        upstreams = (
+            pair for name, own in self.results.items() for pair in zip(own, flattened(given.get(name + _GRAD)))
+        )
+        return all(self.arguments[name] == _named(given[name]) for name in shared) and all(
+            shape == upstream.shape for (_, shape), upstream in upstreams if is_readable(upstream)
+        )
+
+
+class GraphRun:
+    """The second run of one graph, and of its backward graph if it has one.
+
+    Raises `Unsupported` if they must not run twice. `site` is that of the graph's own call.
+    """
+
+    def __init__(self, recorder: Recorder, programs: Sequence, place: Any, site: Site) -> None:
+        self._recorder, self._place, self._site = recorder, place, site
+        self._names = {op.name() for program in programs for op in all_ops(program.global_block())}
+        self._forwards: dict[str, list[_Forward]] = defaultdict(list)
+        self.dtypes: set[str] = set()  # in which its kernels have computed
+        for name in sorted(self._names):
+            if (match := _ACTS_OUTSIDE.fullmatch(name)) and not RECORDABLE.fullmatch(match[1]):
+                raise Unsupported(f"it holds {name}, which must not run twice")
+            if name.startswith(("onednn_op.", "cinn_")):
+                raise Unsupported(f"it holds {name}, whose values cannot be read")
+
+    def run(self, program: Any, given: Callable[[str], Any]) -> dict[str, Any]:
+        """`given` finds an input or a parameter by its name. Returns those and the outputs, as they end up."""
+        block, sources = program.global_block(), {}
+
+        def source(op: Any) -> Any:
+            sources[source_name(op)] = op.result(0)
+            return given(source_name(op))
+
+        compute = functools.partial(run_in_pieces, place=self._place, observe=self._observe)
+        walk = Walk(source, compute, functools.partial(on_device, place=self._place))
+        walk.values.update({value.id: given(name) for name, value in block.kwargs().items()})
+        outputs = walk.run(block)
+        return {**{name: walk.values[value.id] for name, value in sources.items()}, **dict(outputs)}
+
+    def _observe(self, op: Any, operands: list, results: list) -> None:
+        launches = [self._recorder.launches.unlogged(launch) for launch in _launches(op, operands, results)]
+        self.dtypes.update(launch.dtype for launch in launches)
+        try:
+            if launches and op.name().startswith("custom_op."):
+                raise Unsupported(CUSTOM_GAP + "it is inside a graph")
+            if launches:
+                observe = self._observe_gradient if short_name(op).endswith(_GRAD) else self._observe_forward
+                observe(op, operands, results, launches)
+        except Exception as error:
+            self._recorder.launches.skip(launches, reason_of(error))
+
+    def _observe_forward(self, op: Any, operands: list, results: list, launches: list[Launch]) -> None:
+        written = {operand: result for result, operand in in_place(op).items()}
+        aliases = [_mapped(_alias, operand) if i in written else operand for i, operand in enumerate(operands)]
+        name, args = as_call(op, aliases)
+        call = Call(name, tuple(args), {})
+        for operand, result in written.items() if name.endswith("_") else ():  # as an eager call would leave them
+            for alias, tensor in zip(flattened(aliases[operand]), flattened(results[result])):
+                alias.get_tensor()._share_data_nocheck_with(tensor.get_tensor())
+        shown = [result for result, is_hidden in zip(results, op.get_output_intermediate_status()) if not is_hidden]
+        has_gradient = f"pd_op.{short_name(op)}{_GRAD}" in self._names
+        site = site_in_graph(op, self._site)
+        whole, followed = self._recorder.observe(
+            call, shown[0] if len(shown) == 1 else tuple(shown), launches, site, _is_float if has_gradient else None
+        )
+        if followed:
+            parameters = [parameter for _, parameter in parameters_of(op)]
+            slots = {name: _indices(argument) for name, argument in zip(parameters, call.arguments[0])}
+            given, made = named_arguments(op, operands), dict(zip(op.get_output_names(), results))
+            positions = {tensor.name: (position, tensor.shape) for position, (tensor, _) in followed.items()}
+            self._forwards[short_name(op)].append(
+                _Forward(
+                    op,
+                    {name: _named(value) for name, value in {**{x: given[x] for x in parameters}, **made}.items()},
+                    slots,
+                    {
+                        name: [positions[x.name] for x in flattened(own) if x.name in positions]
+                        for name, own in made.items()
+                    },
+                    Pending.of(whole, followed, [i for i, tensor in enumerate(call.tensors) if _is_float(tensor)]),
+                )
+            )
+
+    def _observe_gradient(self, op: Any, operands: list, results: list, launches: list[Launch]) -> None:
+        candidates = self._forwards[short_name(op)[: -len(_GRAD)]]
+        given = named_arguments(op, operands, like=candidates[0].op) if candidates else {}
+        forward = next((forward for forward in reversed(candidates) if forward.is_differentiated_by(given)), None)
+        if forward is None:
+            raise Unsupported(_NO_FORWARD)
+        upstreams = {
+            position: read(upstream)
+            for name, own in forward.results.items()
+            for (position, _), upstream in zip(own, flattened(given.get(name + _GRAD)))
+            if is_readable(upstream)
+        }
+        shares = {
+            index: share
+            for name, made in zip(op.get_output_names(), results)
+            for index, share in zip(forward.inputs[name[: -len(_GRAD)]], flattened(made))
+            if is_readable(share)
+        }
+        self._recorder.gradients.observe_node(forward.pending, upstreams, shares, launches)
+
+
+def on_device(tensor: Any, place: Any) -> Any:
+    """A tensor as a graph takes it: packed, and on the graph's device. One that is ours already keeps its name."""
+    tensor = paddle.to_tensor(tensor, place=place) if isinstance(tensor, np.ndarray) else tensor
+    if not isinstance(tensor, paddle.Tensor) or not tensor._is_initialized():
+        return tensor
+    moved = tensor if tensor.is_contiguous() and tensor.place._equals(place) else tensor._copy_to(place, True)
+    return as_tensor(moved.get_tensor(), tensor.name if tensor.name.startswith("parity_") else "")
+
+
+def _launches(op: Any, operands: list, results: list) -> list[Launch]:
+    """In a graph, the result of a kernel that fell back stays on the CPU. So here its place does prove where it ran."""
+    made = [tensor for tensor in flattened(results) if tensor._is_initialized()]
+    is_attribute = short_name(op) == "full" and op.attrs()["place"].is_cpu_place()
+    if not made or is_attribute or is_plumbing(short_name(op)):
+        return []
+    attributes = {name for kind, name in parameters_of(op) if "Tensor" not in kind}
+    tensors = flattened([operand for name, operand in zip(op.get_input_names(), operands) if name not in attributes])
+    readable = [*filter(is_readable, tensors), *made]
+    dtype = dtype_name(next(filter(_is_float, readable[: None if short_name(op) != "cast" else 1]), readable[0]))
+    launch = launch_at(short_name(op), dtype, made[0].place)
+    was_copied_back = 0 in in_place(op) and dtype not in device.kernels().get(launch.kernel, ())
+    return [replace(launch, on_device=False) if was_copied_back else launch]
+
+
+def _is_float(tensor: Any) -> bool:
+    return is_readable(tensor) and tensor.is_floating_point()
+
+
+def _alias(tensor: Any) -> Any:
+    return as_tensor(tensor.get_tensor())
+
+
+def _mapped(function: Callable, value: Any) -> Any:
+    return list(map(function, value)) if isinstance(value, list) else function(value)
+
+
+def _named(value: Any) -> Any:
+    return _mapped(lambda part: part.name if isinstance(part, paddle.Tensor) else repr(part), value)
+
+
+def _indices(argument: Any) -> list[int]:
+    return [slot.index for slot in flattened(argument) if isinstance(slot, Slot)]
