@@ -1,16 +1,18 @@
-"""What `parity watch` costs on sim: a judged step, a step that is not watched, and the judge's memory."""
+"""What `parity watch` costs on sim: a whole run, a judged step, a step that is not watched, and the judge's memory."""
 
 import argparse
+import contextlib
 import json
 import resource
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 from itertools import pairwise
 from pathlib import Path
 
-from measuring import seconds
+from measuring import peak_megabytes, seconds
 
 from parity.backends.sim.backend import sim
 
@@ -39,6 +41,33 @@ def steps(folder, size):
     print(f"  not watched: {unwatched / plain:.2f}x")
 
 
+def whole_run(folder, size, steps):
+    """The default watching, from the command's start to its end. Memory and disk are also given for a tenth of it."""
+
+    def script(count):
+        return [sys.executable, SCRIPT, "resnet18", str(count), str(size), folder / "times.json"]
+
+    def watched(count):
+        taken, disk, done = [], [0], threading.Event()
+
+        def measure_disk():
+            while not done.wait(0.2):
+                with contextlib.suppress(OSError):  # a part has just been deleted
+                    disk.append(sum(file.stat().st_size for file in folder.rglob("*.calls")))
+
+        threading.Thread(target=measure_disk, daemon=True).start()
+        command = [*WATCH, "--device=sim", "--", *script(count)]
+        megabytes = peak_megabytes(lambda: taken.append(seconds(command, TMPDIR=str(folder))), every=1)
+        done.set()
+        print(f"  {count} steps: at most {megabytes:.0f} MB of memory, and {max(disk) / 2**20:.0f} MB of disk")
+        return taken[0]
+
+    plain = seconds(script(steps), **sim().env)
+    print(f"resnet18 at {size} pixels: {steps} plain steps take {plain:.0f} s")
+    watched(steps // 10)
+    print(f"  watched: {watched(steps) / plain:.2f}x")
+
+
 def memory(folder):
     """The peak of a process that judges and does nothing else."""
     peaks = []
@@ -54,11 +83,15 @@ def memory(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, nargs="+", default=[32, 224], help="of the images")
+    parser.add_argument("--whole", type=int, metavar="STEPS", help="measure only a whole run, of so many steps")
     parser.add_argument("--judge", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.judge:
         seconds([*WATCH, f"--from={args.judge}"])
         return print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+    if args.whole:
+        with tempfile.TemporaryDirectory() as folder:
+            return whole_run(Path(folder), args.size[0], args.whole)
     for size in args.size:
         with tempfile.TemporaryDirectory() as folder:
             steps(Path(folder), size)

@@ -13,7 +13,7 @@ GATE = ("docs/vendor/README.md", "docs/vendor/gate.md")  # test_gate.py follows 
 NOT_TYPED = {
     r"pip |\.ci/run|pytest tests/|tox\b": "CI itself does these",
     r"python docs/generate": "test_census.py does",
-    r"parity (devices|diff|merge|known)\b": "test_gate.py does",
+    r"parity (devices|diff|merge(?! training)|known)\b": "test_gate.py does",
     r"parity watch .*--(start|record|from)": "test_watch.py does",
     r"parity mutate": "test_mutate.py does",
     r"parity pytorch": "it needs PyTorch",

@@ -53,9 +53,8 @@ def to_static():
 
 def with_a_break(x):
     y, unused = paddle.sin(x), paddle.abs(x)  # sin
-    if np.isfinite(unused.numpy()).all():
-        return paddle.cos(y) + y  # cos_grad
-    return y
+    assert np.isfinite(unused.numpy()).all()
+    return paddle.cos(y) + y  # cos_grad
 
 
 def sot():

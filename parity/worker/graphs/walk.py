@@ -70,7 +70,7 @@ class Walk:
     Args:
         source: Gives the tensor of an op that is an input or a parameter.
         compute: Takes some ops in order and the `values`, and enters their results there.
-        to_device: Moves a result of a branch or a loop. Paddle takes those to be on the device, wherever they were made.
+        to_device: Moves a result of a branch or a loop. Paddle takes those to be on the device, wherever made.
     """
 
     def __init__(
