@@ -1,7 +1,7 @@
 """The band in which honest runs lie, and where a run leaves it.
 
 Rounding makes two honest runs part more and more, in bursts. So the band at a step is a multiple of the widest that the
-references have been apart until well after it. It is drawn twice: for single points, and for means of many, in which
+references are apart around it, and well after it. It is drawn twice: for single points, and for means of many, in which
 scatter cancels and a drift stays.
 """
 
@@ -14,7 +14,7 @@ import numpy as np
 
 LEAST = 0.001  # of the loss; references that happen to agree more closely than this do not bound a third run
 _FOR_MEANS, _FOR_POINTS = 2.5, 6.0  # times the references' widest gap
-_LOOK_AHEAD = 4  # times the steps so far; another honest run may have its first burst that much earlier
+_OCTAVES = (-1, 2)  # of steps, before and after; another honest run may have its first burst four times as early
 _WINDOWS = 10  # a mean covers this share of the points
 _UNPARTED = LEAST / 20
 _LARGEST_BURST = 100  # times the band
@@ -76,15 +76,21 @@ def compare(run: np.ndarray, references: np.ndarray, resolution: float, rtol: fl
 
     def band(own: np.ndarray, others: np.ndarray, times: float) -> Band:
         centre = others.mean(0)
-        widest = np.maximum.accumulate(np.ptp(others, axis=0) / size)
-        ahead = np.minimum(np.arange(1, len(own) + 1) * _LOOK_AHEAD + window, len(own) - 1)
+        widest = _widest_nearby(np.ptp(others, axis=0) / size, window)
         least = rtol * np.abs(centre) if rtol is not None else LEAST * times / _FOR_MEANS * size
-        return Band(own, centre, np.maximum(times * widest[ahead] * size, least) + resolution)
+        return Band(own, centre, np.maximum(times * widest * size, least) + resolution)
 
     agreement = float(np.max(np.ptp(means, axis=0) / size))
     return Comparison(
         band(run, references, _FOR_POINTS), band(_moving_mean(run, window), means, _FOR_MEANS), window, agreement
     )
+
+
+def _widest_nearby(gaps: np.ndarray, window: int) -> np.ndarray:
+    """An early spike in one reference must not widen the band for good."""
+    octaves = np.log2(np.arange(len(gaps)) / window + 1).astype(int)
+    nearby = [gaps[(octaves >= own + _OCTAVES[0]) & (octaves <= own + _OCTAVES[1])] for own in range(octaves[-1] + 1)]
+    return np.array([own.max(initial=0) for own in nearby])[octaves]
 
 
 def _moving_mean(values: np.ndarray, window: int) -> np.ndarray:

@@ -19,6 +19,9 @@ _BURST = (
     "it scatters to both sides from step {}, as rounding alone can make a run do. The references have never parted, so "
     "they do not show how far. Add one that has, such as a run with its batches in another order, or give --rtol"
 )
+_SHORT = "the run has only {} points to compare, and the references go on; wait for more of it"
+_MOST_LOST = 0.1  # of a reference's points
+_FEWEST_POINTS = 10
 _IDENTICAL = (
     "the references are the same to the last digit, so they show none of the noise that rounding makes. "
     "Take one from another card, or with another order of adding"
@@ -28,6 +31,9 @@ _IDENTICAL = (
 def evidence_of(run: Curve, references: Sequence[Curve], rtol: float | None) -> Evidence:
     steps, rows = aligned([run, *references])
     usable = np.isfinite(rows[1:]).all(0)
+    for curve, values in zip(references, rows[1:], strict=True):
+        if np.mean(~np.isfinite(values)) > _MOST_LOST:
+            raise UsageError(f"{curve.path} is no honest run: its loss is not finite at over a tenth of the steps")
     if not usable.any():
         raise UsageError("the references have no finite loss at any step that the runs share")
     finite, lost = usable & np.isfinite(rows[0]), _first_lost(run, references)
@@ -41,6 +47,8 @@ def evidence_of(run: Curve, references: Sequence[Curve], rtol: float | None) -> 
     if lost is not None and not any(mismatch.step is not None and mismatch.step < lost for mismatch in evidence.wrong):
         evidence.wrong = [Mismatch(run.series, step=lost, note=Departure.NOT_FINITE)]
         evidence.details["departure"] = Departure.NOT_FINITE
+    if len(steps) < _FEWEST_POINTS and run.steps[-1] < min(curve.steps[-1] for curve in references) / 2:
+        evidence.undecided.append(_SHORT.format(len(steps)))
     if len(references) == 1 and rtol is None:
         return replace(evidence, right=0, wrong=[], ratio=None, undecided=[_ALONE])
     return evidence
@@ -77,10 +85,11 @@ def _with_comparison(evidence: Evidence, found: Comparison, steps: np.ndarray, s
 
 
 def _first_lost(run: Curve, references: Sequence[Curve]) -> int | None:
-    """Where the run's loss stops being finite. If the references lose theirs now and then, it may, and come back."""
+    """Where the run's loss stops being finite. If the references lose theirs now and then, it may, about as often."""
     lost = ~np.isfinite(run.values)
-    if any(not np.isfinite(curve.values).all() for curve in references):
-        lost = np.logical_and.accumulate(lost[::-1])[::-1] & any(np.isfinite(curve.values[-1]) for curve in references)
+    usual = max(np.mean(~np.isfinite(curve.values)) for curve in references)
+    if lost.mean() <= 3 * usual and not lost[-1]:
+        return None
     return int(run.steps[lost][0]) if lost.any() else None
 
 

@@ -127,6 +127,17 @@ def test_a_drift_is_told_from_scatter_and_from_a_lost_loss_each_with_its_step(cu
         assert status == 1 and f": {departure}\n" in said and f"--start {step} " in said and 1200 <= step < 1300
 
 
+def test_a_mishap_in_a_reference_excuses_little(curves):
+    def spoiled(losses, steps, value):
+        return np.where(np.isin(STEPS, steps), value, losses)
+
+    once = spoiled(noisy(2), [7], np.inf)
+    assert [curves(spoiled(noisy(0), STEPS[9:end], np.nan), noisy(1), once)[0] for end in (10, -1)] == [0, 1]
+    assert curves(noisy(0) * (1 + 0.3 * (STEPS > 600)), noisy(1), spoiled(noisy(2), [20], 75))[0] == 1
+    assert curves(noisy(0), noisy(1), spoiled(noisy(2), STEPS[800:], np.nan))[0] == 4
+    assert curves(noisy(0)[:3], noisy(1), noisy(2))[0] == 5
+
+
 def test_references_that_show_no_noise_decide_nothing(curves):
     assert curves(noisy(0), noisy(1))[0] == curves(2 * LOSS, LOSS)[0] == 5
     assert [curves(LOSS * 1.005, LOSS, options=[f"--rtol={rtol}"])[0] for rtol in (0.01, 0.001)] == [0, 1]

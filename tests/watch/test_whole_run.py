@@ -39,6 +39,8 @@ LONG = """
     with paddle.no_grad():
         for batch in range(20):
             paddle.cos(model(x))
+        for token in range(40):
+            paddle.erf(x)
 """
 GENERATING = """
     import paddle
@@ -104,9 +106,15 @@ def test_no_stretch_of_a_run_is_left_out_and_few_steps_are_watched():
 
 @pytest.mark.slow
 def test_late_faults_are_found_with_no_option_and_each_steps_loss_is_kept(project):
-    faults = "softsign_grad:scale,after=150;sin_grad:scale;exp:scale,above=500;cos:scale,after=10"
+    faults = "softsign_grad:scale,after=150;sin_grad:scale;exp:scale,above=500;cos:scale,after=10;erf:scale,after=20"
     status, said = ended(watch(project, LONG, faults))
-    assert status == 1 and first_wrong_steps(project) == {"sin_grad": 5, "exp": 11, "softsign_grad": 192, "cos": 201}
+    assert status == 1 and first_wrong_steps(project) == {
+        "sin_grad": 5,
+        "exp": 11,
+        "softsign_grad": 192,
+        "cos": 201,
+        "erf": 201,
+    }
     (rank,) = report(project)["environment"]["watch"]["ranks"]
     assert len(rank["losses"]) == 201 and all(f"\n{step} {loss}\n" in said for step, loss in rank["losses"][1:])
 

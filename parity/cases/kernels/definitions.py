@@ -20,6 +20,7 @@ from parity.cases.ops import (
     normalization,
     pooling,
     resizing,
+    scaling,
     sorting,
 )
 from parity.cases.ops import catalogue as _catalogue
@@ -206,6 +207,12 @@ def unscaled(gradients: Sequence[Any], scale: Any) -> Any:
     return [each.astype("float32") for each in results], np.array([overflowed])
 
 
+def rescaled(gradients: Sequence[Any], overflowed: Any, scale: Any, good: Any, bad: Any, *settings: Any) -> Any:
+    rule = dict(zip(("grow_after", "shrink_after", "growth", "shrinkage", "stop"), settings, strict=False))
+    scale, good, bad, *gradients = scaling.rescaled(None, list(gradients), overflowed, scale, good, bad, **rule)
+    return gradients, scale, good, bad
+
+
 def full(shape: Any, value: Any, dtype: str, *_: Any) -> Any:
     return creation.full(_numbers(shape), _number(value), dtype)
 
@@ -291,5 +298,6 @@ def _definitions() -> dict[str, Definition]:
         "sum": total,
         "take_along_axis": lambda x, index, axis: x[elements_along(index, axis)],
         "topk": topk,
+        "update_loss_scaling": rescaled,
         "warpctc": warpctc,
     }

@@ -44,7 +44,7 @@ def judged(name: str, result: Any) -> list:
         return [i for i in range(len(flattened(result))) if i != 1]
     if name == "coalesce_tensor":  # the last is the buffer in which the others now lie
         return list(range(len(result[0])))
-    everything = isinstance(result, list) or name == "check_finite_and_unscale_"
+    everything = isinstance(result, list) or name in ("check_finite_and_unscale_", "update_loss_scaling_")
     return list(range(len(flattened(result)))) if everything else list(_JUDGED.get(name, [0]))
 
 

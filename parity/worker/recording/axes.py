@@ -20,7 +20,9 @@ _POINTWISE = re.compile(
     r"(leaky_|thresholded_)?relu6?|[cgs]?elu|silu|swish|mish|(log|hard)?sigmoid|hard(swish|tanh)|soft(plus|sign)|"
     r"dropout|(not_)?equal|(less|greater)_\w+|logical_\w+|is(nan|inf|finite)|bce_loss|huber_loss"
 )
-_UPDATES = re.compile(r"(merged_)?(sgd|momentum|adam[wa]?x?|adagrad|adadelta|rmsprop|asgd)|check_finite_and_unscale")
+_UPDATES = re.compile(
+    r"(merged_)?(sgd|momentum|adam[wa]?x?|adagrad|adadelta|rmsprop|asgd)|check_finite_and_unscale|update_loss_scaling"
+)
 
 
 def labelled(name: str, arguments: Any, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[Labels]:

@@ -15,7 +15,7 @@ from parity.worker import device
 from parity.worker.ops import recorded, updates
 from parity.worker.ops.tensors import flattened
 
-_RANDOM = re.compile(r"rand|uniform|gaussian|bernoulli|multinomial|poisson|binomial|exponential|gumbel|rrelu|dirichlet")
+RANDOM = re.compile(r"rand|uniform|gaussian|bernoulli|multinomial|poisson|binomial|exponential|gumbel|rrelu|dirichlet")
 
 _SLACK = 1 << 20  # bytes
 _RANKINGS = ("argsort", "topk")
@@ -43,7 +43,7 @@ class Call:
             if name[len(LEGACY) :] not in _AS_CURRENT:
                 raise Unsupported("it was called through `_legacy_C_ops`")
             name, args = _AS_CURRENT[name[len(LEGACY) :]](*args)
-        if _RANDOM.search(name) or (name == "rnn" and args[5] and args[9] > 1 and not args[12]):  # it has a dropout
+        if RANDOM.search(name) or (name == "rnn" and args[5] and args[9] > 1 and not args[12]):  # it has a dropout
             raise Unsupported("its result depends on random numbers")
         if "empty" in name or kwargs.get("out") is not None:
             raise Unsupported("its result is not determined by its inputs")

@@ -6,7 +6,7 @@ import functools
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from typing import Any, Callable, Mapping, Sequence
+from typing import Any, Callable, Collection, Mapping, Sequence
 
 import numpy as np
 import paddle
@@ -19,7 +19,7 @@ from parity.worker.graphs.pieces import as_tensor, in_place, run_in_pieces
 from parity.worker.graphs.walk import Walk, all_ops, source_name
 from parity.worker.ops.tensors import dtype_name, flattened
 from parity.worker.placement import is_plumbing
-from parity.worker.recording.call import Call, is_readable, read
+from parity.worker.recording.call import RANDOM, Call, is_readable, read
 from parity.worker.recording.gradients import Pending
 from parity.worker.recording.launches import launch_at
 from parity.worker.recording.recorder import Recorder, reason_of
@@ -28,6 +28,7 @@ from parity.worker.recording.sites import site_in_graph
 _GRAD = "_grad"
 # A second run of these would be noticed: by another rank, by a file, or by the user's own code.
 _ACTS_OUTSIDE = re.compile(r"pd_op\.(?!print|share_data|shadow|feed|fetch|memcpy|send_u)(.*)")
+_LEAST_LIKENESS, _BY_SHAPE = 0.75, 0.9
 _NO_FORWARD = "in a graph, the forward op of its gradient was not found"
 
 
@@ -41,15 +42,25 @@ class _Forward:
     results: dict[str, list[tuple[int, list]]]  # their positions in the call, and their shapes
     pending: Pending
 
-    def is_differentiated_by(self, given: Mapping[str, Any]) -> bool:
-        """A gradient's op has some of the forward op's arguments and results, under the same names."""
-        shared = self.arguments.keys() & given.keys()
+    def likeness(self, given: Mapping[str, Any], for_shape: Collection[str]) -> float:
+        """The share of a gradient op's tensors that are this op's own, under the same names. 0 if it cannot be its.
+
+        It need not be 1. Paddle may have merged two equal constants in only one of the graphs, or have written over a
+        tensor that the gradient needs only `for_shape`.
+        """
+        same = {name: self.arguments[name] == _named(given[name]) for name in self.arguments.keys() & given.keys()}
+        tensors = [name for name in same if any(isinstance(part, paddle.Tensor) for part in flattened(given[name]))]
         upstreams = (
             pair for name, own in self.results.items() for pair in zip(own, flattened(given.get(name + _GRAD)))
         )
-        return all(self.arguments[name] == _named(given[name]) for name in shared) and all(
-            shape == upstream.shape for (_, shape), upstream in upstreams if is_readable(upstream)
-        )
+        fits = all(shape == upstream.shape for (_, shape), upstream in upstreams if is_readable(upstream))
+        if not (fits and all(is_same for name, is_same in same.items() if name not in tensors)):
+            return 0
+        alike = {name for name in tensors if name in for_shape and self._shapes(name) == _shapes(given[name])}
+        return float(np.mean([same[name] or _BY_SHAPE * (name in alike) for name in tensors] or [1]))
+
+    def _shapes(self, name: str) -> list:
+        return [list(self.pending.shapes[index]) for index in self.inputs.get(name, ())]
 
 
 class GraphRun:
@@ -63,13 +74,15 @@ class GraphRun:
         self._names = {op.name() for program in programs for op in all_ops(program.global_block())}
         self._forwards: dict[str, list[_Forward]] = defaultdict(list)
         self.dtypes: set[str] = set()  # in which its kernels have computed
+        self.draws_in_order = _draws_in_order(programs[0])
+        self.has_stacks = "cf.tuple_pop" in self._names  # which a run of the backward graph uses up
         for name in sorted(self._names):
             if (match := _ACTS_OUTSIDE.fullmatch(name)) and not RECORDABLE.fullmatch(match[1]):
                 raise Unsupported(f"it holds {name}, which must not run twice")
             if name.startswith(("onednn_op.", "cinn_")):
                 raise Unsupported(f"it holds {name}, whose values cannot be read")
 
-    def run(self, program: Any, given: Callable[[str], Any]) -> dict[str, Any]:
+    def run(self, program: Any, given: Callable[[str], Any], is_observed: bool) -> dict[str, Any]:
         """`given` finds an input or a parameter by its name. Returns those and the outputs, as they end up."""
         block, sources = program.global_block(), {}
 
@@ -77,7 +90,8 @@ class GraphRun:
             sources[source_name(op)] = op.result(0)
             return given(source_name(op))
 
-        compute = functools.partial(run_in_pieces, place=self._place, observe=self._observe)
+        observe = self._observe if is_observed else lambda *_: None
+        compute = functools.partial(run_in_pieces, place=self._place, observe=observe)
         walk = Walk(source, compute, functools.partial(on_device, place=self._place))
         walk.values.update({value.id: given(name) for name, value in block.kwargs().items()})
         outputs = walk.run(block)
@@ -130,8 +144,10 @@ class GraphRun:
     def _observe_gradient(self, op: Any, operands: list, results: list, launches: list[Launch]) -> None:
         candidates = self._forwards[short_name(op)[: -len(_GRAD)]]
         given = named_arguments(op, operands, like=candidates[0].op) if candidates else {}
-        forward = next((forward for forward in reversed(candidates) if forward.is_differentiated_by(given)), None)
-        if forward is None:
+        sources = zip(op.get_input_names(), op.operands_source())
+        for_shape = [name for name, value in sources if value.initialized() and op.is_no_need_buffer(value)]
+        forward = max(candidates[::-1], key=lambda forward: forward.likeness(given, for_shape), default=None)
+        if forward is None or forward.likeness(given, for_shape) <= _LEAST_LIKENESS:
             raise Unsupported(_NO_FORWARD)
         upstreams = {
             position: read(upstream)
@@ -157,6 +173,20 @@ def on_device(tensor: Any, place: Any) -> Any:
     return as_tensor(moved.get_tensor(), tensor.name if tensor.name.startswith("parity_") else "")
 
 
+def _draws_in_order(program: Any) -> bool:
+    """Whether each op that draws needs the one before. Paddle runs others in any order, so they swap their numbers."""
+    count = 0
+    after: dict[int, int] = {}  # the number of the last draw on which each value depends
+    for op in all_ops(program.global_block()):
+        last = max((after.get(value.id, 0) for value in op.operands_source() if value.initialized()), default=0)
+        if (RANDOM.search(op.name()) or "dropout" in op.name()) and not op.attrs().get("is_test"):
+            if last < count:
+                return False
+            last = count = count + 1
+        after.update({value.id: last for value in op.results()})
+    return True
+
+
 def _launches(op: Any, operands: list, results: list) -> list[Launch]:
     """In a graph, the result of a kernel that fell back stays on the CPU. So here its place does prove where it ran."""
     made = [tensor for tensor in flattened(results) if tensor._is_initialized()]
@@ -164,6 +194,7 @@ def _launches(op: Any, operands: list, results: list) -> list[Launch]:
     if not made or is_attribute or is_plumbing(short_name(op)):
         return []
     attributes = {name for kind, name in parameters_of(op) if "Tensor" not in kind}
+    attributes |= set(op.get_input_names() if op.has_attr("place") else ())  # it makes a tensor from numbers
     tensors = flattened([operand for name, operand in zip(op.get_input_names(), operands) if name not in attributes])
     readable = [*filter(is_readable, tensors), *made]
     dtype = dtype_name(next(filter(_is_float, readable[: None if short_name(op) != "cast" else 1]), readable[0]))
@@ -186,6 +217,10 @@ def _mapped(function: Callable, value: Any) -> Any:
 
 def _named(value: Any) -> Any:
     return _mapped(lambda part: part.name if isinstance(part, paddle.Tensor) else repr(part), value)
+
+
+def _shapes(value: Any) -> list:
+    return [list(tensor.shape) for tensor in flattened(value)]
 
 
 def _indices(argument: Any) -> list[int]:

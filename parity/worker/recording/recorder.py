@@ -247,6 +247,4 @@ def _gist(error: Exception) -> str:
 
 
 def reason_of(error: Exception) -> str:
-    if __import__("os").environ.get("PARITY_DEBUG") and not isinstance(error, Unsupported):  # DEBUG
-        __import__("traceback").print_exception(error, limit=-3)  # DEBUG
     return str(error) if isinstance(error, Unsupported) else f"it could not be recorded ({_gist(error)})"

@@ -68,17 +68,17 @@ class Sums:
         """Follow a call's result. If it is the only one, it is known under any name."""
         node = result.grad_fn.node_ptr()
         if (node, None) not in self._receivers:  # a call may return its input
-            self._hook(result, None if is_alone else id(result), Receiver(node, site, take_upstream))
+            self._hook(result, None if is_alone else _name_of(result), Receiver(node, site, take_upstream))
 
     def receiver(self, tensor: Any, node: Any, site: Site) -> Receiver | None:
         """`node` made the tensor. None is returned if an op has written to it since, and it was not met before."""
         pointer = node.node_ptr()
-        known = self._receivers.get((pointer, None)) or self._receivers.get((pointer, id(tensor)))
+        known = self._receivers.get((pointer, None)) or self._receivers.get((pointer, _name_of(tensor)))
         if known or tensor.grad_fn.node_ptr() != pointer:
             return known
         if node.name() == "GradNodeAccumulation":
             return self._receivers.setdefault((pointer, None), Receiver(pointer, site, leaf=tensor))
-        return self._hook(tensor, id(tensor), Receiver(pointer, site, hooked=pointer in self._shares.hooked))
+        return self._hook(tensor, _name_of(tensor), Receiver(pointer, site, hooked=pointer in self._shares.hooked))
 
     def take_share(self, receivers: dict[int, Receiver | None], index: int, share: Any) -> None:
         receiver = receivers[index]
@@ -215,3 +215,8 @@ class Sums:
             value, dtype = thinned(read(filled), site.step), dtype_name(filled)
             args = list(value.shape), number, DTYPE + dtype, PLACE
             self._emit(Observation("full", (args, {}), [], [], {0: dtype}, launches, site, [value]))
+
+
+def _name_of(tensor: Any) -> int:
+    """Tells apart the results of one node. Paddle may hand one on in another Python object."""
+    return tensor.data_ptr() if is_readable(tensor) and tensor.is_dense() and 0 not in tensor.shape else id(tensor)

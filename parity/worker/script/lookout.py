@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
+from dataclasses import dataclass
 from typing import Any, Callable, Hashable, Sequence
 
 import paddle
@@ -11,8 +13,27 @@ from paddle.base import core, framework
 from parity.worker.ops.tensors import flattened
 from parity.worker.recording.call import is_computed
 from parity.worker.recording.intercept import Handler
+from parity.worker.script.schedule import next_after
 
+_FEW_CALLS = 8
 _SWITCHES = {bool, str, type(None), core.VarDesc.VarType, type(paddle.float32)}
+
+
+@dataclass
+class _Kind:
+    step: int = 0
+    calls: int = 0  # in that step
+    due: int = 1  # the call of a step that is recorded next
+    awaits_gradient: bool = False
+    was_missed: bool = False  # only calls that were not recorded have had a gradient
+
+    def is_due(self, step: int) -> bool:
+        """Counts a call. After the first, one is due only in a step that is longer than any before it."""
+        self.step, self.calls = step, self.calls + 1 if step == self.step else 1
+        if self.calls < self.due and not self.was_missed:
+            return False
+        self.due, self.was_missed = max(self.due, next_after(max(self.calls, _FEW_CALLS))), False
+        return True
 
 
 class Lookout:
@@ -25,32 +46,29 @@ class Lookout:
 
     def __init__(self, record_alone: Handler, before_new_gradient: Callable[[], None]) -> None:
         self._record_alone, self._before_new_gradient = record_alone, before_new_gradient
-        self._awaits_gradient: dict[Hashable, bool] = {}  # for each kind that has been met
+        self._kinds: dict[Hashable, _Kind] = defaultdict(_Kind)
+        self.step = 0
 
     def call(self, name: str, function: Callable, args: tuple, kwargs: dict) -> Any:
         tracer = framework._dygraph_tracer()
-        kind = (name, tracer._amp_level, tracer._has_grad, *map(sort_of, (*args, *kwargs.values())))
-        awaits_gradient = self._awaits_gradient.get(kind)
-        if awaits_gradient is False:
+        kind = self._kinds[(name, tracer._amp_level, tracer._has_grad, *map(sort_of, (*args, *kwargs.values())))]
+        is_due = kind.is_due(self.step)
+        if not (is_due or kind.awaits_gradient):
             return function(*args, **kwargs)
-        returned = function(*args, **kwargs) if awaits_gradient else self._record_alone(name, function, args, kwargs)
+        returned = self._record_alone(name, function, args, kwargs) if is_due else function(*args, **kwargs)
         wanting = list(filter(is_computed, flattened(returned)))
-        self._awaits_gradient[kind] = bool(wanting)
+        kind.awaits_gradient = bool(wanting)
         for result in wanting:
-            result.register_hook(lambda _: self._take_gradient(kind, was_followed=not awaits_gradient))
+            result.register_hook(lambda _: self._take_gradient(kind, was_followed=is_due))
         return returned
 
-    def is_new(self, kind: Hashable) -> bool:
-        """Whether this is the first time that it is asked."""
-        is_new, self._awaits_gradient[kind] = kind not in self._awaits_gradient, False
-        return is_new
+    def is_due(self, kind: Hashable) -> bool:
+        """Counts a graph's run."""
+        return self._kinds[kind].is_due(self.step)
 
-    def _take_gradient(self, kind: Hashable, was_followed: bool) -> None:
-        """If only a call that was not recorded has had a gradient, the next of its kind is recorded."""
-        if was_followed:
-            self._awaits_gradient[kind] = False
-        elif self._awaits_gradient.get(kind):
-            del self._awaits_gradient[kind]
+    def _take_gradient(self, kind: _Kind, was_followed: bool) -> None:
+        if was_followed or kind.awaits_gradient:
+            kind.awaits_gradient = kind.was_missed = not was_followed
         self._before_new_gradient()
 
 

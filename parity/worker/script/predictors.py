@@ -47,24 +47,25 @@ class Predictors:
         return enable(config, device_type, *args, **kwargs)
 
     def _create(self, create: Callable, config: Any) -> Any:
-        predictor = None
         try:
-            with tempfile.TemporaryDirectory() as folder:
-                place, saving = self._place_of(config), inference.Config(config)
-                saving.enable_save_optim_model(True)
-                saving.set_optim_cache_dir(folder)
-                predictor = create(saving)
-                prefix = os.path.join(folder, "_optimized")
-                file = next(filter(os.path.exists, [f"{prefix}.json", f"{prefix}.pdmodel"]), None)
-                if file is None:
-                    raise Unsupported("it does not save its graph; check its model with `parity infer`")
-                graph: Any = _Graph(*exported.load(file, f"{prefix}.pdiparams"), place)
+            graph: Any = self._graph_of(create, config)
         except Exception as error:  # if the model is at fault, the script gets the same error below
             graph = reason_of(error)
-        predictor = predictor or create(config)
+        predictor = create(config)
         self._graphs[predictor] = graph
         self._watcher.raise_log_level()
         return predictor
+
+    def _graph_of(self, create: Callable, config: Any) -> _Graph:
+        """A twin saves it, so that the script's own predictor is just what it asked for."""
+        with tempfile.TemporaryDirectory() as folder:
+            place, saving, prefix = self._place_of(config), inference.Config(config), os.path.join(folder, "_optimized")
+            saving.enable_save_optim_model(True)
+            saving.set_optim_cache_dir(folder)
+            create(saving)
+            for file in filter(os.path.exists, [f"{prefix}.json", f"{prefix}.pdmodel"]):
+                return _Graph(*exported.load(file, f"{prefix}.pdiparams"), place)
+        raise Unsupported("it does not save its graph; check its model with `parity infer`")
 
     def _place_of(self, config: Any) -> Any:
         """Raises `Unsupported` for a predictor whose graph cannot be run again."""
@@ -97,7 +98,7 @@ class Predictors:
         with eager_mode(), second.guarded():
             inputs = dict(zip(names, given or [predictor.get_input_handle(name).copy_to_cpu() for name in names]))
             arrays = {**graph.weights, **inputs}
-            second.begin([graph.program], graph.place)
+            second.begin([graph.program], graph.place, is_the_same=False)
             made = second.run(graph.program, lambda name: on_device(arrays[name], graph.place))
         returned = run(predictor, *args, **kwargs)
         with eager_mode(), second.guarded():

@@ -19,10 +19,14 @@ class Schedule:
         return self.window.start if self.window else 0
 
     def has(self, step: int) -> bool:
-        """The distance doubles at first. Later it is a quarter of the run so far, so no long stretch goes unseen."""
         if self.window:
             return step in self.window
         watched = FIRST_STEPS - 1
         while watched < step:
-            watched += max(min(watched, _LONGEST_DOUBLING), watched // 4)
+            watched = next_after(watched)
         return step < FIRST_STEPS or step == watched
+
+
+def next_after(count: int) -> int:
+    """The distance doubles at first. Later it is a quarter of the count so far, so no long stretch goes unseen."""
+    return count + max(min(count, _LONGEST_DOUBLING), count // 4)

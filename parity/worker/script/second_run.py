@@ -9,6 +9,7 @@ from typing import Any, Callable, Iterable, Iterator, Mapping, Sequence
 import numpy as np
 import paddle
 
+from parity.vocabulary import HALVES
 from parity.worker.ops.tensors import dtype_of
 from parity.worker.recording.call import is_computed, is_readable, read
 from parity.worker.recording.graphs import GraphRun, on_device
@@ -42,14 +43,25 @@ class SecondRun:
             finally:
                 self._recorder.launches.discard()
 
-    def begin(self, programs: Sequence, place: Any) -> None:
+    def begin(self, programs: Sequence, place: Any, is_the_same: bool = True) -> None:
+        """`is_the_same` says that the script runs just these graphs, with no further pass."""
         self._place, self._site = place, self._recorder.site()
         self._graph = GraphRun(self._recorder, programs, place, self._site)
+        self._repeats = is_the_same and not self._graph.has_stacks
 
     def run(self, program: Any, given: Callable[[str], Any]) -> dict[str, Any]:
+        """In half precision it runs once more. If that gives the same bits, so must the script's run, or nearly."""
+        made = self._run(program, given, is_observed=True)
+        if self._repeats and not self._graph.dtypes.isdisjoint(HALVES):
+            again = self._run(program, given, is_observed=False)
+            pairs = ((tensor, again[name]) for name, tensor in made.items() if is_readable(tensor))
+            self._repeats = all(read(first).tobytes() == read(second).tobytes() for first, second in pairs)
+        return made
+
+    def _run(self, program: Any, given: Callable[[str], Any], is_observed: bool) -> dict[str, Any]:
         """It draws the random numbers that the script's run will draw."""
         with _random_state_kept(), paddle.amp.auto_cast(False), paddle.no_grad():
-            return {} if self._has_failed else self._graph.run(program, given)
+            return {} if self._has_failed else self._graph.run(program, given, is_observed)
 
     def compare(self, pairs: Iterable[tuple[Any, Any]]) -> None:
         """Each pair is a result of this run, and the script's own."""
@@ -109,8 +121,12 @@ class SecondRun:
 
         It moves a result that cancels to nothing by a share of the others, of which the `largest` is given.
         """
+        if not self._graph.draws_in_order:
+            return
         again, real = _values(again).ravel(), _values(real).ravel()
-        epsilon = max(_EPSILONS.get(dtype, 0.0) for dtype in {"float32", *self._graph.dtypes})
+        epsilon = max(
+            _EPSILONS.get(dtype, 0.0) for dtype in {"float32", *(() if self._repeats else self._graph.dtypes)}
+        )
         allowed = epsilon**0.5 / 8 * (_largest([again]) + largest / 16) if again.dtype.kind == "f" else 0
         if again.shape != real.shape or not np.allclose(again, real, rtol=0, atol=allowed, equal_nan=True):
             self._watcher.unseen(self._name, _DIFFERS)

@@ -86,7 +86,8 @@ class Watcher:
             self._diversion.read()
             self._launches.resting &= {thread.native_id for thread in threading.enumerate()}
             self._rest(self._thread.is_resting and not joins)
-            self.recorder.step, self.observations = step, 0
+            self.recorder.step = self._lookout.step = step
+            self.observations = 0
             if mode is not self.mode and not self.has_stopped:
                 self.mode = mode
                 self._diversion.trace(mode is Mode.RECORDING)
@@ -138,8 +139,8 @@ class Watcher:
 
     def wants(self, kind: Hashable) -> bool:
         """Whether to record a graph's run."""
-        is_new = self.mode is not Mode.OFF and not is_capturing() and self._lookout.is_new(kind)
-        return is_new or (self.is_recording and not is_capturing())
+        is_due = self.mode is not Mode.OFF and not is_capturing() and self._lookout.is_due(kind)
+        return is_due or (self.is_recording and not is_capturing())
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[bool]:
