@@ -21,6 +21,8 @@ from parity.vocabulary import abridged
 
 _LARGEST = 1 << 30  # bytes
 _STEP_COLUMNS = ("step", "steps", "global_step", "global step", "iter", "iters", "iteration", "id", "epoch")
+_HEADING = re.compile(rf'^(.*[,;\t])? *"?({"|".join(_STEP_COLUMNS)}|loss)"? *([,;\t]|$)', re.IGNORECASE | re.MULTILINE)
+_NO_LOSS = re.compile(r"\blr\b|rate|time|acc|epoch", re.IGNORECASE)
 _NOT_A_NUMBER = ("#NUM!", "#N/A", "#DIV/0!", "#VALUE!")  # as spreadsheets spell it
 _MOST_NAMED = 12
 
@@ -70,9 +72,11 @@ def _of_report(path: Path, series: str | None) -> Curve:
 
 def _rows(path: Path, text: str) -> list[Line]:
     """Where a comma is the decimal point, a spreadsheet separates its cells by semicolons."""
-    text = re.sub(r"\Asep=.\n", "", text.lstrip("\n"))
+    heading = _HEADING.search(text)  # a title may stand above it
+    above, text = (text[: heading.start()].count("\n"), text[heading.start() :]) if heading else (0, text.lstrip("\n"))
     delimiter = max("\t;,", key=text.partition("\n")[0].count)
     table = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    thousands = re.compile(rf"[\s{'.' if delimiter == ';' else ','}](?=\d{{3}}(\D|$))")
     names = [name.strip() for name in next(table, [])]
     if not names or not math.isinf(_number(names[0], math.inf)):
         raise UsageError(f"{path} needs a first row that names its columns, such as: step,loss")
@@ -82,14 +86,14 @@ def _rows(path: Path, text: str) -> list[Line]:
     lines: list[Line] = []
     for cells in (cells for cells in table if any(map(str.strip, cells))):
         if any(map(str.strip, cells[len(names) :])):
-            raise UsageError(f"{path}, row {table.line_num}: it has more cells than the first row has names")
-        row = {name: cell.strip().replace(",", ".") for name, cell in zip(names, cells, strict=False) if cell.strip()}
+            raise UsageError(f"{path}, row {above + table.line_num}: it has more cells than the first row has names")
+        row = {name: cell.strip() for name, cell in zip(names, cells, strict=False) if cell.strip()}
         if list(row.items()) == [(name, name) for name in row]:  # two files have been joined
             continue
-        step = _number(re.sub(r"[. ](?=\d{3}(\D|$))", "", row.pop(column, "")), math.nan) if column else len(lines)
+        step = _number(thousands.sub("", row.pop(column, "")).replace(",", "."), math.nan) if column else len(lines)
         if not (0 <= step < 2**53 and step == int(step)):
-            raise UsageError(f"{path}, row {table.line_num}: its {column!r} is not a whole number")
-        lines.append((int(step), row))
+            raise UsageError(f"{path}, row {above + table.line_num}: its {column!r} is not a whole number")
+        lines.append((int(step), {name: cell.replace(",", ".") for name, cell in row.items()}))
     return lines
 
 
@@ -109,8 +113,9 @@ def _chosen(path: Path, names: Sequence[str], wanted: str | None) -> str:
     if not names:
         raise UsageError(f"{path} holds no numbers")
     exact = [name for name in names if name.lower() == (wanted or "loss").lower()]
+    others = [name for name in names if not _NO_LOSS.search(name)]
     losses, values = [name for name in names if "loss" in name.lower()], [x for x in names if x.lower() == "value"]
-    for candidates in [exact] if wanted else [exact, losses or values or names]:
+    for candidates in [exact] if wanted else [exact, losses or values or others]:
         if len(candidates) == 1:
             return candidates[0]
     problem = f"has no series {wanted!r}" if wanted else "does not tell which series is the loss"

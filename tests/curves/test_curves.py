@@ -49,6 +49,7 @@ TABLES = {
     "plain": b"step,loss\n1000,3.5\n2000,nan\n",
     "from Excel": b'\xef\xbb\xbf"Step","lr","Train Loss"\r\n"1,000",0.1,3.5\r\n1500,0.1,\r\n2000,0.1,#NUM!\r\n,,\r\n',
     "with decimal commas": b"sep=;\nstep;loss\n1000;3,5\n2000;NaN",
+    "with a title": b"Run 7, on the NPU\n\nstep,loss\n1000.000,3.5\n2000.000,nan\n",
     "from TensorBoard": b"Wall time,Step,Value\n1.7e9,1000,3.5\n1.8e9,2000,nan\n",
 }
 
@@ -99,6 +100,7 @@ def test_an_option_picks_another_series(tmp_path):
         ("a.csv", b"step,loss\n1,high\n", "'high'"),
         ("a.csv", b"step,loss_a,loss_b\n1,2,3\n", "--series: loss_a, loss_b"),
         ("a.csv", b"step,loss\n7,2\n8,2\n", "too few steps in common"),
+        ("a.csv", b"step,lr,loss\n1,0.1,\n2,0.1,\n", "--series: lr"),
         ("a.json", b"{}", "is not a report"),
     ],
 )

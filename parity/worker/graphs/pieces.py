@@ -108,7 +108,7 @@ class _Piece:
         self._program, self._scope, self._place = paddle.static.Program(), core.Scope(), place
         self._twins: dict[int, Any] = {}
         self._names: dict[int, Any] = {}  # in the scope, of each value or of its members
-        self._values, self._written = values, set[int]().union(*map(_written, ops))
+        self._values, self._written = values, {value for op in ops for value in _written(op)}
         with static_mode(), paddle.static.program_guard(self._program):
             for op in ops:
                 self._copy(op)

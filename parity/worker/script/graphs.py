@@ -102,7 +102,7 @@ class Graphs:
             named = dict(zip([*names["fx"], *names["fp"]], tensors))
             made = {name: on_device(tensor, place) for name, tensor in named.items()}
             second.begin([program.forward_program, program.backward_program], place)
-            made |= second.run(program.forward_program, made.__getitem__)
+            made.update(second.run(program.forward_program, made.__getitem__))
         returned = run(inputs, parameters, *rest)
         with second.guarded():
             outputs = rest[0] if returned is None else returned  # before Paddle 3.2 the caller makes them
