@@ -33,11 +33,12 @@ from parity.worker.training.patching import patched
 
 _PROGRAM, _LOADED = "a static program", "a loaded program"
 _LEGACY = "the ops inside a graph cannot be seen in Paddle 2's IR"
+_UNKNOWN = "this version of Paddle runs it in a way that is not watched"
 
 
 class _Running(threading.local):
     name = _LOADED  # of the innermost `to_static` function
-    layer: Any = None  # Paddle's `PartialProgramLayer`, which holds the graph
+    layer: Any = None  # Paddle's `PartialProgramLayer`, which holds the graph, until that is run
 
 
 class Graphs:
@@ -52,11 +53,12 @@ class Graphs:
         wrap(cuda_graph, "replay", self._gap(lambda: "a CUDA graph", "the kernels that it replays cannot be seen"))
         if not hasattr(_C_ops, "_run_custom_op"):
             wrap(core.eager, "_run_custom_op", self._gap(lambda: "a custom op", "Paddle 2 hides its tensors"))
-        if hasattr(_C_ops, "run_program"):
-            layer = importlib.import_module("paddle.jit.dy2static.pir_partial_program").PartialProgramLayer
-            for method in {"__call__", "sot_call"} & vars(layer).keys():
-                wrap(layer, method, self._partial_program)
-            wrap(_C_ops, "run_program", self._run_program)
+        layer = importlib.import_module("paddle.jit.dy2static.pir_partial_program").PartialProgramLayer
+        for method in {"__call__", "sot_call"} & vars(layer).keys():
+            wrap(layer, method, self._partial_program)
+        for owner, name in ((_C_ops, "run_program"), (_legacy_C_ops, "pir_run_program")):  # the second is Paddle 3.0's
+            if hasattr(owner, name):
+                wrap(owner, name, self._run_program)
         wrap(executor._StandaloneExecutor, "run", self._plan)
         Predictors(watcher)
         # Paddle traces the functions that it finds, so meanwhile it must find its own.
@@ -66,12 +68,15 @@ class Graphs:
 
     def _gap(self, name: Callable[[], str], why: str) -> Callable:
         def unseen(run: Callable, *args: Any, **kwargs: Any) -> Any:
-            if self._watcher.mode is not Mode.OFF:
-                with self._watcher.turn():
-                    self._watcher.unseen(name(), why)
+            self._unseen(name(), why)
             return run(*args, **kwargs)
 
         return unseen
+
+    def _unseen(self, name: str, why: str) -> None:
+        if self._watcher.mode is not Mode.OFF:
+            with self._watcher.turn():
+                self._watcher.unseen(name, why)
 
     def _static_function(self, call: Callable, function: Any, *args: Any, **kwargs: Any) -> Any:
         if not self._has_met_sot and type(function).__name__.startswith("Symbolic"):
@@ -89,10 +94,14 @@ class Graphs:
 
     def _partial_program(self, call: Callable, layer: Any, *args: Any) -> Any:
         self._running.layer = layer
-        return call(layer, *args)
+        returned = call(layer, *args)
+        if self._running.layer is layer:
+            self._unseen(self._running.name, _UNKNOWN)
+        return returned
 
     def _run_program(self, run: Callable, inputs: Any, parameters: Any, *rest: Any) -> Any:
         layer, tensors = self._running.layer, [*(inputs or ()), *(parameters or ())]
+        self._running.layer = None
         if not self._watcher.wants((layer.program_id, layer.training, *map(sort_of, inputs or ()))):
             return run(inputs, parameters, *rest)
         second, made = SecondRun(self._watcher, self._running.name), {}

@@ -8,6 +8,7 @@ from typing import Any, Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import paddle
+from paddle.base import core
 
 from parity.vocabulary import HALVES
 from parity.worker.ops.tensors import dtype_of
@@ -134,12 +135,12 @@ class SecondRun:
 
 @contextlib.contextmanager
 def _random_state_kept() -> Iterator[None]:
-    states = {name: paddle.get_rng_state(name) for name in ("cpu", paddle.get_device())}
+    cpu_state, device_state = core.default_cpu_generator().get_state(), paddle.get_rng_state()
     try:
         yield
     finally:
-        for name, state in states.items():
-            paddle.set_rng_state(state, name)
+        core.default_cpu_generator().set_state(cpu_state)
+        paddle.set_rng_state(device_state)  # Paddle 3.0 raises if it is given a device
 
 
 def _has_values(tensor: Any) -> bool:
