@@ -74,7 +74,7 @@ def begins_with(new, stored):
 def test_its_recording_opens_whole():
     recording = Recording.open(SECOND / "honest.recording")
     entries = [entry for _, entry in recording.unread_entries()]
-    ((file, process),) = recording.processes.items()
+    (process,), (file,) = recording.processes.values(), (SECOND / "honest.recording").glob("*.calls")
     encoded = (bytes(wire.encode(entry)[0]) for entry in [process, *entries])
     written_again = [json.loads(data[16 : 16 + struct.unpack_from("<Q", data)[0]]) for data in encoded]
     assert begins_with(written_again, list(stored_entries(file.read_bytes())))

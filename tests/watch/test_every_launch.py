@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from parity.protocol import Tally
+from parity.protocol import Observation, Tally
 from parity.watch.recording import Recording
 
 TRAINING = """
@@ -56,7 +56,7 @@ def unaccounted(project, script):
             for launch, count, _ in entry.harmless:
                 left[launch] -= count
                 harmless.add(launch.kernel)
-        elif not entry.repeats_launch:
+        elif isinstance(entry, Observation) and not entry.repeats_launch:
             left.subtract(entry.launches)
     return {launch.kernel: count for launch, count in left.items() if count}, harmless
 
