@@ -5,6 +5,10 @@ import sys
 
 import pytest
 
+from parity.protocol import Observation
+from parity.watch.recording import Recording
+from parity.worker.recording.slicing import WHOLE
+
 LARGE = """
     import paddle
     from paddle import nn
@@ -49,10 +53,31 @@ LARGE = """
         rows[1:, None, ..., 2],
         rows[:4],
         paddle.topk(rows, 3)[0],
+        paddle.matmul(x=rows, y=leaf(6, 9, 70), transpose_y=True),
+        F.linear(rows, leaf(70)),
+        paddle.matmul(leaf(50), rows),
+        paddle.stack([leaf(6, 50, 70), leaf(6, 50, 70)], -2),
+        F.nll_loss(x, paddle.randint(12, shape=[5, 20, 20]), reduction="none"),
+        paddle.gather(rows, labels[0], 2),
+        paddle.take_along_axis(rows, labels[..., None], 2),
+        paddle.tile(leaf(50, 9), [6, 1, 8]),
+        paddle.expand(leaf(6, 50, 1), [6, 50, 70]),
+        F.pad(rows, [0, 0, 0, 0, 1, 2]),
+        paddle.flip(rows, [1]),
+        paddle.roll(rows, 3, 1),
+        paddle.cumsum(rows, 1),
+        paddle.amax(rows, 1),
+        F.prelu(x, leaf(12)),
+        F.pixel_shuffle(x, 2),
+        F.unfold(x, 2, 2),
+        F.kl_div(rows, F.sigmoid(rows.detach()), reduction="none"),
+        F.binary_cross_entropy_with_logits(rows, F.sigmoid(rows.detach()), reduction="none"),
+        F.binary_cross_entropy_with_logits(rows, F.sigmoid(rows.detach()), pos_weight=paddle.rand([70]) * 3),
     ]
     for each in results:
         each.backward(paddle.randn(each.shape))
 """
+WITH_NO_DEFINITION = {"amax", "nll_loss", "pad", "pixel_shuffle", "unfold"}
 LAST_ELEMENTS = "conv2d conv2d_grad depthwise_conv2d_grad matmul_grad batch_norm pool2d_grad embedding multiply_grad"
 
 
@@ -67,8 +92,16 @@ def watched(project, faults):
 def test_the_slices_of_an_honest_device_are_right_and_each_kernel_is_judged(project):
     ran, report = watched(project, "")
     assert [each["message"] for each in report["results"] if each["verdict"] in ("fail", "inherited")] == []
-    assert set(report["environment"]["watch"]["ranks"][0]["not_judged"]) == {"gaussian", "randint"}, ran.stdout
-    assert [each["id"] for each in report["results"] if "CPU" in str(each["details"]["truth"])] == []
+    assert set(report["environment"]["watch"]["ranks"][0]["not_judged"]) == {"gaussian", "randint", "uniform"}, (
+        ran.stdout
+    )
+    by_the_cpu = {each["name"] for each in report["results"] if "CPU" in str(each["details"]["truth"])}
+    assert {kernel.removesuffix("_grad") for kernel in by_the_cpu} == WITH_NO_DEFINITION
+    entries = (entry for _, entry in Recording.open(project.path / "rec").unread_entries())
+    forward = [entry for entry in entries if isinstance(entry, Observation) and entry.upstream is None]
+    large = [call for call in forward if any(array.data.size > WHOLE for array in call.arrays)]
+    uncut = {call.name for call in large if [list(array.data.shape) for array in call.arrays] == call.whole_shapes}
+    assert uncut == {"mean_all"}
 
 
 @pytest.mark.slow

@@ -17,6 +17,7 @@ from parity.cases.ops import (
     classification,
     convolution,
     creation,
+    losses,
     normalization,
     pooling,
     resizing,
@@ -225,6 +226,30 @@ def cast(x: Any, dtype: str) -> Any:
     return casts.cast(x, dtype)
 
 
+def prelu(x: Any, alpha: Any, data_format: str, mode: str) -> Any:
+    return _truth("leaky_relu")(x, alpha) if mode == "element" else _truth("prelu")(x, alpha, data_format)
+
+
+def sigmoid_loss(x: Any, label: Any, weight: Any, normalize: bool, ignore_index: int) -> Any:
+    """The kernel's weight is `1 + label * (pos_weight - 1)`, which the API has computed."""
+    if normalize:
+        raise TypeError("a normalised loss has no definition")
+    loss = losses.with_logits(x, label) if weight is None else (1 - label) * x + weight * losses.softplus(-x)
+    return np.where(plain(label) == ignore_index, 0, loss)
+
+
+def kl_div(x: Any, label: Any, reduction: str, log_target: bool = False) -> Any:
+    if reduction != "none":
+        raise TypeError("the API reduces the loss with other kernels")
+    return losses.kl_div(x, label, log_target)
+
+
+def cumsum(x: Any, axis: Any = -1, flatten: bool = False, exclusive: bool = False, reverse: bool = False) -> Any:
+    if exclusive or reverse:
+        raise TypeError("only the plain running sum has a definition")
+    return _truth("cumsum")(x, None if flatten else _number(axis))
+
+
 def _number(value: Any) -> Any:
     return float(value) if isinstance(value, str) else np.ravel(plain(value))[0].item()
 
@@ -279,6 +304,7 @@ def _definitions() -> dict[str, Definition]:
         "check_finite_and_unscale": unscaled,
         "coalesce_tensor": lambda tensors, *_: tensors,
         "cross_entropy_with_softmax": cross_entropy,
+        "cumsum": cumsum,
         "depthwise_conv2d": depthwise_conv,
         "embedding": lambda ids, table, padding, *_: _truth("embedding")(ids, table, None if padding < 0 else padding),
         "fill": full_like,
@@ -287,11 +313,14 @@ def _definitions() -> dict[str, Definition]:
         "hardswish": _truth("hardswish"),
         "index_select": lambda x, index, axis=0: np.take(x, index, axis),
         "instance_norm": normalization.instance_norm,
+        "kldiv_loss": kl_div,
         "linear_v2": lambda x, weight, bias, transposed=False: linear(x, weight.T if transposed else weight, bias),
         "log_softmax": log_softmax,
         "max_pool2d_with_index": max_pool_with_index,
         "mish": lambda x, threshold=20: _truth("mish")(x),
         "pow": _truth("pow.scalar"),
+        "prelu": prelu,
+        "sigmoid_cross_entropy_with_logits": sigmoid_loss,
         "slice": sliced,
         "split": lambda x, sections, axis=0: _truth("split")(x, _numbers(sections), _number(axis)),
         "squeeze": lambda x, axis=None: _truth("squeeze")(x, None if axis in ([], ()) else axis),

@@ -18,7 +18,7 @@ _POINTWISE = re.compile(
     r"add(_n)?|subtract|multiply|divide|remainder|floor_divide|(elementwise_)?pow|f?m(ax|in)imum|scale|cast|assign|"
     r"full(_like)?|fill|clip|abs|sign|ceil|floor|round|square|r?sqrt|reciprocal|exp(m1)?|erf|where|lerp|masked_fill|"
     r"(leaky_|thresholded_)?relu6?|[cgs]?elu|silu|swish|mish|(log|hard)?sigmoid|hard(swish|tanh)|soft(plus|sign)|"
-    r"dropout|(not_)?equal|(less|greater)_\w+|logical_\w+|is(nan|inf|finite)|bce_loss|huber_loss"
+    r"dropout|(not_)?equal|(less|greater)_\w+|logical_\w+|is(nan|inf|finite)|bce_loss|huber_loss|expand"
 )
 _UPDATES = re.compile(
     r"(merged_)?(sgd|momentum|adam[wa]?x?|adagrad|adadelta|rmsprop|asgd)|check_finite_and_unscale|update_loss_scaling"
@@ -31,12 +31,15 @@ def labelled(name: str, arguments: Any, inputs: Sequence[Shape], outputs: Sequen
     name = name if name.endswith("__") else name.rstrip("_")
     rule = _aligned if _POINTWISE.fullmatch(name) else _by_shape if _UPDATES.fullmatch(name) else _RULES.get(name)
     whole: list[Labels] = [(None,) * len(shape) for shape in shapes]
+    operands = [key for key in kwargs if key in ("x", "y")]
+    if operands == sorted(operands):  # the inputs are then in the order of the signature
+        args, kwargs = (*args, *map(kwargs.get, operands)), {k: v for k, v in kwargs.items() if k not in operands}
     try:
         labels = rule(list(inputs), list(outputs), *args, **kwargs) if rule else whole
-    except (TypeError, IndexError, ZeroDivisionError):
+    except (TypeError, ValueError, IndexError, ZeroDivisionError):
         return whole
-    # An axis of size one is broadcast, and so belongs to every slice.
-    labels = [tuple(None if size == 1 else label for label, size in zip(*each)) for each in zip(labels, shapes)]
+    # An axis of size one is broadcast, and so belongs to every slice. An empty one, as of a workspace, has no slices.
+    labels = [tuple(None if size <= 1 else label for label, size in zip(*each)) for each in zip(labels, shapes)]
     sizes = {(label, size) for each in zip(labels, shapes) for label, size in zip(*each) if label is not None}
     fits = list(map(len, labels)) == list(map(len, shapes)) and len(sizes) == len(dict(sizes))
     return labels if fits else whole
@@ -100,16 +103,17 @@ def _product(inputs: list, outputs: list, *args: Any, transpose_x: bool = False,
     flags = [each for each in args if isinstance(each, bool)]
     if flags:
         transpose_x, transpose_y = [False, *flags][-2:] if len(inputs) > 2 else [*flags, transpose_y][:2]
-    matrices = zip([*inputs[:2], *outputs], ["km" if transpose_x else "mk", "nk" if transpose_y else "kn", "mn"])
-    x, y, result = ([*range(2 - len(shape), 0), *last] for shape, last in matrices)
-    return [x, y, *[["n"]] * (len(inputs) - 2), result] if min(map(len, inputs[:2])) > 1 else []
+    m, n = ("m" if len(inputs[0]) > 1 else ""), ("n" if len(inputs[1]) > 1 else "")  # a vector has only `k`
+    last = ["k" + m if transpose_x else m + "k", n + "k" if transpose_y else "k" + n, m + n]
+    x, y, result = ([*range(len(own) - len(shape), 0), *own] for shape, own in zip([*inputs[:2], *outputs], last))
+    return [x, y, *[result[-1:]] * (len(inputs) - 2), result]
 
 
 def _along(position: int, default: Any = -1) -> Rule:
     """An op that works along the axes that one of its arguments names, and may drop or add them."""
 
     def rule(inputs: list, outputs: list, *args: Any, axis: Any = default, keepdim: Any = None, **others: Any) -> list:
-        axis, rank = args[position] if len(args) > position else axis, len(inputs[0])
+        axis, rank = args[position] if len(args) > position else axis, max(len(inputs[0]), len(outputs[0]))
         if axis is None or axis in ([], ()) or others.keys() - {"dtype", "name", "kept"}:
             return []
         axes = [each % rank for each in (axis if isinstance(axis, (list, tuple)) else [axis])]
@@ -117,6 +121,46 @@ def _along(position: int, default: Any = -1) -> Rule:
         return [kept if len(x) == rank else [each for each in kept if each is not None] for x in inputs + outputs]
 
     return rule
+
+
+def _scan(inputs: list, outputs: list, *args: Any, **kwargs: Any) -> list:
+    """With no axis it flattens its input, and nothing divides."""
+    return _along(1, None)(inputs, outputs, *args, **kwargs) if inputs[0] == outputs[0] else []
+
+
+def _gather(inputs: list, outputs: list, x: Any, index: Any, axis: int) -> list:
+    axis %= len(inputs[0])
+    source, result = ([label if i == axis else i for i in range(len(inputs[0]))] for label in (None, "index"))
+    return [source, _leading(inputs[1], "index"), result]
+
+
+def _unchanged(inputs: list, outputs: list, *_: Any) -> list:
+    """An op that only lengthens some axes. The others divide."""
+    (x,), (y,) = inputs, outputs
+    return [[-i if i <= len(x) and x[-i] == y[-i] else None for i in range(len(shape), 0, -1)] for shape in (x, y)]
+
+
+def _take_along_axis(inputs: list, outputs: list, x: Any, index: Any, axis: int) -> list:
+    """An index that is shorter than the input reads its first rows, so that axis stays whole."""
+    return [[i if a == b and i != axis % len(inputs[0]) else None for i, (a, b) in enumerate(zip(*inputs))]] * 3
+
+
+def _unreduced(inputs: list, outputs: list, *_: Any) -> list:
+    return _aligned(inputs, outputs) if outputs[0] == inputs[0] else []
+
+
+def _sigmoid_loss(inputs: list, outputs: list, x: Any, label: Any, weight: Any, normalize: bool, *_: Any) -> list:
+    return [] if normalize else _aligned(inputs, outputs)
+
+
+def _nll_loss(inputs: list, outputs: list, *_: Any) -> list:
+    """Its inputs are the scores, the labels and any weights of the classes. Only an unreduced loss divides."""
+    places = list(range(len(inputs[1]))) if outputs[0] == inputs[1] else []
+    return [[*places[:1], None, *places[1:]], places, *map(_leading, inputs[2:]), places, *map(_leading, outputs[1:])]
+
+
+def _per_image(inputs: list, outputs: list, *_: Any) -> list:
+    return _rows(inputs, outputs, 1)
 
 
 def _rows(inputs: list, outputs: list, count: int) -> list:
@@ -203,12 +247,21 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(["pool2d", "pool3d", "max_pool2d_with_index", "pad3d"], _resampling),
     **dict.fromkeys(["bilinear_interp", "nearest_interp", "bicubic_interp"], _resampling),
     **dict.fromkeys(["matmul", "__matmul__", "bmm", "linear", "linear_v2", "fused_gemm_epilogue"], _product),
-    **dict.fromkeys(["softmax", "log_softmax", "argsort"], _along(1)),
-    **dict.fromkeys(["sum", "mean", "max", "min", "logsumexp"], _along(1, None)),
-    **dict.fromkeys(["concat", "unbind"], _along(1, 0)),
-    **dict.fromkeys(["split", "split_with_num", "topk"], _along(2)),
+    **dict.fromkeys(["softmax", "log_softmax", "argsort", "flip"], _along(1)),
+    **dict.fromkeys(["sum", "mean", "max", "min", "amax", "amin", "argmax", "argmin", "logsumexp"], _along(1, None)),
+    **dict.fromkeys(["concat", "unbind", "stack", "unstack"], _along(1, 0)),
+    **dict.fromkeys(["split", "split_with_num", "topk", "roll"], _along(2)),
     **dict.fromkeys(["swiglu", "fused_softmax_mask_upper_triangle", "tril", "triu"], _matrices),
     **dict.fromkeys(["flash_attn", "flashmask_attention"], _attention),
+    **dict.fromkeys(["gather", "index_select"], _gather),
+    **dict.fromkeys(["tile", "pad"], _unchanged),
+    **dict.fromkeys(["pixel_shuffle", "pixel_unshuffle", "channel_shuffle", "unfold"], _per_image),
+    "take_along_axis": _take_along_axis,
+    "cumsum": _scan,
+    "kldiv_loss": _unreduced,
+    "nll_loss": _nll_loss,
+    "sigmoid_cross_entropy_with_logits": _sigmoid_loss,
+    "prelu": _per_channel("n", "c"),
     "cross_entropy_with_softmax": _along(6),
     "grid_sample": _grid_sample,
     "batch_norm": _per_channel(None, "c"),

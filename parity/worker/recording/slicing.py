@@ -17,6 +17,7 @@ LARGEST = 1 << 21  # elements of a slice; the judge takes many times their memor
 # The fewest places to keep along an axis, and the size of slice above which that is done.
 _STAGES = ((4, WHOLE), (2, 4 * WHOLE), (1, LARGEST // 4))
 _GROUPS = {"conv2d": 6, "conv3d": 6, "depthwise_conv2d": 5, "conv2d_transpose": 7, "depthwise_conv2d_transpose": 7}
+_SHAPE_AT = {"full": 0, "expand": 1}  # the argument that gives the shape of the result
 TOO_LARGE = "it is too large to judge whole, and its work does not divide"
 _LARGEST_LIGHT = 4 * LARGEST  # for the ops below, which take little memory for each element
 _LIGHT = (
@@ -31,6 +32,7 @@ _LIGHT = (
     "masked_select",
     "slice",
     "__getitem__",
+    "nll_loss",
     "rnn",
 )
 _TOTALS = ("sum", "mean", "mean_all", "squared_l2_norm")
@@ -114,8 +116,8 @@ class UncutCall:
         args, kwargs = list(self.arguments[0]), self.arguments[1]
         if self.name in _GROUPS and "c" in places and args[_GROUPS[self.name]] > 1:  # it is depthwise
             args[_GROUPS[self.name]] = len(places["c"])
-        elif self.name == "full" and places:
-            args[0] = list(sliced(self.outputs[0], self.labels[-1], places).shape)
+        elif self.name in _SHAPE_AT and places:
+            args[_SHAPE_AT[self.name]] = list(sliced(self.outputs[0], self.labels[-1], places).shape)
         elif self.name.startswith("mean") and places and self._is_large_total():
             kwargs = {**kwargs, "times": len(places[0]) / self.inputs[0].size}
         inputs = zip(self.inputs, self.labels, self.manners)
