@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -28,6 +29,12 @@ def make_result():
     return make
 
 
+def _heed_signals():
+    """Under `nohup`, or in a background job, these are ignored, and a child would inherit that."""
+    for number in (signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, signal.SIG_DFL)
+
+
 @dataclass
 class Project:
     """A user's folder, in which commands run as they would in a shell."""
@@ -47,6 +54,7 @@ class Project:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
+            preexec_fn=_heed_signals,
         )
 
     def run(self, module, *arguments, **env):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -106,7 +107,10 @@ class _Asking:
             if lost >= _MOST_LOST and not (self._worker.forked or any(each.values for each in answers)):
                 answers += [Answer(untried=True)] * (len(samples) - index)
                 break
-            reply = self.submit([sample], 0 if index else repeats, doubted=bool(together.raised))()
+            alone = partial(self.submit, [sample], 0 if index else repeats, doubted=bool(together.raised))
+            used, reply = self._worker.alive, alone()()
+            if reply.crash and used and self._worker.is_reference:  # an earlier sample may have damaged its heap
+                reply = alone()()
             answers.append(reply.crash or reply.answers[0])
             placement, lost = placement | reply.placement, lost + bool(reply.crash)
             custom |= dict.fromkeys(reply.custom)

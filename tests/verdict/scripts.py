@@ -45,7 +45,7 @@ def stray_op():
 def static_program():
     stray_op()
     paddle.enable_static()
-    output = convolutional()(paddle.static.data("x", X.shape))
+    output = nn.Conv2D(3, 4, 3)(paddle.static.data("x", X.shape))
     executor = paddle.static.Executor()
     executor.run(paddle.static.default_startup_program())
     executor.run(feed={"x": X}, fetch_list=[output])

@@ -133,7 +133,7 @@ ROWS = {
     "the same, after the watched steps": (
         piped("train", "tanh_grad:crash,after=3"),
         1,
-        "a watched process died",
+        "the script died in tanh_grad",
     ),
     "the same, while only recording": (piped("train", "tanh_grad:crash", "--record=rec"), 1, "died in tanh_grad"),
     "an exception behind a pipe": (piped("uncaught"), 1, "ended in ValueError: no more data"),
