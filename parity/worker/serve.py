@@ -39,12 +39,14 @@ def main() -> NoReturn:
 
 def preload() -> bool:
     """Pay for the imports once, for all the workers to be forked from this one. Returns whether a fork is safe."""
+    gc.disable()  # an import makes no garbage, and collecting takes a sixth of its time
     importlib.import_module("parity.worker.placement").trace(False)
     importlib.import_module("parity.worker.missing")
     # Paddle's own handler allocates, so after a kernel has damaged the heap it turns the crash into a hang.
     importlib.import_module("paddle").disable_signal_handler()
     faulthandler.enable()
     gc.freeze()  # or each fork's first collection would copy every page
+    gc.enable()
     return sys.platform == "linux" and _holds_nothing()
 
 

@@ -73,6 +73,11 @@ def test_a_slight_fault_is_named_with_its_cause_and_a_gradients_is_not_met(infer
     assert infer("new", IMAGE, faults="conv2d_grad:crash").verdict == "pass"
 
 
+def test_a_predictor_that_raises_names_the_op_with_a_reproducer(infer):
+    result = infer("new", IMAGE, faults="hardswish:raise")
+    assert result.verdict.failed and result.kernel == "hardswish" and result.diagnosis["script"]
+
+
 def test_a_fault_that_only_a_later_shape_meets_fails(infer):
     result = infer("new", IMAGE, faults="relu:scale,above=12")
     assert result.kernel == "relu" and result.mismatches[-1].sample.startswith("call 1 on [3, 3, 10, 6]")
