@@ -80,3 +80,9 @@ def test_a_nan_of_no_weight_is_not_judged_but_one_that_counts_is():
 def test_ctc_is_tried_with_an_empty_batch_of_labels():
     shapes = [[each.data.shape for each in sample.arrays[:2]] for sample in samples(catalogue()["ctc_loss"], "float32")]
     assert [(7, 3, 4), (0, 2)] in shapes
+
+
+def test_a_transposed_convolutions_nan_weight_frees_only_the_outputs_that_it_reaches_through_zeros():
+    y = catalogue()["conv1d_transpose"].truth(floats([[[1, 2]]]), floats([[[1, 10, nan], [1, 10, 100]]]), stride=2)
+    assert np.isnan(y.value[0, 0, [2, 4]]).all() and np.isinf(y.bound()[0, 0, [0, 1, 3]]).all()
+    assert y.value[0, 1].tolist() == [1, 10, 102, 20, 200] and (y.bound()[0, 1] < 1e-3).all()

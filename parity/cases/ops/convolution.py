@@ -85,7 +85,12 @@ def conv_transpose(
         x.reshape(n, groups, c // groups, math.prod(source)),
         weight.reshape(groups, c // groups, filters, math.prod(kernel)),
     )
-    return biased(scattered(columns.reshape(n, groups * filters, *positions.shape), positions, extent), bias)
+    y = scattered(columns.reshape(n, groups * filters, *positions.shape), positions, extent)
+    if (wild := ~np.isfinite(plain(weight))).any():  # a kernel may put zeros around the inputs, and multiply those too
+        wild = wild.reshape(groups, c // groups, filters, -1).any(1).reshape(groups * filters, -1)
+        missed = [~np.isin(np.arange(math.prod(extent)), tap) for tap in np.moveaxis(positions, -1, 0)]
+        y = np.where((wild @ np.array(missed)).reshape(-1, *extent), ANYTHING, y)
+    return biased(y, bias)
 
 
 def operands(

@@ -49,7 +49,7 @@ def audit(torch: PyTorch, settings: Settings, format: str, check: OpCheck, row: 
     arithmetic, judged = Arithmetic(tf32=format == "tf32"), row.samples
     for batch in batches(check.samples(settings)):
         for sample, answer in zip(batch, torch.answers(check, False, batch, arithmetic.tf32), strict=True):
-            if answer.values is not None and isinstance(wanted := expect(check.op, sample, arithmetic), list):
+            if not answer.absent and isinstance(wanted := expect(check.op, sample, arithmetic), list):
                 record = judge(Call(check.op, sample, arithmetic), wanted, answer)
                 row.samples += 1
                 row.worst = row.worst if record.mismatches else max(row.worst, record.ratio)

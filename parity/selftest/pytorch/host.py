@@ -18,7 +18,7 @@ from parity.errors import Unavailable, UsageError
 from parity.known.entries import load
 from parity.protocol import Answer
 from parity.result import Mismatch
-from parity.runner.process import Countdown, Process, RemoteError, WorkerLost
+from parity.runner.process import Countdown, Process, RemoteError, WorkerCrash, WorkerLost
 from parity.runner.reaper import Reaper
 from parity.runner.worker import Worker
 from parity.selftest.bench import subject_of
@@ -44,8 +44,17 @@ class PyTorch:
             return any(each.covers(Mismatch("", sample=sample.name), "fail") for each in entries)
 
         asked = [each for each in samples if not (each.aliasing or each.empty) and is_listed(each) == listed]
-        values = dict(zip(asked, self.values(check.op, asked, tf32), strict=True))
-        return [Answer(values.get(each), absent=values.get(each) is None) for each in samples]
+        answers = dict(zip(asked, self._answers(check.op, asked, tf32), strict=True))
+        return [answers.get(each, Answer(absent=True)) for each in samples]
+
+    def _answers(self, op: Op, samples: Sequence[Sample], tf32: bool) -> list[Answer]:
+        """If the batch kills the process, it is halved until the sample that does so is alone."""
+        try:
+            return [Answer(values, absent=values is None) for values in self.values(op, samples, tf32)]
+        except WorkerCrash as error:
+            if not (half := len(samples) // 2):
+                return [Answer(crashed=str(error)) for _ in samples]
+            return self._answers(op, samples[:half], tf32) + self._answers(op, samples[half:], tf32)
 
     def values(self, op: Op, samples: Sequence[Sample], tf32: bool = False) -> list[list[np.ndarray] | None]:
         self._clock.restart(self._clock.limit)
