@@ -277,6 +277,16 @@ class Answers:
     custom: list[str] = field(default_factory=list)  # the C++ extensions' ops and the `PyLayer`s that it called
 
 
+@message
+@dataclass(frozen=True)
+class ProgramAnswer:
+    """What the script of a generated program gave. `names` are those of its values."""
+
+    answer: Answer
+    names: list[str]
+    placement: Placement
+
+
 # Ops as a model calls them. A recording stores these by position, so a change to them needs a new format.
 
 RECORDING_FORMAT = 2  # format 1 lacks `Unseen`, `Losses` and the last fields of a `Tally`, which have defaults

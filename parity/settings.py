@@ -123,7 +123,9 @@ class Settings:
     precisions: tuple[str, ...] = _option(
         (), "dtype", "DTYPE[,DTYPE]", "dtypes or AMP levels, such as fp16 or O2", precision_named, many=True
     )
-    modes: tuple[str, ...] = _option((), "mode", "MODE[,MODE]", "eager, to_static or static", mode_named, many=True)
+    modes: tuple[str, ...] = _option(
+        (), "mode", "MODE[,MODE]", "eager, to_static, sot or static", mode_named, many=True
+    )
     level: str = _option(
         "quick", "level", "smoke|quick|full", "smoke is the shortest; full adds shapes and a search", _level
     )
@@ -150,6 +152,9 @@ class Settings:
     nondeterministic: bool = _option(False, "nondeterministic", None, "leave a GPU or NPU its default algorithms")
     sample: str | None = _option(None, "sample", "PATTERN", "of op checks, only the samples of this name", _pattern)
     elements: int = _option(0, "elements", "N", "also try each op past so many elements, such as 2**31", _power)
+
+    search: float = _option(0.0, "search", "SECONDS", "look for wrong programs so long on each backend", _seconds)
+    cinn: bool = _option(False, "cinn", None, "let CINN compile the graphs of to_static, on a Paddle that has it")
 
     def __post_init__(self) -> None:
         if self.bundle and self.cases:

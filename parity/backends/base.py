@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from parity.protocol import DeviceSetUp
 from parity.settings import Settings
-from parity.vocabulary import MODES, PRECISIONS, card_of
+from parity.vocabulary import MODES, OP_MODES, PRECISIONS, card_of
 
 # A process can be forked safely only while it has one thread; and one thread sums in one order.
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -61,7 +61,7 @@ class Backend:
     forkable: bool = False
     one_of_several: bool = field(default=False, compare=False)
     advice: str = ""
-    op_modes: tuple[str, ...] = MODES
+    op_modes: tuple[str, ...] = OP_MODES
     saves_generator: bool = True
     plain_scripts: bool = True
 

@@ -13,7 +13,7 @@ def gpu(settings: Settings) -> Backend:
         "FLAGS_cublas_allow_tf32": tf32,
         "FLAGS_cudnn_allow_tf32": tf32,
         "NVIDIA_TF32_OVERRIDE": tf32,
-        "ENABLE_CINN_IN_DY2ST": "0",  # CINN would replace the kernels under test with its own
+        "ENABLE_CINN_IN_DY2ST": str(int(settings.cinn)),  # CINN would replace the kernels under test with its own
     }
     if not settings.nondeterministic:
         env |= {"FLAGS_cudnn_deterministic": "1", "FLAGS_embedding_deterministic": "1"}

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from parity.cases.domains import Domain, Shape, drawn, real
-from parity.vocabulary import FLOATS, MODES, VARIANTS
+from parity.vocabulary import FLOATS, OP_MODES, VARIANTS
 
 SIGNED = ("int8", "int16", "int32", "int64")
 INTEGERS = (*SIGNED, "uint8")
@@ -175,7 +175,7 @@ class Op:
     widens: Sequence[str] = ()
     origins: Mapping[int, float] = field(default_factory=dict)
     unbounded: bool = False
-    modes: Sequence[str] = MODES
+    modes: Sequence[str] = OP_MODES
     if_registered: bool = False
     flags: Mapping[str, Any] = field(default_factory=dict)
     without: Mapping[str, str] = field(default_factory=dict)

@@ -17,8 +17,10 @@ from parity.checks.inference.check import InferenceTrial
 from parity.checks.ops.audit import Audit
 from parity.checks.ops.check import REPEATS
 from parity.checks.ops.trial import Trial as OpTrial
+from parity.checks.programs.check import ProgramTrial
 from parity.checks.training.check import TrainingTrial
 from parity.checks.training.ops import RECORD
+from parity.diagnose import programs
 from parity.diagnose.blames import BEYOND_THE_KERNELS, as_logged, blamed, no_culprit, unfinished
 from parity.diagnose.examination import Examination, Examiner
 from parity.diagnose.leniency import Leniency
@@ -107,6 +109,9 @@ class Doctor:
             return blamed(result, self._of_shared(result))
         if result.faults[0].failure is Failure.TIMEOUT:  # each experiment might hang too
             return blamed(result, list(map(Examination, self._ending_hang(check) or [as_logged(result)])))
+        if isinstance(result.trial, ProgramTrial):
+            with self._leniency.towards(check.target.backend):
+                return blamed(result, self._of_programs(check, result))
         crashed = any(each.failure is Failure.CRASH for each in result.faults)
         if not (crashed and self._crashing_copy(check)) and not self._recurs(check, result):
             if copy := [each for visit in result.preceded_by for each in self._crashing_copy(visit.check)]:
@@ -179,6 +184,12 @@ class Doctor:
                     result, notes=[*result.notes, f"it is right in eager mode, so look at {BEYOND_THE_KERNELS}"]
                 )
         return blamed(result, [*examinations, *map(Examination, declarations)])
+
+    def _of_programs(self, check: Check, result: Result) -> list[Examination]:
+        if (declarations := self._leniency.relevant(check.target)) and not execute(check, self._lab).faults:
+            return list(map(Examination, declarations))
+        examinations = programs.examine(result, result.trial, self._locator, self._examiner)
+        return list(examinations) or self._of_interruption(check.target, result)
 
     def _of_training(self, check: Check, result: Result) -> Result:
         backend, judged = check.target.backend, result

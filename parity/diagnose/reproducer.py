@@ -103,14 +103,20 @@ def script(trial: Trial, record: Record, title: str, varies: bool, is_unwritten:
     return whole if len(whole) < _LONGEST_SCRIPT else None
 
 
-def _preamble(backend: Backend, record: Record, packed: bool) -> Iterator[str]:
-    yield "import base64, os, sys, zlib" if packed else "import os, sys"
+def environment(backend: Backend, crashes: bool) -> Iterator[str]:
+    """The lines that come before Paddle is imported."""
+    yield "import os, sys"
     plain = backend.name == "cpu"
     settings = {name: value for name, value in backend.env.items() if name not in ONE_THREAD and value and not plain}
     if settings:
         yield f"os.environ.update({settings!r})"
-    if record.answer.crashed:
+    if crashes:
         yield "if os.fork(): sys.exit(int(os.wait()[1] != 0))  # the child crashes, and this turns that into status 1"
+
+
+def _preamble(backend: Backend, record: Record, packed: bool) -> Iterator[str]:
+    yield from ["import base64, zlib"] * packed
+    yield from environment(backend, bool(record.answer.crashed))
     yield "import numpy as np, paddle"
     if record.answer.values is None:
         yield "paddle.disable_signal_handler()  # it would turn a damaged heap into a hang"

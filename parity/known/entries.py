@@ -17,7 +17,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from parity.errors import UsageError, unknown
 from parity.result import Failure, Mismatch, Subject
-from parity.vocabulary import CROSSED, mode_named, precision_named, sample_parts
+from parity.vocabulary import CROSSED, PROGRAM, mode_named, precision_named, sample_parts
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -242,8 +242,8 @@ def _fits(text: str, pattern: str) -> bool:
 
 
 def _fits_sample(name: str, pattern: str) -> bool:
-    """A crossed sample has the faults of each simpler one whose parts it has."""
-    if _fits(name, pattern) or CROSSED not in (parts := sample_parts(name)):
+    """A crossed sample, or a program, has the faults of each simpler one whose parts it has."""
+    if _fits(name, pattern) or {CROSSED, PROGRAM}.isdisjoint(parts := sample_parts(name)):
         return _fits(name, pattern)
     return all(any(_fits(part, piece) for part in parts) for piece in sample_parts(pattern))
 

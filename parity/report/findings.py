@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from parity.cases.ops import is_named, naming_rank
 from parity.judge.causes import CAUSES, UNKNOWN
 from parity.result import Action, Blame, Result, Severity, Verdict
-from parity.vocabulary import kernel_of
+from parity.vocabulary import PROGRAM, kernel_of, sample_parts
 
 _WORKLOADS = ("train", "resume")
 _OF_THE_PROCESS = (CAUSES["sticky"], CAUSES["crashes"])
@@ -78,7 +78,7 @@ class Finding:
             return f"{blame.cause} {where}"
         if blame.action is Action.REGISTER:
             return f"no kernel {blame.subject} {where}"
-        return f"kernel {blame.subject} {where}" if blame.subject else f"{example.name} {where}"
+        return f"kernel {blame.subject} {where}" if blame.subject else f"{_whole(example)} {where}"
 
     @property
     def extent(self) -> str:
@@ -114,11 +114,16 @@ def findings(results: Sequence[Result], named: Sequence[str] = ()) -> list[Findi
     by_subject: dict[tuple[str, Action, str], dict[tuple[str | None, str], Finding]] = {}
     for result in results:
         for blame in _blames(result):
-            faults = by_subject.setdefault((result.label, blame.action, blame.subject or f"{result.name} "), {})
+            faults = by_subject.setdefault((result.label, blame.action, blame.subject or f"{_whole(result)} "), {})
             numbers = blame.numbers if blame.cause == UNKNOWN else ""
             faults.setdefault((blame.cause, numbers), Finding(named=named)).cases.append((result, blame))
     unranked = [finding for faults in by_subject.values() for finding in _distinct(list(faults.values()))]
     return sorted(unranked, key=_rank)
+
+
+def _whole(result: Result) -> str:
+    """What is wrong where no one kernel is. Programs of any theme may meet one fault."""
+    return "a chain of ops" if result.kind == PROGRAM else result.name
 
 
 def _rank(finding: Finding) -> tuple[bool, bool, int, int]:
@@ -139,12 +144,25 @@ def _blames(result: Result) -> list[Blame]:
 def _distinct(faults: list[Finding]) -> Iterator[Finding]:
     """Yields one kernel's findings. A failure with no cause joins a finding that could have produced it."""
     named = [each for each in faults if each.blame.cause not in (None, UNKNOWN, CAUSES["damages_process"])]
-    for nameless in sorted((x for x in faults if x not in named), key=lambda each: each.blame.cause is None):
+    others = sorted((x for x in faults if x not in named), key=lambda each: each.blame.cause is None)
+    for chain in sorted(filter(_shape, named), key=lambda finding: -len(_shape(finding))):
+        if host := next((x for x in named if x is not chain and _shape(x) and _shape(x) <= _shape(chain)), None):
+            host.cases += [
+                (result, replace(blame, cause=host.blame.cause, repro=None)) for result, blame in chain.cases
+            ]
+            named.remove(chain)
+    for nameless in others:
         if host := next((each for each in named if _could_explain(each, nameless)), None):
             host.cases += nameless.cases
         else:
             named.append(nameless)
     return iter(named)
+
+
+def _shape(finding: Finding) -> set[str]:
+    """The parts of its shrunk program, if it is a chain's. A program that has them all has its fault too."""
+    is_chain = finding.example.kind == PROGRAM and not finding.blame.subject
+    return set(sample_parts(finding.blame.sample or "")) if is_chain else set()
 
 
 def _could_explain(finding: Finding, nameless: Finding) -> bool:

@@ -207,6 +207,25 @@ _UNSCORED = [
         Kind("unbiased_variance", "keeps the unbiased running variance, as cuDNN does", _only("batch_norm")),
     )
 ]
+_FUSED = _only("add divide exp gelu layer_norm matmul multiply relu scale sigmoid softmax subtract tanh")
+# No op check can show these, so they are measured apart.
+CHAINS = [
+    Kind(name, meaning, kernels, ("float32",), scored=False)
+    for name, meaning, kernels in (
+        ("fused_away", "fuses with the kernel before it, whose result a second reader then gets as zeros", _FUSED),
+        ("reused_early", "has its result's memory reused after the first reader", _FUSED | _only("conv2d mean sum")),
+        (
+            "stale_plan",
+            "computes as many elements as it did at the first call with this weight",
+            _only("add conv2d divide layer_norm matmul multiply subtract"),
+        ),
+        (
+            "missed_alias",
+            "gives a tensor new memory in an in-place call, so that a view of it misses the write",
+            _only("add clip multiply scale sin subtract tanh"),
+        ),
+    )
+]
 _HONEST = [
     _order("pairwise", "adds as a binary tree"),
     _order("blocked", "adds blocks of 64 terms, and then their totals"),
@@ -216,4 +235,4 @@ _HONEST = [
     Kind("ulp", "is off by as many last places as CUDA's documentation allows", _FUNCTIONS, honest=True),
 ]
 
-KINDS = {kind.name: kind for kind in _PRECISION + _LOGIC + _MEMORY + _UNSCORED + _HONEST}
+KINDS = {kind.name: kind for kind in _PRECISION + _LOGIC + _MEMORY + _UNSCORED + CHAINS + _HONEST}

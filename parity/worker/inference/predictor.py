@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Iterator, Sequence
 
 import numpy as np
+import paddle
 from paddle import inference
 
 from parity.errors import Unsupported
@@ -60,13 +61,7 @@ def reproducer(export: Export, precision: str, calls: list[dict], added: Sequenc
             lines.append(
                 f"open({files[-1]}, 'wb').write(base64.b64decode({base64.b64encode(Path(file).read_bytes())!r}))"
             )
-    lines.append(f"config = inference.Config({', '.join([*files, repr('')][:2])})")
-    for method, *args in _settings(export, precision, True, added, ()):
-        texts = (
-            f"inference.PrecisionType.{x.name}" if isinstance(x, inference.PrecisionType) else repr(x) for x in args
-        )
-        lines.append(f"config.{method}({', '.join(texts)})")
-    lines.append("predictor = inference.create_predictor(config)")
+    lines += _creating([*files, repr("")][:2], _settings(export, precision, True, added, ()))
     for inputs in calls:
         for name, array in inputs.items():
             is_small = array.size <= _MOST_SPELLED and np.isfinite(array).all()
@@ -74,6 +69,23 @@ def reproducer(export: Export, precision: str, calls: list[dict], added: Sequenc
             lines.append(f"predictor.get_input_handle({name!r}).copy_from_cpu({values}, {array.dtype.name!r}))")
         lines.append("predictor.run()")
     return lines
+
+
+def creating_in_folder() -> list[str]:
+    """The lines of a script that make a predictor of what it has saved as `model` in its temporary `folder`."""
+    export = Export("model.json" if paddle.framework.use_pir_api() else "model.pdmodel", None)
+    files = [f"folder.name + '/{export.program}'", "folder.name + '/model.pdiparams'"]
+    return ["from paddle import inference", *_creating(files, _settings(export, "float32", True, (), ()))]
+
+
+def _creating(files: Sequence[str], settings: Iterator[tuple]) -> Iterator[str]:
+    yield f"config = inference.Config({', '.join(files)})"
+    for method, *args in settings:
+        texts = (
+            f"inference.PrecisionType.{x.name}" if isinstance(x, inference.PrecisionType) else repr(x) for x in args
+        )
+        yield f"config.{method}({', '.join(texts)})"
+    yield "predictor = inference.create_predictor(config)"
 
 
 def _settings(

@@ -1,0 +1,184 @@
+"""Generated programs on one target. Each that goes wrong is shrunk, and its shape is avoided from then on."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from random import Random
+from typing import Any
+
+from parity.checks.base import INTERRUPTIONS, Check, interrupted
+from parity.checks.programs.attempt import Attempt, begin
+from parity.judge.arithmetic import Arithmetic
+from parity.known.entries import Known, paddle_bugs, signature
+from parity.programs.generate import THEMES, generate
+from parity.programs.ground import Ground
+from parity.programs.program import Program, Shape
+from parity.programs.shrink import neighbours, shrink
+from parity.programs.truth import Truth
+from parity.protocol import Placement
+from parity.result import Mismatch, Subject
+from parity.runner.lab import Lab
+from parity.verdict.evidence import Evidence, OfModel
+from parity.vocabulary import PROGRAM
+
+_TRIES = 3  # programs for each one that is to be judged, since Paddle refuses some
+_NEIGHBOURS = 3  # of a wrong program, that are run without its fault
+_MOST_FAULTS = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProgramCheck(Check):
+    """`name` is a theme and `variant` an export. It judges `count` programs, or as many as `seconds` allow."""
+
+    kind: str = PROGRAM
+    count: int
+    seconds: float = 0.0
+    searches: bool = False  # Hypothesis makes the choices, in the place of a seeded generator
+    bugs: Known = field(default_factory=paddle_bugs, repr=False)  # those to keep away from
+
+    def run(self, lab: Lab) -> Evidence:
+        return ProgramTrial(self, lab).run()
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A shrunk program that goes wrong."""
+
+    attempt: Attempt
+    mismatches: list[Mismatch]
+    is_inherited: bool
+
+    @property
+    def shape(self) -> Shape:
+        return self.attempt.truth.shape
+
+
+class ProgramTrial:
+    def __init__(self, check: ProgramCheck, lab: Lab) -> None:
+        target, backend = check.target, check.target.backend
+        self.check, self.lab, self._worker = check, lab, lab.worker(target)
+        facts = lab.facts(backend)
+        subject = Subject(
+            check.name, PROGRAM, check.variant, backend.name, target.mode, target.precision, facts.paddle_version
+        )
+        # An error passes from one op to the next, so what is declared for any kernel holds for the whole program.
+        arithmetic = Arithmetic.declared(backend.declarations(lab.settings), list(facts.kernels))
+        if target.mode != "eager":  # a graph keeps Python's numbers as float32
+            arithmetic = replace(arithmetic, narrow_float64=True)
+        self.ground = Ground(subject, arithmetic, backend.precisions, check.variant, check.bugs)
+        self.faults: list[Fault] = []
+        self._is_the_cpu = backend.name == "cpu" and backend.python is None
+        self._right, self._ratio, self._placement = 0, 0.0, Placement()
+        self._discarded, self._refused = Counter[str](), Counter[str]()
+        self._stranded: list[Mismatch] = []
+
+    def run(self) -> Evidence:
+        check, end = self.check, time.monotonic() + self.check.seconds
+        programs = self._programs() if check.seconds else itertools.islice(self._programs(), _TRIES * check.count)
+        try:
+            for generated in programs:
+                if generated and self.ground.is_open(generated[1].shape):
+                    self._judge(*generated)
+                has_enough = self._right >= check.count and time.monotonic() >= end
+                if has_enough or len(self.faults) >= _MOST_FAULTS or (check.seconds and time.monotonic() >= end):
+                    break
+        except INTERRUPTIONS as error:
+            return interrupted(self._evidence(), error)
+        return self._evidence()
+
+    def attempt(self, program: Program, truth: Truth, mode: str = "") -> Attempt:
+        """Each program has the whole of the timeout."""
+        with self.lab.case():
+            return begin(self._worker, program, truth, mode or self.check.target.mode)()
+
+    def own_mismatches(self, attempt: Attempt) -> list[Mismatch]:
+        """Those that the device does not have from Paddle's CPU. An exception that the CPU raises too is a refusal."""
+        if not attempt.mismatches or self._is_the_cpu:
+            return [] if attempt.answer.raised else attempt.mismatches
+        cpu = begin(self.lab.reference(), attempt.program.in_float32(), attempt.truth, attempt.mode)()
+        if cpu.mismatches and not cpu.answer.raised:  # it may have written outside its memory
+            self.lab.reference().close()
+        return attempt.not_shared_with(cpu)
+
+    def _programs(self) -> Iterator[tuple[Program, Truth] | None]:
+        check = self.check
+        seed = f"{self.lab.settings.seed} {check.name}"
+
+        def drawn(random: Random) -> tuple[Program, Truth] | None:
+            return generate(THEMES[check.name], self.ground, random, self._discarded)
+
+        if check.searches:
+            from parity.checks.programs.search import searched  # Hypothesis is slow to import
+
+            return searched(drawn, seed)
+        return (drawn(Random(f"{seed} {number}")) for number in itertools.count())
+
+    def _judge(self, program: Program, truth: Truth) -> None:
+        attempt = self.attempt(program, truth)
+        answer = attempt.answer
+        self._placement |= attempt.reply.placement
+        if answer.values is not None and not attempt.mismatches:
+            self._right, self._ratio = self._right + 1, max(self._ratio, attempt.ratio)
+        elif answer.missing:
+            self._stranded += [replace(mismatch, kernel=answer.missing) for mismatch in attempt.mismatches]
+        elif not (own := self.own_mismatches(attempt)) and (answer.unsupported or answer.raised):
+            self._refused[signature(answer.unsupported or answer.raised)] += 1
+        else:
+            self._keep(self._shrunk(attempt, own))
+            rest = (pair for pair in neighbours(program, self.ground.arithmetic) if self.ground.is_open(pair[1].shape))
+            for neighbour in itertools.islice(rest, _NEIGHBOURS if len(self.faults) < _MOST_FAULTS else 0):
+                self._judge(*neighbour)
+
+    def _shrunk(self, attempt: Attempt, own: list[Mismatch]) -> Fault:
+        """A fault of the device's own must stay so, and one that raises must not become one that does not."""
+        faults = [Fault(attempt, own or attempt.mismatches, not own)]
+
+        def is_wrong(program: Program, truth: Truth) -> bool:
+            smaller = self.attempt(program, truth)
+            mismatches = self.own_mismatches(smaller) if own else smaller.mismatches
+            if is_alike := bool(mismatches) and bool(smaller.answer.raised) == bool(attempt.answer.raised):
+                faults.append(Fault(smaller, mismatches, not own))
+            return is_alike
+
+        if self._worker.forked or not attempt.answer.crashed:  # each crash of a real device costs a process
+            self._renew()
+            shrink(attempt.program, attempt.truth, self.ground.arithmetic, is_wrong)
+            self._renew()
+        return faults[-1]
+
+    def _renew(self) -> None:
+        """A wrong program may have written outside its memory, and a reproducer must not need those before it."""
+        if self._worker.forked:
+            self._worker.close()
+
+    def _keep(self, fault: Fault) -> None:
+        self.ground.found.append(fault.shape)
+        self.faults.append(fault)
+
+    def _evidence(self) -> Evidence:
+        count, refused = self.check.count, sum(self._refused.values())
+        counts: dict[str, Any] = {
+            "right": self._right,
+            "refused": dict(self._refused),
+            "discarded": dict(self._discarded),
+        }
+        shortfall = f"only {self._right} of {count} programs could be judged; Paddle refused {refused}"
+        return Evidence(
+            right=self._right,
+            wrong=[mismatch for fault in self.faults if not fault.is_inherited for mismatch in fault.mismatches],
+            inherited=[mismatch for fault in self.faults if fault.is_inherited for mismatch in fault.mismatches],
+            stranded=self._stranded,
+            undecided=[shortfall] if 2 * self._right < count else [],
+            placement=self._placement,
+            under_test=OfModel(),
+            ratio=self._ratio,
+            details={
+                "programs": counts,
+                "shrunk": {x.mismatches[0].sample: str(x.attempt.program) for x in self.faults},
+            },
+            trial=self,
+        )

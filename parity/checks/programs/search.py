@@ -1,0 +1,43 @@
+"""Programs whose choices Hypothesis makes. It favours what repeats and what lies at a limit, which chance seldom gives."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from random import Random
+from typing import TypeVar
+
+import hypothesis
+from hypothesis import strategies
+from hypothesis.configuration import set_hypothesis_home_dir
+
+from parity.cache import cache_dir
+
+Drawn = TypeVar("Drawn")
+_ROUND = 40  # programs; the next round keeps away from what this one has found
+_SETTINGS = hypothesis.settings(
+    max_examples=_ROUND,
+    deadline=None,
+    database=None,
+    phases=[hypothesis.Phase.generate],
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+
+
+def searched(draw: Callable[[Random], Drawn], seed: str) -> Iterator[Drawn]:
+    set_hypothesis_home_dir(cache_dir() / "hypothesis")
+    for number in itertools.count():
+        yield from _round(draw, f"{seed} {number}")
+
+
+def _round(draw: Callable[[Random], Drawn], seed: str) -> list[Drawn]:
+    drawn: list[Drawn] = []
+
+    @hypothesis.seed(seed)
+    @_SETTINGS
+    @hypothesis.given(strategies.randoms())
+    def collect(random: Random) -> None:
+        drawn.append(draw(random))
+
+    collect()
+    return drawn

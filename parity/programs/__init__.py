@@ -1,0 +1,1 @@
+"""Generated programs: short Layers and the histories of their calls, with their truth, script and shrinker."""

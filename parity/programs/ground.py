@@ -1,0 +1,69 @@
+"""The ground that a check's programs may cover: what its mode and device can run, less what is known to be wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from parity.cases.op import Op
+from parity.judge.arithmetic import Arithmetic
+from parity.known.entries import Entry, Known
+from parity.programs.program import JIT_LOAD, PREDICTOR, Shape
+from parity.programs.tensors import Invalid
+from parity.result import Subject
+from parity.vocabulary import HALVES, PROGRAM, sample_parts
+
+_EVENTS = ("eval", "train", "to", "set_value", "reload", "amp", "training")
+_UNSEEN = ("input-write", "buffer-write")
+# The shapes that mean nothing in a mode or an export. A static program has no Python around it, and nothing in place.
+_INAPPLICABLE = {
+    "static": [*_EVENTS, "in-place", "setitem", "if", "while", "for", "buffer", "integer-buffer", "open-sizes/shape", "no_grad-first", "no_grad-later", "deferred",
+               "grad/second-call", "no_grad-block"],
+    "sot": ["open-sizes"],
+    "eager": ["open-sizes"],
+    "to_static": ["open-sizes/to"],
+    JIT_LOAD: [*_EVENTS, *_UNSEEN],
+    PREDICTOR: [*_EVENTS, *_UNSEEN, "grad"],
+}  # fmt: skip
+
+
+def inapplicable(mode: str, export: str = "") -> list[Shape]:
+    return [frozenset(pattern.split("/")) for pattern in (*_INAPPLICABLE[mode], *_INAPPLICABLE.get(export, ()))]
+
+
+@dataclass(frozen=True)
+class Ground:
+    """`bugs` are the listed ones to keep away from, and `found` takes the shapes of those that a check meets."""
+
+    subject: Subject
+    arithmetic: Arithmetic = field(default_factory=Arithmetic)
+    precisions: Sequence[str] = ()  # the others that the device has
+    export: str = ""
+    bugs: Known = field(default_factory=Known)
+    found: list[Shape] = field(default_factory=list)
+
+    def is_open(self, shape: Collection[str]) -> bool:
+        return not any(closed.issubset(shape) for closed in (*self._closed, *self.found))
+
+    def require_open(self, shape: Collection[str]) -> None:
+        if not self.is_open(shape):
+            raise Invalid("it has a shape that is known to be wrong, or that does not apply")
+
+    def is_listed(self, op: Op, sample: str, grad: bool) -> bool:
+        """Whether a bug is listed for a sample of this name, so that the op's own check has that to tell."""
+        subjects = [self.subject._replace(name=op.name, kind="op", variant=x) for x in ("", "grad")[: 1 + grad]]
+        return any(entry.matches({"sample": sample}) for subject in subjects for entry in self._entries(subject))
+
+    @cached_property
+    def _closed(self) -> list[Shape]:
+        entries = [entry for entry in self._entries(self.subject) if PROGRAM in entry.patterns.get("kind", ())]
+        listed = [frozenset(sample_parts(pattern)) for entry in entries for pattern in entry.patterns["sample"]]
+        declared = [frozenset(["view-write"])] if self.arithmetic.copied_views else []
+        return [*inapplicable(self.subject.mode, self.export), *declared, *listed]
+
+    def _entries(self, subject: Subject) -> list[Entry]:
+        """A device inherits the bugs of the CPU, which computes in float32 for it where it has no half precision."""
+        precision = "float32" if subject.precision in HALVES else subject.precision
+        subjects = [subject, subject._replace(backend="cpu", precision=precision)]
+        return [entry for each in subjects for entry in self.bugs.about(each) if entry.concerns(each)]

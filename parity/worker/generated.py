@@ -1,0 +1,74 @@
+"""Running the script of a generated program."""
+
+from __future__ import annotations
+
+import importlib.util
+import itertools
+import os
+import shutil
+import sys
+import tempfile
+import warnings
+from typing import Any
+
+import paddle
+from paddle.jit.dy2static.utils import get_temp_dir
+
+from parity.protocol import POISON, Answer, ProgramAnswer, gist, raising_kernel
+from parity.worker import log, placement, programs
+from parity.worker.missing import absent_function, is_native, missing_inside, missing_kernel, refusal
+from parity.worker.ops import memory
+from parity.worker.ops.tensors import to_numpy
+
+_NUMBERS = itertools.count()
+
+
+def run(script: str) -> ProgramAnswer:
+    """The results of the script's `run`, by name. New memory is poisoned, so that reading it shows."""
+    programs.intern_positive_zero()
+    os.environ["MIN_GRAPH_SIZE"] = "0"  # SOT would leave so short a program to eager mode
+    name = f"program_{next(_NUMBERS)}"
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(), paddle.utils.unique_name.guard(name):
+        warnings.simplefilter("ignore")
+        try:
+            module = _imported(name, script, folder)
+            with memory.poisoned(POISON, 0), placement.observe() as seen:
+                results = module.run()
+            values = [None if each is None else to_numpy(each) for each in results.values()]
+            return ProgramAnswer(Answer(values), list(results), seen.summary())
+        except Exception as error:
+            return ProgramAnswer(_answer_to(error), [], placement.interrupted() or placement.Placement())
+        finally:
+            paddle.disable_static()
+            paddle.set_grad_enabled(True)
+            _forget_translations()
+            del os.environ["MIN_GRAPH_SIZE"], sys.modules[name]
+            shutil.rmtree(
+                get_temp_dir(), ignore_errors=True
+            )  # Paddle would at exit, but a worker runs no exit handlers
+
+
+def _imported(name: str, script: str, folder: str) -> Any:
+    """`to_static` reads a function's source, so that must lie in a file."""
+    path = os.path.join(folder, f"{name}.py")
+    with open(path, "w", encoding="utf-8") as file:
+        file.write(script)
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _forget_translations() -> None:
+    """SOT keys its cache by a function's code, and two programs may have the same."""
+    if cache := sys.modules.get("paddle.jit.sot.opcode_translator.executor.executor_cache"):
+        cache.OpcodeExecutorCache().clear()
+
+
+def _answer_to(error: Exception) -> Answer:
+    text = gist(type(error).__name__, str(error))
+    if missing_kernel(error) or refusal(error) or absent_function(error):
+        return Answer(unsupported=text)
+    kernel = raising_kernel(str(error), log.tail()) if is_native(error) else None
+    return Answer(raised=text, kernel=kernel, missing=missing_inside(error))
