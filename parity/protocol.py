@@ -603,6 +603,28 @@ class InferredGradient:
 
 @message
 @dataclass(frozen=True)
+class WrongStatement:
+    """The first statement of a user's model that Paddle gets wrong, and a `rewrite` that avoids it if one is known."""
+
+    file: str
+    line: int
+    what: str  # is wrong, or makes it so
+    got: float
+    want: float
+    rewrite: str
+
+
+@message
+@dataclass(frozen=True)
+class Slopes:
+    """What finite differences say of the reference's gradient."""
+
+    wrong: WrongStatement | None
+    unchecked: str = ""  # why they can say nothing
+
+
+@message
+@dataclass(frozen=True)
 class FreeRun:
     losses: np.ndarray
     metrics: list[dict[str, float]]

@@ -7,6 +7,7 @@ from dataclasses import replace
 from parity.backends.base import Backend
 from parity.diagnose.examination import Examination
 from parity.judge.causes import CAUSES, UNKNOWN
+from parity.protocol import WrongStatement
 from parity.result import Action, Blame, Failure, Result, Severity
 
 BEYOND_THE_KERNELS = "the graph, a fusion or the state"
@@ -56,6 +57,12 @@ def as_logged(result: Result) -> Blame:
     kernel = fault.kernel or result.kernel
     own = None if kernel in result.placement.fallback and kernel not in result.placement.device else kernel
     return Blame(Action.MEND, own, cause, severity=result.severity or Severity.ORDINARY)
+
+
+def of_statement(wrong: WrongStatement, part: str, how: str) -> Blame:
+    """For a fault of this `part` of Paddle, which the model's owner can only avoid."""
+    rewrite = f" To avoid it, {wrong.rewrite}." if wrong.rewrite else ""
+    return Blame(Action.MEND, None, f"Paddle's {part} at {wrong.file}:{wrong.line}", f"{how} from there on.{rewrite}")
 
 
 def no_culprit(backend: Backend, result: Result) -> Blame:

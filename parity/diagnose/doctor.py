@@ -18,10 +18,11 @@ from parity.checks.ops.audit import Audit
 from parity.checks.ops.check import REPEATS
 from parity.checks.ops.trial import Trial as OpTrial
 from parity.checks.programs.check import ProgramTrial
+from parity.checks.training import statements
 from parity.checks.training.check import TrainingTrial
 from parity.checks.training.ops import RECORD
 from parity.diagnose import programs
-from parity.diagnose.blames import BEYOND_THE_KERNELS, as_logged, blamed, no_culprit, unfinished
+from parity.diagnose.blames import BEYOND_THE_KERNELS, as_logged, blamed, no_culprit, of_statement, unfinished
 from parity.diagnose.examination import Examination, Examiner
 from parity.diagnose.leniency import Leniency
 from parity.diagnose.locate import Culprit, Launched, Locator
@@ -84,6 +85,8 @@ class Doctor:
     def _of_shared(self, result: Result) -> list[Examination]:
         """No experiment on the device can tell more of a fault that the CPU has too."""
         trial, cause, kernels = result.trial, CAUSES["shared"], {fault.kernel for fault in result.faults}
+        if isinstance(trial, TrainingTrial) and trial.wrong_statement:
+            return [Examination(of_statement(trial.wrong_statement, "autograd", "Finite differences disagree with it"))]
         if isinstance(trial, OpTrial):
             culprits = [Culprit(trial.kernel, _with_faults_alone(replace(trial, wrong=trial.inherited), result))]
         else:
@@ -202,6 +205,12 @@ class Doctor:
         culprits = list(self._behind_training(backend, judged)) if isinstance(judged.trial, TrainingTrial) else []
         examinations = self._examiner.examined(result, _without_echoes(culprits))
         examinations = [replace(each, blame=replace(each.blame, severity=Severity.ORDINARY)) for each in examinations]
+        may_locate = not examinations and check.users_own and "eager" in backend.modes
+        if may_locate and (wrong := statements.in_graph(result.trial.job, check.target, self._lab)):
+            blame = of_statement(
+                wrong, "to_static", f"Each op is right alone, but {wrong.what} differs from eager mode"
+            )
+            return blamed(replace(result, details=result.details | statements.details_of(wrong)), [Examination(blame)])
         return blamed(result, examinations or [Examination(no_culprit(backend, result))])
 
     def _of_inference(self, check: Check, result: Result, trial: InferenceTrial) -> list[Examination]:

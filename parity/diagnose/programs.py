@@ -13,11 +13,13 @@ from parity.checks.programs.check import Fault, ProgramTrial
 from parity.diagnose.examination import Examination, Examiner
 from parity.diagnose.locate import Locator
 from parity.diagnose.reproducer import environment
+from parity.diagnose.source import standalone
 from parity.judge.compare import excess
 from parity.judge.formats import FORMATS
 from parity.programs.ground import inapplicable
 from parity.programs.program import JIT_LOAD, PREDICTOR
 from parity.programs.truth import parts_of_history
+from parity.protocol import POISON
 from parity.result import Action, Blame, Result
 from parity.vocabulary import kernel_of
 
@@ -95,7 +97,8 @@ def _reproducer(fault: Fault, device: str) -> Iterator[str]:
     )
     yield from (attempt.script, f"paddle.set_device({device!r})")
     if not attempt.results:
-        yield "run()"
+        helpers = standalone("parity.worker.ops.memory", "poisoned") if attempt.answer.crashed else []
+        yield from [*helpers, f"with poisoned({POISON:#x}, 0): run()"] if helpers else ["run()"]
         return
     want, got = attempt.results[name]
     yield f"got = run()[{name!r}]"

@@ -11,7 +11,17 @@ from parity.backends.base import Target
 from parity.checks.base import Check
 from parity.checks.selection import Selection
 from parity.errors import UsageError
-from parity.vocabulary import AMP, BACKENDS, FLOATS, MODES, OTHER_DTYPES, PRECISIONS, mode_named, precision_named
+from parity.vocabulary import (
+    AMP,
+    BACKENDS,
+    FLOATS,
+    MODES,
+    OP_MODES,
+    OTHER_DTYPES,
+    PRECISIONS,
+    mode_named,
+    precision_named,
+)
 
 if TYPE_CHECKING:
     from parity.checks.call_lists import Calls
@@ -52,7 +62,7 @@ def _targets(metafunc: pytest.Metafunc, selection: Selection, kinds: list[str]) 
     usual = PRECISIONS if settings.precisions else (*FLOATS, *AMP) if settings.level == "full" else _USUAL
     unfit: tuple[str, ...] = AMP if kinds == ["op"] else OTHER_DTYPES if kinds == ["train"] else ()
     precisions = [precision_named(name) for name in asked.get("precisions", usual)]
-    modes = [mode_named(name) for name in asked.get("modes", MODES)]
+    modes = [mode_named(name) for name in asked.get("modes", OP_MODES if kinds == ["op"] else MODES)]
     if kinds == ["infer"]:  # a predictor has one mode, and no AMP
         modes, unfit = ["static"], (*AMP, *OTHER_DTYPES, "float64")
         precisions = precisions if settings.precisions or "precisions" in asked else ["float32"]

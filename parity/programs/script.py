@@ -23,17 +23,17 @@ def parameter(values, dtype, grad=False):
     return paddle.create_parameter(list(np.shape(values)), dtype, attr=attr)
 """,
     "loss": """
-def loss(outputs):
+def loss(outputs, shapes):
     terms = []
-    for i, y in enumerate(outputs):
+    for i, (y, shape) in enumerate(zip(outputs, shapes)):
         if not y.stop_gradient and paddle.is_floating_point(y):
-            weights = (np.arange(np.prod(y.shape, dtype=int)).reshape(y.shape) * 5 + i) % 7 / 4 - 0.625
+            weights = (np.arange(np.prod(shape, dtype=int)).reshape(shape) * 5 + i) % 7 / 4 - 0.625
             terms.append((y * paddle.assign(np.array(weights, "float32")).astype(y.dtype)).sum())
     return sum(terms[1:], terms[0]) if terms else None
 """,
     "backward": """
 def backward(outputs):
-    total = loss(outputs)
+    total = loss(outputs, [y.shape for y in outputs])
     if total is not None:
         total.backward()
 """,
@@ -163,15 +163,16 @@ def _in_static_mode(program: Program) -> Iterator[str]:
         lines.append(f"{name} = paddle.static.data({name!r}, {_spec_shape(program, name)}, {array.dtype.name!r})")
         lines += [f"{name}.stop_gradient = False"] * (name in wanting)
     lines.append(f"outputs = model({', '.join(program.inputs)})")
-    if wanting:
-        lines += ["total = loss(outputs)", f"sources = [{', '.join(sources)}]"]
+    feeds = [", ".join(f"{name!r}: {_fed(array)}" for name, array in call.inputs.items()) for call in program.calls]
+    lines += [f"feeds = [{', '.join(f'{{{feed}}}' for feed in feeds)}]", "executor.run(startup)"]
+    if wanting:  # a graph alone cannot tell the sizes of its outputs
+        lines.append("total = loss(outputs, [y.shape for y in executor.run(main, feeds[0], outputs)])")
+        lines.append(f"sources = [{', '.join(sources)}]")
         lines.append("slopes = [None] * len(sources) if total is None else paddle.static.gradients(total, sources)")
         lines.append("slopes = [paddle.zeros_like(x) if g is None else g for x, g in zip(sources, slopes)]")
-    lines.append("executor.run(startup)")
     results: dict[str, str] = {}
     for number, call in enumerate(program.calls):
-        feed = ", ".join(f"{name!r}: {_fed(array)}" for name, array in call.inputs.items())
-        lines.append(f"fetched{number} = executor.run(main, {{{feed}}}, outputs{' + slopes' * bool(wanting)})")
+        lines.append(f"fetched{number} = executor.run(main, feeds[{number}], outputs{' + slopes' * bool(wanting)})")
         names = [f"output {i} of call {number}" for i in range(len(program.outputs))]
         names += [f"gradient of {name}" + f" in call {number}" * (name in call.inputs) for name in wanting]
         results |= {name: f"fetched{number}[{i}]" for i, name in enumerate(names)}

@@ -14,7 +14,6 @@ import itertools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-
 from typing import Any
 
 import numpy as np

@@ -83,8 +83,8 @@ class Runtime:
                 return view
         if op.name != "scale":  # the shrinker puts that in the place of whatever does not matter
             self.note(op.name)
-        elif args[1:2] == (1,):
-            self.note("shift" if any(args[2:3]) else "identity")
+        elif (factors := dict(zip(("scale", "bias"), args[1:], strict=False)) | kwargs).get("scale", 1) == 1:
+            self.note("shift" if factors.get("bias") else "identity")
         for part in _of_operands(op, tensors):
             self.note(part)
         operands = {tensor: tensor.read() for tensor in tensors}
@@ -247,8 +247,10 @@ class Tensor:
         picking = [i for i, spelling in enumerate(spellings) if spelling in ("int", "scalar", "array", "mask")]
         if {"int", "scalar"} & {*spellings} and {"array", "mask"} & {*spellings} and np.diff(picking).max() > 1:
             raise Invalid("NumPy and PyTorch order its axes differently")
-        if self.positions is not None and {"array", "mask"} & {*spellings}:
+        if (self.positions is not None or self.memory.sealed) and {"array", "mask"} & {*spellings}:
             spellings.append("into-view")
+        if spellings.count("none") > 1:
+            spellings.append("nones")
         for spelling in filter(None, spellings):
             self.runtime.note(f"index-{spelling}")
         return tuple(item.read() if isinstance(item, Tensor) else item for item in _listed(index))

@@ -30,6 +30,7 @@ _IN_SOURCE = {
     part: re.compile(pattern, re.MULTILINE)
     for part, pattern in {
         "if": r"\bif (?!self\.training)",
+        "if-alone": r"^( *)if (?!self\.training).*:\n(\1 +.*\n)*\1 +.*$(?!\n\1 |\n\1else)",
         "training": r"self\.training",
         "while": r"\bwhile ",
         "for": r"\bfor ",
@@ -41,6 +42,9 @@ _IN_SOURCE = {
     }.items()
 }
 _REBINDS_INPUT = re.compile(r"^\s*(\w+, )*(x|self\.[wb])\d+(,|, .*)? =", re.MULTILINE)
+_COUNTED_LOOP = re.compile(
+    r"while (?:paddle\.logical_and\()?(v\d+) < (?:3|x\d+)\b.*\n(?: .*\n)* +\1 = \1 \+ 1$", re.MULTILINE
+)
 CONDITION = re.compile(r"\bif (.*?)(:$| else )", re.MULTILINE)
 
 
@@ -145,6 +149,8 @@ def truth_of(program: Program, arithmetic: Arithmetic) -> Truth:
     """Raises `Discard` if the program can prove nothing, and one of `MEANINGLESS` if it is no program."""
     if _REBINDS_INPUT.search(program.body):
         raise Invalid("an input's name is given to another tensor")
+    if program.body.count("while ") > len(_COUNTED_LOOP.findall(program.body)):
+        raise Invalid("wrong numbers could make a loop endless")
     shape = set(parts_of_history(program))
     results = list(Evaluation(program, arithmetic, shape.add).results())
     if any(want.budget is not None and not np.isfinite(want.budget + want.value).all() for want in results):

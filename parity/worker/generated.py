@@ -61,9 +61,17 @@ def _imported(name: str, script: str, folder: str) -> Any:
 
 
 def _forget_translations() -> None:
-    """SOT keys its cache by a function's code, and two programs may have the same."""
+    """One program must not meet what another has left in Paddle's caches.
+
+    SOT keys its own by a function's code, which two programs may share. A trace that raises leaves its parameters under
+    its program's address, and the next program at that address crashes on them.
+    """
     if cache := sys.modules.get("paddle.jit.sot.opcode_translator.executor.executor_cache"):
         cache.OpcodeExecutorCache().clear()
+    for package in ("dy2static", "pir_dy2static"):
+        if recorder := sys.modules.get(f"paddle.jit.{package}.parameter_recorder"):
+            recorder._global_parameter_recorder.params_dict.clear()
+            recorder._global_inplace_map.params_dict.clear()
 
 
 def _answer_to(error: Exception) -> Answer:

@@ -31,7 +31,7 @@ class Entry:
     workload: Workload
     variant: str = ""
     kind: Literal["train", "resume"] = "train"
-    modes: tuple[str, ...] = ("eager", "to_static")
+    modes: tuple[str, ...] = ("eager", "to_static", "sot")
     precisions: tuple[str, ...] = (*FLOATS, *AMP)
     applies: Filter = always
     quick: Filter = always  # which of those the quick level runs

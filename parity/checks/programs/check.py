@@ -128,36 +128,32 @@ class ProgramTrial:
         elif not (own := self.own_mismatches(attempt)) and (answer.unsupported or answer.raised):
             self._refused[signature(answer.unsupported or answer.raised)] += 1
         else:
-            self._keep(self._shrunk(attempt, own))
+            self._shrink(attempt, own)
             rest = (pair for pair in neighbours(program, self.ground.arithmetic) if self.ground.is_open(pair[1].shape))
             for neighbour in itertools.islice(rest, _NEIGHBOURS if len(self.faults) < _MOST_FAULTS else 0):
                 self._judge(*neighbour)
 
-    def _shrunk(self, attempt: Attempt, own: list[Mismatch]) -> Fault:
-        """A fault of the device's own must stay so, and one that raises must not become one that does not."""
-        faults = [Fault(attempt, own or attempt.mismatches, not own)]
+    def _shrink(self, attempt: Attempt, own: list[Mismatch]) -> None:
+        """Add its fault. One of the device's own must stay so, and one that raises must go on raising."""
+        self.faults.append(Fault(attempt, own or attempt.mismatches, not own))
 
         def is_wrong(program: Program, truth: Truth) -> bool:
             smaller = self.attempt(program, truth)
             mismatches = self.own_mismatches(smaller) if own else smaller.mismatches
             if is_alike := bool(mismatches) and bool(smaller.answer.raised) == bool(attempt.answer.raised):
-                faults.append(Fault(smaller, mismatches, not own))
+                self.faults[-1] = Fault(smaller, mismatches, not own)
             return is_alike
 
         if self._worker.forked or not attempt.answer.crashed:  # each crash of a real device costs a process
             self._renew()
             shrink(attempt.program, attempt.truth, self.ground.arithmetic, is_wrong)
             self._renew()
-        return faults[-1]
+        self.ground.found.append(self.faults[-1].shape)
 
     def _renew(self) -> None:
         """A wrong program may have written outside its memory, and a reproducer must not need those before it."""
         if self._worker.forked:
             self._worker.close()
-
-    def _keep(self, fault: Fault) -> None:
-        self.ground.found.append(fault.shape)
-        self.faults.append(fault)
 
     def _evidence(self) -> Evidence:
         count, refused = self.check.count, sum(self._refused.values())

@@ -15,7 +15,7 @@ from parity.calls.summary import extremes
 from parity.cases.training import Workload, is_shipped
 from parity.checks.base import INTERRUPTIONS, Check, interrupted
 from parity.checks.fallback import behind_crash, behind_error, behind_state
-from parity.checks.training import ipu, ranks
+from parity.checks.training import ipu, ranks, statements
 from parity.checks.training.curves import FreeRuns
 from parity.checks.training.history import WARM_UP, History
 from parity.checks.training.job import TRAINER, prepare, samples_per_step
@@ -26,7 +26,18 @@ from parity.judge.training import band, resume
 from parity.judge.training.ledger import Ledger, distance
 from parity.judge.training.lockstep import Lockstep
 from parity.judge.training.rounding import Rounding, Tolerance, format_of
-from parity.protocol import LOSS_SCALE, WEIGHTS, Placement, ReferenceInfo, RunStart, StepRecord, kind_of, master_of
+from parity.protocol import (
+    LOSS_SCALE,
+    WEIGHTS,
+    Placement,
+    ReferenceInfo,
+    RunStart,
+    Slopes,
+    StepRecord,
+    WrongStatement,
+    kind_of,
+    master_of,
+)
 from parity.result import Failure, Mismatch
 from parity.runner.lab import Lab
 from parity.runner.process import RemoteError, WorkerCrash, WorkerError
@@ -104,6 +115,7 @@ class TrainingTrial:
         self._reset_optimizers_at: int | None = None
         self._next_step: StepRecord | None = None
         self.ops = OpsOfRun(lab, target)
+        self.wrong_statement: WrongStatement | None = None  # after which the reference's own gradient is wrong
         self._unverified: list[str] | None = None  # the kernels that were not shown right alone, if that was tried
         # A user's rule replaces every budget; and the op checks say all there is to say of the CPU on our own models.
         self._judges_ops = not check.tolerance and "eager" in target.backend.modes
@@ -120,6 +132,8 @@ class TrainingTrial:
             if not self._check.brief:
                 self._details |= self._run_freely()
             self._finish_ops()
+            if self._check.users_own and not is_shipped(self.job.model):
+                self._check_slopes()
         except INTERRUPTIONS as error:
             return self._interrupted_by(error)
         except BadCheckpoint as error:  # it is the device that wrote it
@@ -133,6 +147,18 @@ class TrainingTrial:
             self.ops.replay(calls, lambda kernel: self._placement.device.get(kernel, ()), grad=True)
         if vague and self.ops.steps:
             self._unverified = self.ops.unverified(self._placement)
+
+    def _check_slopes(self) -> None:
+        """The reference has Paddle's autograd too. An op whose own gradient is wrong has been named already."""
+        if any(not mismatch.slight for mismatch in self.ops.evidence().inherited):
+            return
+        is_wide = self._details["truth"] == "float64"
+        slopes = statements.slopes_of(self.job, self._lab) if is_wide else Slopes(None, "it cannot run in float64")
+        self.wrong_statement = slopes.wrong
+        if slopes.wrong:
+            self._details |= statements.details_of(slopes.wrong)
+        elif slopes.unchecked:
+            self._notes.append(f"finite differences could not check the reference's gradient: {slopes.unchecked}")
 
     def _interrupted_by(self, error: Exception) -> Evidence:
         """The evidence of a run that `error` ended. If a missing kernel caused it, it is no fault of the device."""
@@ -252,7 +278,11 @@ class TrainingTrial:
             right=max(lockstep.judged - len({each.step for each in (*ledger.mismatches, *lockstep.inherited)}), 0),
             wrong=[*(each for each, kernel in missing.items() if not kernel), *ops.wrong],
             stranded=[*(replace(each, kernel=kernel) for each, kernel in missing.items() if kernel), *ops.stranded],
-            inherited=[*extremes(lockstep.inherited), *ops.inherited],
+            inherited=[
+                *extremes(lockstep.inherited),
+                *ops.inherited,
+                *map(statements.as_mismatch, filter(None, [self.wrong_statement])),
+            ],
             undecided=[*self._undecided(), *ops.undecided],
             placement=self._placement,
             under_test=OfModel(),

@@ -28,7 +28,7 @@ class Sites:
             owner = frame.f_locals.get("self") if frame.f_code.co_name == "forward" else None
             if isinstance(owner, paddle.nn.Layer):
                 layers.append(owner)
-            if not lines and _is_the_users(frame.f_code.co_filename, frame.f_globals.get("__name__", "")):
+            if not lines and is_the_users(frame.f_code.co_filename, frame.f_globals.get("__name__", "")):
                 lines.append((frame.f_code.co_filename, line))
         return Site(step, self._name(layers[0], layers[-1]) if layers else "", *(lines[0] if lines else ()))
 
@@ -42,11 +42,11 @@ class Sites:
 def site_in_graph(op: Any, caller: Site) -> Site:
     """An op knows the stack under which it was traced. An exported one does not, and has the line that ran it."""
     frames = (_FRAME.match(text) for text in reversed(op.callstack))
-    lines = ((frame[1], int(frame[2])) for frame in frames if frame and _is_the_users(frame[1], ""))
+    lines = ((frame[1], int(frame[2])) for frame in frames if frame and is_the_users(frame[1], ""))
     layer = op.attrs().get("struct_name", "").strip("/")
     return Site(caller.step, layer or caller.layer, *next(lines, (caller.file, caller.line)))
 
 
-def _is_the_users(file: str, module: str) -> bool:
+def is_the_users(file: str, module: str) -> bool:
     generated = (file.startswith("<") and module != "__main__") or module.startswith(EXTENSION)
     return not (generated or file.startswith(_LIBRARIES) or module in ("contextlib", "decorator", "runpy"))

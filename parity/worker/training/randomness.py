@@ -38,7 +38,7 @@ class Recorder:
                 tensors.append([args[0], _result(out)] if name == "dropout" else [out])
             return out
 
-        with _intercepted(record):
+        with intercepted(record):
             yield tensors
 
     def draws(self, tensors: list) -> list:
@@ -67,11 +67,20 @@ def replaying(draws: list, rng: np.random.Generator | None) -> Iterator[None]:
         dropped = _C_ops.multiply(args[0], paddle.to_tensor(kept * scale, dtype=args[0].dtype))
         return dropped if _result(out) is out else (dropped, *out[1:])
 
-    with _intercepted(replay):
+    with intercepted(replay):
         yield
 
 
-def _intercepted(handler: Callable) -> Any:
+def without_dropout() -> Any:
+    """Inside it, a dropout keeps everything, so that two ways of running a model can be compared."""
+
+    def keeping(name: str, kernel: Callable, *args: Any, **kwargs: Any) -> Any:
+        return kernel(*args[:2], 0.0, *args[3:], **kwargs) if name == "dropout" else kernel(*args, **kwargs)
+
+    return intercepted(keeping)
+
+
+def intercepted(handler: Callable) -> Any:
     names = ["dropout", *_SAMPLERS]
     return patched([(_C_ops, name, functools.partial(handler, name, getattr(_C_ops, name))) for name in names])
 

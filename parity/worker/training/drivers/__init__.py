@@ -9,7 +9,12 @@ from parity.worker.training.drivers.base import Driver
 from parity.worker.training.job import Job
 
 # The module and class for each mode. They are imported on use, since some patch Paddle.
-DRIVERS = {"eager": ("eager", "Eager"), "to_static": ("to_static", "ToStatic"), "static": ("static.driver", "Static")}
+DRIVERS = {
+    "eager": ("eager", "Eager"),
+    "to_static": ("to_static", "ToStatic"),
+    "sot": ("sot", "Sot"),
+    "static": ("static.driver", "Static"),
+}
 IPU_DRIVERS = {"to_static": ("ipu_dynamic", "IpuDynamic"), "static": ("ipu_static", "IpuStatic")}
 
 

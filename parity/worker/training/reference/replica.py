@@ -29,6 +29,16 @@ def default_dtype(dtype: str) -> Iterator[None]:
         paddle.set_default_dtype("float32")
 
 
+@contextlib.contextmanager
+def eagerly() -> Iterator[None]:
+    """Inside it, a function that is decorated with `to_static` runs as it is written. A graph is never the truth."""
+    paddle.jit.enable_to_static(False)
+    try:
+        yield
+    finally:
+        paddle.jit.enable_to_static(True)
+
+
 class Replica:
     """The reference's copy of a job's model and optimizers. Use it under `default_dtype(dtype)`."""
 
@@ -68,9 +78,9 @@ class Replica:
         self._drop_gradients()
         results: dict = {}
         batches = self.job.batches_of(step)
-        with _active(noise), replaying(draws or [], noise.rng if noise else None), self._as_declared():
+        with eagerly(), _active(noise), replaying(draws or [], noise.rng if noise else None), self._as_declared():
             for batch in batches:
-                losses, _ = self.objective(self._tensors(batch))
+                losses, _ = self.objective(self.tensors_of(batch))
                 losses["loss"].backward()
                 for name, loss in losses.items():
                     results[name] = results.get(name, 0.0) + loss.numpy().reshape(()) / len(batches)
@@ -87,8 +97,8 @@ class Replica:
     def evaluate(self, state: dict, noise: Noise | None = None) -> list:
         self._set_weights(state, noise)
         self.model.eval()
-        with _active(noise), paddle.no_grad():
-            results = [self.objective(self._tensors(batch)) for batch in self.job.held_out]
+        with eagerly(), _active(noise), paddle.no_grad():
+            results = [self.objective(self.tensors_of(batch)) for batch in self.job.held_out]
         return [(float(losses["loss"]), tensors.each_leaf(tensors.plain, output)) for losses, output in results]
 
     def update(self, state: dict, gradients: dict, rates: dict | None = None, noise: Noise | None = None) -> dict:
@@ -141,7 +151,7 @@ class Replica:
                 value = self._widen(noise.rounded(value, unit))
             tensors.assign(tensor, value)
 
-    def _tensors(self, batch: tuple) -> list:
+    def tensors_of(self, batch: tuple) -> list:
         return [paddle.Tensor(self._widen(array), paddle.CPUPlace()) for array in batch]
 
     def _widen(self, array: np.ndarray) -> np.ndarray:
