@@ -22,11 +22,13 @@ from parity.known.entries import Known, paddle_bugs
 from parity.runner.lab import Lab
 from parity.settings import Settings
 
+_SUITE = "parity/suite/test_programs.py"
+
 
 def cost(_):
     baseline = seconds([sys.executable, "-c", "import paddle"], 3)
     for backend in ("cpu", "sim"):
-        taken = seconds([sys.executable, "-m", "parity", "run", "-m", f"program and {backend}"], 2)
+        taken = seconds([sys.executable, "-m", "parity", "run", _SUITE, "-m", backend], 2)
         print(f"{backend}: {taken:.1f} s, {taken / baseline:.1f} imports of Paddle (at most 10)")
 
 

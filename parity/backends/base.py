@@ -40,6 +40,7 @@ class Backend:
         advice: What to try when it is absent.
         op_modes: Those of its modes in which a single op can be checked.
         saves_generator: Whether a checkpoint can hold the state of its random generator.
+        for_inference: Whether generated programs run only through its predictor, unless a mode is named.
         plain_scripts: Whether a script can compute on it after `paddle.set_device`, as a reproducer does.
     """
 
@@ -63,6 +64,7 @@ class Backend:
     advice: str = ""
     op_modes: tuple[str, ...] = OP_MODES
     saves_generator: bool = True
+    for_inference: bool = False
     plain_scripts: bool = True
 
     @property

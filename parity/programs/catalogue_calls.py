@@ -27,11 +27,14 @@ class _Name(str):
 
 @cache
 def chainable(dtype: str, mode: str) -> list[Op]:
-    """The ops that are a public function of their arguments alone, and have a definition."""
+    """The ops that are a public function of their arguments alone, and have a definition.
+
+    Those of `incubate` are fused by hand, and the CPU can run few of them.
+    """
 
     def fits(op: Op) -> bool:
         special = op.run or op.random or op.mutates or op.free or op.flags or op.if_registered or op.widens
-        is_plain = op.truth and not special and not op.api.startswith(("Tensor.__", "Tensor.astype", "_"))
+        is_plain = op.truth and not special and not op.api.startswith(("Tensor.__", "Tensor.astype", "_", "incubate."))
         return bool(is_plain) and is_shipped(op) and dtype in op.dtypes and mode.replace("sot", "to_static") in op.modes
 
     return [op for op in catalogue().values() if fits(op) and op.kernels[0] != "cast"]
@@ -40,6 +43,8 @@ def chainable(dtype: str, mode: str) -> list[Op]:
 def catalogue_call(draft: Draft) -> None:
     ground, dtype = draft.ground, draft.call.dtype
     op = draft.pick(chainable(dtype, ground.subject.mode))
+    if ground.not_on_cpu.intersection(op.kernels):
+        raise Invalid("the CPU could not say whether a fault is the device's")
     form, attrs = draft.pick(list(op.forms)), draft.pick([{}, *op.settings]) if draft.one_in(2) else {}
     made, in_hand = _fitted(draft, op, form, attrs)
     if draft.declarations.setdefault(op.api, op.name) != op.name:

@@ -31,13 +31,16 @@ class Theme:
     steps: int = 4  # the most writers that one program has
     histories: int = 4  # one program in so many is called more than once
     has_events: bool = False
+    gradients: int = 2  # programs in three that are differentiated
 
 
 THEMES = {
-    "views": Theme([write.view, write.in_place, write.in_place, write.assignment, write.arithmetic], steps=5),
+    "views": Theme(
+        [write.view, write.in_place, write.in_place, write.assignment, write.arithmetic], steps=5, gradients=1
+    ),
     "indexing": Theme([write.subscript, write.subscript, write.scattered_assignment, write.arithmetic], 3, 0),
     "control": Theme([write.branch, write.loop, write.arithmetic, write.arithmetic]),
-    "fusions": Theme([write.chain, write.chain, write.arithmetic], steps=2, histories=3),
+    "fusions": Theme([write.chain, write.chain, write.arithmetic], steps=2, histories=2),
     "catalogue": Theme(
         [catalogue_call, catalogue_call, catalogue_call, write.arithmetic, write.view, write.cast], 4, 0
     ),
@@ -108,7 +111,7 @@ def _outputs(draft: Draft) -> tuple[str, ...]:
 def _history(theme: Theme, ground: Ground, random: Random) -> tuple[Call, ...]:
     """The calls, as yet with no inputs."""
     below, dtype = random.randrange, ground.subject.precision
-    grad = ground.export != PREDICTOR and below(3) > 0
+    grad = ground.export != PREDICTOR and below(3) < theme.gradients
     if not theme.histories or below(theme.histories):
         return (Call({}, dtype, grad=grad),)
     if not theme.has_events:
@@ -128,7 +131,7 @@ def _history(theme: Theme, ground: Ground, random: Random) -> tuple[Call, ...]:
 
 def _redrawn(draft: Draft, inputs: dict[str, np.ndarray], dtype: str) -> dict[str, np.ndarray]:
     """Other values, and most often another batch size."""
-    batch = draft.pick([7, 6, 2, 1, BATCH, BATCH])
+    batch = draft.pick([7, 6, 8, 2, 1, BATCH])
     return {
         name: draft.drawn(
             draft.domains[name],

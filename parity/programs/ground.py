@@ -41,6 +41,7 @@ class Ground:
     precisions: Sequence[str] = ()  # the others that the device has
     export: str = ""
     bugs: Known = field(default_factory=Known)
+    not_on_cpu: frozenset[str] = frozenset()  # the device's kernels that the CPU lacks
     found: list[Shape] = field(default_factory=list)
 
     def is_open(self, shape: Collection[str]) -> bool:

@@ -19,8 +19,12 @@ def tensor(values, dtype, grad=False):
 """,
     "parameter": """
 def parameter(values, dtype, grad=False):
-    attr = paddle.ParamAttr(initializer=paddle.nn.initializer.Assign(np.array(values)), trainable=grad)
-    return paddle.create_parameter(list(np.shape(values)), dtype, attr=attr)
+    initializers = paddle.nn.initializer
+    start = initializers.Constant() if paddle.in_dynamic_mode() else initializers.Assign(np.array(values))
+    weight = paddle.create_parameter(np.shape(values), dtype, attr=paddle.ParamAttr(None, start, trainable=grad))
+    if paddle.in_dynamic_mode():
+        weight.set_value(paddle.to_tensor(values, dtype))
+    return weight
 """,
     "loss": """
 def loss(outputs, shapes):
@@ -100,7 +104,7 @@ def _in_dynamic_mode(program: Program, mode: str, predictor: Sequence[str]) -> I
     results: dict[str, str] = {}
     for number, call in enumerate(program.calls):
         yield from _before(program, call, wrapped)
-        inputs = {name: call.grad and program.wants_gradient(name, array) for name, array in call.inputs.items()}
+        inputs = {name: program.wants_gradient(name, array) for name, array in call.inputs.items()}
         tensors = (f"tensor({_arguments(call.inputs[name], grad)})" for name, grad in inputs.items())
         yield f"inputs{number} = [{', '.join(tensors)}]"
         yield from _called(program, call, number)
@@ -136,7 +140,9 @@ def _before(program: Program, call: Call, wrapped: str) -> Iterator[str]:
 
 def _called(program: Program, call: Call, number: int) -> Iterator[str]:
     if program.export == PREDICTOR:
-        yield f"outputs{number} = [y.clone() for y in predictor.run(inputs{number})]"
+        yield f"for name, x in zip({program.inputs}, inputs{number}):"
+        yield from ("    predictor.get_input_handle(name).copy_from_cpu(x.numpy())", "predictor.run()")
+        yield f"outputs{number} = [predictor.get_output_handle(y).copy_to_cpu() for y in predictor.get_output_names()]"
         return
     contexts = ["paddle.no_grad()"] * (program.has_gradients and not call.grad)
     contexts += [f"paddle.amp.auto_cast(dtype={call.amp!r})"] * bool(call.amp)

@@ -16,7 +16,7 @@ ACTIVATIONS = ["F.relu({a})", "paddle.tanh({a})", "F.sigmoid({a})", "F.gelu({a})
 # These keep the sizes of {a}, so either branch of an `if` may have them, and so may the body of a loop.
 ELEMENTWISE = [
     "{a} + {b}", "{a} + {c}", "{c} + {a}", "{a} - {c}", "{c} - {a}", "{a} * {b}", "{a} * {c}", "{a} * {k}", "{a} + {k}",
-    "{a} * 1", "{k} - {a}", "-{a}", "{a} / {positive}", "paddle.maximum({a}, {c})", "paddle.exp({a} * 0.25)",
+    "{a} * 1", "{k} - {a}", "-{a}", "{a} / {positive}", "paddle.maximum({a}, {c})", "paddle.exp({a})",
     "paddle.sin({a})", "paddle.where({a} > {c}, {a}, {b})", "F.softmax({a}, {axis})", "{a}.clone()", *ACTIVATIONS[:3],
 ]  # fmt: skip
 OTHERS = [
@@ -31,8 +31,8 @@ CASTS = [
     "({a}.astype('float32') * {b}.astype('float32')).astype({a}.dtype)",
 ]  # fmt: skip
 VIEWS = [
-    "{a}[{basic}]", "{a}[{basic}]", "{a}[{basic}]", "{a}.reshape([-1])", "{a}.transpose({order})", "{a}.flatten({axis})",
-    "{a}.unsqueeze({axis})", "{a}.squeeze()", "{a}.diagonal()", "{a}.detach()", "{a}",
+    "{a}[{basic}]", "{a}[{basic}]", "{a}[{basic}]", "{a}.reshape([-1])", "{a}.transpose({order})",
+    "{a}.flatten({axis})", "{a}.unsqueeze({axis})", "{a}.squeeze()", "{a}.diagonal()", "{a}.detach()", "{a}",
 ]  # fmt: skip
 IN_PLACE = [
     "{a}.scale_({k})", "{a}.add_({c})", "{a}.add_({b})", "{a}.subtract_({c})", "{a}.multiply_({c})", "{a}.tanh_()",
@@ -47,6 +47,7 @@ CHAINS: list[list[str | list[str]]] = [
     ["{a}.transpose({swap})", "paddle.matmul({a}, {matrix})", "{a}.transpose({swap})", "{a}.reshape([0, -1])"],
     ["paddle.matmul({a}, {b}, transpose_y=True)", "{a} * 0.5", "{a} + {c}", "F.softmax({a}, -1)", "{a} @ {s}"],
     ["{a} * {a}", "{a}.mean(-1, keepdim=True)", "paddle.rsqrt({a} + 0.25)", "{s} * {a}", "{a} * {row}"],
+    ["{a} - {row}", "{a} / {positive}", "F.layer_norm({a}, {width}, {gain}, {gain})"],
     ["F.sigmoid({a})", "{s} * {a}", "{a} * {b}"],
     [["{a} + {c}", "{a} - {c}", "{a} * {c}"], ACTIVATIONS, ["{a} + {s}", "{a} * {s}"]],
     ["{a} * {k}", "{a} + {k}", "paddle.scale({a}, {k}, {k}, bias_after_scale=False)"],

@@ -109,7 +109,7 @@ class Evaluation:
                 self.begin(call)
                 leaves = {f"gradient of {name}": self.tensor(name) for name in program.state}
                 for name, array in call.inputs.items():
-                    tensor = self.give(name, array, call.grad and program.wants_gradient(name, array))
+                    tensor = self.give(name, array, program.wants_gradient(name, array))
                     held[f"{name} after call {number}"] = tensor, call
                     leaves[f"gradient of {name} in call {number}"] = tensor
                 self.execute(program.body)

@@ -64,7 +64,7 @@ def if_alias():
     return gradient(graph(f)(x), x), [1.5 + np.e]
 
 
-def no_grad_first_parameter():
+def no_grad_first():
     linear = graph(paddle.nn.Linear(2, 1))
     with paddle.no_grad():
         linear(tensor([[1, 2]]))

@@ -46,6 +46,6 @@ def workloads(settings: Settings) -> Iterator[Entry]:
         workload = lenet(batch=32, steps_per_epoch=16, epochs=3, held_out=128)
     else:
         workload = lenet(batch=8, steps_per_epoch=6, epochs=2, held_out=16)
-    quick = among("eager-float32", "eager-float16", "eager-O1", "to_static-float32", "to_static-O2")
+    quick = among("eager-float32", "eager-float16", "eager-O1", "to_static-float32", "to_static-O2", "sot-float32")
     variant = "mnist" if settings.mnist else ""
     yield Entry(workload, variant, smoke=True, quick=lambda target: quick(target) or on_ipu(target))

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import itertools
+import re
 import time
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from random import Random
 from typing import Any
 
+from parity.backends.cpu import REFERENCE
+from parity.cases.ops import catalogue
 from parity.checks.base import INTERRUPTIONS, Check, interrupted
 from parity.checks.programs.attempt import Attempt, begin
 from parity.judge.arithmetic import Arithmetic
@@ -23,16 +26,19 @@ from parity.protocol import Placement
 from parity.result import Mismatch, Subject
 from parity.runner.lab import Lab
 from parity.verdict.evidence import Evidence, OfModel
-from parity.vocabulary import PROGRAM
+from parity.vocabulary import PROGRAM, split_kernel
 
 _TRIES = 3  # programs for each one that is to be judged, since Paddle refuses some
 _NEIGHBOURS = 3  # of a wrong program, that are run without its fault
 _MOST_FAULTS = 20
+_IN_ANY = re.compile(
+    r"add|add_n|assign.*|cast|contiguous|full.*|multiply|scale|sum"
+)  # the script or the shrinker adds them
 
 
 @dataclass(frozen=True, kw_only=True)
 class ProgramCheck(Check):
-    """`name` is a theme and `variant` an export. It judges `count` programs, or as many as `seconds` allow."""
+    """`name` is a theme and `variant` an export. It judges `count` programs, and more until `seconds` are over."""
 
     kind: str = PROGRAM
     count: int
@@ -56,6 +62,18 @@ class Fault:
     def shape(self) -> Shape:
         return self.attempt.truth.shape
 
+    @property
+    def missing_kernel(self) -> str | None:
+        """A kernel that fell back, and that the program could not be shrunk past, if that explains the fault.
+
+        A fallback writes to a copy in the place of its tensor, and in a graph it may raise.
+        """
+        if not (self.attempt.answer.raised or self.shape & {"in-place", "setitem"}):
+            return None
+        own = {kernel for part in self.shape if part in catalogue() for kernel in catalogue()[part].kernels}
+        fallback = ((kernel, split_kernel(kernel)[0]) for kernel in self.attempt.reply.placement.fallback)
+        return next((kernel for kernel, forward in fallback if forward in own or not _IN_ANY.fullmatch(forward)), None)
+
 
 class ProgramTrial:
     def __init__(self, check: ProgramCheck, lab: Lab) -> None:
@@ -69,7 +87,8 @@ class ProgramTrial:
         arithmetic = Arithmetic.declared(backend.declarations(lab.settings), list(facts.kernels))
         if target.mode != "eager":  # a graph keeps Python's numbers as float32
             arithmetic = replace(arithmetic, narrow_float64=True)
-        self.ground = Ground(subject, arithmetic, backend.precisions, check.variant, check.bugs)
+        not_on_cpu = frozenset(facts.kernels.keys() - lab.facts(REFERENCE).kernels.keys())
+        self.ground = Ground(subject, arithmetic, backend.precisions, check.variant, check.bugs, not_on_cpu)
         self.faults: list[Fault] = []
         self._is_the_cpu = backend.name == "cpu" and backend.python is None
         self._right, self._ratio, self._placement = 0, 0.0, Placement()
@@ -77,23 +96,30 @@ class ProgramTrial:
         self._stranded: list[Mismatch] = []
 
     def run(self) -> Evidence:
-        check, end = self.check, time.monotonic() + self.check.seconds
-        programs = self._programs() if check.seconds else itertools.islice(self._programs(), _TRIES * check.count)
+        programs, end = self._programs(), time.monotonic() + self.check.seconds
+        waiting = deque([next(programs)])
         try:
-            for generated in programs:
+            for tries in itertools.count(1):
+                generated = waiting.popleft()
                 if generated and self.ground.is_open(generated[1].shape):
-                    self._judge(*generated)
-                has_enough = self._right >= check.count and time.monotonic() >= end
-                if has_enough or len(self.faults) >= _MOST_FAULTS or (check.seconds and time.monotonic() >= end):
+                    self._judge(*generated, meanwhile=lambda: waiting.append(next(programs)))
+                else:
+                    waiting.append(next(programs))
+                has_enough = self._right >= self.check.count or tries >= _TRIES * self.check.count
+                if (has_enough and time.monotonic() >= end) or len(self.faults) >= _MOST_FAULTS:
                     break
         except INTERRUPTIONS as error:
             return interrupted(self._evidence(), error)
         return self._evidence()
 
-    def attempt(self, program: Program, truth: Truth, mode: str = "") -> Attempt:
-        """Each program has the whole of the timeout."""
+    def attempt(
+        self, program: Program, truth: Truth, mode: str = "", meanwhile: Callable[[], None] = lambda: None
+    ) -> Attempt:
+        """Each program has the whole of the timeout. The host calls `meanwhile` while the device is busy."""
         with self.lab.case():
-            return begin(self._worker, program, truth, mode or self.check.target.mode)()
+            wait = begin(self._worker, program, truth, mode or self.check.target.mode)
+            meanwhile()
+            return wait()
 
     def own_mismatches(self, attempt: Attempt) -> list[Mismatch]:
         """Those that the device does not have from Paddle's CPU. An exception that the CPU raises too is a refusal."""
@@ -117,8 +143,8 @@ class ProgramTrial:
             return searched(drawn, seed)
         return (drawn(Random(f"{seed} {number}")) for number in itertools.count())
 
-    def _judge(self, program: Program, truth: Truth) -> None:
-        attempt = self.attempt(program, truth)
+    def _judge(self, program: Program, truth: Truth, meanwhile: Callable[[], None] = lambda: None) -> None:
+        attempt = self.attempt(program, truth, meanwhile=meanwhile)
         answer = attempt.answer
         self._placement |= attempt.reply.placement
         if answer.values is not None and not attempt.mismatches:
@@ -134,13 +160,13 @@ class ProgramTrial:
                 self._judge(*neighbour)
 
     def _shrink(self, attempt: Attempt, own: list[Mismatch]) -> None:
-        """Add its fault. One of the device's own must stay so, and one that raises must go on raising."""
+        """Add its fault. One of the device's own must stay so, and one that raises or crashes must go on so."""
         self.faults.append(Fault(attempt, own or attempt.mismatches, not own))
 
         def is_wrong(program: Program, truth: Truth) -> bool:
             smaller = self.attempt(program, truth)
             mismatches = self.own_mismatches(smaller) if own else smaller.mismatches
-            if is_alike := bool(mismatches) and bool(smaller.answer.raised) == bool(attempt.answer.raised):
+            if is_alike := bool(mismatches) and _ending(smaller) == _ending(attempt):
                 self.faults[-1] = Fault(smaller, mismatches, not own)
             return is_alike
 
@@ -162,12 +188,17 @@ class ProgramTrial:
             "refused": dict(self._refused),
             "discarded": dict(self._discarded),
         }
+        is_device = self.check.target.backend.device != "cpu"
+        own = [(fault, fault.missing_kernel if is_device else None) for fault in self.faults if not fault.is_inherited]
         shortfall = f"only {self._right} of {count} programs could be judged; Paddle refused {refused}"
         return Evidence(
             right=self._right,
-            wrong=[mismatch for fault in self.faults if not fault.is_inherited for mismatch in fault.mismatches],
+            wrong=[mismatch for fault, kernel in own if not kernel for mismatch in fault.mismatches],
             inherited=[mismatch for fault in self.faults if fault.is_inherited for mismatch in fault.mismatches],
-            stranded=self._stranded,
+            stranded=[
+                *self._stranded,
+                *(replace(fault.mismatches[0], kernel=kernel) for fault, kernel in own if kernel),
+            ],
             undecided=[shortfall] if 2 * self._right < count else [],
             placement=self._placement,
             under_test=OfModel(),
@@ -178,3 +209,7 @@ class ProgramTrial:
             },
             trial=self,
         )
+
+
+def _ending(attempt: Attempt) -> tuple[bool, bool]:
+    return bool(attempt.answer.raised), bool(attempt.answer.crashed)

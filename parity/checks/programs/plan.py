@@ -14,7 +14,7 @@ from parity.vocabulary import FLOATS, MODES
 
 # The programs of each theme at the quick level, by mode and export. One takes 30 times as long in SOT as in eager mode.
 _COUNTS: dict[tuple[str, str], dict[str, int]] = {
-    ("eager", ""): {**dict.fromkeys(THEMES, 50), "views": 100, "fusions": 100},
+    ("eager", ""): {**dict.fromkeys(THEMES, 50), "views": 150, "fusions": 120},
     ("to_static", ""): {**dict.fromkeys(THEMES, 8), "views": 4, "fusions": 12},
     ("to_static", JIT_LOAD): {"control": 3, "fusions": 4},
     ("to_static", PREDICTOR): {"indexing": 3, "control": 3, "fusions": 16, "catalogue": 4},
@@ -42,7 +42,8 @@ def _checks(selection: Selection, backend: Backend) -> Iterator[ProgramCheck]:
         if not (is_usual or is_full or (target.mode, target.precision) == ("eager", "float16")):
             continue
         for export, counts in _counts(target, everywhere=searches).items():
-            for theme, count in counts.items():
+            is_left_out = backend.for_inference and export != PREDICTOR and not settings.modes
+            for theme, count in () if is_left_out else counts.items():
                 count = max(count * (_AT_FULL if is_full else 1) // (1 if is_usual else _IN_HALF), 1)
                 yield ProgramCheck(name=theme, variant=export, target=target, count=count, searches=searches)
 

@@ -74,8 +74,9 @@ def reproducer(export: Export, precision: str, calls: list[dict], added: Sequenc
 def creating_in_folder() -> list[str]:
     """The lines of a script that make a predictor of what it has saved as `model` in its temporary `folder`."""
     export = Export("model.json" if paddle.framework.use_pir_api() else "model.pdmodel", None)
-    files = [f"folder.name + '/{export.program}'", "folder.name + '/model.pdiparams'"]
-    return ["from paddle import inference", *_creating(files, _settings(export, "float32", True, (), ()))]
+    files = [f"folder.name + '/{export.program}'", "weights if os.path.exists(weights) else ''"]
+    lines = ["import os", "from paddle import inference", "weights = folder.name + '/model.pdiparams'"]
+    return [*lines, *_creating(files, _settings(export, "float32", True, (), ()))]
 
 
 def _creating(files: Sequence[str], settings: Iterator[tuple]) -> Iterator[str]:

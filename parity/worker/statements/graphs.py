@@ -81,8 +81,9 @@ def _calls_of(run: Callable[[], Any]) -> list[_Call]:
         code = frame.f_code
         if event == "return" and stack and stack[-1][0] is frame:
             stack.pop()
-        elif event == "call" and is_the_users(code.co_filename, "") and not code.co_name.startswith(("<", "__")):
-            if variables := {name: value for name, value in frame.f_locals.items() if _tensors(value)}:
+        if event == "call" and is_the_users(code.co_filename, "") and not code.co_name.startswith(("<", "__")):
+            variables = {name: value for name, value in frame.f_locals.items() if _tensors(value)}
+            if variables:
                 others = {name: value for name, value in frame.f_locals.items() if name not in variables}
                 call = _Call(code, frame.f_globals, _copied(variables), others, stack[-1][0].f_lineno if stack else 0)
                 (stack[-1][1].callees if stack else outermost).append(call)

@@ -5,11 +5,14 @@ from __future__ import annotations
 from typing import Any, Callable
 
 import paddle
+from paddle.jit.sot.symbolic.compile_cache import CompileSIRCache
 from paddle.jit.sot.utils import BreakGraphError, no_eval_frame
 
 from parity.worker.training.drivers.eager import Eager
 from parity.worker.training.job import Job
 from parity.worker.training.randomness import intercepted
+
+_NO_GRAPH = "SOT made no graph of this model, and ran it in eager mode"
 
 
 class Sot(Eager):
@@ -18,11 +21,15 @@ class Sot(Eager):
         for layer in self.model.sublayers():
             if any(map(_draws, layer.sublayers(include_self=True))):
                 layer.register_forward_pre_hook(lambda layer, inputs: None)  # SOT then looks inside one of Paddle's
+        CompileSIRCache().clear()
         paddle.jit.to_static(self.model, full_graph=False)
 
     def _forward(self, inputs: tuple) -> tuple[Any, list]:
         with self._recorder.recording() as drawn, intercepted(_outside_graphs):
-            return self.objective.apply(self.model, inputs), drawn
+            output = self.objective.apply(self.model, inputs)
+        if not CompileSIRCache().cache and _NO_GRAPH not in self.notes:
+            self.notes.append(_NO_GRAPH)
+        return output, drawn
 
 
 def _draws(layer: Any) -> bool:
