@@ -57,6 +57,8 @@ def gist(type: str, text: str) -> str:
 
 # Devices and placement
 
+CINN = "ENABLE_CINN_IN_DY2ST"  # the variable that lets CINN compile the graphs of `to_static`
+
 
 @message
 @dataclass(frozen=True)

@@ -154,7 +154,7 @@ class Settings:
     elements: int = _option(0, "elements", "N", "also try each op past so many elements, such as 2**31", _power)
 
     search: float = _option(0.0, "search", "SECONDS", "look for wrong programs so long on each backend", _seconds)
-    cinn: bool = _option(False, "cinn", None, "let CINN compile the graphs of to_static, on a Paddle that has it")
+    cinn: bool = _option(False, "cinn", None, "let CINN compile the graphs of to_static, on a GPU")
 
     def __post_init__(self) -> None:
         if self.bundle and self.cases:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from parity.backends.base import Backend
+from parity.protocol import CINN
 from parity.settings import Settings
 
 
@@ -13,10 +14,12 @@ def gpu(settings: Settings) -> Backend:
         "FLAGS_cublas_allow_tf32": tf32,
         "FLAGS_cudnn_allow_tf32": tf32,
         "NVIDIA_TF32_OVERRIDE": tf32,
-        "ENABLE_CINN_IN_DY2ST": str(int(settings.cinn)),  # CINN would replace the kernels under test with its own
     }
     if not settings.nondeterministic:
         env |= {"FLAGS_cudnn_deterministic": "1", "FLAGS_embedding_deterministic": "1"}
     advice = "install paddlepaddle-gpu, and check nvidia-smi and CUDA_VISIBLE_DEVICES"
     by_cudnn = ("batch_norm:unbiased_variance",)  # Paddle leaves the running variance to cuDNN
-    return Backend("gpu", "gpu", settings.python, env, tf32=settings.tf32, arithmetic=by_cudnn, advice=advice)
+    cinn = {CINN: str(int(settings.cinn))}  # it would replace the kernels under test with its own
+    return Backend(
+        "gpu", "gpu", settings.python, env | cinn, cinn, tf32=settings.tf32, arithmetic=by_cudnn, advice=advice
+    )

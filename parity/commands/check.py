@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--input", action="append", default=[], metavar="SHAPE[:DTYPE]", help="a random input")
     parser.add_argument("--steps", type=int, default=5, help="training steps (default 5)")
     parser.add_argument("--reference", metavar="MODEL", help="for the CPU to run, if MODEL has an op that it lacks")
-    add_settings(parser, "precisions", "modes", "seed", "tf32", *DEVICE, *GATE)
+    add_settings(parser, "precisions", "modes", "seed", "tf32", "cinn", *DEVICE, *GATE)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,4 +1,4 @@
-"""What to fix about a shrunk program: a kernel that is wrong alone, or else the chain, in the first mode that has it."""
+"""What to fix about a shrunk program: a kernel that is wrong alone, or the chain and the first mode that has it."""
 
 from __future__ import annotations
 

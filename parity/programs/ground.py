@@ -15,17 +15,17 @@ from parity.result import Subject
 from parity.vocabulary import HALVES, PROGRAM, sample_parts
 
 _EVENTS = ("eval", "train", "to", "set_value", "reload", "amp", "training")
+_OF_PYTHON = ("if", "while", "for", "open-sizes/shape", "no_grad-first", "no_grad-later", "no_grad-block", "deferred")
 _UNSEEN = ("input-write", "buffer-write")
 # The shapes that mean nothing in a mode or an export. A static program has no Python around it, and nothing in place.
 _INAPPLICABLE = {
-    "static": [*_EVENTS, "in-place", "setitem", "if", "while", "for", "buffer", "integer-buffer", "open-sizes/shape", "no_grad-first", "no_grad-later", "deferred",
-               "grad/second-call", "no_grad-block"],
+    "static": [*_EVENTS, *_OF_PYTHON, "in-place", "setitem", "buffer", "integer-buffer", "grad/second-call"],
     "sot": ["open-sizes"],
     "eager": ["open-sizes"],
     "to_static": ["open-sizes/to"],
     JIT_LOAD: [*_EVENTS, *_UNSEEN],
     PREDICTOR: [*_EVENTS, *_UNSEEN, "grad"],
-}  # fmt: skip
+}
 
 
 def inapplicable(mode: str, export: str = "") -> list[Shape]:

@@ -23,7 +23,8 @@ OTHERS = [
     "{a}.sum()", "{a}.sum({axis})", "{a}.mean({axis}, keepdim=True)", "{a}.max({axis})", "{a} @ {matrix}",
     "F.linear({a}, {matrix})", "paddle.concat([{a}, {b}], {axis})", "paddle.stack([{a}, {b}], {axis})",
     "paddle.cumsum({a}, {axis})", "paddle.zeros_like({a})", "{a}.reshape([{a}.shape[0], -1])", "{a}.detach()",
-    "paddle.split({a}, [1, -1], {axis})", "paddle.unbind({a}, -1)", "{a} * {a}.shape[{axis}]", "paddle.flip({a}, {axis})",
+    "paddle.split({a}, [1, -1], {axis})", "paddle.unbind({a}, -1)", "{a} * {a}.shape[{axis}]",
+    "paddle.flip({a}, {axis})",
 ]  # fmt: skip
 CASTS = [
     "{a}.astype({dtype}).astype({a}.dtype)", "{a}.astype('int32').astype({a}.dtype)", "{a}.astype({a}.dtype)",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -122,7 +123,8 @@ class Evaluation:
         held |= {name: (self.tensor(name), program.calls[-1]) for name in program.state}
         for name, (tensor, call) in sorted(held.items(), key=lambda item: not item[0].startswith("output")):
             with self.formats(call):
-                yield _expected(name, tensor.read(), tensor.dtype)
+                is_cast = call.amp and name.startswith("output") and tensor.dtype in FORMATS  # as the script does
+                yield _expected(name, tensor.read(), "float32" if is_cast else tensor.dtype)
         yield from map(_accumulated, shares.values())
 
     def _prepare(self, call: Call) -> bool:
@@ -177,8 +179,8 @@ def parts_of_history(program: Program) -> list[str]:
         "grad": program.has_gradients,
         "frozen": program.has_gradients and any(is_float(x) and name in program.frozen for name, x in given.items()),
         "second-call": len(calls) > 1,
-        "no_grad-first": program.has_gradients and not calls[0].grad,
-        "no_grad-later": calls[0].grad and not all(call.grad for call in calls),
+        "no_grad-first": any(after.grad > before.grad for before, after in itertools.pairwise(calls)),
+        "no_grad-later": any(after.grad < before.grad for before, after in itertools.pairwise(calls)),
         "other-sizes": differ,
         "open-sizes": differ and program.open_sizes,
         "amp": any(call.amp for call in calls),

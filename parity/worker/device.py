@@ -16,7 +16,7 @@ import paddle
 from paddle.base import core
 
 from parity.errors import Unavailable
-from parity.protocol import DeviceSetUp, Facts
+from parity.protocol import CINN, DeviceSetUp, Facts
 from parity.vocabulary import BUILT_IN, card_of, ipu_model_is_on, type_of
 
 
@@ -52,6 +52,8 @@ def current() -> Device:
 def adopt(wanted: DeviceSetUp) -> None:
     """Take this as the device under test, and leave Paddle's settings as they are."""
     global _current
+    if wanted.env.get(CINN) == "1" and not paddle.is_compiled_with_cinn():
+        raise Unavailable(f"this Paddle ({paddle.__version__}) is built without CINN")
     os.environ.update(wanted.env)
     _current = Device(wanted.name, _as_paddle_spells(wanted.device), wanted.simulated, wanted.driver)
     kernels.cache_clear()

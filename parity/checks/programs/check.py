@@ -12,6 +12,7 @@ from random import Random
 from typing import Any
 
 from parity.backends.cpu import REFERENCE
+from parity.calls.comparison import fail_alike
 from parity.cases.ops import catalogue
 from parity.checks.base import INTERRUPTIONS, Check, interrupted
 from parity.checks.programs.attempt import Attempt, begin
@@ -125,10 +126,15 @@ class ProgramTrial:
         """Those that the device does not have from Paddle's CPU. An exception that the CPU raises too is a refusal."""
         if not attempt.mismatches or self._is_the_cpu:
             return [] if attempt.answer.raised else attempt.mismatches
-        cpu = begin(self.lab.reference(), attempt.program.in_float32(), attempt.truth, attempt.mode)()
+        if attempt.answer.raised and not attempt.not_shared_with(self._on_cpu(attempt, attempt.program)):
+            return []  # Paddle's Python may refuse a half precision alone
+        return attempt.not_shared_with(self._on_cpu(attempt, attempt.program.in_float32()))
+
+    def _on_cpu(self, attempt: Attempt, program: Program) -> Attempt:
+        cpu = begin(self.lab.reference(), program, attempt.truth, attempt.mode)()
         if cpu.mismatches and not cpu.answer.raised:  # it may have written outside its memory
             self.lab.reference().close()
-        return attempt.not_shared_with(cpu)
+        return cpu
 
     def _programs(self) -> Iterator[tuple[Program, Truth] | None]:
         check = self.check
@@ -160,21 +166,26 @@ class ProgramTrial:
                 self._judge(*neighbour)
 
     def _shrink(self, attempt: Attempt, own: list[Mismatch]) -> None:
-        """Add its fault. One of the device's own must stay so, and one that raises or crashes must go on so."""
+        """Add its fault. A wrong result of the device's own must stay so, and an exception or a crash the same."""
         self.faults.append(Fault(attempt, own or attempt.mismatches, not own))
 
         def is_wrong(program: Program, truth: Truth) -> bool:
             smaller = self.attempt(program, truth)
-            mismatches = self.own_mismatches(smaller) if own else smaller.mismatches
-            if is_alike := bool(mismatches) and _ending(smaller) == _ending(attempt):
+            if not (smaller.results if attempt.results else fail_alike(smaller.answer, attempt.answer)):
+                return False
+            if mismatches := self.own_mismatches(smaller) if own and attempt.results else smaller.mismatches:
                 self.faults[-1] = Fault(smaller, mismatches, not own)
-            return is_alike
+            return bool(mismatches)
 
         if self._worker.forked or not attempt.answer.crashed:  # each crash of a real device costs a process
             self._renew()
             shrink(attempt.program, attempt.truth, self.ground.arithmetic, is_wrong)
             self._renew()
-        self.ground.found.append(self.faults[-1].shape)
+        shrunk = self.faults[-1].attempt
+        self.ground.found.append(shrunk.truth.shape)
+        if shrunk.answer.raised and not self.own_mismatches(shrunk):  # the CPU had stopped at an op that is gone now
+            self._refused[signature(shrunk.answer.raised)] += 1
+            self.faults.pop()
 
     def _renew(self) -> None:
         """A wrong program may have written outside its memory, and a reproducer must not need those before it."""
@@ -209,7 +220,3 @@ class ProgramTrial:
             },
             trial=self,
         )
-
-
-def _ending(attempt: Attempt) -> tuple[bool, bool]:
-    return bool(attempt.answer.raised), bool(attempt.answer.crashed)

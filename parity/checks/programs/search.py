@@ -1,4 +1,4 @@
-"""Programs whose choices Hypothesis makes. It favours what repeats and what lies at a limit, which chance seldom gives."""
+"""Programs whose choices Hypothesis makes. It favours what repeats and what lies at a limit, as chance does not."""
 
 from __future__ import annotations
 

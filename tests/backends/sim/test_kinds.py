@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from parity.backends.sim.faults import KINDS
+from parity.backends.sim.faults import CHAINS, KINDS
 
 nan, inf = np.nan, np.inf
 EPS = 2.0**-23
@@ -227,6 +227,7 @@ def test_the_table_and_the_device_agree(paddle, plant):
     tested = {re.split("[:,;]", fault)[1] for fault in EXAMPLES} | {"crash", "hang", "raise"}
     tested |= {"sticky", "overrun", "unwritten", "same_draws", "narrow", "unbiased_variance"}  # with their diagnoses
     tested |= {"out_of_bounds", "leak"}  # with the checks of memory
+    tested |= {kind.name for kind in CHAINS}  # with the programs
     tested |= {"unchecked"}  # with the invalid arguments
     assert tested == {name for name, kind in KINDS.items() if not kind.honest}
 

@@ -1,0 +1,36 @@
+"""A fault that is Paddle's own is traced to the line of a user's model."""
+
+from pathlib import Path
+
+import pytest
+
+from parity.backends.base import Target
+from parity.backends.cpu import cpu
+from parity.checks.training.check import TrainingCheck
+from parity.checks.training.named_model import workload_of
+from parity.result import Verdict
+from parity.session import Session
+from parity.settings import Settings
+
+MODELS = Path(__file__).with_name("models.py")
+
+
+def checked(name, mode, lab):
+    workload, target = workload_of(lab, f"{MODELS}:{name}", ["8,4"], 2), Target(cpu(Settings()), mode, "float32")
+    return Session(lab).run(TrainingCheck(kind="train", name=name, target=target, workload=workload, users_own=True))
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"), [("Branch", "to_static"), ("Decorated", "eager"), ("View", "eager"), ("IntoZeros", "eager")]
+)
+def test_a_model_fails_at_the_line_that_paddle_gets_wrong(name, mode, lab):
+    (line,) = [i for i, text in enumerate(MODELS.read_text().splitlines(), 1) if name in text.partition("#")[2].split()]
+    result = checked(name, mode, lab)
+    assert (result.verdict, result.details["file"], result.details["line"]) == (Verdict.FAIL, str(MODELS), line)
+    assert f"models.py:{line}" in result.cause and result.details["rewrite"] in result.describe()
+
+
+@pytest.mark.parametrize(("name", "mode"), [("Rewritten", "to_static"), ("Rewritten", "sot"), ("ByDesign", "eager")])
+def test_a_right_model_passes_with_nothing_left_unchecked(name, mode, lab):
+    result = checked(name, mode, lab)
+    assert (result.verdict, result.notes[1:]) == (Verdict.PASS, []), result.describe()
