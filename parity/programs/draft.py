@@ -28,7 +28,7 @@ class Draft:
     def __init__(self, outline: Program, ground: Ground, random: Random) -> None:
         self.ground, self._random = ground, random
         self.call: Call = outline.calls[0]
-        self.has_gradients = outline.has_gradients
+        self.has_gradients, self._has_later_calls = outline.has_gradients, len(outline.calls) > 1
         self.declarations: dict[str, str] = {}
         self.frozen: set[str] = set()
         self.arrays: dict[str, np.ndarray] = {}
@@ -54,7 +54,8 @@ class Draft:
 
     def sizes(self, rank: int | None = None) -> list[int]:
         rank = self.pick([2, 2, 2, 3, 3, 1, 4]) if rank is None else rank
-        return [self.pick([BATCH, BATCH, 3, 2] if not axis else [3, 2, 4, 3, 2, 1]) for axis in range(rank)]
+        first = [BATCH] if self._has_later_calls else [BATCH, 3, 2, 1, 4]
+        return [self.pick([3, 2, 4, 3, 2, 1] if axis else first) for axis in range(rank)]
 
     def __getitem__(self, name: str) -> Tensor:
         return self.evaluation.tensor(name)

@@ -73,7 +73,7 @@ def _program(theme: Theme, ground: Ground, random: Random) -> Program:
             _write(draft, draft.pick(theme.writers))
         outputs = _outputs(draft)
     inputs = {name: array for name, array in draft.arrays.items() if name.startswith("x")}
-    later = [replace(call, inputs=_redrawn(draft, inputs, call.dtype)) for call in outline.calls[1:]]
+    later = [replace(call, inputs=_redrawn(draft, inputs, call.dtype, theme)) for call in outline.calls[1:]]
     program = replace(
         outline,
         body="\n".join(draft.lines),
@@ -129,9 +129,9 @@ def _history(theme: Theme, ground: Ground, random: Random) -> tuple[Call, ...]:
     return tuple(replace(call, deferred=may_wait and not below(3)) for call in calls)
 
 
-def _redrawn(draft: Draft, inputs: dict[str, np.ndarray], dtype: str) -> dict[str, np.ndarray]:
-    """Other values, and most often another batch size."""
-    batch = draft.pick([7, 6, 8, 2, 1, BATCH])
+def _redrawn(draft: Draft, inputs: dict[str, np.ndarray], dtype: str, theme: Theme) -> dict[str, np.ndarray]:
+    """Other values, and most often another batch size. An event meets a stale cache only at the same size."""
+    batch = draft.pick([7, 6, 8, 2, 1, *[BATCH] * (7 if theme.has_events else 1)])
     return {
         name: draft.drawn(
             draft.domains[name],

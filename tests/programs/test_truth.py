@@ -64,7 +64,11 @@ def test_a_budget_grows_along_a_chain_and_with_a_narrower_dtype():
     ("body", "declarations", "reason"),
     [
         ("v9 = x0 if F.softmax(x0[0], 0).sum() > 1 else x0 * 2", {}, "could flip"),
-        ("v9 = paddle.argsort(paddle.stack([x0.sin(), x0.sin()]), 0)", {"argsort": "argsort.stable"}, "could flip"),
+        (
+            "v9 = paddle.argsort(paddle.stack([x0.sin(), x0.sin()]), axis=0, stable=True)",
+            {"argsort": "argsort.stable"},
+            "could flip",
+        ),
         ("v9 = x0.sin() - x0.sin()", {}, "zeros would pass"),
     ],
 )
