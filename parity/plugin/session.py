@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import json
 import os
 import re
@@ -69,6 +70,8 @@ class CheckRunner:
         ]
         yield
         ours = [item for item in items if _backend(item)]
+        if ours:
+            gc.freeze()  # or each full collection would walk through the catalogue and thousands of tests
         # By this, `parity merge` and `--parity-continue` tell that two runs are of the same tests.
         names, files = sorted(map(_name, ours)), sorted({item.path for item in ours if not _is_shipped(item)})
         self.briefing.environment["selection"] = zlib.crc32("\n".join(names).encode(), checksum_of(files))

@@ -44,7 +44,7 @@ THEMES = {
     "catalogue": Theme(
         [catalogue_call, catalogue_call, catalogue_call, write.arithmetic, write.view, write.cast], 4, 0
     ),
-    "histories": Theme([write.chain, write.arithmetic, write.arithmetic, write.by_mode, write.buffered], 2, 1, True),
+    "histories": Theme([write.chain, write.arithmetic, write.arithmetic, write.by_mode, write.buffered], 2, 1, True, 3),
 }
 
 
@@ -117,14 +117,14 @@ def _history(theme: Theme, ground: Ground, random: Random) -> tuple[Call, ...]:
     if not theme.has_events:
         return Call({}, dtype, grad=grad), Call({}, dtype, grad=grad)
     dtypes = [name for name in FLOATS if name in ground.precisions and name != dtype]
-    events = ["", "", "eval", "eval", "train", "set_value", "reload", *["to"] * 2 * bool(dtypes)]
+    events = ["", "", "", "eval", "eval", "train", "set_value", "reload", *["to"] * 2 * bool(dtypes)]
     calls: list[Call] = []
     for number in range(2 + below(2)):
         before = events[below(len(events))] if number else ["", "", "eval"][below(3)]
         before = "" if before == "reload" and dtype != calls[0].dtype else before
         dtype = dtypes[below(len(dtypes))] if before == "to" else dtype
         amp = "float16" if "O1" in ground.precisions and dtype == "float32" and not below(5) else ""
-        calls.append(Call({}, dtype, before, grad and below(3) > 0, amp))
+        calls.append(Call({}, dtype, before, grad and below(2) > 0, amp))
     may_wait = all(call.before in ("", "eval", "train") for call in calls)
     return tuple(replace(call, deferred=may_wait and not below(3)) for call in calls)
 

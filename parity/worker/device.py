@@ -92,7 +92,7 @@ def facts() -> Facts:
         numpy_version=np.__version__,
         flags={name: value for name, value in os.environ.items() if name.startswith("FLAGS_")},
         kernels=kernels(),
-        known_kernels=sorted(core._get_registered_phi_kernels("function")),
+        known_kernels=sorted(registry()),
         plugins={os.path.basename(library): _checksum(library) for library in plugin_libraries()},
     )
 
@@ -131,11 +131,17 @@ def _as_paddle_spells(device: str) -> str:
 
 
 @functools.lru_cache(maxsize=None)
+def registry() -> dict[str, list[str]]:
+    """The keys of each kernel, on every device. Paddle takes as long to list them as to run a thousand ops."""
+    return core._get_registered_phi_kernels("function")
+
+
+@functools.lru_cache(maxsize=None)
 def kernels() -> dict[str, list[str]]:
     """The dtypes in which the device registers each kernel."""
     own = {_current.kernel_backend, _current.kernel_backend + "dnn"}
     table: dict[str, list[str]] = {}
-    for kernel, keys in core._get_registered_phi_kernels("function").items():
+    for kernel, keys in registry().items():
         parsed = (re.findall(r"\w+", key) for key in keys)
         dtypes = sorted({words[-1] for words in parsed if words[0].lower() in own})
         if dtypes:

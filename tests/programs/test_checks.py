@@ -41,7 +41,7 @@ def unlisting(pattern):
         ("index-array/index-none", "indexing", "eager", 60),
         ("to/integer-buffer", "histories", "eager", 60),
         ("if/alias", "control", "to_static", 25),
-        ("no_grad-first", "histories", "to_static", 15),
+        ("no_grad-first", "histories", "to_static", 25),
     ],
 )
 def test_the_generator_finds_a_bug_that_it_is_not_told_of(pattern, theme, mode, count, lab):
@@ -72,7 +72,7 @@ def test_a_fault_of_a_chain_is_caught_and_shrunk(fault, theme, parts, lab):
 
 def test_one_cause_is_one_finding_with_a_script_that_stands_alone(lab, tmp_path, monkeypatch):
     device = sim(faults="matmul:stale_plan")
-    results = [Session(lab).run(check(theme, device, count=60)) for theme in ("fusions", "histories")]
+    results = [Session(lab).run(check("fusions", device, mode, 30)) for mode in ("eager", "static")]
     (finding,) = findings(results)
     assert finding.title == "a chain of ops on sim (simulated)" and len(finding.results) == 2
     assert finding.blame.cause.endswith("first in eager mode") and "parity." not in finding.blame.script

@@ -6,6 +6,8 @@ from typing import Any
 
 from paddle.base import core
 
+from parity.worker import device
+
 _ACTIVATION = """abs acos asin atan brelu ceil cos cosh elu erf exp floor gelu hard_shrink hard_sigmoid hard_swish
     leaky_relu log log10 log1p log2 log_softmax logsigmoid mish prelu reciprocal relu relu6 round rsqrt selu sigmoid
     sign silu sin sinh softplus softshrink softsign sqrt square swish tan tanh tanh_shrink thresholded_relu"""
@@ -29,7 +31,7 @@ _COMPUTE_NOTHING = {"identity_loss", "print", "shape", "share_data"}  # the firs
 
 def handled(device_type: str) -> frozenset[str]:
     """The ops that the stand-in device has kernels for. The rest would fall back, which an IPU cannot do."""
-    table = core._get_registered_phi_kernels("function")
+    table = device.registry()
     keys = {op: table.get(core._get_phi_kernel_name(op)) or table.get(op, ()) for op in _HANDLERS}
     return frozenset(op for op in _HANDLERS if op in _COMPUTE_NOTHING or any(device_type in key for key in keys[op]))
 
