@@ -205,7 +205,9 @@ def _from_definition(op: Op, sample: Sample, arithmetic: Arithmetic) -> Truth:
     upstreams = [_upstream(pool[i:], y, FORMATS[y.cast or sample.dtype]) for i, y in used]
     # Gradient kernels commonly work in the tensors' own dtype, even in half precision.
     with arithmetic.working(sample.dtype, True, working().averaged, working().ordered).active():
-        input_gradients = gradients([y for _, y in used], upstreams, [x for x, _ in wanting])
+        # The tape gives the transposed slope. Paddle's gradient of complex numbers is by its conjugate.
+        input_gradients = gradients([y for _, y in used], list(map(_conjugate, upstreams)), [x for x, _ in wanting])
+        input_gradients = list(map(_conjugate, input_gradients))
         # That of a float32 parameter beside half-precision data may have passed through half precision.
         input_gradients = [
             g if dtype == sample.dtype else stored(g) for g, (_, dtype) in zip(input_gradients, wanting, strict=True)
@@ -214,12 +216,18 @@ def _from_definition(op: Op, sample: Sample, arithmetic: Arithmetic) -> Truth:
         return [_agreed(expected(name, gradient.astype(dtype), sample.dtype)) for name, gradient, (_, dtype) in results]
 
 
+def _conjugate(x: Tracked) -> Tracked:
+    return Tracked(x.value.conj(), x.error, x.depth) if x.dtype.kind == "c" else x
+
+
 def _upstream(pool: np.ndarray, output: Tracked, format: Format) -> Tracked:
     """A gradient kernel may start from the saved output, so what follows from one that overflowed is not judged."""
     size = np.abs(output.value)
     overflowed = (size > format.max) & (size < np.inf)
     error = np.where(overflowed, np.inf, 0.0) if overflowed.any() else None
     values = np.resize(pool, output.shape)
+    if values.dtype.kind == "c":
+        return Tracked(values, error)
     return Tracked(format.round(FLOAT32.round(values) if format is BFLOAT16 else values), error)  # as the worker does
 
 

@@ -67,6 +67,10 @@ class Finding:
         return list(dict.fromkeys(result.name for result in self.results if result.kind in _WORKLOADS))
 
     @property
+    def subject(self) -> str:
+        return self.blame.subject or _whole(self.example)
+
+    @property
     def title(self) -> str:
         example, blame = self._best
         where = f"on {example.label}{' (simulated)' * example.simulated}"

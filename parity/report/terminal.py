@@ -108,7 +108,7 @@ def _finding(number: int, finding: Finding, folder: Path | None) -> Iterator[str
 def _to_do(ranked: Sequence[Finding]) -> Iterator[str]:
     def subjects(action: Action, *severities: Severity) -> list[str]:
         chosen = (each for each in ranked if each.blame.action is action and each.severity in severities)
-        return list(dict.fromkeys(each.blame.subject or each.example.name for each in chosen))
+        return list(dict.fromkeys(each.subject for each in chosen))
 
     first, declarations = subjects(Action.MEND, Severity.ORDINARY), subjects(Action.DECLARE, *Severity)
     steps = {

@@ -3,6 +3,7 @@
 import paddle
 import paddle.nn.functional as F
 from paddle import nn
+from paddle.distributed.fleet.utils import recompute
 
 
 class Gate(nn.Layer):
@@ -46,6 +47,40 @@ class IntoZeros(Branch):
         return self.last(y + h)
 
 
+class Faint(Branch):
+    """Its fault is in a branch that starts at zero, under recompute, after a batch norm and before a cast."""
+
+    def __init__(self):
+        super().__init__()
+        self.norm, self.gain = nn.BatchNorm1D(6), self.create_parameter([6], is_bias=True)
+        self.other = nn.Linear(6, 6)
+
+    def block(self, h):
+        y = self.norm(self.other(h)) * 1
+        y[0].scale_(2)  # Faint
+        return F.softmax(y.astype("float32")).astype(h.dtype)
+
+    def forward(self, x):
+        h = self.first(x)
+        return self.last(h + 1e-3 * self.gain * recompute(self.block, h))
+
+
+class Inheriting(Branch):
+    def forward(self, x):
+        h = super().sublayers()[0].bias * 0 + paddle.tanh(self.first(x)) + 1
+        if self.training:
+            h = h * 2
+            y = h if h.sum() > 0 else h * 2  # Inheriting
+            h = y * 1.5 + h.exp()
+        return self.last(h)
+
+
+class Rotating(Branch):
+    def forward(self, x):
+        z = paddle.as_complex(self.first(x).reshape([8, 3, 2]))
+        return self.last(paddle.as_real(z * z).reshape([8, 6]))
+
+
 class Rewritten(Branch):
     """As the advice has it."""
 
@@ -76,6 +111,13 @@ class ByDesign(Branch):
             top = h.abs().max()
         frozen = h * 3
         frozen.stop_gradient = True
-        h = h / (top + 1) + frozen + Round.apply(h * 2) + h / (float(h.max()) + 1)
+        h = h / (top + 1) + frozen + Round.apply(h * 2) + h / (float(h.mean()) + 1)
         h.register_hook(lambda gradient: gradient * 0.5)
         return F.binary_cross_entropy(F.sigmoid(self.last(h)), F.softmax(h[:, :2]))
+
+
+class OnKinks(Branch):
+    def forward(self, x):
+        h = self.first(x)
+        h = h + (h.round() - h).detach()
+        return self.last(F.relu(h) + h.max())

@@ -25,8 +25,8 @@ CPU = cpu(Settings())
 LISTED = [entry for entry in paddle_bugs() if "program" in entry.patterns.get("kind", ())]
 
 
-def check(theme, backend=CPU, mode="eager", count=40, **fields):
-    return ProgramCheck(name=theme, target=Target(backend, mode, "float32"), count=count, **fields)
+def check(theme, backend=CPU, mode="eager", count=40, dtype="float32", **fields):
+    return ProgramCheck(name=theme, target=Target(backend, mode, dtype), count=count, **fields)
 
 
 def unlisting(pattern):
@@ -72,7 +72,7 @@ def test_a_fault_of_a_chain_is_caught_and_shrunk(fault, theme, parts, lab):
 
 def test_one_cause_is_one_finding_with_a_script_that_stands_alone(lab, tmp_path, monkeypatch):
     device = sim(faults="matmul:stale_plan")
-    results = [Session(lab).run(check("fusions", device, mode, 30)) for mode in ("eager", "static")]
+    results = [Session(lab).run(check("fusions", device, dtype=dtype)) for dtype in ("float32", "float16")]
     (finding,) = findings(results)
     assert finding.title == "a chain of ops on sim (simulated)" and len(finding.results) == 2
     assert finding.blame.cause.endswith("first in eager mode") and "parity." not in finding.blame.script

@@ -21,7 +21,15 @@ def checked(name, mode, lab):
 
 
 @pytest.mark.parametrize(
-    ("name", "mode"), [("Branch", "to_static"), ("Decorated", "eager"), ("View", "eager"), ("IntoZeros", "eager")]
+    ("name", "mode"),
+    [
+        ("Branch", "to_static"),
+        ("Decorated", "eager"),
+        ("View", "eager"),
+        ("IntoZeros", "eager"),
+        ("Faint", "eager"),
+        ("Inheriting", "to_static"),
+    ],
 )
 def test_a_model_fails_at_the_line_that_paddle_gets_wrong(name, mode, lab):
     (line,) = [i for i, text in enumerate(MODELS.read_text().splitlines(), 1) if name in text.partition("#")[2].split()]
@@ -30,7 +38,14 @@ def test_a_model_fails_at_the_line_that_paddle_gets_wrong(name, mode, lab):
     assert f"models.py:{line}" in result.cause and result.details["rewrite"] in result.describe()
 
 
-@pytest.mark.parametrize(("name", "mode"), [("Rewritten", "to_static"), ("Rewritten", "sot"), ("ByDesign", "eager")])
+@pytest.mark.parametrize(
+    ("name", "mode"), [("Rewritten", "to_static"), ("Rewritten", "sot"), ("ByDesign", "eager"), ("Rotating", "eager")]
+)
 def test_a_right_model_passes_with_nothing_left_unchecked(name, mode, lab):
     result = checked(name, mode, lab)
     assert (result.verdict, result.notes[1:]) == (Verdict.PASS, []), result.describe()
+
+
+def test_a_model_that_lies_on_kinks_passes_and_says_so(lab):
+    result = checked("OnKinks", "eager", lab)
+    assert result.verdict is Verdict.PASS and "lies on a kink" in result.notes[-1], result.describe()

@@ -8,12 +8,18 @@ from parity.backends.base import Target
 from parity.protocol import Job, Slopes, WrongStatement
 from parity.result import Mismatch
 from parity.runner.lab import Lab
+from parity.runner.process import WorkerTimeout
 
 GRADIENT = "the reference's gradient"
 
 
 def slopes_of(job: Job, lab: Lab) -> Slopes:
-    return lab.reference().call("parity.worker.statements.slopes:check", job=job)
+    """They have a timeout of their own, since a large model may have used up most of the check's."""
+    try:
+        with lab.case():
+            return lab.reference().call("parity.worker.statements.slopes:check", job=job)
+    except WorkerTimeout:
+        return Slopes(None, "they took longer than --parity-timeout")
 
 
 def as_mismatch(wrong: WrongStatement) -> Mismatch:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 import threading
-from typing import Any, Callable, Mapping
+from typing import Any, Callable, Iterator, Mapping
 
 Handler = Callable[[str, Callable, tuple, dict], Any]  # takes a call's name, function and arguments, and makes it
 
@@ -43,6 +44,14 @@ class Interceptor:
         self._on = on
         for owner, name, original, wrapper in self._replacements:
             setattr(owner, name, wrapper if on else original)
+
+    @contextlib.contextmanager
+    def switched_on(self) -> Iterator[None]:
+        self.switch(True)
+        try:
+            yield
+        finally:
+            self.switch(False)
 
     def originals(self) -> list[tuple[Any, str, Any]]:
         """The owner, name and original of each function that it replaces."""

@@ -114,7 +114,7 @@ class _Search:
         except (OSError, SyntaxError):  # it has no source
             return None
         assert isinstance(function, ast.FunctionDef)
-        cuts = list(_cuts(function.body))
+        cuts = list(_cuts(function.body, call))
         difference = self._difference(call, function.body, whole=True)
         if not difference:
             return self.within(call.callees)  # a function that cannot be run alone may still call a wrong one
@@ -171,6 +171,7 @@ class _Search:
         number = next(_NUMBERS)
         others = [f"{name} = _others[{name!r}]" for name in call.others]
         statements = textwrap.indent("\n".join([*others, *map(ast.unparse, body), f"return {result}"]), "    ")
+        statements = statements.replace("super()", "super(_others['__class__'], self)")
         source = f"def cut_{number}({', '.join(call.variables)}):\n{statements}\n"
         path = os.path.join(self.folder, f"cut_{number}.py")
         with open(path, "w", encoding="utf-8") as file:
@@ -180,18 +181,24 @@ class _Search:
         return scope[f"cut_{number}"]
 
 
-def _cuts(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
-    """The statements after which a function can be cut, in order. A conditional stays whole."""
+def _cuts(body: Sequence[ast.stmt], call: _Call) -> Iterator[ast.stmt]:
+    """The statements after which a function can be cut, in order. A conditional on a tensor stays whole."""
     for statement in body:
-        yield from _cuts(statement.body) if isinstance(statement, (ast.For, ast.With)) else [statement]
+        names = {node.id for node in ast.walk(getattr(statement, "test", statement)) if isinstance(node, ast.Name)}
+        is_python = isinstance(statement, ast.If) and names <= call.others.keys() | call.globals.keys()
+        if is_python or isinstance(statement, (ast.For, ast.With)):
+            yield from _cuts([*statement.body, *getattr(statement, "orelse", ())], call)  # type: ignore[attr-defined]
+        else:
+            yield statement
 
 
 def _up_to(body: Sequence[ast.stmt], last: ast.stmt) -> list:
     kept = []
     for statement in itertools.takewhile(lambda each: each.lineno <= last.lineno, body):
         kept.append(copy.copy(statement))
-        if isinstance(statement, (ast.For, ast.With)):
-            kept[-1].body = _up_to(statement.body, last)  # type: ignore[attr-defined]
+        for block in ("body", "orelse") if statement is not last else ():
+            if isinstance(getattr(statement, block, None), list):
+                setattr(kept[-1], block, _up_to(getattr(statement, block), last))
     return kept
 
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from typing import Any, Callable, Sequence
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import paddle
 
 from parity.protocol import State
+
+_FROZEN: WeakKeyDictionary = WeakKeyDictionary()
 
 
 def to_numpy(tensor: Any) -> np.ndarray:
@@ -62,9 +65,10 @@ def trainable(model: Any) -> dict:
 
 def model_tensors(model: Any) -> dict:
     """Parameters and buffers. Paddle keeps running statistics as frozen parameters; all of those count as buffers."""
+    frozen = _FROZEN.setdefault(model, set())  # a kernel that writes to one may unfreeze it, as those of QAT do
+    frozen.update(name for name, each in model.named_parameters() if each.stop_gradient)
     parameters = {
-        (State.BUFFER if each.stop_gradient else State.PARAMETER).key(name): each
-        for name, each in model.named_parameters()
+        (State.BUFFER if name in frozen else State.PARAMETER).key(name): each for name, each in model.named_parameters()
     }
     kept = model.state_dict()  # a buffer that is not persistable is derived, so it is no part of the state
     return {**parameters, **{State.BUFFER.key(name): each for name, each in model.named_buffers() if name in kept}}
