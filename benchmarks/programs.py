@@ -59,7 +59,7 @@ def listed(seed):
                         unmet.remove(entry)
                         met.append(entry)
                         print(f"after {programs} programs: {entry.reason}", flush=True)
-    print(f"{len(met)} of {len(met) + len(unmet)} met in {programs} programs")
+    print(f"{len(met)} met in {programs} programs")
 
 
 if __name__ == "__main__":

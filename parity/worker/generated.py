@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import itertools
 import os
@@ -23,8 +24,8 @@ from parity.worker.ops.tensors import to_numpy
 _NUMBERS = itertools.count()
 
 
-def run(script: str) -> ProgramAnswer:
-    """The results of the script's `run`, by name. New memory is poisoned, so that reading it shows."""
+def run(script: str, poisons: bool) -> ProgramAnswer:
+    """The results of the script's `run`, by name. If it `poisons` new memory, reading that shows."""
     programs.intern_positive_zero()
     os.environ["MIN_GRAPH_SIZE"] = "0"  # SOT would leave so short a program to eager mode
     name = f"program_{next(_NUMBERS)}"
@@ -32,7 +33,7 @@ def run(script: str) -> ProgramAnswer:
         warnings.simplefilter("ignore")
         try:
             module = _imported(name, script, folder)
-            with memory.poisoned(POISON, 0), placement.observe() as seen:
+            with memory.poisoned(POISON, 0) if poisons else contextlib.nullcontext(), placement.observe() as seen:
                 results = module.run()
             values = [None if each is None else to_numpy(each) for each in results.values()]
             return ProgramAnswer(Answer(values), list(results), seen.summary())

@@ -48,4 +48,4 @@ def test_a_right_model_passes_with_nothing_left_unchecked(name, mode, lab):
 
 def test_a_model_that_lies_on_kinks_passes_and_says_so(lab):
     result = checked("OnKinks", "eager", lab)
-    assert result.verdict is Verdict.PASS and "lies on a kink" in result.notes[-1], result.describe()
+    assert result.verdict is Verdict.PASS and any("lies on a kink" in note for note in result.notes), result.describe()

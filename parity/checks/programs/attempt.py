@@ -83,7 +83,8 @@ def begin(worker: Worker, program: Program, truth: Truth, mode: str) -> Callable
     text = script(
         program, mode, worker.call("parity.worker.inference.predictor:creating_in_folder") if is_deployed else ()
     )
-    pending = worker.submit("parity.worker.generated:run", script=text)
+    # To save a weight, Paddle takes a buffer of 64 MB, which would be slow to poison.
+    pending = worker.submit("parity.worker.generated:run", script=text, poisons=not program.export)
 
     def wait() -> Attempt:
         try:

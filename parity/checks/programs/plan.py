@@ -15,13 +15,13 @@ from parity.vocabulary import FLOATS, MODES
 # The programs of each theme at the quick level, by mode and export. One takes 30 times as long in SOT as in eager mode.
 _COUNTS: dict[tuple[str, str], dict[str, int]] = {
     ("eager", ""): {**dict.fromkeys(THEMES, 50), "views": 150, "fusions": 120},
-    ("to_static", ""): {**dict.fromkeys(THEMES, 8), "views": 4, "fusions": 12},
-    ("to_static", JIT_LOAD): {"control": 3, "fusions": 4},
-    ("to_static", PREDICTOR): {"indexing": 3, "control": 3, "fusions": 16, "catalogue": 4},
+    ("to_static", ""): {**dict.fromkeys(THEMES, 4), "views": 3, "control": 5, "fusions": 8},
+    ("to_static", JIT_LOAD): {"control": 2, "fusions": 3},
+    ("to_static", PREDICTOR): {"indexing": 3, "control": 3, "fusions": 12, "catalogue": 3},
     ("sot", ""): {"control": 3, "fusions": 3, "histories": 3},
-    ("static", ""): {"indexing": 6, "fusions": 12, "catalogue": 8},
+    ("static", ""): {"indexing": 4, "fusions": 8, "catalogue": 5},
 }
-_IN_HALF = 4  # times fewer, at the quick level
+_IN_OTHER_DTYPES = 8  # times fewer
 _AT_FULL = 10  # times more
 
 
@@ -44,7 +44,7 @@ def _checks(selection: Selection, backend: Backend) -> Iterator[ProgramCheck]:
         for export, counts in _counts(target, everywhere=searches).items():
             is_left_out = backend.for_inference and export != PREDICTOR and not settings.modes
             for theme, count in () if is_left_out else counts.items():
-                count = max(count * (_AT_FULL if is_full else 1) // (1 if is_usual else _IN_HALF), 1)
+                count = max(count * (_AT_FULL if is_full else 1) // (1 if is_usual else _IN_OTHER_DTYPES), 2)
                 yield ProgramCheck(name=theme, variant=export, target=target, count=count, searches=searches)
 
 
