@@ -14,7 +14,7 @@ BACKENDS = ("cpu", "onednn", "gpu", "xpu", "npu", "ipu", "sim")
 BUILT_IN = ("gpu", "xpu", "ipu")  # the device types that Paddle keeps from plug-ins
 WITHOUT_CARDS = ("cpu", "onednn", "ipu")  # the backends that take no `:N`
 MODES = ("eager", "to_static", "sot", "static")
-OP_MODES = ("eager", "to_static", "static")  # SOT leaves a single op to eager mode
+OP_MODES = ("eager", "to_static", "static")  # SOT leaves a single op or layer to eager mode
 GRAPH_MODES = ("to_static", "static")
 
 VARIANTS = ("", "grad", "double_grad")  # of an op check, by the order of the derivative

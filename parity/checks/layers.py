@@ -13,7 +13,7 @@ from parity.checks.training.check import TrainingCheck
 from parity.result import Mismatch
 from parity.runner.lab import Lab
 from parity.verdict.evidence import Evidence, OfModel
-from parity.vocabulary import AMP, FLOATS
+from parity.vocabulary import AMP, FLOATS, OP_MODES
 
 _OUTPUT = re.compile(r"grad/output_\d+")
 _AROUND = ("add", "add_n", "multiply", "sum", "mean")  # the kernels that the model adds to the layer's
@@ -59,7 +59,7 @@ def plan_layers(selection: Selection) -> Iterator[LayerCheck]:
         return
     everything = settings.level == "full" or bool(settings.modes or settings.precisions)
     for layer in LAYERS:
-        for target in selection.targets(precisions=(*FLOATS, *AMP) if layer.autocast else FLOATS):
+        for target in selection.targets(OP_MODES, (*FLOATS, *AMP) if layer.autocast else FLOATS):
             for variant in ("train", "eval"):
                 if everything or _at_quick(layer, variant, target):
                     yield check_of(layer, variant, target)
