@@ -95,7 +95,8 @@ def test_a_garbled_kernel_fails_the_suite(entry, part, tmp_path):
     with contextlib.ExitStack() as labs:
         suite, launchers, false_alarms = Suite(entry, tmp_path, labs), defaultdict(list), []
         size = -(-len(suite.checks) // PARTS[entry])
-        checks = random.Random(0).sample(suite.checks, SAMPLED) if part is None else suite.checks[part * size :][:size]
+        usual = [check for check in suite.checks if check.target.mode != "sot"]  # it launches no kernel of its own
+        checks = random.Random(0).sample(usual, SAMPLED) if part is None else suite.checks[part * size :][:size]
         for check in checks:
             result, kernels = suite.launched_by(check)
             false_alarms += [f"{check.id}: {result.describe()}"] if result.verdict.failed else []
