@@ -9,7 +9,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from parity.protocol import Placement
-from parity.vocabulary import card_of
+from parity.vocabulary import HALVES, card_of
 
 _LONGEST_SHOWN = 3000  # characters of a reproducer that has no report to lie in
 
@@ -130,6 +130,10 @@ class Subject(NamedTuple):
     mode: str
     precision: str
     paddle: str
+
+    def on_cpu(self) -> Subject:
+        """The check from which a device may inherit a bug. The CPU computes in float32 for half precision."""
+        return self._replace(backend="cpu", precision="float32" if self.precision in HALVES else self.precision)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,6 @@ from parity.runner.process import RemoteError, WorkerError, WorkerTimeout
 from parity.settings import Settings
 from parity.verdict.decide import decide
 from parity.verdict.evidence import Evidence
-from parity.vocabulary import HALVES
 
 INTERRUPTIONS = (WorkerError, Unavailable, Unsupported)
 
@@ -87,8 +86,7 @@ def decided(subject: Subject, evidence: Evidence, known: Sequence[Entry], settin
 
 def _listed_for_cpu(subject: Subject, mismatches: Sequence[Mismatch]) -> list[str]:
     """The reasons that the list of Paddle's bugs gives for these mismatches on the CPU."""
-    precision = "float32" if subject.precision in HALVES else subject.precision
-    on_cpu = subject._replace(backend="cpu", precision=precision)
+    on_cpu = subject.on_cpu()
     return Excuses(on_cpu, paddle_bugs().about(on_cpu)).triage(mismatches).reasons
 
 

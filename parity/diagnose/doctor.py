@@ -188,9 +188,14 @@ class Doctor:
                 )
         return blamed(result, [*examinations, *map(Examination, declarations)])
 
+    def _sufficient_declarations(self, check: Check) -> list[Examination]:
+        """The traits of the device's arithmetic, if the check passes once they are declared."""
+        declarations = self._leniency.relevant(check.target)
+        return list(map(Examination, declarations)) if declarations and not execute(check, self._lab).faults else []
+
     def _of_programs(self, check: Check, result: Result) -> list[Examination]:
-        if (declarations := self._leniency.relevant(check.target)) and not execute(check, self._lab).faults:
-            return list(map(Examination, declarations))
+        if declarations := self._sufficient_declarations(check):
+            return declarations
         examinations = programs.examine(result, result.trial, self._locator, self._examiner)
         return list(examinations) or self._of_interruption(check.target, result)
 
@@ -217,8 +222,8 @@ class Doctor:
         backend = check.target.backend
         if trial.ops.wrong:
             return self._retrial.of_run(result, trial.ops)
-        if (declarations := self._leniency.relevant(check.target)) and not execute(check, self._lab).faults:
-            return list(map(Examination, declarations))
+        if declarations := self._sufficient_declarations(check):
+            return declarations
         if trial.optimised.optimised.ran and not trial.is_wrong(trial.plain) and (blame := faulty_passes(trial)):
             return [Examination(with_instruction(blame, trial, backend))]
         if not result.faults[0].failure.has_result:

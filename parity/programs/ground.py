@@ -12,7 +12,7 @@ from parity.known.entries import Entry, Known
 from parity.programs.program import JIT_LOAD, PREDICTOR, Shape
 from parity.programs.tensors import Invalid
 from parity.result import Subject
-from parity.vocabulary import HALVES, PROGRAM, sample_parts
+from parity.vocabulary import PROGRAM, sample_parts
 
 _EVENTS = ("eval", "train", "to", "set_value", "reload", "amp", "training")
 _OF_PYTHON = ("if", "while", "for", "open-sizes/shape", "no_grad-first", "no_grad-later", "no_grad-block", "deferred")
@@ -64,7 +64,6 @@ class Ground:
         return [*inapplicable(self.subject.mode, self.export), *declared, *listed]
 
     def _entries(self, subject: Subject) -> list[Entry]:
-        """A device inherits the bugs of the CPU, which computes in float32 for it where it has no half precision."""
-        precision = "float32" if subject.precision in HALVES else subject.precision
-        subjects = [subject, subject._replace(backend="cpu", precision=precision)]
+        """A device inherits the bugs of the CPU."""
+        subjects = subject, subject.on_cpu()
         return [entry for each in subjects for entry in self.bugs.about(each) if entry.concerns(each)]

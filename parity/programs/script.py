@@ -65,7 +65,7 @@ def script(program: Program, mode: str, predictor: Sequence[str] = ()) -> str:
 def judged_results(program: Program, mode: str, results: Sequence[Expected]) -> list[Expected]:
     """Those of the truth's results that the script returns in this mode, and what a graph must declare."""
     if program.export or mode == "static":  # only what is fetched can be seen
-        seen = ("output", "gradient of x", "gradient" * (mode == "static") or "output")
+        seen = ("output", "gradient" if mode == "static" else "gradient of x")
         results = [want for want in results if want.name.startswith(seen)]
     last = f" of call {len(program.calls) - 1}"
     outputs = [want for want in results if want.name.startswith("output") and want.name.endswith(last)]

@@ -62,7 +62,10 @@ def _by_name(code: dict) -> Any:
 
 @functools.lru_cache(maxsize=None)
 def _from_file(path: str) -> Any:
-    name = f"parity_user_{_from_file.cache_info().currsize}"
+    return import_file(path, f"parity_user_{_from_file.cache_info().currsize}")
+
+
+def import_file(path: str, name: str) -> Any:
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import itertools
 import os
 import shutil
@@ -17,6 +16,7 @@ from paddle.jit.dy2static.utils import get_temp_dir
 
 from parity.protocol import POISON, Answer, ProgramAnswer, gist, raising_kernel
 from parity.worker import log, placement, programs
+from parity.worker.code import import_file
 from parity.worker.missing import absent_function, is_native, missing_inside, missing_kernel, refusal
 from parity.worker.ops import memory
 from parity.worker.ops.tensors import to_numpy
@@ -54,11 +54,7 @@ def _imported(name: str, script: str, folder: str) -> Any:
     path = os.path.join(folder, f"{name}.py")
     with open(path, "w", encoding="utf-8") as file:
         file.write(script)
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+    return import_file(path, name)
 
 
 def _forget_translations() -> None:

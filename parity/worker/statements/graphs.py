@@ -133,7 +133,7 @@ class _Search:
         return self.within([callee for callee in call.callees if callee.line in span]) or own
 
     def _difference(self, call: _Call, body: list, whole: bool = False) -> tuple[str, float, float] | None:
-        """What first differs, with its norm in the graph and the norm of the difference from eager mode."""
+        """What first differs, with its worst element in the graph and in eager mode."""
         try:
             with eagerly():
                 held = {} if whole else self._compiled(call, body, "locals()")(*_copied(call.variables).values())
