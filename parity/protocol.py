@@ -84,6 +84,8 @@ class Facts:
     kernels: dict[str, list[str]]  # the dtypes in which the device registers each
     known_kernels: list[str]  # those that this Paddle has on any device
     plugins: dict[str, int]  # the checksum of each plug-in library
+    cards: int = 1  # that are visible
+    card: int = 0  # the one that it computes on
 
 
 @message
@@ -188,6 +190,30 @@ def last_kernel(log: str) -> str | None:
     return running[-1] if running else None
 
 
+# The runtime
+
+CALLING = (
+    "parity: calling "  # begins a line of the log that names the entry being called; with no name, it has returned
+)
+
+
+def called_entry(log: str) -> str | None:
+    """The entry of the runtime that was being called at the end of a worker's log."""
+    return [None, *re.findall(f"^{CALLING}(.*)$", log, re.MULTILINE)][-1] or None
+
+
+@message
+@dataclass(frozen=True)
+class Probed:
+    """What one sample of a probe showed."""
+
+    sample: str
+    size: int = 0  # the bytes that it copied
+    wrong: str = ""  # in which way
+    entry: str = ""  # the one at fault, if that is not the probe's own
+    blind: str = ""  # why a fault could not have been seen
+
+
 # Ops
 
 POISON = 0x5B  # what new memory is filled with: a byte that no right result is made of
@@ -267,6 +293,7 @@ class Answer:
     in_forward: bool = False  # a gradient was asked for, and it raised before the backward pass began
     overrun: str = ""  # how it wrote outside its tensors
     leaked: int = 0  # the bytes that each such call leaves allocated
+    early: bool = False  # it read its inputs while the stream had still to write them
 
 
 @message
@@ -506,6 +533,16 @@ class StepRecord:
     reader_seconds: float = 0.0
     step_seconds: float = 0.0
     observed: list[Observation | Tally] = field(default_factory=list)  # of its ops, in the first steps of eager mode
+    exchanges: list[Exchange] = field(default_factory=list)  # with the other ranks, since the last step
+
+
+@message
+@dataclass(frozen=True)
+class Shard:
+    """One rank's part of a tensor. The ranks' parts lie end to end along this axis."""
+
+    axis: int
+    values: np.ndarray
 
 
 @message
@@ -666,3 +703,60 @@ class Optimised:
 class Predicted:
     outputs: list[np.ndarray]
     placement: Placement
+
+
+# Collectives
+
+POINT_TO_POINT = ("send", "batch_isend_irecv")
+
+
+def entry_of_call(name: str, is_sender: bool) -> str:
+    """The plug-in's entry behind a call of `paddle.distributed`. Paddle makes some calls of sends and receives."""
+    if name in (*POINT_TO_POINT, "gather", "scatter"):
+        return "xccl_send" if is_sender else "xccl_recv"
+    return "xccl_" + {"barrier": "all_reduce", "alltoall": "all_to_all", "alltoall_single": "all_to_all"}.get(
+        name, name
+    )
+
+
+@message
+@dataclass(frozen=True)
+class CollectiveCall:
+    """One rank's part in a sample. `parity.cases.collectives.Sample` explains the last fields."""
+
+    name: str
+    group: list[int]
+    in_subgroup: bool
+    inputs: list[np.ndarray]  # one, or one for each peer
+    output_shapes: list[tuple[int, ...]]
+    peers: list[int]  # of a point-to-point call's inputs, and then of its outputs
+    sized: bool  # whether the call is told the sizes of the parts
+    dtype: str
+    op: str
+    root: int
+    form: str
+    layout: str
+    manner: str
+
+    @property
+    def is_in_place(self) -> bool:
+        return self.name in ("all_reduce", "reduce", "broadcast")
+
+
+@message
+@dataclass(frozen=True)
+class Exchange:
+    """What one rank put into a call, and got out of it. All ranks are given by their numbers in the whole job."""
+
+    name: str
+    rank: int
+    group: list[int]
+    op: str
+    root: int
+    inputs: list[np.ndarray]
+    outputs: list[np.ndarray]
+    peers: Sequence[int] = ()
+    damage: str = ""  # how it wrote where it should not have
+    key: str = ""  # in a recording, the same for all the ranks' parts in one call
+    site: Site | None = None
+    unjudged: str = ""  # why its outputs could not be read

@@ -14,6 +14,7 @@ from parity.errors import DeviceLost
 from parity.result import Result, Subject
 from parity.runner.lab import Lab
 from parity.verdict.evidence import Evidence
+from parity.vocabulary import COLLECTIVE
 
 if TYPE_CHECKING:
     from parity.diagnose.doctor import Doctor
@@ -28,6 +29,7 @@ class Session:
 
     def run(self, check: Check) -> Result:
         """Raises `DeviceLost` if the device has stopped working, since no later result could then be believed."""
+        self.lab.turn_to(check.target.backend, keeps_ranks=check.kind == COLLECTIVE)
         result, settings = execute(check, self.lab, self.known), self.settings
         if trouble := self._health.after(result, check.target.backend):
             raise DeviceLost(f"{trouble}\n{result.title}: {result.describe()}")

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from parity.errors import UsageError, unknown
-from parity.vocabulary import mode_named, precision_named
+from parity.vocabulary import card_of, mode_named, precision_named, type_of
 
 LEVELS = ("smoke", "quick", "full")
 GATES = ("all", "ordinary")
@@ -105,6 +105,12 @@ def _shard(text: str) -> tuple[int, int]:
     return int(index), int(count)
 
 
+def _endpoint(text: str) -> str:
+    if not re.fullmatch(r"[\w.-]+:\d{1,5}", text):
+        raise UsageError(f"{text!r} is not HOST:PORT")
+    return text
+
+
 def _interpreter(text: str) -> str:
     program = shutil.which(os.path.expanduser(text))
     if not program:
@@ -155,12 +161,21 @@ class Settings:
 
     search: float = _option(0.0, "search", "SECONDS", "look for wrong programs so long on each backend", _seconds)
     cinn: bool = _option(False, "cinn", None, "let CINN compile the graphs of to_static, on a GPU")
+    hosts: int = _option(1, "hosts", "N", "run the collectives across N hosts, with the same command on each", _count)
+    master: str | None = _option(None, "master", "HOST:PORT", "where those hosts meet", _endpoint)
 
     def __post_init__(self) -> None:
+        if not self.hosts or (self.hosts > 1) != bool(self.master):
+            raise UsageError("--parity-hosts, with a number above 1, and --parity-master go together")
         if self.bundle and self.cases:
             raise UsageError("--parity-cases needs the reference, so it does not go with --parity-bundle")
         if self.elements and (self.bundle or self.cases):
             raise UsageError("--parity-elements does not go with a bundle or a list of calls, whose sizes are fixed")
+
+    def named_cards(self, backend: str) -> list[int]:
+        """The cards that were named by number. If there are any, no other is touched: it may be someone else's."""
+        cards = [card_of(name)[1:] for name in self.devices if type_of(name).lower() == backend]
+        return list(dict.fromkeys(map(int, cards))) if all(map(str.isdecimal, cards)) else []
 
     @classmethod
     def options(cls) -> dict[str, Option]:

@@ -9,7 +9,8 @@ from typing import Mapping, Sequence
 from parity.errors import unknown
 
 PROGRAM = "program"  # a kind, and the first part of the name of each of its samples
-KINDS = ("op", PROGRAM, "layer", "train", "resume", "infer")
+RUNTIME, COLLECTIVE = "runtime", "collective"  # the kinds that test a plug-in's entries, and no kernel
+KINDS = (RUNTIME, "op", PROGRAM, "layer", "train", "resume", "infer", COLLECTIVE)
 BACKENDS = ("cpu", "onednn", "gpu", "xpu", "npu", "ipu", "sim")
 BUILT_IN = ("gpu", "xpu", "ipu")  # the device types that Paddle keeps from plug-ins
 WITHOUT_CARDS = ("cpu", "onednn", "ipu")  # the backends that take no `:N`
@@ -27,6 +28,8 @@ PRODUCTS = re.compile(
     r"matmul|gemm|conv[123]d|rnn|attention|attn|(?<!quantize_)linear(?!_interp)|"
     r"^(fc|mv|dot|einsum|bmm|addmm|baddbmm)(_grad)?$"
 )
+# The entries of a plug-in's runtime, as Paddle's device_ext.h names them.
+ENTRIES = re.compile(r"(async_)?memory_copy_|device_memory_|xccl_|\w+_(stream|event|device)$")
 DRAWING = re.compile(r"(truncated_)?gaussian|uniform|bernoulli|rand")
 # In eager mode Paddle makes a view in place of these kernels and their gradients, yet its log names them.
 VIEWS = ("diagonal", "flatten", "reshape", "slice", "squeeze", "strided_slice", "transpose", "unbind", "unsqueeze")

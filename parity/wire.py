@@ -75,6 +75,17 @@ def decode(fill: Callable[[memoryview], object], bfloat16: Any = np.uint16, most
     return json.loads(header, object_hook=revive)
 
 
+def loads(data: bytes, bfloat16: Any = np.uint16) -> Any:
+    """The message that these bytes hold."""
+    stream = io.BytesIO(data)
+
+    def fill(buffer: memoryview) -> None:
+        if stream.readinto(buffer) < len(buffer):
+            raise ValueError("a message is shorter than it says")
+
+    return decode(fill, bfloat16, most=len(data))
+
+
 _BUILDERS: dict[str, Callable[..., Any]] = {
     "tuple": lambda *items: items,
     "dict": lambda *pairs: dict(pairs),

@@ -37,6 +37,8 @@ class Backend:
         reusable: Whether one process may run several cases.
         forkable: Whether it is software, so that new workers can be forked at almost no cost.
         one_of_several: Whether other cards of its type are tested beside it. Discovery sets this.
+        is_visited: Whether it is a further card, whose worker ends when the checks move on.
+        shares_card: Whether any number of ranks can run on one card, as if each had a host of its own.
         advice: What to try when it is absent.
         op_modes: Those of its modes in which a single op can be checked.
         saves_generator: Whether a checkpoint can hold the state of its random generator.
@@ -61,6 +63,8 @@ class Backend:
     reusable: bool = True
     forkable: bool = False
     one_of_several: bool = field(default=False, compare=False)
+    is_visited: bool = field(default=False, compare=False)
+    shares_card: bool = False
     advice: str = ""
     op_modes: tuple[str, ...] = OP_MODES
     saves_generator: bool = True
@@ -71,6 +75,11 @@ class Backend:
     def dispatches_kernels(self) -> bool:
         """Whether Paddle picks a registered kernel for each op. If not, it has no kernel table and no fallback."""
         return self.driver == "paddle"
+
+    @property
+    def has_runtime(self) -> bool:
+        """Whether tensors are copied to it, and wait in its streams."""
+        return self.dispatches_kernels and self.device != "cpu"
 
     @property
     def modes_of_op_checks(self) -> list[str]:

@@ -21,7 +21,16 @@ PLAIN = {
 def cpu(settings: Settings) -> Backend:
     # CPU builds lack half-precision kernels for most things, and turn AMP off.
     precisions = ("float32", "float64", *OTHER_DTYPES)
-    return Backend("cpu", "cpu", settings.python, PLAIN, shell_flags=False, precisions=precisions, forkable=CAN_FORK)
+    return Backend(
+        "cpu",
+        "cpu",
+        settings.python,
+        PLAIN,
+        shell_flags=False,
+        precisions=precisions,
+        forkable=CAN_FORK,
+        shares_card=True,
+    )
 
 
 REFERENCE = replace(cpu(Settings()), name="reference")  # always the host's own Paddle, in a process of its own

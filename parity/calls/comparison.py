@@ -25,6 +25,7 @@ from parity.result import Failure, Mismatch
 REPEATED = "repeated"  # the sample that a mismatch of a repeated call is filed under
 SEED = "seed"  # the tensor that a mismatch in seeding is filed under
 GUARDS, ALLOCATED = "guard bytes", "allocated memory"  # those of an overrun and of a leak
+ORDER, EARLY = "order", "it read its inputs before the stream had written them"
 CHANGED = "the call changed it"
 SAME_DRAWS = "the next call gave the same values"
 ACCEPTED = "it returned numbers for an invalid argument, where the CPU raises or gives NaN"
@@ -55,6 +56,8 @@ def examine(
     mismatches += [Mismatch(f"input {i}", sample=sample.name, note=CHANGED) for i in changed if _is_kept(op, sample, i)]
     if answer.overrun:
         mismatches.append(Mismatch(GUARDS, sample=sample.name, note=answer.overrun))
+    if answer.early:
+        mismatches.append(Mismatch(ORDER, sample=sample.name, note=EARLY))
     if answer.leaked:
         note = f"each call leaves {answer.leaked} more bytes allocated"
         mismatches.append(Mismatch(ALLOCATED, answer.leaked, sample=sample.name, note=note))

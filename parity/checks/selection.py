@@ -15,6 +15,7 @@ class Selection:
     settings: Settings
     backends: Sequence[Backend]
     kernels: Mapping[Backend, Mapping[str, Sequence[str]]] = field(default_factory=dict)  # each one's, with dtypes
+    further_cards: Mapping[Backend, Sequence[Backend]] = field(default_factory=dict)  # which no backend is on
 
     def targets(self, modes: Sequence[str] = MODES, precisions: Sequence[str] = PRECISIONS) -> Iterator[Target]:
         """Yields each backend in those of these modes and precisions that it has, or that the options name."""

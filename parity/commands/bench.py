@@ -62,7 +62,11 @@ def run(args: argparse.Namespace) -> int:
         if trace and len(targets) > 1:
             raise UsageError("--profile takes one device, one mode and one dtype")
         rows = [_measure(lab, workload, target, target.id, args.profile, trace) for target in targets]
-        plain = {name: value for name, value in workload.options.items() if name not in ("ranks", "build_strategy")}
+        plain = {
+            name: value
+            for name, value in workload.options.items()
+            if name not in ("ranks", "parallel", "build_strategy")
+        }
         baseline = Target(REFERENCE, targets[0].mode, "float32")
         rows.append(_measure(lab, replace(workload, options=plain), baseline, f"reference-{baseline.mode}-float32"))
     print(f"{args.workload}: the mean of {args.steps} steps, after {WARM_UP} to warm up")

@@ -11,13 +11,16 @@ from typing import Any
 
 from parity.backends.base import Backend, Target
 from parity.calls.answers import is_poisoned
+from parity.cases.collectives import AROUND_COLLECTIVES
 from parity.checks.base import Check, execute
+from parity.checks.collectives.check import CollectiveCheck
 from parity.checks.fallback import NO_MEMORY
 from parity.checks.inference.check import InferenceTrial
 from parity.checks.ops.audit import Audit
 from parity.checks.ops.check import REPEATS
 from parity.checks.ops.trial import Trial as OpTrial
 from parity.checks.programs.check import ProgramTrial
+from parity.checks.runtime.check import RuntimeCheck
 from parity.checks.training import statements
 from parity.checks.training.check import TrainingTrial
 from parity.checks.training.ops import RECORD
@@ -31,12 +34,13 @@ from parity.diagnose.passes import faulty_passes, with_instruction
 from parity.diagnose.poison import Hunter
 from parity.diagnose.repeatability import with_unrepeatable_marked
 from parity.diagnose.root_cause import RootCauses
+from parity.diagnose.runtime import RuntimeFaults, own_blames
 from parity.diagnose.symptoms import by_symptom, with_lost_nans
 from parity.judge.causes import CAUSES
 from parity.protocol import Launch
 from parity.result import Action, Blame, Failure, Result, Severity
 from parity.runner.lab import Lab
-from parity.vocabulary import HELPERS, compute_dtype
+from parity.vocabulary import ENTRIES, HELPERS, compute_dtype
 
 
 class Doctor:
@@ -46,12 +50,26 @@ class Doctor:
         self._leniency, self._examiner = Leniency(lab), Examiner()
         self._retrial = Retrial(self._locator, self._causes, self._leniency, self._examiner)
         self._thorough = Locator(lab, repeats_graphs=True)  # a predictor has no eager run to compare with
+        self._runtime = RuntimeFaults(lab)
         self._confirmed: set[tuple[Backend, str | None, Failure]] = set()
 
     def diagnose(self, check: Check, result: Result) -> Result:
+        """The runtime is probed last, since that would disturb a process that a kernel has spoilt."""
         bare = replace(result, trial=None, preceded_by=[])
         if not result.faults:
             return bare
+        if isinstance(check, RuntimeCheck):
+            self._runtime.remember(check, result)
+            entry = self._runtime.behind(check, result)
+            return blamed(bare, list(map(Examination, [entry] if entry else own_blames(result))))
+        if not (entry := self._runtime.behind(check, result, may_probe=False)):
+            diagnosed = self._diagnose_safely(check, result, bare)
+            if not (entry := self._runtime.behind(check, result)):
+                return diagnosed
+        note = f"no kernel can be judged until {entry.subject} is fixed, which this check relies on"
+        return blamed(replace(bare, notes=[*bare.notes, note]), [Examination(entry)])
+
+    def _diagnose_safely(self, check: Check, result: Result, bare: Result) -> Result:
         began, requests = time.monotonic(), self._lab.worker(check.target).requests
         try:
             with self._lab.case():
@@ -108,6 +126,10 @@ class Doctor:
             worker.close()
 
     def _diagnose(self, check: Check, result: Result) -> Result:
+        if isinstance(check, CollectiveCheck):
+            return blamed(result, self._of_collective(check, result))
+        if in_entries := [fault for fault in result.faults if ENTRIES.match(fault.kernel or "")]:
+            return blamed(result, list(map(Examination, own_blames(replace(result, mismatches=in_entries)))))
         if all(fault.shared for fault in result.faults):
             return blamed(result, self._of_shared(result))
         if result.faults[0].failure is Failure.TIMEOUT:  # each experiment might hang too
@@ -131,6 +153,15 @@ class Doctor:
             if isinstance(result.trial, TrainingTrial) and result.faults[0].failure.has_result:
                 return self._of_training(check, result)
             return blamed(result, self._of_interruption(check.target, result))
+
+    def _of_collective(self, check: Check, result: Result) -> list[Examination]:
+        """Its entry is innocent if it goes wrong only where Paddle also launches a kernel that is wrong alone."""
+        if result.trial and all(sample.launches_kernels for sample in result.trial):
+            launched = {kernel: [result.precision, "int64"] for kernel in AROUND_COLLECTIVES}
+            self._lab.turn_to(check.target.backend, keeps_ranks=False)
+            if culprits := _catalogued(self._locator, check.target.backend, launched, in_graph=False):
+                return self._examiner.examined(result, _without_echoes(culprits))
+        return list(map(Examination, own_blames(result)))
 
     def _ending_hang(self, check: Check) -> list[Blame]:
         """The one trait that can make a loop run for ever, if the check ends once that is declared."""

@@ -97,7 +97,7 @@ def _reproducer(fault: Fault, device: str) -> Iterator[str]:
     )
     yield from (attempt.script, f"paddle.set_device({device!r})")
     if not attempt.results:
-        helpers = standalone("parity.worker.ops.memory", "poisoned") if attempt.answer.crashed else []
+        helpers = standalone("parity.worker.memory", "poisoned") if attempt.answer.crashed else []
         yield from [*helpers, f"with poisoned({POISON:#x}, 0): run()"] if helpers else ["run()"]
         return
     want, got = attempt.results[name]

@@ -80,12 +80,12 @@ def script(trial: Trial, record: Record, title: str, varies: bool, is_unwritten:
         ]
         verdict = _ACCEPTED[1:]
     if verdict is _MEMORY:
-        helpers += standalone("parity.worker.ops.memory", "probe")
+        helpers += standalone("parity.worker.memory", "probe")
         body = list(_probed(record.sample, body))
     if verdict is _SAME_DRAWS:
         body += ["before = results", *body]
     if is_unwritten:  # Memory that happens to hold zeros would hide the fault.
-        helpers += standalone("parity.worker.ops.memory", "poisoned")
+        helpers += standalone("parity.worker.memory", "poisoned")
         body = [f"with poisoned({POISON:#x}, size=1 << 20):", *(f"    {line}" for line in body)]
     *checking, test = verdict
     if record.answer.crashed:
@@ -273,6 +273,8 @@ def _verdict(record: Record) -> list[str] | None:
         return _ACCEPTED
     if answer.overrun or answer.leaked:
         return _MEMORY
+    if answer.early:
+        return None
     if any(each.note == SAME_DRAWS for each in mismatches):
         return _SAME_DRAWS
     seen = max(witnesses(record), key=lambda each: each.shares.max(), default=None)

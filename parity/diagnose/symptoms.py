@@ -27,6 +27,8 @@ def symptom_of(record: Record) -> Symptom:
         return Symptom("crashes" if answer.crashed else "sticky" if answer.sticky else "raises", answer.kernel)
     if answer.overrun or answer.leaked:
         return Symptom("overrun" if answer.overrun else "leak")
+    if answer.early:
+        return Symptom("no_wait")
     if sample.style == INVALID:
         return Symptom("accepts_invalid")
     if sample.stretch and failures == {Failure.VALUE}:

@@ -43,6 +43,7 @@ CAUSES = {
     "dtype": "wrong dtype",
     "changes_input": "changes its input",
     "overrun": "writes outside its result",
+    "no_wait": "does not wait for its stream",
     "leak": "leaks memory",
     "same_draws": "the same draws at each call",
     "state": "wrong in the run, and right when the call is made alone",

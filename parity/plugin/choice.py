@@ -28,7 +28,7 @@ def choose(config: pytest.Config, lab: Lab) -> tuple[list[str], Discovery]:
         with contextlib.suppress(Unavailable):
             lab.warm(REFERENCE)
     if devices and hasattr(config, "workerinput"):
-        discovered = discovery.find(lab, _own_cards(devices, config.workerinput["workerid"]))
+        discovered = discovery.find(lab, _own_cards(devices, lab.turn[0]))
         return [*types, *marked], Discovery(
             discovered.backends, {type_of(name): why for name, why in discovered.absent.items()}
         )
@@ -53,8 +53,7 @@ def choose(config: pytest.Config, lab: Lab) -> tuple[list[str], Discovery]:
     )
 
 
-def _own_cards(devices: Sequence[str], worker_id: str) -> list[str]:
+def _own_cards(devices: Sequence[str], turn: int) -> list[str]:
     """Each of xdist's workers takes one of the named cards of each type, in turn."""
-    turn = int("".join(filter(str.isdecimal, worker_id)) or 0)
     by_type = {type_of(name): [other for other in devices if type_of(other) == type_of(name)] for name in devices}
     return [cards[turn % len(cards)] for cards in by_type.values()]

@@ -24,6 +24,7 @@ from parity.plugin.briefing import BRIEFING, EARLIER, Briefing
 from parity.plugin.choice import choose
 from parity.report.environment import checksum_of, describe, differences
 from parity.result import Result, Verdict
+from parity.runner.cards import further_cards
 from parity.runner.lab import Lab
 from parity.session import Session
 from parity.verdict.exit import is_gated
@@ -36,7 +37,7 @@ class CheckRunner:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
         self.settings = options.settings(config)
-        self.lab = Lab(self.settings)
+        self.lab = Lab(self.settings, _turn(config))
         config.add_cleanup(self.lab.close)
         self.briefing = config.stash[BRIEFING] = Briefing()
         self._earlier: dict[str, dict[str, Any]] = {}
@@ -49,9 +50,9 @@ class CheckRunner:
         self.briefing.named, discovered = choose(self.config, self.lab)
         self.briefing.absent = discovered.absent
         self.briefing.environment = describe(self.lab, discovered) | {"named": self.briefing.named}
-        return Selection(
-            self.settings, discovered.backends, {x: self.lab.facts(x).kernels for x in discovered.backends}
-        )
+        backends = discovered.backends
+        kernels = {backend: self.lab.facts(backend).kernels for backend in backends}
+        return Selection(self.settings, backends, kernels, {x: further_cards(self.lab, x) for x in backends})
 
     def parametrize(self, metafunc: pytest.Metafunc) -> None:
         with self._ending_the_run():
@@ -68,6 +69,7 @@ class CheckRunner:
         self.briefing.remarks += [
             f"{name} has no backend, mode and precision to run on" for name in dict.fromkeys(nowhere)
         ]
+        items.sort(key=lambda item: _name(item).partition("::")[0] != f"{_SUITE}test_runtime.py")  # All rests on it.
         yield
         ours = [item for item in items if _backend(item)]
         if ours:
@@ -177,6 +179,12 @@ class CheckRunner:
         items[:] = [item for item in items if item not in others]
         self.briefing.elsewhere = list({str(_backend(item)) for item in others} - set(map(_backend, items)))
         self.config.hook.pytest_deselected(items=list(others))
+
+
+def _turn(config: pytest.Config) -> tuple[int, int]:
+    worker = getattr(config, "workerinput", {})
+    count = worker.get("workercount", 1)
+    return int(re.sub(r"\D", "", worker.get("workerid", "")) or 0) % count, count
 
 
 def _name(item: pytest.Item) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from parity.cases.ops import is_named, naming_rank
 from parity.judge.causes import CAUSES, UNKNOWN
 from parity.result import Action, Blame, Result, Severity, Verdict
-from parity.vocabulary import PROGRAM, kernel_of, sample_parts
+from parity.vocabulary import ENTRIES, PROGRAM, RUNTIME, kernel_of, sample_parts
 
 _WORKLOADS = ("train", "resume")
 _OF_THE_PROCESS = (CAUSES["sticky"], CAUSES["crashes"])
@@ -37,9 +37,11 @@ class Finding:
             own = kernel_of(result.name, result.variant) == blame.subject
             told = blame.cause not in (None, UNKNOWN), blame.severity is Severity.ORDINARY, bool(blame.repro)
             return (
+                result.name == blame.subject and result.kind == RUNTIME,
                 *told,
                 -naming_rank(result.name, self.named),
                 result.blames[:1] == [blame],
+                result.label == result.backend,
                 result.kind == "op",
                 own,
             )
@@ -82,6 +84,8 @@ class Finding:
             return f"{blame.cause} {where}"
         if blame.action is Action.REGISTER:
             return f"no kernel {blame.subject} {where}"
+        if blame.subject and ENTRIES.match(blame.subject):
+            return f"entry {blame.subject} {where}"
         return f"kernel {blame.subject} {where}" if blame.subject else f"{_whole(example)} {where}"
 
     @property
@@ -116,9 +120,11 @@ def findings(results: Sequence[Result], named: Sequence[str] = ()) -> list[Findi
     Those of the `named` ops lead, then those on ordinary inputs, then those that break most workloads and checks.
     """
     by_subject: dict[tuple[str, Action, str], dict[tuple[str | None, str], Finding]] = {}
-    for result in results:
+    for result in sorted(results, key=lambda result: result.label != result.backend):
         for blame in _blames(result):
-            faults = by_subject.setdefault((result.label, blame.action, blame.subject or f"{_whole(result)} "), {})
+            key = blame.action, blame.subject or f"{_whole(result)} "
+            # What is wrong on the device's first card too is no finding of a further one.
+            faults = by_subject.get((result.backend, *key)) or by_subject.setdefault((result.label, *key), {})
             numbers = blame.numbers if blame.cause == UNKNOWN else ""
             faults.setdefault((blame.cause, numbers), Finding(named=named)).cases.append((result, blame))
     unranked = [finding for faults in by_subject.values() for finding in _distinct(list(faults.values()))]

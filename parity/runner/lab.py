@@ -18,21 +18,25 @@ from parity.errors import Blind, Unavailable, Unsupported
 from parity.known.entries import Known, load
 from parity.protocol import RUN_VARIABLE, TRACE, Facts
 from parity.runner.process import Countdown, Process, RemoteError, WorkerError, WorkerLost
+from parity.runner.ranks import Ranks
 from parity.runner.reaper import Reaper
 from parity.runner.worker import Worker
 from parity.settings import Settings
 
-_START_SECONDS = 600  # a vendor's runtime can take minutes to load
+START_SECONDS = 600  # a vendor's runtime can take minutes to load
 _WORKER_ENV = {"GLOG_vmodule": TRACE, "GLOG_logtostderr": "1", "PYTHONUNBUFFERED": "1"}
 
 
 class Lab:
-    def __init__(self, settings: Settings | None = None) -> None:
+    def __init__(self, settings: Settings | None = None, turn: tuple[int, int] = (0, 1)) -> None:
         self.settings = settings or Settings()
+        self.turn = turn  # this process's index among the workers of xdist, and their number
+        self.kept_ranks: dict[Backend, Ranks] = {}  # while one check of the collectives follows another
+        self.hanging: set[tuple[Backend, str]] = set()  # the collectives that were seen to hang
         self.known = load(self.settings.known) if self.settings.known else Known()  # the user's known failures
         self.scratch = Path(tempfile.mkdtemp(prefix="parity-"))  # deleted with the lab, even after a kill
         self._reaper = Reaper(str(self.scratch))
-        self._clock = Countdown(self.settings.timeout)
+        self.clock = Countdown(self.settings.timeout)
         self._workers: dict[Backend, Worker] = {}
         self._second_workers: dict[Backend, Worker] = {}
         self._exclusive: set[Backend] = set()  # those whose card was seen to refuse a second process
@@ -50,7 +54,7 @@ class Lab:
         backend = where.backend if isinstance(where, Target) else where
         if backend not in self._workers:
             self._workers[backend] = Worker(
-                lambda: self._start(backend), self._clock, backend == REFERENCE, backend.forkable
+                lambda: self._start(backend), self.clock, backend == REFERENCE, backend.forkable
             )
         return self._workers[backend]
 
@@ -65,11 +69,11 @@ class Lab:
     def beside(self, backend: Backend) -> Worker:
         """A second kept worker, which loads what the first saved. If the card admits one process, the first ends."""
         if backend not in self._second_workers:
-            self._second_workers[backend] = Worker(lambda: self._start(backend), self._clock)
+            self._second_workers[backend] = self.new_worker(backend)
         second = self._second_workers[backend]
         try:
             if not second.alive and backend not in self._exclusive:
-                second.ready().call("parity.worker.device:take_card", {}, Countdown(_START_SECONDS))
+                second.ready().call("parity.worker.device:take_card", {}, Countdown(START_SECONDS))
         except (Unavailable, WorkerError):
             second.close()
             self._exclusive.add(backend)
@@ -84,7 +88,7 @@ class Lab:
             self.worker(backend).close()
             self._close_second(backend)
         backend = replace(backend, env={**backend.env, **(env or {})})
-        with contextlib.closing(Worker(lambda: self._start(backend), self._clock)) as worker:
+        with contextlib.closing(self.new_worker(backend)) as worker:
             yield worker
 
     def facts(self, backend: Backend) -> Facts:
@@ -97,7 +101,7 @@ class Lab:
 
     def ask(self, backend: Backend, function: str) -> Any:
         """Call a function outside any case, so that its time does not count against a case's timeout."""
-        return self.worker(backend).ready().call(function, {}, Countdown(_START_SECONDS))
+        return self.worker(backend).ready().call(function, {}, Countdown(START_SECONDS))
 
     def warm(self, backend: Backend) -> None:
         """Begin importing Paddle for a backend, without waiting for it."""
@@ -108,21 +112,50 @@ class Lab:
             process = Process.spawn(backend.python or sys.executable, _environment(backend, self.scratch), self._reaper)
             self._loading[key] = process
             with _starting():
-                process.send("parity.worker.serve:preload", {}, Countdown(_START_SECONDS))
+                process.send("parity.worker.serve:preload", {}, Countdown(START_SECONDS))
 
     @contextlib.contextmanager
     def case(self, seconds: float | None = None) -> Iterator[None]:
         """The span of one case. It gets the whole timeout, and workers that may not be reused are closed after it."""
-        self._clock.restart(seconds or self.settings.timeout)
+        self.clock.restart(seconds or self.settings.timeout)
         try:
             yield
         finally:
-            self._clock.restart(self.settings.timeout)
+            self.clock.restart(self.settings.timeout)
             for backend, worker in self._workers.items():
                 if not backend.reusable:
                     worker.close()
             for backend in self._exclusive:
                 self._close_second(backend)
+
+    @contextlib.contextmanager
+    def apart(self, seconds: float) -> Iterator[None]:
+        """The block has a time limit of its own, and takes none of the case's."""
+        limit, left = self.clock.limit, self.clock.left
+        self.clock.restart(seconds)
+        try:
+            yield
+        finally:
+            self.clock.limit, self.clock.left = limit, left
+
+    def turn_to(self, backend: Backend, keeps_ranks: bool) -> None:
+        """Before a check, end the processes that hold other cards only for the checks before it."""
+        for other, worker in self._workers.items():
+            if other.is_visited and other != backend:
+                worker.close()
+        for other in [other for other in self.kept_ranks if not keeps_ranks]:
+            self.kept_ranks.pop(other).close()
+
+    def vacate(self, backend: Backend, own_too: bool = False) -> None:
+        """End the workers on the other cards of this device, since real hardware may admit only one process."""
+        for other in [other for other in self._workers if other.name == backend.name and not other.forkable]:
+            if own_too or other != backend:
+                self.worker(other).close()
+                self._close_second(other)
+
+    def new_worker(self, backend: Backend) -> Worker:
+        """A worker that the caller closes."""
+        return Worker(lambda: self._start(backend), self.clock, backend == REFERENCE)
 
     def release(self, backend: Backend) -> None:
         """End the backend's processes, so that the next one loads its plug-in anew."""
@@ -132,6 +165,8 @@ class Lab:
             parent.close()
 
     def close(self) -> None:
+        for ranks in self.kept_ranks.values():
+            ranks.close()
         for worker in [*self._workers.values(), *self._second_workers.values()]:
             worker.close()
         for process in [*self._loading.values(), *self._parents.values()]:
@@ -149,7 +184,7 @@ class Lab:
             raise Blind(f"placement cannot be seen on {backend.label}, so the run ends here: {error}") from None
 
     def _start(self, backend: Backend) -> Process:
-        clock = Countdown(_START_SECONDS)
+        clock = Countdown(START_SECONDS)
         self.warm(backend)
         key = _parent_key(backend)
         with _starting(), contextlib.ExitStack() as on_failure:

@@ -17,7 +17,7 @@ from typing import Any
 import ml_dtypes
 
 from parity import errors, wire
-from parity.protocol import Raised, Reply, Request, last_kernel, left_on_cpu, raising_kernel
+from parity.protocol import CALLING, Raised, Reply, Request, called_entry, last_kernel, left_on_cpu, raising_kernel
 from parity.runner.reaper import Reaper, kill_group
 
 _ENTRY = Path(__file__).parent.with_name("worker") / "__main__.py"
@@ -25,6 +25,7 @@ _TAIL_BYTES = 1 << 16
 _TAIL_LINES = 40
 # Paddle's verbose log, which proves placement and would bury the last output before a crash.
 _CHATTER = re.compile(
+    rf"{CALLING}|"
     r"I\d{4} [\d:.]+ +\d+ |\s*$"  # glog's lines
     r'|\tbackend: |"(output|attribute)":\[|\t"[\w<>: ]+",?$|\][,}]$'  # a kernel's description
     r"| +\((%\d+.*)?\) = |IR (After|before|after) |\w*Program\b.*:\s*$|\s*[{}]$| +[%^]kw"  # a program's
@@ -32,7 +33,7 @@ _CHATTER = re.compile(
 
 
 class WorkerError(Exception):
-    """A request that got no answer. `kernel` is the one that was running, as far as the log shows."""
+    """A request that got no answer. `kernel` is the kernel or entry that was running, as far as the log shows."""
 
     kernel: str | None = None
     in_reference = False
@@ -43,8 +44,9 @@ class WorkerLost(WorkerError):
     """The worker is gone. `output` is the last that it printed."""
 
     def __init__(self, what: str, log: str) -> None:
-        self.output, self.kernel, self.left_on_cpu = _readable(log), last_kernel(log), left_on_cpu(log)
-        what += f", after launching {self.kernel}" if self.kernel else ""
+        entry, kernel = called_entry(log), last_kernel(log)
+        self.output, self.kernel, self.left_on_cpu = _readable(log), entry or kernel, left_on_cpu(log)
+        what += f", in {entry}" if entry else f", after launching {kernel}" if kernel else ""
         super().__init__(f"{what}\nIts last output:\n{self.output}" if self.output else what)
 
 
@@ -61,7 +63,8 @@ class RemoteError(WorkerError):
 
     def __init__(self, raised: Raised, log: str) -> None:
         super().__init__(f"{raised.type}: {raised.message.strip()}")
-        self.raised, self.kernel = raised, raising_kernel(raised.message, log) if raised.native else None
+        self.raised = raised
+        self.kernel = called_entry(log) or (raising_kernel(raised.message, log) if raised.native else None)
         self.left_on_cpu = left_on_cpu(log)
 
 
@@ -127,15 +130,19 @@ class Process:
             return reply
         if reply.deliberate:
             raise getattr(errors, reply.type, errors.ParityError)(reply.message)
-        raise RemoteError(reply, self._end_of_log())
+        raise RemoteError(reply, self.end_of_log())
+
+    def fileno(self) -> int:
+        """Its channel, which is readable once it has answered or died."""
+        return self._channel.fileno()
 
     def clear_log(self) -> None:
         self._log.truncate(0)
 
     def output(self) -> str:
-        return _readable(self._end_of_log())
+        return _readable(self.end_of_log())
 
-    def _end_of_log(self) -> str:
+    def end_of_log(self) -> str:
         size = os.fstat(self._log.fileno()).st_size
         return os.pread(self._log.fileno(), _TAIL_BYTES, max(size - _TAIL_BYTES, 0)).decode(errors="replace")
 
@@ -171,7 +178,7 @@ class Process:
                 self._channel.settimeout(max(clock.left, 1e-3))
                 count = move(buffer)
             except TimeoutError:
-                log = self._end_of_log()
+                log = self.end_of_log()
                 self.close()
                 raise WorkerTimeout(f"the worker gave no answer within {clock.limit:g} s", log) from None
             except ConnectionError:
@@ -182,7 +189,7 @@ class Process:
             finally:
                 clock.left -= time.monotonic() - began
             if not count:
-                log = self._end_of_log()
+                log = self.end_of_log()
                 raise WorkerCrash(f"the worker {_ending(self.close())}", log)
             buffer = buffer[count:]
 

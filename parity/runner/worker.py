@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from parity.errors import ParityError
-from parity.protocol import Reply
+from parity.protocol import Reply, called_entry
 from parity.runner.process import Countdown, Process, WorkerCrash, WorkerError
 
 # Paddle's names for an error of the device's runtime, after which its context may be unusable.
@@ -75,6 +75,14 @@ class Worker:
     @property
     def alive(self) -> bool:
         return bool(self._process and self._process.alive)
+
+    def fileno(self) -> int:
+        assert self._process
+        return self._process.fileno()
+
+    def called_entry(self) -> str | None:
+        """The entry of the runtime that it is in."""
+        return called_entry(self._process.end_of_log()) if self._process else None
 
     def output(self) -> str:
         """The last that it printed during the latest request."""

@@ -9,6 +9,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from parity.result import Result, Severity
+from parity.vocabulary import COLLECTIVE, ENTRIES, RUNTIME
 
 
 class Status(IntEnum):
@@ -89,6 +90,7 @@ def _untested(results: Sequence[Result], asked: Asked) -> Iterator[str]:
     if results and not groups and not asked.shard:
         groups = {"": list(results)}
     for where, group in groups.items():
+        group = [result for result in group if not _is_of_an_entry(result)] or group  # Copies compute nothing.
         if not any(each.verdict.ran for each in group):
             yield f"nothing ran{where}: {_why(group)}"
         elif not asked.shard:
@@ -101,6 +103,10 @@ def _untested(results: Sequence[Result], asked: Asked) -> Iterator[str]:
         yield from (f"{id} has no result" for id in asked.checks if id not in by_id)
         untested = (by_id[id] for id in asked.checks if id in by_id and not by_id[id].verdict.ran)
         yield from (f"{result.id} was not put to the test: {result.headline}" for result in untested)
+
+
+def _is_of_an_entry(result: Result) -> bool:
+    return result.kind in (RUNTIME, COLLECTIVE) or bool(ENTRIES.match(result.name))
 
 
 def _why(results: Sequence[Result]) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import json
 import os
 import re
@@ -24,6 +23,7 @@ from parity.protocol import (
     RECORDING_FORMAT,
     STOPPED,
     UNCAUGHT,
+    Exchange,
     Losses,
     Observation,
     Tally,
@@ -94,7 +94,7 @@ class Recording:
         draft.write_text(json.dumps(asdict(self.about), indent=2) + "\n", encoding="utf-8")
         draft.replace(self.folder / _ABOUT)
 
-    def unread_entries(self) -> Iterator[tuple[str, Observation | Tally | Unseen | Losses]]:
+    def unread_entries(self) -> Iterator[tuple[str, Observation | Tally | Unseen | Losses | Exchange]]:
         """The whole entries that have been written since the last call, one at a time, each with its process."""
         files = sorted(self.folder.glob("*.calls"))
         last_parts = {_process_of(file): file for file in files}
@@ -175,15 +175,9 @@ def _next_entry(stream: Any) -> Any:
     left = os.fstat(stream.fileno()).st_size - stream.tell() - _LENGTH.size
     if left < 0 or (length := _LENGTH.unpack(stream.read(_LENGTH.size))[0]) > left:
         return None
-    data = io.BytesIO(stream.read(length))
-
-    def fill(buffer: memoryview) -> None:
-        if data.readinto(buffer) < len(buffer):
-            raise ValueError("an entry is shorter than it says")
-
     try:
-        entry = wire.decode(fill, ml_dtypes.bfloat16, most=length)
-        if not isinstance(entry, Watched | Tally | Unseen | Losses) and not (
+        entry = wire.loads(stream.read(length), ml_dtypes.bfloat16)
+        if not isinstance(entry, Watched | Tally | Unseen | Losses | Exchange) and not (
             RECORDABLE.fullmatch(entry.name) and entry.launches
         ):
             raise ValueError(f"{entry.name!r} is not an op that can be recorded")

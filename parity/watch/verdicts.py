@@ -8,8 +8,9 @@ from typing import Any
 
 from parity.backends.base import Backend
 from parity.cases.kernels import main_launch
+from parity.checks.collectives.joining import Joined
 from parity.checks.ops.audit import Audit
-from parity.protocol import IN_GRAPH, Launch, Losses, Placement, Unseen, Watched
+from parity.protocol import IN_GRAPH, Exchange, Launch, Losses, Placement, Unseen, Watched
 from parity.result import Failure, Mismatch, Result, Subject, Verdict
 from parity.session import Session
 from parity.verdict.evidence import Evidence, OfKernels
@@ -27,6 +28,7 @@ class Verdicts:
         self.audits: dict[Watched, Audit] = {}
         self.losses: dict[Watched, dict[int, float]] = {}  # by step
         self._unseen: dict[Watched, dict[str, str]] = {}  # why each thing that ran could not be seen, by its name
+        self._collectives, self._wrong_entries = Joined(), set[str | None]()
 
     def catch_up(self) -> Iterator[str]:
         """Judge what has been recorded since the last call. Yields a line for each kernel when it first goes wrong."""
@@ -36,6 +38,10 @@ class Verdicts:
             audit = self.audits.setdefault(process, Audit(lab, self._backend))
             if isinstance(entry, Unseen):
                 self._unseen.setdefault(process, {})[entry.name] = entry.why
+            elif isinstance(entry, Exchange):
+                for first in (x for x in self._collectives.add([entry])[:1] if x.kernel not in self._wrong_entries):
+                    self._wrong_entries.add(first.kernel)
+                    yield f"{first.kernel} went wrong: {first}"
             elif isinstance(entry, Losses):
                 self.losses.setdefault(process, {}).update(zip(entry.steps, entry.values.tolist(), strict=False))
             else:
@@ -48,13 +54,13 @@ class Verdicts:
 
     def results(self, has_device: bool) -> Iterator[Result]:
         """Yields the wrong kernels' results first, in the order of running."""
-        for process, launch, evidence in (*self._evidence(), *self._of_the_end()):
+        for process, launch, evidence in (*self._of_collectives(True), *self._evidence(), *self._of_the_end()):
             id, subject = self._named(process, launch)
             yield self._labelled(self._session.conclude(id, subject, evidence, self._backend if has_device else None))
 
     def results_so_far(self) -> Iterator[Result]:
         """While the script runs, with no diagnosis."""
-        for process, launch, evidence in self._evidence():
+        for process, launch, evidence in (*self._of_collectives(False), *self._evidence()):
             yield self._labelled(self._session.decide(*self._named(process, launch), evidence))
 
     def _named(self, process: Watched, launch: Launch) -> tuple[str, Subject]:
@@ -78,8 +84,16 @@ class Verdicts:
                 why = f"the model ran on the CPU: {abridged(elsewhere, _MOST_NAMED)}"
                 yield process, _WHOLE, Evidence(undecided=[why], placement=Placement.of(audit.scores))
 
+    @property
+    def _all_ranks(self) -> Watched:
+        return replace(next(iter(self.audits), Watched(0, None, "")), rank=None)
+
+    def _of_collectives(self, is_final: bool) -> Iterator[tuple[Watched, Launch, Evidence]]:
+        for entry, dtype, evidence in self._collectives.evidence(is_final):
+            yield self._all_ranks, Launch(entry, dtype, on_device=True), evidence
+
     def _of_the_end(self) -> Iterator[tuple[Watched, Launch, Evidence]]:
-        any_process = replace(next(iter(self.audits), Watched(0, None, "")), rank=None)
+        any_process = self._all_ranks
         if stops := self._recording.stops():
             why = f"watching had to stop while the script went on: {'; '.join(stops)}"
             yield any_process, replace(_WHOLE, kernel="the rest of the run"), Evidence(undecided=[why])

@@ -94,6 +94,8 @@ def facts() -> Facts:
         kernels=kernels(),
         known_kernels=sorted(registry()),
         plugins={os.path.basename(library): _checksum(library) for library in plugin_libraries()},
+        cards=cards()[_current.type],
+        card=getattr(paddle.framework._current_expected_place_(), "get_device_id", lambda: 0)(),
     )
 
 

@@ -15,10 +15,9 @@ import paddle
 from paddle.jit.dy2static.utils import get_temp_dir
 
 from parity.protocol import POISON, Answer, ProgramAnswer, gist, raising_kernel
-from parity.worker import log, placement, programs
+from parity.worker import log, memory, placement, programs
 from parity.worker.code import import_file
 from parity.worker.missing import absent_function, is_native, missing_inside, missing_kernel, refusal
-from parity.worker.ops import memory
 from parity.worker.ops.tensors import to_numpy
 
 _NUMBERS = itertools.count()

@@ -7,10 +7,11 @@ import os
 import re
 import traceback
 from types import TracebackType
-from typing import Iterator
+from typing import Any, Iterator
 
 import paddle
 
+from parity.errors import Unsupported
 from parity.worker import device
 
 _NO_KERNEL = re.compile(
@@ -129,3 +130,9 @@ def _raised_at(entry: TracebackType | None) -> str:
         return ""
     code = entry.tb_frame.f_code
     return code.co_filename if dis.opname[code.co_code[entry.tb_lasti]] == "RAISE_VARARGS" else ""
+
+
+def exported(module: Any, name: str) -> Any:
+    if not hasattr(module, name):
+        raise Unsupported(f"Paddle {paddle.__version__} has no {name}")
+    return getattr(module, name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from dataclasses import replace
 
@@ -42,6 +43,7 @@ def sim(settings: Settings | None = None, faults: str | None = None, **switches:
         precisions=tuple(name for name in PRECISIONS if name != "float64" and not name.startswith("complex")),
         simulated=True,
         forkable=CAN_FORK,
+        shares_card=not (switches.get("devices") or os.environ.get("PARITY_SIM_DEVICES")),
     )
 
 
@@ -52,7 +54,8 @@ def stand_in(hardware: Backend, settings: Settings | None = None, faults: str | 
     if device_type not in BUILT_IN:
         switches["type"] = device_type
     if card:
-        switches["devices"] = str(int(card[1:]) + 1)
+        named = settings.named_cards(hardware.name) if settings else []
+        switches["devices"] = str(max([int(card[1:]), *named]) + 1)
     software = sim(settings, faults, **switches)
     return replace(
         hardware,
@@ -64,5 +67,6 @@ def stand_in(hardware: Backend, settings: Settings | None = None, faults: str | 
         arithmetic=(),  # this and `on_host` describe the real kernels
         on_host=(),
         forkable=software.forkable,
+        shares_card=software.shares_card,
         plain_scripts=True,
     )

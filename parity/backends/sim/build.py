@@ -100,7 +100,7 @@ def _compile(compiler: list[str], paddle_root: Path, paddle_version: str, scratc
         raise Unavailable(f"sim needs Paddle's plug-in headers, which are not in {include}")
     (scratch / "kernels.inc").write_text(kernels.table(include))
     # Paddle's headers take most of the time, so all the files that need them form one translation unit.
-    sources = [path for path in sorted(_NATIVE.glob("*.cc")) if path != _ENTRIES]
+    sources = [path for path in sorted([*_NATIVE.glob("*.cc"), *_NATIVE.glob("runtime/*.cc")]) if path != _ENTRIES]
     defines = ["-DPADDLE_WITH_CUSTOM_DEVICE", "-DPADDLE_WITH_CUSTOM_KERNEL", f'-DSIM_DEFAULT_TYPE="{DEFAULT_TYPE}"']
     if paddle_version.startswith("2.") and any(paddle_root.glob("libs/libdnnl*")):
         defines.append("-DPADDLE_WITH_DNNL")  # which changes the size of a tensor there

@@ -14,6 +14,7 @@ from parity.backends.cpu import REFERENCE
 from parity.calls.summary import extremes
 from parity.cases.training import Workload, is_shipped
 from parity.checks.base import INTERRUPTIONS, Check, interrupted
+from parity.checks.collectives.joining import Joined
 from parity.checks.fallback import behind_crash, behind_error, behind_state
 from parity.checks.training import ipu, ranks, statements
 from parity.checks.training.curves import FreeRuns
@@ -115,6 +116,7 @@ class TrainingTrial:
         self._reset_optimizers_at: int | None = None
         self._next_step: StepRecord | None = None
         self.ops = OpsOfRun(lab, target)
+        self._collectives = Joined()
         self.wrong_statement: WrongStatement | None = None  # after which the reference's own gradient is wrong
         self._unverified: list[str] | None = None  # the kernels that were not shown right alone, if that was tried
         # A user's rule replaces every budget; and the op checks say all there is to say of the CPU on our own models.
@@ -200,6 +202,7 @@ class TrainingTrial:
                 if step == start and self._next_step and not (self._check.saver or self._check.loader):
                     resume.compare_draws(self._ledger, step, self._next_step.draws, record.draws)
                 self.ops.add(record.observed)
+                self._collectives.add(record.exchanges)
                 self._judge(step, record)
                 self._history.add(record, timed=under_test and step >= start + WARM_UP)
                 self._step = step + 1
@@ -274,9 +277,10 @@ class TrainingTrial:
             # The startup program, which no step's placement shows, then leaves the optimizer's state on the CPU.
             fallback, updates = [*fallback, "full"], [*updates, "full"]
         missing = {x: behind_state(x, fallback, updates, x in lockstep.wrong_updates) for x in ledger.first_and_worst}
+        of_collectives = [mismatch for *_, joined in self._collectives.evidence() for mismatch in joined.wrong]
         return Evidence(
             right=max(lockstep.judged - len({each.step for each in (*ledger.mismatches, *lockstep.inherited)}), 0),
-            wrong=[*(each for each, kernel in missing.items() if not kernel), *ops.wrong],
+            wrong=[*of_collectives, *(each for each, kernel in missing.items() if not kernel), *ops.wrong],
             stranded=[*(replace(each, kernel=kernel) for each, kernel in missing.items() if kernel), *ops.stranded],
             inherited=[
                 *extremes(lockstep.inherited),

@@ -1,10 +1,11 @@
-"""Starting a job's processes: one, or a rank for each share of the batch. The judge sees a single run either way."""
+"""Starting a job's processes: one, or several ranks. The judge sees a single run either way."""
 
 from __future__ import annotations
 
 import contextlib
-import socket
-from collections.abc import Iterator
+import functools
+import operator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,11 +15,11 @@ from parity.backends.base import Backend
 from parity.calls.answers import is_poisoned
 from parity.errors import Unsupported, UsageError
 from parity.judge.training.ledger import Ledger, distance
-from parity.protocol import Job, RunEnd, RunStart, State, StepRecord, kind_of
+from parity.protocol import Job, RunEnd, RunStart, Shard, State, StepRecord, kind_of
+from parity.runner import cards, launch
 from parity.runner.lab import Lab
 from parity.runner.process import RemoteError
 from parity.runner.worker import Worker
-from parity.vocabulary import card_of, type_of
 
 _LOOP = "parity.worker.training.loop:train"
 
@@ -28,39 +29,30 @@ def training(
     lab: Lab, backend: Backend, job: Job, ledger: Ledger, loop: str = _LOOP, reuse: bool = False, **span: Any
 ) -> Iterator[Iterator[Any]]:
     """The records of `loop`, which takes `span`. Ranks whose states differ are entered in the ledger."""
-    count = job.options.get("ranks", 1)
-    if count == 1:
-        with _process(lab, backend, reuse, reloads=bool(span.get("load"))) as worker:
-            yield worker.stream(loop, job=job, **span)
+    count, form = job.options.get("ranks", 1), job.options.get("parallel", "data")
+    if count == 1 or span.get("load"):  # What several ranks have saved is loaded by one.
+        with _process(lab, backend, reuse and count == 1, reloads=bool(span.get("load"))) as worker:
+            yield worker.stream(loop, job=replace(job, options={**job.options, "ranks": 1}), **span)
         return
     if job.mode != "eager":
         raise Unsupported("several ranks train only in eager mode")
-    if span.get("save"):
+    if span.get("save") and form == "data":
         raise Unsupported("several ranks are not resumed from a checkpoint")
-    if any(not array.ndim or len(array) % count for batch in job.batches for array in batch):
+    shares = count if form in ("data", "sharded") else 1
+    if any(not array.ndim or len(array) % shares for batch in job.batches for array in batch):
         raise UsageError(f"every array of a batch must divide evenly among {count} ranks")
-    device_type, cards = type_of(backend.device), _cards(lab, backend)
-    shared = backend.simulated or len(cards) < count
-    ports = _free_ports(count)
-    with contextlib.ExitStack() as workers:
-        streams = []
-        for index in range(count):
-            own = backend if shared else replace(backend, device=f"{device_type}:{cards[index]}")
-            worker = workers.enter_context(lab.fresh(own))
-            batches = [tuple(np.split(array, count)[index] for array in batch) for batch in job.batches]
-            options = {**job.options, "rank": {"index": index, "ports": ports, "shares_card": shared}}
-            streams.append(worker.stream(loop, job=replace(job, batches=batches, options=options), **span))
-        together = enumerate(zip(*streams, strict=True), span["start"] - 1)
-        yield (_merged(step, records, ledger) for step, records in together)
+    on_cards = launch.cards_for_ranks(lab, backend, count)
+    if (on_host := len(on_cards) < count) and form != "data":
+        raise Unsupported(cards.too_few(lab, backend))
 
+    def arguments(rank: int) -> dict[str, Any]:
+        batches = [tuple(np.split(array, shares)[rank % shares] for array in batch) for batch in job.batches]
+        return {"job": replace(job, batches=batches, options={**job.options, "on_host": on_host}), **span}
 
-def _cards(lab: Lab, backend: Backend) -> list[int]:
-    """The cards that were named, since the others may be someone else's. If none was named, all of them."""
-    device_type = type_of(backend.device)
-    named = [card_of(name) for name in lab.settings.devices if type_of(name).lower() == backend.name]
-    if named and all(named):
-        return [int(card[1:]) for card in named]
-    return list(range(lab.ask(backend, "parity.worker.device:cards").get(device_type, 1)))
+    on_cards = [lab.facts(backend).card] * count if on_host else on_cards
+    with contextlib.closing(launch.start(lab, backend, on_cards, on_host=on_host)) as ranks:
+        together = enumerate(ranks.stream(loop, arguments), span["start"] - 1)
+        yield (_merged(step, records, ledger, are_replicas=shares > 1) for step, records in together)
 
 
 @contextlib.contextmanager
@@ -80,21 +72,32 @@ def _process(lab: Lab, backend: Backend, reuse: bool, reloads: bool) -> Iterator
         raise
 
 
-def _merged(step: int, records: tuple[Any, ...], ledger: Ledger) -> RunStart | StepRecord | RunEnd:
+def _merged(step: int, records: Sequence[Any], ledger: Ledger, are_replicas: bool) -> RunStart | StepRecord | RunEnd:
+    """Replicas that took their weights from one collective must hold the same bits."""
     first, *others = records
     if isinstance(first, RunEnd):
         return first
-    for rank, record in enumerate(others, 1):
-        for key, value in record.state.items():
-            error = float(distance(value, first.state[key]).max(initial=0.0))
-            if error and kind_of(key) is not State.BUFFER:  # each rank keeps running statistics of its own share
+    for rank, record in enumerate(others if are_replicas else (), 1):
+        # Each rank keeps running statistics of its own share.
+        for key in (key for key in record.state if key in first.state and kind_of(key) is not State.BUFFER):
+            if error := float(distance(record.state[key], first.state[key]).max(initial=0.0)):
                 ledger.wrong(step, key, f"rank {rank} holds another value than rank 0", error)
+    whole = replace(first, state=_joined([record.state for record in records]))
     if isinstance(first, RunStart):
-        return first
-    losses = {name: float(np.mean([record.losses[name] for record in records])) for name in first.losses}
-    return replace(first, losses=losses)
+        return whole
+    return replace(
+        whole,
+        losses={name: float(np.mean([record.losses[name] for record in records])) for name in first.losses},
+        gradients=first.gradients and _joined([record.gradients for record in records]),
+        placement=functools.reduce(operator.or_, (record.placement for record in records)),
+        exchanges=[exchange for record in records for exchange in record.exchanges],
+    )
 
 
-def _free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as held:
-        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+def _joined(by_rank: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Each tensor whole: its shards end to end, or else the copy of the first rank that has it."""
+    joined = {}
+    for key in dict.fromkeys(key for tensors in by_rank for key in tensors):
+        first, *_ = parts = [tensors[key] for tensors in by_rank if key in tensors]
+        joined[key] = np.concatenate([x.values for x in parts], first.axis) if isinstance(first, Shard) else first
+    return joined

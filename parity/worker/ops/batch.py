@@ -13,7 +13,7 @@ import paddle
 
 from parity.errors import Unsupported
 from parity.protocol import POISON, Answer, Answers, Launch, OpCall, gist, left_on_cpu, raising_kernel
-from parity.worker import custom, device, log, placement, programs
+from parity.worker import custom, device, log, memory, placement, programs
 from parity.worker.code import as_function, load
 from parity.worker.missing import (
     absent_function,
@@ -24,7 +24,6 @@ from parity.worker.missing import (
     refusal,
     unfit_on_cpu,
 )
-from parity.worker.ops import memory
 from parity.worker.ops.calls import (
     Call,
     EagerCall,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import sys
 from typing import Any, Callable, Iterator, Sequence
@@ -11,8 +12,7 @@ import numpy as np
 import paddle
 
 from parity.protocol import Answer, OpCall, spec_shapes
-from parity.worker import device
-from parity.worker.ops import memory
+from parity.worker import device, memory
 from parity.worker.ops.tensors import (
     differentiated,
     dtype_of,
@@ -24,6 +24,9 @@ from parity.worker.ops.tensors import (
     upstream_for,
 )
 from parity.worker.programs import as_outputs
+from parity.worker.runtime import streams
+
+_STALL_SECONDS = 0.0003  # longer than Python takes to launch a kernel
 
 
 class Call:
@@ -132,9 +135,9 @@ class EagerCall(Call):
 
 
 class GuardedCall(EagerCall):
-    """Before the call that is observed, it is made between guard bytes, in memory that is all NaN."""
+    """Before the call that is observed, it is made between guard bytes, in memory that is all NaN, and too early."""
 
-    leaked = 0
+    leaked, early = 0, False
     probed: Sequence = ()
 
     def probe(self) -> None:
@@ -144,7 +147,30 @@ class GuardedCall(EagerCall):
                 overrun, self.leaked = memory.probe(run)
                 self.overrun = self.overrun or overrun
             self.probed = self.copy.read()
+            if not self.overrun and device.current().type != "cpu":
+                self._race()
         vars(self).pop("copy", None)
+
+    def _race(self) -> None:
+        """Make the call while the stream has still to write its inputs, or a gradient's upstream."""
+        late = self._with_inputs(functools.partial(streams.deliver_late, seconds=_STALL_SECONDS))
+        if late and not all(map(_same, late, self.probed)):
+            stale = self._with_inputs(streams.clear, must_arrive=False)
+            self.probed, self.early = late, all(map(_same, late, stale))
+
+    def _with_inputs(self, deliver: Callable[[list, list], Any], must_arrive: bool = True) -> list:
+        """The results, or none if the inputs did not arrive, which is the fault of a copy."""
+        call = EagerCall(self.function, self.sample)
+        call.prepare()
+        if self.sample.upstream:
+            call.forward()
+            call.prepare_backward()
+        inputs = [x for x in (call.upstreams if self.sample.upstream else call.tensors) if x.size and x.is_contiguous()]
+        arrays = [x.numpy() for x in inputs]
+        _kept = deliver(inputs, arrays)
+        call.backward() if self.sample.upstream else call.forward()
+        values = call.read()
+        return values if not must_arrive or all(map(_same, (x.numpy() for x in inputs), arrays)) else []
 
     def _outputs(self, before_step: Callable[[], None]) -> list:
         self.copy = EagerCall(self.function, self.sample)
@@ -162,8 +188,8 @@ class GuardedCall(EagerCall):
 
     def collect(self) -> None:
         super().collect()
-        self.answer.overrun, self.answer.leaked = self.overrun, self.leaked
-        if not all(map(_same, self.probed, self.answer.values or ())):
+        self.answer.overrun, self.answer.leaked, self.answer.early = self.overrun, self.leaked, self.early
+        if not self.early and not all(map(_same, self.probed, self.answer.values or ())):
             self.answer.again = [list(self.probed)]
 
 

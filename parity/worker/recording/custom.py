@@ -16,8 +16,7 @@ from paddle.base import framework
 from parity.custom import REFERENCES
 from parity.errors import Unsupported
 from parity.protocol import CUSTOM, CUSTOM_GAP, POISON, Array, Launch, Observation, Site, Slot, gist
-from parity.worker import custom, device
-from parity.worker.ops import memory
+from parity.worker import custom, device, memory
 from parity.worker.ops.tensors import dtype_name, dtype_of, flattened, upstream_for
 from parity.worker.recording.call import is_computed, is_readable, read
 from parity.worker.recording.launches import Launches

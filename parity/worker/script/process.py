@@ -13,6 +13,7 @@ from typing import Any, Callable, NoReturn
 import paddle
 
 from parity.protocol import UNCAUGHT, gist
+from parity.worker.distributed.recording import Collectives
 from parity.worker.ops.tensors import flattened
 from parity.worker.recording.intercept import wrap
 from parity.worker.script.diversion import Diversion
@@ -30,6 +31,7 @@ class Process:
         self._orders, self._output, self._pid = orders, output, os.getpid()
         self._watcher = watcher = Watcher(output, diversion)
         self._steps = Steps(watcher, Schedule(orders["window"] and range(*orders["window"])), orders["stop"])
+        self._collectives = Collectives(watcher.write, lambda: watcher.recorder.site(), watcher.own_work)
         watcher.intercept()
         Graphs(watcher, self._steps)
         watcher.before_call = self._steps.before_call
@@ -73,6 +75,7 @@ class Process:
     def _end(self) -> None:
         if os.getpid() != self._pid or not os.path.exists(self._output.log):
             return
+        self._collectives.finish()
         self._steps.finish()
         with contextlib.suppress(OSError):
             if error := getattr(sys, "last_value", None):

@@ -127,6 +127,12 @@ class Watcher:
                 self._diversion.abandon()
 
     @contextlib.contextmanager
+    def own_work(self) -> Iterator[None]:
+        """Around work of our own that calls Paddle."""
+        with self.safely(), self.recorder.own_work():
+            yield
+
+    @contextlib.contextmanager
     def turn(self) -> Iterator[bool]:
         """Yields whether this thread may record. Meanwhile SOT must not translate our frames."""
         translator, is_ours = _set_eval_frame(None), self._lock.acquire(timeout=_PATIENCE)

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import time
+from dataclasses import replace
 from typing import Any, Iterator
 
 import paddle
 
 from parity import protocol
 from parity.errors import Unsupported
-from parity.protocol import RunEnd, RunStart, StepRecord
+from parity.protocol import RunEnd, RunStart, Site, StepRecord
 from parity.worker import placement
+from parity.worker.distributed.recording import Collectives
 from parity.worker.missing import broken_installation, missing_kernel, refusal
 from parity.worker.recording.recorder import Recorder
+from parity.worker.runtime.probing import calling
 from parity.worker.training import drivers, schedules
 from parity.worker.training.drivers.base import Driver
 from parity.worker.training.job import Job
@@ -29,6 +32,9 @@ def train(
     """
     spec = Job.of(job)
     paddle.seed(spec.seed)
+    exchanges: list = []
+    if spec.options.get("ranks", 1) > 1:
+        Collectives(exchanges.append, calling=calling)
     with _missing_kernels(), contextlib.ExitStack() as resources:
         with placement.observe():
             driver = resources.enter_context(contextlib.closing(drivers.build(spec)))
@@ -46,7 +52,8 @@ def train(
                 record = take_step(driver, feed, step)
                 record.evaluation = _evaluate(driver) if spec.evaluates(step) else None
             record.placement, record.state, record.observed = seen.summary(), driver.state(), observed
-            yield record
+            yield replace(record, exchanges=[replace(x, site=replace(x.site or Site(0), step=step)) for x in exchanges])
+            exchanges.clear()
             observed.clear()
         next_step = None
         if save:

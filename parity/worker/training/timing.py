@@ -26,7 +26,7 @@ def train(
         driver.state()  # drivers finish building here
         feed = driver.read(batch for step in range(start, stop) for batch in spec.batches_of(step))
         for step in range(start, stop):
-            if profiler and step == start + warm_up and not spec.options.get("rank", {}).get("index"):
+            if profiler and step == start + warm_up and not paddle.distributed.get_rank():
                 profiling.enter_context(_PROFILERS[profiler](output))
             with placement.observe() if step == start else contextlib.nullcontext(placement.Seen()) as seen:
                 record = loop.take_step(driver, feed, step)

@@ -4,7 +4,7 @@
 namespace sim {
 namespace {
 
-const char kCommonOptions[] = "output=,every=1,after=0,above=-1";
+const char kCommonOptions[] = "output=,every=1,after=0,above=-1,card=-1";
 const char kComputing[] =
     "arithmetic function activation reduction product convolution resampling normalization loss optimizer";
 
@@ -20,7 +20,7 @@ void SetOptions(Fault& fault, const Names& settings, bool are_defaults) {
         Fail("unknown option '" + key + "' of " + fault.kind->name + "; it has " + Join(keys));
       if (key == "format" && !OneOf(value, "float16 bfloat16"))
         Fail("format is float16 or bfloat16, not '" + value + "'");
-      if (!OneOf(key, "output input name value format text")) ParseNumber(value, key);
+      if (!OneOf(key, "output input name value format text op")) ParseNumber(value, key);
       if (OneOf(key, "every tile block parts size limit") && !(ParseNumber(value, key) >= 1))
         Fail(key + " must be at least 1");
     }
@@ -28,9 +28,10 @@ void SetOptions(Fault& fault, const Names& settings, bool are_defaults) {
   }
 }
 
-const Kind& FindKind(const std::string& name) {
+const Kind& FindKind(const std::string& name, bool of_entry) {
   Names names;
   for (const Kind& kind : Kinds()) {
+    if ((kind.stage == Stage::kRuntime) != of_entry) continue;
     if (kind.name == name) return kind;
     names.push_back(kind.name);
   }
@@ -49,8 +50,6 @@ void CheckAgainstKernel(const Fault& fault) {
   if (kernel == Kernels().end())
     Fail("no kernel '" + fault.op + "' is registered" + (fault.dtype.empty() ? "" : " for '" + fault.dtype + "'"));
   const std::string kind = fault.kind->name;
-  if (fault.kind->kernels && !OneOf(fault.op, fault.kind->kernels))
-    Fail(kind + " cannot be planted in " + fault.op + ", only in: " + fault.kind->kernels);
   const auto check = [&](const char* key, const char* what, const Names& arguments, bool optional) {
     if (!fault.options.count(key) || (optional && fault.Text(key).empty())) return;
     if (Position(arguments, fault.Text(key)) < 0)
@@ -71,11 +70,15 @@ Fault ParseFault(const std::string& text) {
   const Names what = colon == std::string::npos ? Names{} : Split(text.substr(colon + 1), ',');
   if (where.empty() || where.size() > 2 || what.empty())
     Fail("a fault reads KERNEL[@DTYPE]:KIND[,key=value...], not '" + text + "'");
-  Fault fault{&FindKind(what[0]), where[0], where.size() == 2 ? where[1] : ""};
+  const bool of_entry = IsEntry(where[0]);
+  Fault fault{&FindKind(what[0], of_entry), where[0], where.size() == 2 ? where[1] : ""};
   SetOptions(fault, Split(kCommonOptions, ','), true);
   SetOptions(fault, Split(fault.kind->options, ','), true);
+  if (of_entry) fault.options["op"] = "";
   SetOptions(fault, {what.begin() + 1, what.end()}, false);
-  CheckAgainstKernel(fault);
+  if (fault.kind->kernels && !OneOf(fault.op, fault.kind->kernels))
+    Fail(what[0] + " cannot be planted in " + fault.op + ", only in: " + fault.kind->kernels);
+  if (!of_entry) CheckAgainstKernel(fault);
   return fault;
 }
 
@@ -122,7 +125,11 @@ int Position(const Names& arguments, const std::string& wanted) {
 }
 
 bool Fault::Strikes(const Call& call) {
-  if (!IsIn(*this, call.kernel) || LargestTensor(call) <= Number("above")) return false;
+  return IsIn(*this, call.kernel) && Strikes(call.device.GetPlace().GetDeviceId(), LargestTensor(call));
+}
+
+bool Fault::Strikes(int card, double size) {
+  if (size <= Number("above") || (Number("card") >= 0 && Number("card") != card)) return false;
   const int64_t nth = ++calls - Number("after");
   return nth > 0 && nth % static_cast<int64_t>(Number("every")) == 0;
 }

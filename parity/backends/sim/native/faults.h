@@ -1,6 +1,8 @@
 // Faults: changes, planted by name, to the way a kernel works. Honest variants of a kernel use the same switch.
 #pragma once
 
+#include <mutex>
+
 #include "work.h"
 
 namespace sim {
@@ -14,6 +16,7 @@ enum class Stage {
   kAfter,    // changes outputs before they are rounded
   kRounded,  // changes outputs as they will be stored
   kStored,   // acts on the device's own memory, once the outputs are in it
+  kRuntime,  // is of an entry of the runtime, and not of a kernel
 };
 
 struct Kind {
@@ -36,6 +39,7 @@ struct Fault {
 
   // Counts the call, and tells whether this fault acts on it.
   bool Strikes(const Call& call);
+  bool Strikes(int card, double size);
 
   // The outputs to spoil: the chosen one, else all of a gradient kernel and the first of any other.
   std::vector<DenseTensor*> Targets(const Work& work) const;
@@ -44,6 +48,11 @@ struct Fault {
 // Each file of kinds adds its own while the library loads.
 std::vector<Kind>& Kinds();
 bool AddKinds(std::initializer_list<Kind> kinds);
+
+// Every launch and every entry of the runtime holds it, since graph executors call from several threads.
+std::recursive_mutex& DeviceMutex();
+std::vector<Fault>& PlantedFaults();
+bool IsEntry(const std::string& name);
 
 // Adds to the count of changed elements. Launch counts those in outputs itself.
 void CountChanged(int64_t elements);

@@ -106,15 +106,14 @@ std::string DtypeName(DataType dtype) {
   return "undefined";
 }
 
-void RegisterKernels(const std::string& device_type) {
+void RegisterKernels(const std::string& device_type, const Names& without) {
   const Names floats = Split(Setting("PARITY_SIM_DTYPES", "float32,float16,bfloat16"), ',');
   for (const auto& name : floats)
     if (!OneOf(name, "float16 bfloat16 float32 float64"))
       Fail("PARITY_SIM_DTYPES takes float16, bfloat16, float32 and float64, not '" + name + "'");
-  const Names without = Split(Setting("PARITY_SIM_WITHOUT"), ',');
   for (const auto& name : without)
     if (std::none_of(std::begin(kListed), std::end(kListed), [&](auto& listed) { return listed.name == name; }))
-      Fail("PARITY_SIM_WITHOUT names '" + name + "', which is not one of its kernels");
+      Fail("PARITY_SIM_WITHOUT names '" + name + "', which is not one of its kernels or optional entries");
 
   const phi::Backend backend = paddle::experimental::StringToBackend(device_type.c_str());
   auto& all = phi::KernelFactory::Instance().kernels();

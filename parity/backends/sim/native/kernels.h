@@ -47,7 +47,7 @@ struct Call {
 };
 
 std::deque<Kernel>& Kernels();
-void RegisterKernels(const std::string& device_type);
+void RegisterKernels(const std::string& device_type, const Names& without);
 std::string DtypeName(DataType dtype);
 
 // Whether the arguments of `host` are all of types that a Call can hold.

@@ -1,5 +1,6 @@
 // Faults in what a kernel computes: a wrong factor, attribute or formula.
 #include "faults.h"
+#include "paddle/phi/backends/context_pool.h"
 
 namespace sim {
 namespace {
@@ -120,6 +121,13 @@ void UnpairSines(Work& work, const Fault&) {
 
 void RepeatDraws(Work& work, const Fault&) { work.Reseed(1); }
 
+// It draws from the first card's generator, on whichever card it runs.
+void DrawOnFirstCard(Work& work, const Fault&) {
+  const phi::Place place = work.call.device.GetPlace();
+  const phi::CustomPlace first(place.GetDeviceType(), 0);
+  if (place.GetDeviceId()) work.Reseed(phi::DeviceContextPool::Instance().Get(first)->GetGenerator()->Random64());
+}
+
 const bool kLogicKinds = AddKinds({
     {"scale", "factor=2", Stage::kAfter, Scale},
     {"attribute", "name=,value=0", Stage::kBefore, ReplaceAttribute},
@@ -137,6 +145,7 @@ const bool kLogicKinds = AddKinds({
     {"own_sine", "", Stage::kBefore, UnpairSines, "fused_rotary_position_embedding_grad"},
     {"intermittent", "every=20,factor=1.25", Stage::kAfter, Scale},
     {"same_draws", "", Stage::kBefore, RepeatDraws},
+    {"first_generator", "", Stage::kBefore, DrawOnFirstCard},
 });
 
 }  // namespace

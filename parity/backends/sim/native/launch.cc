@@ -5,14 +5,15 @@
 #include <mutex>
 #include <optional>
 
-#include "faults.h"
+#include "paddle/phi/backends/custom/custom_context.h"
+#include "runtime/streams.h"
 
 namespace sim {
 namespace {
 
-// Settings are read at the first launch: a worker sets them after it was forked from a process that loaded sim.
+// Settings are read when first needed: a worker sets them after it was forked from a process that loaded sim.
 struct State {
-  std::recursive_mutex mutex;  // graph executors launch from several threads
+  std::recursive_mutex mutex;
   std::optional<std::vector<Fault>> faults;
   std::optional<int> log;
   int64_t changed = 0;
@@ -48,10 +49,26 @@ int64_t Differences(const DenseTensor* a, const DenseTensor* b) {
   return count;
 }
 
-void RunFaulty(Work&& work, const std::vector<const Fault*>& faults, const Work& honest) {
+// The stream of a call, once it is sure that the call's thread and tensors can be used on that card.
+Stream StreamOfCall(const Call& call) {
+  const phi::Place& place = call.device.GetPlace();
+  if (place.GetType() != phi::AllocationType::CUSTOM) return StreamOf(nullptr, CurrentCard());
+  RequireContext();
+  for (const auto& list : call.inputs)
+    for (const DenseTensor* input : list)
+      if (HasData(input) && input->place().GetType() == place.GetType() && input->place() != place)
+        Fail("an input of " + call.kernel.name + " is on another card");
+  const auto stream = reinterpret_cast<C_Stream>(static_cast<const phi::CustomContext&>(call.device).stream());
+  return StreamOf(stream, place.GetDeviceId());
+}
+
+void RunFaulty(Work&& work, const std::vector<const Fault*>& faults, const Work& honest, const Stream& stream) {
   const auto apply = [&](Stage stage) {
     for (const Fault* fault : faults)
-      if (fault->kind->stage == stage) fault->kind->apply(work, *fault);
+      if (fault->kind->stage == stage && fault->kind->apply) {
+        if (stage == Stage::kStored) Finish(stream);
+        fault->kind->apply(work, *fault);
+      }
   };
   // A kernel computes once, or it would update its state twice. Its own fault comes before one of `*`.
   const Fault* instead = nullptr;
@@ -65,19 +82,33 @@ void RunFaulty(Work&& work, const std::vector<const Fault*>& faults, const Work&
   for (size_t i = 0; i < work.outputs.size(); ++i)
     for (size_t j = 0; j < work.outputs[i].size(); ++j)
       CountChanged(Differences(work.outputs[i][j], honest.outputs[i][j]));
-  work.StoreOutputs();
+  Later(stream, work.StoreOutputs());
   apply(Stage::kStored);
 }
 
 }  // namespace
 
+std::recursive_mutex& DeviceMutex() { return state.mutex; }
+
+std::vector<Fault>& PlantedFaults() {
+  static auto& none = *new std::vector<Fault>;
+  if (!state.faults && getenv("PARITY_SIM_FAULTS")) state.faults = ParseFaults(Setting("PARITY_SIM_FAULTS"));
+  return state.faults ? *state.faults : none;
+}
+
+// A kernel computes at once, since Paddle needs its shapes and its exceptions. Only its writes wait in the stream.
 void Launch(const Call& call) {
   const std::lock_guard lock(state.mutex);
-  if (!state.faults) state.faults = ParseFaults(Setting("PARITY_SIM_FAULTS"));
+  std::vector<Fault>& planted = PlantedFaults();
   Log(call.kernel);
   std::vector<const Fault*> striking;
-  for (Fault& fault : *state.faults)
+  for (Fault& fault : planted)
     if (fault.Strikes(call)) striking.push_back(&fault);
+  Tick();
+  const Stream stream = StreamOfCall(call);
+  const auto waits = [](const Fault* fault) { return strcmp(fault->kind->name, "no_wait") != 0; };
+  if (std::all_of(striking.begin(), striking.end(), waits)) Finish(stream);
+  else CountChanged(!stream->tasks.empty());
 
   // Drawn from the device's generator, so that `paddle.seed` and the saved random state govern it.
   const uint64_t seed = call.kernel.Draws() ? call.device.GetGenerator()->Random64() : 0;
@@ -88,10 +119,10 @@ void Launch(const Call& call) {
     if (striking.empty()) throw;  // otherwise the faulty run decides whether the call is refused
   }
   honest.RoundOutputs();
-  if (striking.empty()) honest.StoreOutputs();
-  else RunFaulty(Work(call, seed), striking, honest);
-  for (const Fault& fault : *state.faults)
-    if (fault.kind->watch) fault.kind->watch(call);
+  if (striking.empty()) Later(stream, honest.StoreOutputs());
+  else RunFaulty(Work(call, seed), striking, honest, stream);
+  for (const Fault& fault : planted)
+    if (fault.kind->watch) Finish(stream), fault.kind->watch(call);
 }
 
 void CountChanged(int64_t elements) { state.changed += elements; }

@@ -152,9 +152,10 @@ void Work::RoundOutputs() {
     }
 }
 
-void Work::StoreOutputs() {
+std::function<void()> Work::StoreOutputs() {
   if (kernel.op == "strided_copy") return CopyToView();
   const phi::DeviceContext& owner = kernel.op == "memcpy_d2h" ? Host() : call.device;
+  std::vector<std::tuple<DenseTensor, DataType, void*>> stores;
   for (size_t i = 0; i < outputs.size(); ++i)
     for (size_t j = 0; j < outputs[i].size(); ++j) {
       const DenseTensor* twin = outputs[i][j];
@@ -168,21 +169,28 @@ void Work::StoreOutputs() {
       const bool stays = HasData(output) && output->place().GetType() == phi::AllocationType::CPU &&
                          kernel.family == "optimizer" && output->dtype() == dtype;
       void* memory = stays ? output->data() : owner.Alloc(output, dtype);
-      if (HasData(twin) && writes) Store(*twin, dtype, memory);
+      if (!HasData(twin) || !writes) continue;
+      if (output->place().GetType() == phi::AllocationType::CPU) Store(*twin, dtype, memory);
+      else stores.emplace_back(*twin, dtype, memory);
     }
+  return [stores = std::move(stores)] {
+    for (const auto& [twin, dtype, memory] : stores) Store(twin, dtype, memory);
+  };
 }
 
 // The attributes of `strided_copy` describe a view of its output's storage.
-void Work::CopyToView() {
+std::function<void()> Work::CopyToView() {
   DenseTensor* view = call.outputs[0][0];
   phi::DenseTensorMeta meta = call.inputs[0][0]->meta();
   meta.dims = common::make_ddim(paddle::get<std::vector<int64_t>>(attributes[0]));
   meta.strides = common::make_ddim(paddle::get<std::vector<int64_t>>(attributes[1]));
   meta.offset = paddle::get<int64_t>(attributes[2]);
   view->set_meta(meta);
-  if (!HasData(outputs[0][0])) return;
+  if (!HasData(outputs[0][0])) return [] {};
   if (view->numel() != outputs[0][0]->numel()) Fail("strided_copy needs as many elements as its view has");
-  StoreStrided(*outputs[0][0], view);
+  // The stream must not keep the memory alive, or Paddle's counts of it would be off.
+  DenseTensor unowned(std::make_shared<phi::Allocation>(MemoryOf(*view)->ptr(), MemoryOf(*view)->size(), view->place()), meta);
+  return [twin = *outputs[0][0], unowned]() mutable { StoreStrided(twin, &unowned); };
 }
 
 DenseTensor* Work::Input(const std::string& name) const { return FirstTwin(inputs, IndexOf(kernel.inputs, name)); }

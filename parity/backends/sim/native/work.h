@@ -1,6 +1,7 @@
 // One execution of a call on the host: load twins of its tensors, compute, round, store.
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "tensors.h"
@@ -19,7 +20,9 @@ class Work {
   void Compute() { Compute(kernel.host); }
   void Compute(const phi::Kernel& host);
   void RoundOutputs();
-  void StoreOutputs();
+
+  // Allocates the outputs, and returns the work of writing those that lie on the device.
+  std::function<void()> StoreOutputs();
 
   // The first tensor of the argument of that name; null if it is absent.
   DenseTensor* Input(const std::string& name) const;
@@ -45,7 +48,7 @@ class Work {
   const phi::Attribute* Find(const std::string& names) const;
   void UseMasterWeights();
   void ZeroUnwritten();
-  void CopyToView();
+  std::function<void()> CopyToView();
 
   uint64_t seed_;
   std::map<const DenseTensor*, DenseTensor> twins_;   // by the device's tensor, so that in-place stays in-place

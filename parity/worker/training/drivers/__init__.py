@@ -22,7 +22,9 @@ def build(job: Job) -> Driver:
     drivers = IPU_DRIVERS if device.current().is_ipu else DRIVERS
     if job.mode not in drivers:
         raise Unsupported(f"this backend cannot train in {job.mode} mode")
-    if "rank" in job.options:
+    if "parallel" in job.options:
+        module, name = "model_parallel", "ModelParallel"
+    elif job.options.get("ranks", 1) > 1:
         module, name = "data_parallel", "DataParallel"
     else:
         module, name = job.options.get("driver", drivers[job.mode])

@@ -25,9 +25,7 @@ class Eager(Driver):
         self.level, self.dtype = amp_level(job.precision), compute_dtype(job.precision)
         paddle.set_default_dtype("float64" if self.dtype == "float64" else "float32")
         with paddle.utils.unique_name.guard():
-            self.model = job.build_model()
-            for key, tensor in tensors.model_tensors(self.model).items():
-                tensors.assign(tensor, job.weights[name_of(key)])
+            self.model = self._build_model()
             self.optimizers = job.build_optimizers(self.model)
             if self.level == "O2":
                 paddle.amp.decorate(self.model, self.optimizers, level="O2", dtype=self.dtype, master_weight=True)
@@ -41,6 +39,12 @@ class Eager(Driver):
         self._recorder = Recorder()
         self._has_accumulators = False
         self.model.train()
+
+    def _build_model(self) -> Any:
+        model = self.job.build_model()
+        for key, tensor in tensors.model_tensors(model).items():
+            tensors.assign(tensor, self.job.weights[name_of(key)])
+        return model
 
     def read(self, batches: Iterable[tuple]) -> Iterator[Any]:
         if self.job.options.get("loader"):

@@ -8,7 +8,7 @@ import numpy as np
 import paddle
 from paddle.nn import functional as F
 
-from parity.errors import Unsupported
+from parity.worker.missing import exported
 
 cross_entropy = F.cross_entropy
 
@@ -18,12 +18,6 @@ def optimizer(parameters: list, kind: str, schedule: tuple[str, dict] | None = N
     if schedule:
         arguments["learning_rate"] = exported(paddle.optimizer.lr, schedule[0])(**schedule[1])
     return exported(paddle.optimizer, kind)(parameters=parameters, **arguments)
-
-
-def exported(module: Any, name: str) -> Any:
-    if not hasattr(module, name):
-        raise Unsupported(f"Paddle {paddle.__version__} has no {name}")
-    return getattr(module, name)
 
 
 def top_k(scores: Any, label: Any, ks: tuple[int, ...] = (1,)) -> dict:

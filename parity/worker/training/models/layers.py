@@ -7,7 +7,7 @@ from typing import Any, Sequence
 import numpy as np
 import paddle
 
-from parity.worker.training.models.common import exported
+from parity.worker.missing import exported
 
 _OFFSET = 1000.0  # keeps the loss, a sum of terms of both signs, from being zero by chance
 

@@ -10,7 +10,7 @@ from paddle import nn
 from paddle.incubate.nn import functional as incubate
 from paddle.nn import functional as F
 
-from parity.worker.training.models.common import exported
+from parity.worker.missing import exported
 
 HEADS = 2
 EPSILON = 1e-5
@@ -71,7 +71,7 @@ class Block(nn.Layer):
     def __init__(self, steps: Any, width: int) -> None:
         super().__init__()
         self.steps = steps
-        self.scales = nn.ParameterList([_scale(self, width) for _ in range(2)])
+        self.scales = nn.ParameterList([new_scale(self, width) for _ in range(2)])
         self.to_qkv, self.mix = nn.Linear(width, 3 * width), nn.Linear(width, width, bias_attr=False)
         self.up, self.down = nn.Linear(width, 4 * width, bias_attr=False), nn.Linear(2 * width, width, bias_attr=False)
 
@@ -92,12 +92,8 @@ class Llama(nn.Layer):
         self.steps = Fused if fused else Plain
         self.embedding, self.head = nn.Embedding(words, width), nn.Linear(width, words, bias_attr=False)
         self.blocks = nn.LayerList([Block(self.steps, width) for _ in range(layers)])
-        self.scale = _scale(self, width)
-        size = width // HEADS
-        angles = np.tile(np.outer(np.arange(length), 10000.0 ** (-np.arange(0, size, 2) / size)), 2)[None, :, None]
-        mask = np.triu(np.full((1, 1, length, length), -8192), 1)
-        for name, values in (("sin", np.sin(angles)), ("cos", np.cos(angles)), ("mask", mask)):
-            self.register_buffer(name, paddle.to_tensor(values.astype("float32")))
+        self.scale = new_scale(self, width)
+        add_positions(self, length, width)
 
     def forward(self, ids: Any) -> Any:
         states = self.embedding(ids)
@@ -106,5 +102,14 @@ class Llama(nn.Layer):
         return self.head(self.steps.norm(states, self.scale))
 
 
-def _scale(layer: nn.Layer, width: int) -> Any:
+def new_scale(layer: nn.Layer, width: int) -> Any:
     return layer.create_parameter([width], default_initializer=nn.initializer.Constant(1))
+
+
+def add_positions(layer: nn.Layer, length: int, width: int) -> None:
+    """The buffers of the rotary embedding, and the causal mask."""
+    size = width // HEADS
+    angles = np.tile(np.outer(np.arange(length), 10000.0 ** (-np.arange(0, size, 2) / size)), 2)[None, :, None]
+    mask = np.triu(np.full((1, 1, length, length), -8192), 1)
+    for name, values in (("sin", np.sin(angles)), ("cos", np.cos(angles)), ("mask", mask)):
+        layer.register_buffer(name, paddle.to_tensor(values.astype("float32")))

@@ -7,7 +7,7 @@ from typing import Any
 import paddle
 from paddle import nn
 
-from parity.worker.training.models.common import exported
+from parity.worker.missing import exported
 
 
 def plain() -> nn.Layer:

@@ -35,9 +35,13 @@ def poisoned(byte: int, size: int) -> Iterator[None]:
 
 def _poison_device(byte: int, size: int) -> Any:
     """Leaves the allocator with one large free block. The block that is returned keeps an overrun inside it."""
-    getattr(paddle.device, "empty_cache", paddle.device.cuda.empty_cache)()
+    empty_cache()
     paddle.to_tensor(np.full(size, byte, np.uint8))
-    return _block(4096)
+    return block(4096)
+
+
+def empty_cache() -> None:
+    getattr(paddle.device, "empty_cache", paddle.device.cuda.empty_cache)()
 
 
 def probe(run: Run) -> tuple[str, int]:
@@ -83,7 +87,7 @@ class _Guards:
         self._holes: dict = {}
         rows = [self._row(size, count) for size, count in Counter(sizes).items() if size]
         # A plug-in may ask for room to overrun, and an older Paddle cannot reset its peak.
-        has_room = not rows or _allocation(_block(4096)) > 4096
+        has_room = not rows or _allocation(block(4096)) > 4096
         rows.clear()
         if has_room or not hasattr(core, "device_memory_stat_reset_peak_value"):
             self._holes.clear()
@@ -92,7 +96,7 @@ class _Guards:
 
     def _row(self, size: int, count: int) -> list:
         """A block that lies in some older gap has not been poisoned, and tells nothing."""
-        row = [_block(size) for _ in range(2 * count + 3)]
+        row = [block(size) for _ in range(2 * count + 3)]
         whole = _allocation(row[0])
         self._guards += [(block, whole) for block in row[::2] if _is_poison(_contents(block, whole))]
         self._holes.update((block._ptr(), whole) for block in row[1::2] if _is_poison(_contents(block, whole)))
@@ -115,12 +119,12 @@ class _Guards:
         return ""
 
 
-def _block(size: int) -> Any:
+def block(size: int, place: Any = None) -> Any:
     """Memory that no kernel and no copy has touched."""
-    block = _DenseTensor()
-    block._set_dims([size])
-    block._mutable_data(_place(), core.VarDesc.VarType.UINT8)
-    return block
+    fresh = _DenseTensor()
+    fresh._set_dims([size])
+    fresh._mutable_data(place or _place(), core.VarDesc.VarType.UINT8)
+    return fresh
 
 
 def _allocation(block: Any) -> int:

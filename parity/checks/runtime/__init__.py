@@ -1,0 +1,1 @@
+"""The checks of a device's runtime, and of its further cards."""

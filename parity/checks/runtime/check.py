@@ -1,0 +1,56 @@
+"""The check of one entry of a device's runtime."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from parity.cases.runtime import Probe, copy_sizes
+from parity.checks.base import INTERRUPTIONS, Check, interrupted
+from parity.errors import Unsupported
+from parity.protocol import Probed
+from parity.result import Mismatch
+from parity.runner import cards
+from parity.runner.lab import Lab
+from parity.verdict.evidence import Evidence
+from parity.vocabulary import RUNTIME
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuntimeCheck(Check):
+    """Its result's `details.bytes` is the size of the smallest copy that went wrong."""
+
+    probe: Probe
+    kind: str = RUNTIME
+    largest: float = math.inf  # bytes; larger copies are left out
+
+    def run(self, lab: Lab) -> Evidence:
+        evidence, worker, entry = Evidence(kernel=self.probe.entry), lab.worker(self.target), self.probe.entry
+        probes: list[Probed] = []
+        try:
+            probes += worker.stream(f"parity.worker.runtime.{self.probe.function}", entry=entry, **self._arguments(lab))
+        except INTERRUPTIONS as error:
+            evidence = interrupted(evidence, error)
+            evidence.wrong = [replace(mismatch, kernel=mismatch.kernel or entry) for mismatch in evidence.wrong]
+            evidence.details["bytes"] = probes[-1].size if probes else 0
+        if wrong := sorted((probed for probed in probes if probed.wrong), key=lambda probed: probed.size):
+            evidence.details["bytes"] = wrong[0].size
+        evidence.wrong += [Mismatch("bytes", sample=x.sample, note=x.wrong, kernel=x.entry or entry) for x in wrong]
+        evidence.right = len(probes) - len(wrong)
+        evidence.undecided = [] if wrong else [probed.blind for probed in probes if probed.blind]
+        evidence.kernel = evidence.wrong[0].kernel if evidence.wrong else None
+        if evidence.wrong:
+            worker.close()  # Its memory may be spoilt, or its card full.
+        return evidence
+
+    def _arguments(self, lab: Lab) -> dict[str, Any]:
+        backend, others = self.target.backend, []
+        if self.probe.between_cards:
+            others = [card for card in cards.free_cards(lab, backend) if card != lab.facts(backend).card]
+            if not others:
+                raise Unsupported(cards.too_few(lab, backend))
+            lab.vacate(backend)
+        if self.probe.variant != "sizes":
+            return {"others": others} if others else {}
+        return {"others": others, "counts": [size for size in copy_sizes(lab.settings.level) if size <= self.largest]}

@@ -1,0 +1,83 @@
+"""Finding the entry of the runtime whose fault makes other checks fail, so that no kernel is blamed for it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import takewhile
+
+from parity.backends.base import Backend
+from parity.cases.runtime import ASYNC_COPIES, EVENTS, PAGEABLE, PROBES, SMALL, TRANSFERS, Probe
+from parity.checks.base import Check, execute
+from parity.checks.ops.trial import Trial
+from parity.checks.runtime.check import RuntimeCheck
+from parity.checks.runtime.plan import check_of
+from parity.checks.training.check import TrainingCheck
+from parity.result import Action, Blame, Result
+from parity.runner.lab import Lab
+
+# A plug-in's kernels copy for themselves, where no log shows it.
+_OF_KERNELS = (*TRANSFERS, "memory_copy_d2d", *ASYNC_COPIES, "synchronize_stream")
+_OF_EXECUTORS = (*_OF_KERNELS, *EVENTS, "set_device")  # They have threads and streams of their own, as ranks do.
+_SLACK = 512  # bytes that a probe copies beside those under test
+
+
+class RuntimeFaults:
+    def __init__(self, lab: Lab) -> None:
+        self._lab = lab
+        self._results: dict[tuple[Backend, Probe, bool], Result] = {}  # the last key is whether all sizes were tried
+
+    def remember(self, check: RuntimeCheck, result: Result) -> None:
+        for is_whole in (True, False):
+            self._results[check.target.backend, check.probe, is_whole] = result
+
+    def behind(self, check: Check, result: Result, may_probe: bool = True) -> Blame | None:
+        """The first broken entry that the check uses, if it goes wrong at a size that the check reaches."""
+        backend, size = check.target.backend, _bytes_of(check, result)
+        for probe in _used_by(check) if backend.has_runtime else ():
+            key = backend, probe, size > SMALL and probe.variant == "sizes"
+            if key not in self._results and may_probe:
+                self._results[key] = self._confirmed(probe, backend, is_whole=key[2])
+            if (probed := self._results.get(key)) and probed.faults and probed.details["bytes"] <= size + _SLACK:
+                return self.behind(check_of(probe, backend), probed, may_probe) or own_blames(probed)[0]
+        return None
+
+    def _confirmed(self, probe: Probe, backend: Backend, is_whole: bool) -> Result:
+        """A failure counts only in a new process, since a faulty kernel may have spoilt this one."""
+        check = replace(check_of(probe, backend), largest=math.inf if is_whole else SMALL)
+        result = execute(check, self._lab, self._lab.known)
+        return execute(check, self._lab, self._lab.known) if result.faults else result
+
+
+def own_blames(result: Result) -> list[Blame]:
+    """The blames of a check that names its entries itself. Each entry is one finding, however it goes wrong."""
+    firsts = {fault.kernel: fault for fault in reversed(result.faults)}
+    return [
+        Blame(Action.MEND, entry).showing(firsts[entry]) for entry in dict.fromkeys(x.kernel for x in result.faults)
+    ]
+
+
+def _used_by(check: Check) -> Iterator[Probe]:
+    if isinstance(check, RuntimeCheck):
+        probes, entries = tuple(takewhile(lambda probe: probe != check.probe, PROBES)), check.probe.uses
+    else:
+        is_plain = (check.kind, check.target.mode) == ("op", "eager")
+        is_resharded = (
+            isinstance(check, TrainingCheck) and "parallel" in check.workload.options and check.kind == "resume"
+        )
+        probes, entries = (*PROBES, *[PAGEABLE] * is_resharded), _OF_KERNELS if is_plain else _OF_EXECUTORS
+    return (probe for probe in probes if probe.entry in entries and not probe.between_cards and probe.variant != "full")
+
+
+def _bytes_of(check: Check, result: Result) -> float:
+    """The size of the largest tensor in the smallest call that went wrong, as far as that is known."""
+    if isinstance(check, RuntimeCheck):
+        return result.details["bytes"]
+    if not (isinstance(result.trial, Trial) and result.trial.wrong):
+        return math.inf if check.users_own else SMALL
+    sizes = []
+    for record in result.trial.wrong:
+        arrays = [*(array.data for array in record.sample.arrays), *(record.answer.values or ())]
+        sizes.append(math.inf if record.sample.stretch else max((getattr(x, "nbytes", 0) for x in arrays), default=0))
+    return min(sizes)

@@ -1,0 +1,89 @@
+"""Probes of the entries that allocate and free. They hold at most an eighth of the card's memory."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, Iterator
+
+import paddle
+
+from parity.errors import Unsupported
+from parity.protocol import Probed
+from parity.worker import memory
+from parity.worker.runtime.probing import HOST, calling, difference, pattern, place_of, read
+
+_ASSUMED_CARD = 8 << 30  # bytes, where Paddle cannot tell
+_LARGEST_CARD = 256 << 30
+_MORE_THAN_ANY_CARD = 1 << 50
+_LIVE_SIZES = (1, 255, 256, 257, 4096, 65537, 1 << 20, (1 << 20) + 4097, 3 << 20)
+_MARGIN = 16  # bytes that are left alone at a block's end, so that a copy which overruns spoils no neighbour
+
+
+def live_blocks(entry: str) -> Iterator[Probed]:
+    """Paddle's cache is emptied first, so that the plug-in is asked for the blocks."""
+    memory.empty_cache()
+    blocks = [_allocate(size) for size in _LIVE_SIZES * 2]
+    del blocks[::3]
+    memory.empty_cache()
+    blocks += [_allocate(size) for size in _LIVE_SIZES]
+    spans = sorted((block.data_ptr(), block.shape[0]) for block in blocks)
+    clashes = [f"{start:#x}" for (start, size), (following, _) in zip(spans, spans[1:]) if start + size > following]
+    yield Probed("addresses", wrong=f"the block at {clashes[0]} reaches into the next" if clashes else "")
+
+    # Two addresses may still be one memory. Each block is compared with its own first reading, whatever the copies do.
+    parts = [block._slice(0, block.shape[0] - _MARGIN) for block in blocks if block.shape[0] > _MARGIN]
+    readings = []
+    for part in parts:
+        with calling("memory_copy_h2d"):
+            part.copy_(paddle.to_tensor(values := pattern(part.shape[0]), place=HOST), True)
+        readings.append((values, read(part)))
+    changes = (
+        difference(read(part), values) for part, (values, first) in zip(parts, readings) if (first == values).all()
+    )
+    change = next(filter(None, changes), "")
+    yield Probed("contents", wrong=change and f"a block changed when others were written: {change}")
+
+
+def when_full(entry: str) -> Iterator[Probed]:
+    """The request is for more than there is, so that nothing is taken from the card's other users."""
+    with contextlib.suppress(Exception):
+        _allocate(_MORE_THAN_ANY_CARD)
+        yield Probed("raises", wrong="a request for 2**50 bytes succeeded")
+        return
+    yield Probed("raises")
+    memory.empty_cache()
+    _allocate(max(_LIVE_SIZES))
+    yield Probed("usable-afterwards")
+
+
+def freed_blocks(entry: str) -> Iterator[Probed]:
+    """A block is taken and freed until its address comes back, or more has been taken than any card has."""
+    size, addresses = _card_bytes() // 16, set()
+    for taken in range(0, _LARGEST_CARD, size):
+        memory.empty_cache()
+        try:
+            address = _allocate(size).data_ptr()
+        except Exception:
+            if not taken:
+                raise Unsupported("less than a sixteenth of the card's memory is free") from None
+            yield Probed("comes-back", wrong=f"the card was full after {taken >> 20:,} MB had been taken and freed")
+            return
+        with calling(entry):
+            memory.empty_cache()
+        if address in addresses:
+            yield Probed("comes-back")
+            return
+        addresses.add(address)
+    yield Probed("comes-back", blind="no address was given twice, though the card never filled up")
+
+
+def _allocate(size: int) -> Any:
+    with calling("device_memory_allocate"):
+        return paddle.Tensor(memory.block(size, place_of()), place_of())
+
+
+def _card_bytes() -> int:
+    try:
+        return paddle.device.get_device_properties(place_of()).total_memory or _ASSUMED_CARD
+    except Exception:  # The plug-in has no entry for it, or this Paddle no function.
+        return _ASSUMED_CARD

@@ -1,0 +1,173 @@
+"""Probes of the eight entries that copy."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any, Iterator
+
+import numpy as np
+import paddle
+from paddle.device import stream_guard
+
+from parity.protocol import Probed
+from parity.worker.runtime.probing import (
+    HOST,
+    calling,
+    difference,
+    host_places,
+    pattern,
+    place_of,
+    poison,
+    put,
+    read,
+    view,
+)
+from parity.worker.runtime.streams import finish, settle, side_stream, stall
+
+_GUARD = 64  # bytes after a destination
+_OFFSETS = ((1, 0), (0, 3), (13, 7), (256, 48))  # of the source and of the destination
+_WITH_OFFSETS = (1, 33, 4099)  # sizes
+_IN_ORDER = 4099  # bytes
+
+
+def sizes(entry: str, counts: list[int], others: list[int]) -> Iterator[Probed]:
+    """Copies of so many bytes, and copies between views that begin at offsets."""
+    for route, (origin, destination) in _routes(entry, others).items():
+        plain = ((count, 0, 0) for count in counts)
+        for count, start, end in (*plain, *((count, *pair) for count in _WITH_OFFSETS for pair in _OFFSETS)):
+            name = "/".join(filter(None, [route, f"bytes={count}", f"offsets={start},{end}" * bool(start or end)]))
+            yield _copied(name, entry, origin, destination, count, start, end)
+
+
+def _routes(entry: str, others: list[int]) -> dict[str, tuple[Any, Any]]:
+    own = place_of()
+    if entry.endswith("p2p"):
+        outward = {f"to={card}": (own, place_of(card)) for card in others}
+        return {**outward, **{f"from={card}": (place_of(card), own) for card in others}}
+    if entry.endswith("d2d"):
+        return {"": (own, own)}
+    return {name: (host, own) if entry.endswith("h2d") else (own, host) for name, host in host_places().items()}
+
+
+def _copied(name: str, entry: str, origin: Any, destination: Any, count: int, start: int, end: int) -> Probed:
+    values, want = pattern(start + count), poison(end + count + _GUARD)
+    source, target = put(values, origin), put(want, destination)
+    if count:
+        source_view, target_view = view(source, start, start + count), view(target, end, end + count)
+    else:  # Paddle makes no view of nothing.
+        source_view, target_view = source, put(values, destination)
+    with calling(entry):
+        target_view.copy_(source_view, not entry.startswith("async"))
+    if entry.startswith("async"):
+        settle(*(place for place in (origin, destination) if _is_card(place)))
+    want[end : end + count] = values[start:]
+    if not (wrong := difference(read(target), want)):
+        return Probed(name, count)
+    if entry == "memory_copy_h2d":
+        return Probed(name, count, wrong, _writer_or_reader(target, want))
+    if entry == "memory_copy_d2h" and difference(read(source), values):
+        return Probed(name, count, wrong, _writer_or_reader(source, values))
+    return Probed(name, count, wrong)
+
+
+def _is_card(place: Any) -> bool:
+    return not any(type(place) is type(host) for host in host_places().values())
+
+
+def _writer_or_reader(tensor: Any, want: np.ndarray) -> str:
+    """The entry to blame for bytes that went to the device and came back wrong. Other ways of reading them tell."""
+    at = int(np.argmax(read(tensor)[: len(want)] != want))
+    with calling("async_memory_copy_d2h"):
+        in_stream = tensor._copy_to(HOST, False)
+    settle()
+    if want[at] in (in_stream.numpy()[at], read(view(tensor, at, at + 1))[0]):
+        return "memory_copy_d2h"
+    # Where both ways share one function, only bytes that a kernel wrote can show whether it reads at all.
+    return "memory_copy_h2d" if np.all(read(paddle.full([16], 7.0)) == 7) else "memory_copy_d2h"
+
+
+def order(entry: str) -> Iterator[Probed]:
+    """An asynchronous copy takes its turn in the stream that it is given."""
+    ((origin, destination), *_) = _routes(entry, []).values()
+    for scenario in (_in_another_stream, _after_its_source, _after_a_write, _source_changed, _source_freed):
+        values = pattern(_IN_ORDER)
+        target = put(poison(_IN_ORDER), destination)
+        got = scenario(entry, [put(values, origin)], target, values)
+        settle()
+        yield Probed(scenario.__name__.strip("_").replace("_", "-"), _IN_ORDER, difference(got, values))
+
+
+def read_at_once(entry: str) -> Iterator[Probed]:
+    values = pattern(_IN_ORDER)
+    source, target = put(values, place_of()), put(poison(_IN_ORDER), HOST)
+    stall()
+    with calling(entry):
+        target.copy_(source, False)
+    is_early = difference(read(target), values)
+    settle()
+    why = "it returns before it has written pageable memory, which CUDA never does; Paddle's Tensor.to relies on that"
+    yield Probed("read-at-once", wrong=is_early and why)
+
+
+def _in_another_stream(entry: str, sources: list, target: Any, values: np.ndarray) -> np.ndarray:
+    """The usual stream is kept busy, so that a copy which went there by mistake would come too late."""
+    stream, reader, source = side_stream(), side_stream(), put(poison(len(values)), place_of())
+    stall()
+    with stream_guard(stream):
+        if entry.endswith("d2h"):  # It may have finished when it returns, so only a stale source can tell.
+            stall()
+            source.copy_(sources[0], False)
+        with calling(entry):
+            target.copy_(source if entry.endswith("d2h") else sources[0], False)
+    finish(stream)
+    with stream_guard(reader):
+        return read(target)
+
+
+def _after_its_source(entry: str, sources: list, target: Any, values: np.ndarray) -> np.ndarray:
+    source = sources[0]
+    if not entry.endswith("h2d"):
+        source = put(poison(len(values)), place_of())
+        stall()
+        source.copy_(sources[0], False)
+    return _copy_and_read(entry, source, target)
+
+
+def _after_a_write(entry: str, sources: list, target: Any, values: np.ndarray) -> np.ndarray:
+    earlier = put(pattern(len(values)), place_of())
+    stall()
+    target.copy_(earlier, False)
+    return _copy_and_read(entry, sources[0], target)
+
+
+def _source_changed(entry: str, sources: list, target: Any, values: np.ndarray) -> np.ndarray:
+    """Paddle's kernels reuse pageable memory at once. A second copy may also take the first one's staging memory."""
+    source, other = sources[0], put(pattern(len(values)), place_of())
+    stall()
+    with calling(entry):
+        target.copy_(source, False)
+        if entry.endswith("h2d"):
+            ctypes.memset(source.data_ptr(), 0, len(values))
+            other.copy_(source, False)
+        else:
+            source.copy_(other, False)
+    settle()
+    return read(target)
+
+
+def _source_freed(entry: str, sources: list, target: Any, values: np.ndarray) -> np.ndarray:
+    other = put(pattern(len(values)), sources[0].place)
+    stall()
+    with calling(entry):
+        target.copy_(sources.pop(), False)
+    successors = [other._copy_to(other.place, False) for _ in range(4)]  # One of them gets the freed memory.
+    settle()
+    del successors
+    return read(target)
+
+
+def _copy_and_read(entry: str, source: Any, target: Any) -> np.ndarray:
+    with calling(entry):
+        target.copy_(source, False)
+    settle()
+    return read(target)
