@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from parity.checks.seeding import only_the_seed
 from parity.known.entries import entry_of
 from parity.protocol import Placement
 from parity.result import Failure, Mismatch, Subject
@@ -73,6 +74,7 @@ def worse(evidence, mismatch, kernel):
         yield replace(evidence, placement=evidence.placement | Placement({}, {kernel: ["float32"]}))
 
 
+@only_the_seed()
 @settings(max_examples=400, derandomize=True, database=None, deadline=None)
 @given(evidences, known, st.booleans(), mismatches, st.sampled_from(KERNELS))
 def test_more_wrong_or_more_missing_evidence_never_improves_a_verdict(evidence, entries, strict, mismatch, kernel):
@@ -82,6 +84,7 @@ def test_more_wrong_or_more_missing_evidence_never_improves_a_verdict(evidence, 
     assert rank(evidence, (), strict=True) >= rank(evidence)
 
 
+@only_the_seed()
 @settings(max_examples=200, derandomize=True, database=None, deadline=None)
 @given(evidences, known, st.booleans())
 def test_a_pass_ran_on_the_device_and_nothing_else_happened(evidence, entries, strict):

@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 import hypothesis
 from hypothesis import strategies
-from hypothesis.configuration import set_hypothesis_home_dir
 from hypothesis.errors import Flaky, NoSuchExample, Unsatisfiable
 
 from parity.cache import cache_dir
@@ -24,6 +23,7 @@ from parity.cases.generators import suitable
 from parity.cases.op import Op
 from parity.cases.recipes import Recipe, attrs_label, realize, suits, takes_any_rank, tensors_of, typical_sizes, wanted
 from parity.checks.ops.trial import Trial
+from parity.checks.seeding import only_the_seed
 from parity.result import Mismatch
 
 EXAMPLES = 40
@@ -97,8 +97,8 @@ def search(trial: Trial, key: str, grad: bool) -> None:
     _keep(file, first)
 
 
+@only_the_seed()
 def _find(points: strategies.SearchStrategy[Point], is_new: Callable[[Point], bool], seed: str) -> None:
-    set_hypothesis_home_dir(cache_dir() / "hypothesis")
     settings = hypothesis.settings(max_examples=EXAMPLES, deadline=None, database=None, derandomize=False)
     with contextlib.suppress(NoSuchExample, Unsatisfiable, Flaky):  # a fault that comes and goes was still seen
         hypothesis.find(points, is_new, settings=settings, random=random.Random(seed))

@@ -9,9 +9,8 @@ from typing import TypeVar
 
 import hypothesis
 from hypothesis import strategies
-from hypothesis.configuration import set_hypothesis_home_dir
 
-from parity.cache import cache_dir
+from parity.checks.seeding import only_the_seed
 
 Drawn = TypeVar("Drawn")
 _ROUND = 40  # programs; the next round keeps away from what this one has found
@@ -25,11 +24,11 @@ _SETTINGS = hypothesis.settings(
 
 
 def searched(draw: Callable[[Random], Drawn], seed: str) -> Iterator[Drawn]:
-    set_hypothesis_home_dir(cache_dir() / "hypothesis")
     for number in itertools.count():
         yield from _round(draw, f"{seed} {number}")
 
 
+@only_the_seed()
 def _round(draw: Callable[[Random], Drawn], seed: str) -> list[Drawn]:
     drawn: list[Drawn] = []
 
