@@ -151,7 +151,8 @@ class CheckRunner:
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
         report = yield
         if call.when == "call" and (results := self._results.pop(item, None)):
-            item.user_properties += [pair for result in results for pair in _junit_properties(result)]
+            if not _writes_xunit2(self.config):
+                item.user_properties += [pair for result in results for pair in _junit_properties(result)]
             report.parity_results = json.dumps([result.to_json() for result in results])  # xdist carries it along
             if hasattr(self.config, "workeroutput") and not self._briefed:
                 report.parity_briefing, self._briefed = json.dumps(vars(self.briefing)), True
@@ -192,6 +193,11 @@ def _backend(item: pytest.Item) -> str | None:
     """The name of a test's backend. It is None for a test that is not ours, and empty for one with no target."""
     target = getattr(getattr(item, "callspec", None), "params", {}).get("parity_target")
     return None if target is None else target.backend.name if hasattr(target, "backend") else ""
+
+
+def _writes_xunit2(config: pytest.Config) -> bool:
+    """That schema, which is pytest's default, allows a test case no properties."""
+    return bool(config.getoption("xmlpath", None)) and config.getini("junit_family") == "xunit2"
 
 
 def _junit_properties(result: Result) -> list[tuple[str, object]]:

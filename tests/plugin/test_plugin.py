@@ -20,11 +20,12 @@ def test_it_is_inert_in_a_project_that_does_not_use_it(project):
     assert (run.returncode, "= parity =" in run.stdout) == (0, False), run.stdout
 
 
-@pytest.mark.parametrize("workers", ["0", "2"])
-def test_each_verdict_has_its_pytest_outcome_and_the_run_outlives_a_crash_and_a_hang(scripted, workers):
+@pytest.mark.parametrize(("workers", "family"), [("0", "xunit2"), ("2", "xunit1")])
+def test_each_verdict_has_its_pytest_outcome_and_the_run_outlives_a_crash_and_a_hang(scripted, workers, family):
     names = ("crash", "hang", "pass", "fail", "inherited", "fallback", "unsupported", "inconclusive")
     project = scripted(*names)
-    run = project.pytest("-m", "cpu", "-n", workers, "--parity-timeout=3", "--parity-report=report", "--junitxml=j.xml")
+    junit = ["--junitxml=j.xml", "-o", f"junit_family={family}"]
+    run = project.pytest("-m", "cpu", "-n", workers, "--parity-timeout=3", "--parity-report=report", *junit)
     assert run.returncode == 1
     assert "3 failed, 1 passed, 3 skipped, 1 xfailed" in run.stdout
     assert "FAIL fail on cpu to_static float32: step 3, w <&>: error 0.5, budget 1e-06" in run.stdout
@@ -33,7 +34,8 @@ def test_each_verdict_has_its_pytest_outcome_and_the_run_outlives_a_crash_and_a_
     assert verdicts == {name: name.replace("hang", "timeout") for name in names}
     (case,) = [case for case in ET.parse(project.path / "j.xml").iter("testcase") if "fail" in case.get("name")]
     properties = {each.get("name"): each.get("value") for each in case.iter("property")}
-    assert properties == {"verdict": "fail", "simulated": "False", "error": "0.5", "kernel": "matmul"}
+    allowed = {"xunit1": {"verdict": "fail", "simulated": "False", "error": "0.5", "kernel": "matmul"}, "xunit2": {}}
+    assert properties == allowed[family]
 
 
 def test_strict_fails_what_did_not_run_wholly_on_the_device(scripted):
