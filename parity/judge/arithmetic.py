@@ -30,6 +30,7 @@ class Arithmetic:
     narrow_float64: bool = False  # float64 is computed in float32
     narrow_int64: bool = False  # int64 is computed in int32
     unbiased_variance: bool = False  # a batch norm's running variance divides by n - 1, as cuDNN's does
+    causal_at_last_key: bool = False  # flash attention's diagonal ends at the last key, as it does in version 3
     copied_views: bool = False  # a view is a copy, and misses a later write to its base
 
     def __bool__(self) -> bool:

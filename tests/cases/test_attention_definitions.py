@@ -18,7 +18,7 @@ NAMES = [
     "flash_attention", "flash_attention.masked", "flash_attn_qkvpacked", "flash_attn_unpadded",
     "flash_attn_varlen_qkvpacked", "flash_attention_v3_varlen", "flashmask_attention",
     "variable_length_memory_efficient_attention", "sparse_attention", "masked_multihead_attention",
-    "masked_multihead_attention.int32", "block_multihead_attention",
+    "masked_multihead_attention.int32", "block_multihead_attention", "flash_attention.v3",
 ]  # fmt: skip
 
 

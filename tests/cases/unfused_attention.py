@@ -58,6 +58,11 @@ def flash_attn_varlen_qkvpacked(qkv, starts, _, most, most_k, scale, causal=Fals
     return paddle.concat(results)
 
 
+def v3(q, k, v, causal=False, softmax_scale=None):
+    seen = np.tri(k.shape[1], q.shape[1], dtype=bool).T[::-1, ::-1] if causal else None
+    return paddle.stack([_one(*each, seen, scale=softmax_scale) for each in zip(q, k, v, strict=True)])
+
+
 def flash_attention_v3_varlen(
     q, k, v, starts_q, starts_k, most_q, most_k, softmax_scale=None, causal=False, window_size=(-1, -1), softcap=0.0
 ):

@@ -10,6 +10,7 @@ import numpy as np
 from parity.cases.declare import HALVES, call, drawn, given, op, plain, real, tensor
 from parity.cases.ops._attention import MOST_SCORES, attend, offsets, padded, uneven, unjudged, within, without_padding
 from parity.cases.ops.losses import FINITE
+from parity.judge.arithmetic import working
 
 WIDTH = 64  # of a head: the one that every vendor's kernel has
 WIDTHS = [8, 40, 128, 256]
@@ -23,11 +24,17 @@ MEANINGLESS = {
 fused_attention = partial(op, dtypes=("float32", *HALVES), largest=5000, without=MEANINGLESS)
 
 
+def diagonal(queries: Any, keys: Any) -> Any:
+    """How far a causal query sees past its own place. In Paddle's version 2, the diagonal starts at the first key."""
+    return (keys - queries) * working().declared.causal_at_last_key
+
+
 def flash_attention(
     q: Any, k: Any, v: Any, dropout: float = 0.0, causal: bool = False, training: bool = True, mask: Any = None
 ) -> Any:
-    """The causal diagonal starts at the first key, also where there are more keys than queries. Nothing is dropped."""
-    return attend(q, k, v, np.tri(q.shape[1], k.shape[1], dtype=bool) if causal else True, mask)
+    """Nothing is dropped."""
+    sizes = q.shape[1], k.shape[1]
+    return attend(q, k, v, np.tri(*sizes, diagonal(*sizes), dtype=bool) if causal else True, mask)
 
 
 def operands(n: int, heads: int, queries: int, keys: int, group: int = 1, width: int = 0) -> Any:
@@ -46,10 +53,11 @@ def to_another(keys: int = 9, queries: int = 5, *, _group: int = 1, _width: int 
     return (qkv := operands(1, 1 if keys > 300 else 2, queries, keys, _group, _width)) and call(*qkv, causal=False)
 
 
+DENSE = {"": to_itself, "more-keys": to_another, "fewer-keys": lambda queries=9, keys=5: to_another(keys, queries)}
 fused_attention(
     "nn.functional.flash_attention.flash_attention",
     flash_attention,
-    {"": to_itself, "more-keys": to_another, "fewer-keys": lambda queries=9, keys=5: to_another(keys, queries)},
+    DENSE,
     attrs=[
         {"causal": False},
         {"causal": True},
@@ -113,8 +121,8 @@ def among_sequences(q: Any, k: Any, v: Any, starts_q: Any, starts_k: Any, seen: 
 
 
 def unpadded(q: Any, k: Any, v: Any, starts_q: Any, starts_k: Any, *sizes_and_scale: Any, causal: bool = False) -> Any:
-    scale = sizes_and_scale[-1]
-    return among_sequences(q, k, v, starts_q, starts_k, lambda ahead: (ahead <= 0) | (not causal), scale=scale)
+    scale, last = sizes_and_scale[-1], diagonal(np.diff(starts_q), np.diff(starts_k)).reshape(-1, 1, 1, 1)
+    return among_sequences(q, k, v, starts_q, starts_k, lambda ahead: (ahead <= last) | (not causal), scale=scale)
 
 
 def end_to_end(n: int = 3, longest: int = 7, *, _group: int = 1, _keys: str = "same") -> Any:
@@ -159,6 +167,23 @@ fused_attention(
     varlen_packed,
     packed_end_to_end,
     attrs={"causal": [True], "_group": [3], "varlen_padded": [False]},
+)
+
+
+def dense_version_3(q: Any, k: Any, v: Any, causal: bool = False, softmax_scale: float | None = None) -> Any:
+    """Unlike in version 2, the diagonal ends at the last key."""
+    queries, keys = q.shape[1], k.shape[1]
+    return attend(q, k, v, np.tri(queries, keys, keys - queries, dtype=bool) | (not causal), scale=softmax_scale)
+
+
+fused_attention(
+    "nn.functional.flash_attention.flash_attention",
+    dense_version_3,
+    DENSE,
+    attrs=[{"causal": False}, {"causal": True}, {"_group": 3}, {"softmax_scale": 0.1}, {"_width": 128}],
+    name="flash_attention.v3",
+    kernel="flash_attn_v3",
+    run=RUN + "flash_attention_v3",
 )
 
 

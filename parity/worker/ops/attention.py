@@ -36,6 +36,7 @@ def _fused(name: str, version: int = 2) -> Callable:
 
 
 flash_attention = _fused("flash_attention")
+flash_attention_v3 = _fused("flash_attention", version=3)
 flash_attn_qkvpacked = _fused("flash_attn_qkvpacked")
 flashmask_attention = _fused("flashmask_attention")
 

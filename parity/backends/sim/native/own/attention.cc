@@ -180,16 +180,43 @@ void FlashAttnVarlenQkvpackedGradKernel(const Context&, const DenseTensor& qkv, 
 SIM_KERNEL(flash_attn_varlen_qkvpacked_grad, FlashAttnVarlenQkvpackedGradKernel, kFloats);
 
 // Version 3 counts a window from the end of the keys. A negative side has no limit.
-Attention Windowed(const DenseTensor& q, const DenseTensor& k, const DenseTensor& v, const DenseTensor& cu_seqlens_q,
-                   const DenseTensor& cu_seqlens_k, float scale, int left, int right, float softcap) {
-  Attention attention =
-      OfLengths(Apart(q, k, v), cu_seqlens_q, cu_seqlens_k, q.dims()[0], k.dims()[0], paddle::none, scale, false);
+Attention Windowed(Attention attention, float scale, int left, int right, float softcap) {
+  attention.scale = scale;
   attention.softcap = softcap;
   attention.mask = [=, sequences = attention.sequences](int64_t s, int64_t, int64_t query, int64_t key) {
     const int64_t centre = sequences[s].keys - (sequences[s].queries - query);
     return (left >= 0 && key < centre - left) || (right >= 0 && key > centre + right) ? kHidden : 0;
   };
   return attention;
+}
+
+void FlashAttnV3Kernel(const Context&, const DenseTensor& q, const DenseTensor& k, const DenseTensor& v,
+                       const OptionalTensor& qv, const OptionalTensor& q_descale, const OptionalTensor& k_descale,
+                       const OptionalTensor& v_descale, float softmax_scale, bool causal, int window_size_left,
+                       int window_size_right, float softcap, int num_splits, bool manual_set_pack_gqa, bool pack_gqa,
+                       int sm_margin, DenseTensor* out, DenseTensor* softmax_lse) {
+  if (qv || q_descale || k_descale || v_descale) Fail("no optional input is implemented");
+  Forward(Windowed(OfBatch(q, k, v, paddle::none, false), softmax_scale, window_size_left,
+                   causal ? 0 : window_size_right, softcap),
+          false, out, softmax_lse, nullptr);
+}
+SIM_KERNEL(flash_attn_v3, FlashAttnV3Kernel, kFloats, "softmax_lse");
+
+void FlashAttnV3GradKernel(const Context&, const DenseTensor& q, const DenseTensor& k, const DenseTensor& v,
+                           const DenseTensor& out, const DenseTensor& softmax_lse, const DenseTensor& out_grad,
+                           float softmax_scale, bool causal, int window_size_left, int window_size_right, float softcap,
+                           int sm_margin, DenseTensor* q_grad, DenseTensor* k_grad, DenseTensor* v_grad) {
+  Backward(Windowed(OfBatch(q, k, v, paddle::none, false), softmax_scale, window_size_left,
+                    causal ? 0 : window_size_right, softcap),
+           out, softmax_lse, out_grad, q_grad, k_grad, v_grad);
+}
+SIM_KERNEL(flash_attn_v3_grad, FlashAttnV3GradKernel, kFloats);
+
+Attention Windowed(const DenseTensor& q, const DenseTensor& k, const DenseTensor& v, const DenseTensor& cu_seqlens_q,
+                   const DenseTensor& cu_seqlens_k, float scale, int left, int right, float softcap) {
+  return Windowed(
+      OfLengths(Apart(q, k, v), cu_seqlens_q, cu_seqlens_k, q.dims()[0], k.dims()[0], paddle::none, scale, false),
+      scale, left, right, softcap);
 }
 
 void FlashAttnV3VarlenKernel(const Context&, const DenseTensor& q, const DenseTensor& k, const DenseTensor& v,
