@@ -84,6 +84,7 @@ class Facts:
     kernels: dict[str, list[str]]  # the dtypes in which the device registers each
     known_kernels: list[str]  # those that this Paddle has on any device
     plugins: dict[str, int]  # the checksum of each plug-in library
+    compute_capability: int | None = None  # of an NVIDIA card; 8.6 is 86
 
 
 @message

@@ -113,7 +113,10 @@ def _present(lab: Lab, backend: Backend) -> Backend:
 
 def _as_registered(lab: Lab, backend: Backend) -> Backend:
     """The backend without the precisions in which its device has no kernel at all."""
-    dtypes = {dtype for dtypes in lab.facts(backend).kernels.values() for dtype in dtypes}
+    facts = lab.facts(backend)
+    dtypes = {dtype for dtypes in facts.kernels.values() for dtype in dtypes}
+    if facts.compute_capability and facts.compute_capability < 80:
+        dtypes.discard("bfloat16")  # Paddle registers these kernels on any card, and supports them from 8.0 on
     if not backend.dispatches_kernels:
         return backend
     return replace(backend, precisions=tuple(name for name in backend.precisions if compute_dtype(name) in dtypes))

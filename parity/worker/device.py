@@ -94,7 +94,16 @@ def facts() -> Facts:
         kernels=kernels(),
         known_kernels=sorted(registry()),
         plugins={os.path.basename(library): _checksum(library) for library in plugin_libraries()},
+        compute_capability=compute_capability(),
     )
+
+
+def compute_capability() -> int | None:
+    """That of an NVIDIA card, with 8.6 as 86. Any other device has none."""
+    if _current.type != "gpu" or paddle.is_compiled_with_rocm():
+        return None
+    major, minor = paddle.device.cuda.get_device_capability(int(card_of(_current.device)[1:] or 0))
+    return 10 * major + minor
 
 
 def plugin_libraries() -> list[str]:

@@ -11,7 +11,9 @@ from typing import Iterator
 
 import paddle
 
+from parity.protocol import gist
 from parity.worker import device
+from parity.worker.capability import is_beyond
 
 _NO_KERNEL = re.compile(
     r"kernel.*(is not registered|not found|fail to fallback|should not be empty|are registered in)|"
@@ -46,7 +48,12 @@ _KEY = re.compile(r"\(\w+, [^,]+, (\w+)\) of (?:kernel )?`(\w+)`")
 
 
 def missing_kernel(error: BaseException) -> str | None:
-    """The line in which Paddle's dispatcher says that it found no kernel, if the registry bears that out."""
+    """The line in which Paddle's dispatcher says that it found no kernel, if the registry bears that out.
+
+    A kernel that refuses the card is missing too, if the card's compute capability bears that out.
+    """
+    if (capability := device.compute_capability()) and is_beyond(capability, str(error)):
+        return f"it needs another compute capability than {capability / 10}: {gist(type(error).__name__, str(error))}"
     if _STUB.search(str(error)):
         return str(error).strip().splitlines()[0]
     line = _line(error, _NO_KERNEL)
