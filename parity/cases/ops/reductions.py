@@ -121,21 +121,22 @@ op("all", reduced(np.all), attrs=ALONG, dtypes=["bool"])
 op("any", reduced(np.any), attrs=ALONG, dtypes=["bool"])
 op("count_nonzero", reduced(np.count_nonzero), attrs=ALONG, dtypes=WITH_INTEGERS, grad=False, kernel="sum")
 op("logsumexp", reduced(logsumexp), attrs=ALONG, ranks=(0, 4), composite=True)
-op("nansum", reduced(nansum), attrs=ALONG, kernel="sum")
+# A CUDA build has kernels for `nansum`, `var` and `std`. Other builds compose them.
+op("nansum", reduced(nansum), attrs=ALONG, kernel=["nansum", "sum"])
 op(
     "nanmean",
     reduced(nanmean),
     attrs=ALONG,
-    kernel="sum",
+    kernel=["sum", "nansum"],
     composite=True,
 )
-op("var", reduced(variance), attrs={**ALONG, "unbiased": [False]}, ranks=(1, 5), kernel="sum", composite=True)
+op("var", reduced(variance), attrs={**ALONG, "unbiased": [False]}, ranks=(1, 5), kernel=["var", "sum"], composite=True)
 op(
     "std",
     reduced(lambda x, **along: np.sqrt(variance(x, **along))),
     attrs={**ALONG, "unbiased": [False]},
     ranks=(1, 5),
-    kernel="sqrt",
+    kernel=["std", "sqrt"],
     composite=True,
 )
 op(

@@ -9,6 +9,13 @@ from paddle import nn
 from paddle.nn import functional as F
 
 
+class _Linear(nn.Linear):
+    """On a CUDA build `nn.Linear` is one op already, which leaves a pass nothing to fuse."""
+
+    def forward(self, x: Any) -> Any:
+        return paddle.matmul(x, self.weight) + self.bias
+
+
 def _varied(layer: Any) -> Any:
     """A norm starts as the identity and a bias as zero, which a wrong fusion would get right."""
     for each in layer.parameters():
@@ -30,7 +37,7 @@ def conv_activation() -> Any:
 
 
 def matmul_bias() -> Any:
-    return _varied(nn.Sequential(nn.Linear(16, 24), nn.ReLU(), nn.Linear(24, 5)))
+    return _varied(nn.Sequential(_Linear(16, 24), nn.ReLU(), _Linear(24, 5)))
 
 
 class MatmulScale(nn.Layer):
@@ -45,7 +52,7 @@ class MatmulScale(nn.Layer):
 class Attention(nn.Layer):
     def __init__(self) -> None:
         super().__init__()
-        self.projections = _varied(nn.LayerList([nn.Linear(16, 16) for _ in range(3)]))
+        self.projections = _varied(nn.LayerList([_Linear(16, 16) for _ in range(3)]))
 
     def forward(self, x: Any) -> Any:
         q, k, v = (each(x).reshape([0, 0, 2, 8]).transpose([0, 2, 1, 3]) for each in self.projections)
@@ -56,7 +63,7 @@ class Attention(nn.Layer):
 class ResidualNorm(nn.Layer):
     def __init__(self) -> None:
         super().__init__()
-        self.linear, self.norm = _varied(nn.Linear(16, 16)), _varied(nn.LayerNorm(16))
+        self.linear, self.norm = _varied(_Linear(16, 16)), _varied(nn.LayerNorm(16))
 
     def forward(self, x: Any) -> Any:
         return self.norm(x + self.linear(x))

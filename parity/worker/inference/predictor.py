@@ -99,6 +99,8 @@ def _settings(
     if own.type == "gpu":
         yield "enable_use_gpu", 256, card, mode
     elif own.type == "xpu":
+        if precision != "float32":
+            raise Unsupported(f"an XPU's predictor cannot be told to compute in {precision}; convert the export first")
         yield from (("enable_xpu",), ("set_xpu_device_id", card))
     elif own.type == "ipu":
         yield from (("enable_ipu",), ("set_ipu_config", precision == "float16"))
