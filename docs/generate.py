@@ -49,7 +49,8 @@ def bugs_page() -> str:
         _NOTICE,
         "\nThese are wrong results of Paddle's CPU wheels, from 2.6.2 to 3.3.1. They ship as",
         "[known failures](../vendor/known-failures.md) in `parity/known/paddle/`. A device that goes wrong in the",
-        "same way is `inherited`, and one that is right passes.",
+        "same way is `inherited`, and one that is right passes. Those for `gpu` are read from Paddle's CUDA source,",
+        "and have not been seen on a card.",
         "\nThe older wheels and oneDNN were swept at the default level only. For a bug that only `full` shows, the",
         "lower bound of the versions is therefore assumed.",
     ]
@@ -60,7 +61,7 @@ def bugs_page() -> str:
 
 
 def _family(entry: Entry) -> str:
-    return Path(entry.source.rpartition(", entry ")[0]).stem.replace("_", " ").capitalize()
+    return Path(entry.source.rpartition(", entry ")[0]).stem.replace("_", " ").capitalize().replace("Cuda", "CUDA")
 
 
 def _bug(entry: Entry) -> list[str]:

@@ -143,10 +143,17 @@ def is_bounded(entry):
 
 
 def test_no_shipped_bug_excuses_an_unbounded_error_of_a_vendors_device():
-    for_devices = [entry for entry in paddle_bugs() if not set(entry.patterns.get("backend", "*")) <= SOFTWARE]
+    paddles_own = {*SOFTWARE, "gpu"}  # Paddle wrote the kernels of these
+    for_devices = [entry for entry in paddle_bugs() if not set(entry.patterns.get("backend", "*")) <= paddles_own]
     assert for_devices and [entry.source for entry in for_devices if not is_bounded(entry)] == []
     assert all(entry.any_device or "legacy IR" in entry.reason for entry in for_devices)
     assert all(entry.repeatable for entry in for_devices)
+
+
+def test_a_bug_of_paddles_cuda_kernels_is_narrow_and_says_that_it_has_not_run():
+    of_cuda = [entry for entry in paddle_bugs() if "gpu" in entry.patterns.get("backend", ())]
+    assert of_cuda and all(entry.reason.startswith("read, not run: ") for entry in of_cuda)
+    assert all("sample" in entry.patterns or entry.error < 1e-6 for entry in of_cuda)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from parity.judge.arithmetic import working
 from parity.judge.compare import MARGIN
 
 SUM_EPSILON = 1e-6  # CUDA's kernels add it to the softmax's sum
+PARTIAL_OUTPUTS = 16  # which their threads hand to each other
 NO_VIEWS = dict.fromkeys(
     ["transposed", "sliced"], "of a view, Paddle hands the kernel new memory in place of the cache"
 )
@@ -26,6 +27,11 @@ def rotated(x: Any, cos: Any, sin: Any, neox: bool, parts: int = 1) -> Any:
     pairs = x.reshape(*x.shape[:-1], *((parts, 2, -1) if neox else (-1, 2, 1)))
     partners = np.stack([-pairs[..., 1, :], pairs[..., 0, :]], -2).reshape(x.shape)
     return stored(x * cos + partners * sin)
+
+
+def from_partials(out: Any) -> Any:
+    """Each partial output is rounded as a step is, which counts where they are subnormal."""
+    return roughly(out, PARTIAL_OUTPUTS / 2 * working().underflow(working().step))
 
 
 def heads_of(tokens: Any, bias: Any, shared: int, width: int) -> list[Any]:
@@ -74,7 +80,7 @@ def masked_multihead_attention(
     past = (np.swapaxes(each.reshape(values.shape), 1, 2)[:, : used.shape[1]] for each in (keys, values))
     k, v = (without_padding(each, used) for each in past)
     out = attend(q[:, None], k, v, used[:, None, None], None if src_mask is None else src_mask[..., : used.shape[1]])
-    out = roughly(out, SUM_EPSILON * np.nan_to_num(np.abs(plain(out)))).reshape(n, -1)
+    out = roughly(from_partials(out), SUM_EPSILON * np.nan_to_num(np.abs(plain(out)))).reshape(n, -1)
     if out_shift is not None:
         out = stored(stored(out) + out_shift) * out_smooth
     if out_scale > 0:
@@ -180,7 +186,7 @@ def block_multihead_attention(
     seen = used[:, None] & present[..., None] & ((steps <= position[..., None]) | (mask is not None))
     added = mask if tgt_mask is None else np.where((prompts == 0).reshape(-1, 1, 1, 1), tgt_mask[..., steps], 0)
     out = attend(padded(q, present), past[0], past[1], seen[:, None], added)[present]
-    return out.reshape(len(qkv), -1), *caches
+    return from_partials(out).reshape(len(qkv), -1), *caches
 
 
 def paged(

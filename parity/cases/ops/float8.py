@@ -172,7 +172,10 @@ op(
 op(
     f"{FUSED}.fused_act_dequant",
     dequantized,
-    lambda rows=3, columns=200: with_scales(rows, columns),
+    {
+        "": lambda rows=3, width=13: with_scales(rows, 16 * width),
+        "ragged": lambda rows=3, columns=200: with_scales(rows, columns),
+    },
     dtypes=["bfloat16"],
     **EAGER,
 )

@@ -86,26 +86,33 @@ def llm_int8_linear(x: Any, weight: Any, bias: Any = None, weight_scale: Any = N
     return total if bias is None else stored(total) + bias
 
 
-def matrix(depth: int = 3, width: int = 1) -> Any:
-    return tensor(DEPTH * depth, WIDTH * width)
+def output_count(width: int, algo: str) -> int:
+    """`WIDTH` counts bytes, and a byte holds two outputs in int4."""
+    return WIDTH * width * (2 if algo.endswith("4") else 1)
+
+
+def matrix(depth: int = 3, width: int = 1, *, algo: str = INT8) -> Any:
+    return tensor(DEPTH * depth, output_count(width, algo))
 
 
 def weights(depth: int, width: int, algo: str, group_size: int = -1, scale_dtype: str | None = None) -> tuple[Any, Any]:
-    inputs, outputs, is_int4 = DEPTH * depth, WIDTH * width, algo.endswith("4")
+    inputs, outputs = DEPTH * depth, output_count(width, algo)
     groups = [-(-inputs // group_size)] if group_size > 0 else []
     scales = tensor(*groups, outputs, domain=between(0.001, 0.03), dtype=scale_dtype, grad=False)
-    return tensor(outputs // (2 if is_int4 else 1), inputs, domain=full_scale_codes(is_int4)), scales
+    return tensor(WIDTH * width, inputs, domain=full_scale_codes(algo.endswith("4"))), scales
 
 
 def linear_inputs(rows: tuple[int, ...], depth: int, width: int, dtype: str, group_size: int, bias: bool) -> Any:
     weight, scales = weights(depth, width, dtype, group_size)
-    shift = {"bias": tensor(WIDTH * width, grad=False)} if bias else {}
+    shift = {"bias": tensor(output_count(width, dtype), grad=False)} if bias else {}
     return call(tensor(*rows, DEPTH * depth), weight, weight_scale=scales, **shift)
 
 
 def outlying(rows: int = 5, depth: int = 1, width: int = 1, *, _bias: bool = False) -> Any:
+    """No typical value reaches this threshold, so the samples that have outliers are the same under every seed."""
     weight, scales = weights(depth, width, INT8, scale_dtype="float32")
-    return call(tensor(rows, DEPTH * depth), weight, weight_scale=scales, bias=tensor(WIDTH * width) if _bias else None)
+    bias = tensor(WIDTH * width) if _bias else None
+    return call(tensor(rows, DEPTH * depth), weight, weight_scale=scales, bias=bias, threshold=10.0)
 
 
 # Each algorithm is also tried with an `arch`, without which the CPU's kernel refuses to run.
