@@ -86,6 +86,7 @@ class Facts:
     plugins: dict[str, int]  # the checksum of each plug-in library
     cards: int = 1  # that are visible
     card: int = 0  # the one that it computes on
+    compute_capability: int | None = None  # of an NVIDIA card; 8.6 is 86
 
 
 @message
