@@ -115,6 +115,7 @@ class Blame:
     repro: str | None = None  # where the script lies in the report's folder
     sample: str | None = None  # the one that `seen` tells of
     rerun: str = ""  # the command that shows it again
+    card: str = ""  # the label of the card that is at fault, where a check has used several
 
     def showing(self, mismatch: Mismatch) -> Blame:
         return replace(self, seen=str(mismatch), sample=mismatch.sample)

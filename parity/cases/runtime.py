@@ -35,7 +35,7 @@ def copy_sizes(level: str) -> list[int]:
 
 def _copy(entry: str) -> Probe:
     """Where an asynchronous entry is null, Paddle calls the blocking one."""
-    uses = dict.fromkeys([*TRANSFERS, entry.removeprefix("async_")])
+    uses = dict.fromkeys([*TRANSFERS, "synchronize_stream", entry.removeprefix("async_")])
     return Probe(entry, "sizes", "copies:sizes", (ALLOCATE,) if entry in TRANSFERS else tuple(uses), "p2p" in entry)
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import takewhile
 
 from parity.backends.base import Backend
 from parity.cases.runtime import ASYNC_COPIES, EVENTS, PAGEABLE, PROBES, SMALL, TRANSFERS, Probe
@@ -15,7 +15,9 @@ from parity.checks.runtime.check import RuntimeCheck
 from parity.checks.runtime.plan import check_of
 from parity.checks.training.check import TrainingCheck
 from parity.result import Action, Blame, Result
+from parity.runner import cards
 from parity.runner.lab import Lab
+from parity.vocabulary import COLLECTIVE
 
 # A plug-in's kernels copy for themselves, where no log shows it.
 _OF_KERNELS = (*TRANSFERS, "memory_copy_d2d", *ASYNC_COPIES, "synchronize_stream")
@@ -34,18 +36,30 @@ class RuntimeFaults:
 
     def behind(self, check: Check, result: Result, may_probe: bool = True) -> Blame | None:
         """The first broken entry that the check uses, if it goes wrong at a size that the check reaches."""
-        backend, size = check.target.backend, _bytes_of(check, result)
-        for probe in _used_by(check) if backend.has_runtime else ():
+        size = _bytes_of(check, result)
+        for backend, probe in itertools.product(self._cards_of(check), _used_by(check)):
             key = backend, probe, size > SMALL and probe.variant == "sizes"
             if key not in self._results and may_probe:
                 self._results[key] = self._confirmed(probe, backend, is_whole=key[2])
             if (probed := self._results.get(key)) and probed.faults and probed.details["bytes"] <= size + _SLACK:
-                return self.behind(check_of(probe, backend), probed, may_probe) or own_blames(probed)[0]
+                blame = self.behind(check_of(probe, backend), probed, may_probe) or own_blames(probed)[0]
+                return replace(blame, card=blame.card or probed.label)
         return None
+
+    def _cards_of(self, check: Check) -> list[Backend]:
+        backend = check.target.backend
+        if not backend.has_runtime:
+            return []
+        of_ranks = check.kind == COLLECTIVE or (isinstance(check, TrainingCheck) and "ranks" in check.workload.options)
+        if not (of_ranks or (isinstance(check, RuntimeCheck) and check.probe.between_cards)):
+            return [backend]
+        others = (card for card in cards.free_cards(self._lab, backend) if card != self._lab.facts(backend).card)
+        return [backend, *(cards.on_card(backend, card) for card in others)]
 
     def _confirmed(self, probe: Probe, backend: Backend, is_whole: bool) -> Result:
         """A failure counts only in a new process, since a faulty kernel may have spoilt this one."""
         check = replace(check_of(probe, backend), largest=math.inf if is_whole else SMALL)
+        self._lab.turn_to(backend, keeps_ranks=False)
         result = execute(check, self._lab, self._lab.known)
         return execute(check, self._lab, self._lab.known) if result.faults else result
 
@@ -60,14 +74,13 @@ def own_blames(result: Result) -> list[Blame]:
 
 def _used_by(check: Check) -> Iterator[Probe]:
     if isinstance(check, RuntimeCheck):
-        probes, entries = tuple(takewhile(lambda probe: probe != check.probe, PROBES)), check.probe.uses
-    else:
-        is_plain = (check.kind, check.target.mode) == ("op", "eager")
-        is_resharded = (
-            isinstance(check, TrainingCheck) and "parallel" in check.workload.options and check.kind == "resume"
-        )
-        probes, entries = (*PROBES, *[PAGEABLE] * is_resharded), _OF_KERNELS if is_plain else _OF_EXECUTORS
-    return (probe for probe in probes if probe.entry in entries and not probe.between_cards and probe.variant != "full")
+        earlier = itertools.takewhile(lambda probe: probe != check.probe, PROBES)
+        used = (probe for probe in earlier if probe.entry in check.probe.uses)
+        return (probe for probe in used if check.probe.between_cards or not probe.between_cards)
+    entries = _OF_KERNELS if (check.kind, check.target.mode) == ("op", "eager") else _OF_EXECUTORS
+    probes = [probe for probe in PROBES if probe.entry in entries and not probe.between_cards and probe.variant != "full"]
+    is_resharded = isinstance(check, TrainingCheck) and "parallel" in check.workload.options and check.kind == "resume"
+    return iter([*probes, *[PAGEABLE] * is_resharded])
 
 
 def _bytes_of(check: Check, result: Result) -> float:

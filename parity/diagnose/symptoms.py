@@ -50,8 +50,9 @@ def symptom_of(record: Record) -> Symptom:
 def by_symptom(trial: Trial) -> dict[Symptom, Trial]:
     """The ordinary ones first. Each trial has one symptom's samples as its wrong ones."""
     groups: dict[Symptom, list[Record]] = {}
-    overruns = [record for record in trial.wrong if record.answer.overrun]  # they explain whatever else is wrong
-    for record in sorted(overruns or trial.wrong, key=lambda each: each.sample.is_edge):
+    # These explain whatever else is wrong.
+    explaining = [record for record in trial.wrong if record.answer.overrun or record.answer.early]
+    for record in sorted(explaining or trial.wrong, key=lambda each: each.sample.is_edge):
         groups.setdefault(symptom_of(record), []).append(record)
     return {symptom: replace(trial, wrong=records) for symptom, records in groups.items()}
 

@@ -75,7 +75,7 @@ class Finding:
     @property
     def title(self) -> str:
         example, blame = self._best
-        where = f"on {example.label}{' (simulated)' * example.simulated}"
+        where = f"on {blame.card or example.label}{' (simulated)' * example.simulated}"
         if example.kind == "curves":
             return f"the curve of {example.name}"
         if example.verdict is Verdict.ERROR:
@@ -101,7 +101,7 @@ class Finding:
         return {
             "title": self.title,
             "action": blame.action.value,
-            "backend": self.example.label,
+            "backend": blame.card or self.example.label,
             "kernel": None if is_trait else blame.subject,
             "declaration": f"parity_arithmetic = {blame.subject}" if is_trait else None,
             "cause": blame.cause,
@@ -120,15 +120,19 @@ def findings(results: Sequence[Result], named: Sequence[str] = ()) -> list[Findi
     Those of the `named` ops lead, then those on ordinary inputs, then those that break most workloads and checks.
     """
     by_subject: dict[tuple[str, Action, str], dict[tuple[str | None, str], Finding]] = {}
-    for result in sorted(results, key=lambda result: result.label != result.backend):
+    for result in sorted(results, key=_is_of_further_card):
         for blame in _blames(result):
             key = blame.action, blame.subject or f"{_whole(result)} "
             # What is wrong on the device's first card too is no finding of a further one.
-            faults = by_subject.get((result.backend, *key)) or by_subject.setdefault((result.label, *key), {})
+            faults = by_subject.get((result.backend, *key)) or by_subject.setdefault((blame.card or result.label, *key), {})
             numbers = blame.numbers if blame.cause == UNKNOWN else ""
             faults.setdefault((blame.cause, numbers), Finding(named=named)).cases.append((result, blame))
     unranked = [finding for faults in by_subject.values() for finding in _distinct(list(faults.values()))]
     return sorted(unranked, key=_rank)
+
+
+def _is_of_further_card(result: Result) -> bool:
+    return any(label != result.backend for label in [blame.card for blame in result.blames if blame.card] or [result.label])
 
 
 def _whole(result: Result) -> str:

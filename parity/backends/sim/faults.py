@@ -197,6 +197,8 @@ _UNSCORED = [
         Kind("sticky", "makes every later launch throw", _ALL, FLOATS + INTEGERS, "sticky"),
         Kind("overrun", "makes the process abort 200 launches later", _ALL, FLOATS + INTEGERS, "damages_process"),
         Kind("out_of_bounds", "writes one element past its output", _WRITING, FLOATS + INTEGERS, "overrun"),
+        Kind("no_wait", "reads its inputs before its stream has written them", _ALL, FLOATS + INTEGERS, "no_wait"),
+        Kind("first_generator", "draws from the first card's generator on every card", _family("random")),
         Kind("leak", "never frees a workspace", _ALL, FLOATS + INTEGERS, "leak"),
         Kind("print", "is right, but writes noise to stdout and stderr", _ALL, FLOATS + INTEGERS, honest=True),
         Kind("garbled", "is far off in every element", _ALL, FLOATS + INTEGERS),

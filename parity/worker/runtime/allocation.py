@@ -10,7 +10,7 @@ import paddle
 from parity.errors import Unsupported
 from parity.protocol import Probed
 from parity.worker import memory
-from parity.worker.runtime.probing import HOST, calling, difference, pattern, place_of, read
+from parity.worker.runtime.probing import HOST, calling, difference, pattern, place_of, poison, put
 
 _ASSUMED_CARD = 8 << 30  # bytes, where Paddle cannot tell
 _LARGEST_CARD = 256 << 30
@@ -36,9 +36,9 @@ def live_blocks(entry: str) -> Iterator[Probed]:
     for part in parts:
         with calling("memory_copy_h2d"):
             part.copy_(paddle.to_tensor(values := pattern(part.shape[0]), place=HOST), True)
-        readings.append((values, read(part)))
+        readings.append((values, _read(part)))
     changes = (
-        difference(read(part), values) for part, (values, first) in zip(parts, readings) if (first == values).all()
+        difference(_read(part), values) for part, (values, first) in zip(parts, readings) if (first == values).all()
     )
     change = next(filter(None, changes), "")
     yield Probed("contents", wrong=change and f"a block changed when others were written: {change}")
@@ -75,6 +75,14 @@ def freed_blocks(entry: str) -> Iterator[Probed]:
             return
         addresses.add(address)
     yield Probed("comes-back", blind="no address was given twice, though the card never filled up")
+
+
+def _read(part: Any) -> Any:
+    """Fresh memory of the host's might hold the right bytes by chance."""
+    target = put(poison(part.shape[0]), HOST)
+    with calling("memory_copy_d2h"):
+        target.copy_(part, True)
+    return target.numpy()
 
 
 def _allocate(size: int) -> Any:

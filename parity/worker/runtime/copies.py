@@ -94,7 +94,7 @@ def order(entry: str) -> Iterator[Probed]:
         target = put(poison(_IN_ORDER), destination)
         got = scenario(entry, [put(values, origin)], target, values)
         settle()
-        yield Probed(scenario.__name__.strip("_").replace("_", "-"), _IN_ORDER, difference(got, values))
+        yield Probed(scenario.__name__.strip("_").replace("_", "-"), wrong=difference(got, values))
 
 
 def read_at_once(entry: str) -> Iterator[Probed]:

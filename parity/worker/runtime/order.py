@@ -59,7 +59,7 @@ Scenario = Callable[[Delivery], str]  # It returns what went wrong.
 def waits(entry: str) -> Iterator[Probed]:
     blind = "" if any(_with_no_wait(Delivery()) for _ in range(_ROUNDS)) else _NEVER_EARLY
     for scenario in _SCENARIOS[entry]:
-        yield Probed(scenario.__name__.strip("_").replace("_", "-"), _BYTES, scenario(Delivery()), blind=blind)
+        yield Probed(scenario.__name__.strip("_").replace("_", "-"), wrong=scenario(Delivery()), blind=blind)
 
 
 def _with_no_wait(delivery: Delivery) -> str:
@@ -135,10 +135,9 @@ def _made_after_others_were_freed(delivery: Delivery) -> str:
 
 
 def _recorded_by_two_threads(delivery: Delivery) -> str:
-    def record_many() -> None:
+    def record_many() -> list:
         paddle.set_device(device.current().device)
-        for _ in range(50):
-            Event().record(delivery.reader)
+        return [delivery.reader.record_event() for _ in range(50)]
 
     with ThreadPoolExecutor(1) as pool:
         pool.submit(record_many).result()
@@ -165,7 +164,7 @@ def _asked_without_waiting(delivery: Delivery) -> str:
     """No clock is needed: if the stream is always busy at that moment, and the event never, then asking has waited."""
     for _ in range(_ROUNDS):
         delivery.send()
-        delivery.record()
+        event = delivery.record()  # Paddle would wait for it if it were freed.
         with calling("query_stream"):
             is_idle = delivery.writer.query() or delivery.writer.query()
         settle()
@@ -197,15 +196,15 @@ def _recorded_again_after_the_wait(delivery: Delivery) -> str:
     return delivery.missing()
 
 
-def _freed_after_the_wait(delivery: Delivery) -> str:
-    events = [_stream_awaits(delivery)]
+def _used_after_another_was_freed(delivery: Delivery) -> str:
+    delivery.send()
+    event, others = delivery.record(), [delivery.record(stream=delivery.reader)]
     with calling("destroy_event"):
-        events.clear()
-    return delivery.missing()
+        others.clear()
+    return _awaited_in_both_ways(delivery, event)
 
 
 def _wait_stream(delivery: Delivery) -> str:
-    """Paddle frees the event of `wait_stream` at once."""
     delivery.send()
     with calling("stream_wait_event"):
         delivery.reader.wait_stream(delivery.writer)
@@ -225,6 +224,6 @@ _SCENARIOS: dict[str, tuple[Scenario, ...]] = {
     ),
     "synchronize_event": (_event_synchronized,),
     "query_event": (_event_polled, _asked_without_waiting),
-    "stream_wait_event": (_event_awaited, _recorded_again_after_the_wait),
-    "destroy_event": (_freed_after_the_wait, _wait_stream),
+    "stream_wait_event": (_event_awaited, _recorded_again_after_the_wait, _wait_stream),
+    "destroy_event": (_used_after_another_was_freed,),
 }

@@ -44,7 +44,7 @@ const bool kRuntimeKinds = AddKinds({
     OfEntries("stale_stream", "record_event"),
     OfEntries("unlocked", "record_event"),
     OfEntries("latest_record", "stream_wait_event"),
-    OfEntries("voids_waits", "destroy_event"),
+    OfEntries("erases_others", "destroy_event"),
     OfEntries("blocks", "query_event"),
     OfEntries("one_thread", "set_device"),
     OfEntries("shared", "set_device"),

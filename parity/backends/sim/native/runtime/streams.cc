@@ -1,5 +1,6 @@
 #include "streams.h"
 
+#include <set>
 #include <thread>
 
 struct C_Stream_st {
@@ -8,7 +9,6 @@ struct C_Stream_st {
 
 struct C_Event_st {
   std::shared_ptr<sim::Mark> mark = std::make_shared<sim::Mark>();  // of its latest record
-  std::shared_ptr<bool> is_void = std::make_shared<bool>();
   sim::Stream inherited;  // from the event that lay in the pool before it
 };
 
@@ -18,6 +18,7 @@ namespace {
 constexpr int kPollsToFinish = 4;
 
 auto& streams = *new std::vector<Stream>;
+auto& events = *new std::set<C_Event>;
 Stream& pooled_stream = *new Stream;
 int64_t now = 0;
 
@@ -56,8 +57,7 @@ void Record(const Entry& entry, C_Stream stream, C_Event event) {
 void WaitForEvent(const Entry& entry, C_Stream stream, C_Event event) {
   if (entry.Has("skipped")) return;
   const auto mark = entry.Has("latest_record") ? event->mark : std::make_shared<Mark>(*event->mark);
-  Enqueue(StreamOf(stream, entry.card),
-          [mark, is_void = event->is_void](bool may_block) { return *is_void || Advance(*mark, may_block); });
+  Enqueue(StreamOf(stream, entry.card), [mark](bool may_block) { return Advance(*mark, may_block); });
 }
 
 }  // namespace
@@ -129,15 +129,17 @@ void DescribeStreams(C_DeviceInterface& api) {
   };
   api.create_event = [](const C_Device card, C_Event* event) {
     return Enter({"create_event", card->id}, [&](Entry&) {
-      *event = new C_Event_st;
+      events.insert(*event = new C_Event_st);
       (*event)->inherited = std::exchange(pooled_stream, nullptr);
     });
   };
   api.destroy_event = [](const C_Device card, C_Event event) {
     return Enter({"destroy_event", card->id}, [&](Entry& entry) {
       if (!event) return;
-      *event->is_void = entry.Has("voids_waits");
       pooled_stream = event->mark->queue;
+      events.erase(event);
+      if (entry.Has("erases_others"))
+        for (const C_Event other : events) *other->mark = {};
       delete event;
     });
   };
