@@ -334,7 +334,7 @@ RUN_VARIABLE = "PARITY_RUN"  # tells the workers of one run from those of anothe
 ADD_IN_TURN = "add_in_turn"  # the name of a call that is not Paddle's: it adds a list of tensors, one `add` at a time
 # The ops that compute from their arguments alone. Others are never recorded, and never run for a recording.
 RECORDABLE = re.compile(
-    r"__[a-z]+__|(?!.*(save|load|file|print|program|send|recv|sync_|dist_|barrier|comm_|shadow|feed|fetch|share_))"
+    r"__[a-z]+__|c_identity|(?!.*(save|load|file|print|program|send|recv|sync_|dist_|barrier|comm_|shadow|feed|fetch|share_))"
     r"(?!c_|mp_|py_|all_(gather|reduce|to)|(broadcast|reduce)(_|_scatter)?$|memcpy)[a-z]\w*"
 )
 

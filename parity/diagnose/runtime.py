@@ -78,7 +78,9 @@ def _used_by(check: Check) -> Iterator[Probe]:
         used = (probe for probe in earlier if probe.entry in check.probe.uses)
         return (probe for probe in used if check.probe.between_cards or not probe.between_cards)
     entries = _OF_KERNELS if (check.kind, check.target.mode) == ("op", "eager") else _OF_EXECUTORS
-    probes = [probe for probe in PROBES if probe.entry in entries and not probe.between_cards and probe.variant != "full"]
+    probes = [
+        probe for probe in PROBES if probe.entry in entries and not probe.between_cards and probe.variant != "full"
+    ]
     is_resharded = isinstance(check, TrainingCheck) and "parallel" in check.workload.options and check.kind == "resume"
     return iter([*probes, *[PAGEABLE] * is_resharded])
 

@@ -124,7 +124,9 @@ def findings(results: Sequence[Result], named: Sequence[str] = ()) -> list[Findi
         for blame in _blames(result):
             key = blame.action, blame.subject or f"{_whole(result)} "
             # What is wrong on the device's first card too is no finding of a further one.
-            faults = by_subject.get((result.backend, *key)) or by_subject.setdefault((blame.card or result.label, *key), {})
+            faults = by_subject.get((result.backend, *key)) or by_subject.setdefault(
+                (blame.card or result.label, *key), {}
+            )
             numbers = blame.numbers if blame.cause == UNKNOWN else ""
             faults.setdefault((blame.cause, numbers), Finding(named=named)).cases.append((result, blame))
     unranked = [finding for faults in by_subject.values() for finding in _distinct(list(faults.values()))]
@@ -132,7 +134,9 @@ def findings(results: Sequence[Result], named: Sequence[str] = ()) -> list[Findi
 
 
 def _is_of_further_card(result: Result) -> bool:
-    return any(label != result.backend for label in [blame.card for blame in result.blames if blame.card] or [result.label])
+    return any(
+        label != result.backend for label in [blame.card for blame in result.blames if blame.card] or [result.label]
+    )
 
 
 def _whole(result: Result) -> str:

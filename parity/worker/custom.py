@@ -27,7 +27,7 @@ _apply = core.eager.PyLayer.__dict__["apply"]
 def py_layers(handler: Handler) -> Iterator[None]:
     """Inside it, each call of a `PyLayer` goes to the handler. In a graph it is traced, as by `to_static`."""
 
-    def apply(layer: type, *args: Any, **kwargs: Any) -> Any:
+    def apply(layer: type, /, *args: Any, **kwargs: Any) -> Any:
         if paddle.in_dynamic_mode():
             function = _apply.__get__(None, layer)
         elif not paddle.base.dygraph.base.in_to_static_mode():

@@ -15,11 +15,11 @@ from parity.cases.ops import catalogue
 from parity.checks.base import execute
 from parity.checks.ops.check import OpCheck
 from parity.checks.selection import Selection
-from parity.checks.training import ranks
 from parity.checks.training.plan import plan_resume
 from parity.errors import Unavailable
 from parity.runner import discovery
 from parity.runner.lab import Lab
+from parity.runner.launch import cards_for_ranks
 from parity.runner.process import Process
 from parity.settings import Settings
 from parity.vocabulary import ipu_model_is_on
@@ -85,11 +85,21 @@ def test_a_kernel_that_computes_on_the_host_is_named(lab):
 
 
 @pytest.mark.parametrize(
-    ("named", "cards"), [(("sim:3", "sim:1"), [3, 1]), (("sim:2",), [2]), (("sim",), [0, 1, 2, 3])]
+    ("named", "turn", "cards"),
+    [
+        (("sim:3", "sim:1"), (0, 1), [3, 1]),
+        (("sim:2",), (0, 1), [2]),
+        (("sim",), (0, 1), [1, 2, 3, 0]),
+        (("sim",), (0, 2), [3, 1]),
+        (("sim",), (1, 2), [2]),
+        (("sim:0", "sim:1"), (0, 2), [0]),
+        (("sim:0", "sim:1", "sim:2", "sim:3"), (0, 2), [2, 0]),
+    ],
 )
-def test_ranks_take_only_the_cards_that_were_named(lab, monkeypatch, named, cards):
+def test_ranks_take_only_cards_that_were_named_and_that_no_other_worker_holds(lab, monkeypatch, named, turn, cards):
     monkeypatch.setattr(lab, "settings", Settings(devices=named))
-    assert ranks._cards(lab, sim(devices="4")) == cards
+    monkeypatch.setattr(lab, "turn", turn)
+    assert cards_for_ranks(lab, replace(sim(devices="4"), simulated=False), 4) == cards
 
 
 @pytest.fixture

@@ -295,6 +295,7 @@ def _definitions() -> dict[str, Definition]:
         **attention.DEFINITIONS,
         "__getitem__": lambda x, index: x[_as_in_numpy(index)],
         "__setitem__": assigned,
+        "c_identity": lambda x, *_: x,
         "accuracy": lambda _, ranked, label: np.float32((ranked == label.reshape(-1, 1)).any(1).mean()),
         ADD_IN_TURN: partial(reduce, _truth("add")),
         "add_n": lambda tensors: _truth("add_n")(tensors),

@@ -6,6 +6,7 @@ Each rank counts the calls of each sort, and all go by one schedule. So they rec
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any, Callable, ContextManager, Sequence
@@ -76,6 +77,7 @@ class Collectives:
         calling: Callable[[str], ContextManager] = lambda entry: contextlib.nullcontext(),
     ) -> None:
         self._emit, self._site, self._guard, self._calling = emit, site, guard, calling
+        self.around_library: Callable[..., None] = lambda has_run: None  # whose steps may launch kernels
         self._counts: Counter = Counter()
         self._due: dict[str, int] = {}
         self._awaited: dict[int, _Pending] = {}  # by the task's id
@@ -108,7 +110,9 @@ class Collectives:
             with self._guard():
                 pending = self._begin(name, _group_of(process_group), given)
             with self._calling(entry_of_call(name, is_sender="out" not in given)):
+                self.around_library(has_run=False)
                 task = function(process_group, *args, **kwargs)
+                self.around_library(has_run=True)
             with self._guard():
                 if pending:
                     is_in_turn = method.endswith("_on_calc_stream") or (name == "gather" and args[4:5] == (True,))
@@ -177,11 +181,13 @@ class Collectives:
                 self._follow(pending)
 
     def _init_reducer(self, init: Callable, layer: Any) -> None:
-        """These hooks must come before the reducer's own."""
+        """Hooks run in the order of their making, so ours stand on both sides of the reducer's."""
         replicas = _Replicas(layer, layer.group)
         for name, parameter in _synchronised(layer):
-            parameter._register_backward_hook(lambda name=name, own=parameter: self._take_gradient(replicas, name, own))
+            parameter._register_backward_hook(functools.partial(self._before_reducer, replicas, name, parameter))
         init(layer)
+        for _, parameter in _synchronised(layer):
+            parameter._register_backward_hook(lambda: self.around_library(has_run=True))
         self._replicas[id(layer._reducer)] = replicas
 
     def _before_backward(self, prepare: Callable, reducer: Any, *args: Any) -> None:
@@ -190,6 +196,10 @@ class Collectives:
             replicas.key, replicas.own_gradients = self._key(f"{replicas.group.id}/gradients") or "-", {}
             for name, parameter in _synchronised(replicas.layer) if replicas.layer.find_unused_parameters else ():
                 self._take_gradient(replicas, name, parameter)  # An unused one adds what it has from earlier passes.
+
+    def _before_reducer(self, replicas: _Replicas, name: str, parameter: Any) -> None:
+        self._take_gradient(replicas, name, parameter)
+        self.around_library(has_run=False)
 
     def _take_gradient(self, replicas: _Replicas, name: str, parameter: Any) -> None:
         with self._guard():

@@ -21,9 +21,10 @@ _SLACK = 1 << 20  # bytes
 _RANKINGS = ("argsort", "topk")
 _WITH_RESIDUAL = ("fused_rms_norm_quant", "fused_bias_residual_layernorm")
 LEGACY = "legacy:"  # before the name of an op of `_legacy_C_ops`, which is launched without a word in the log
-# Paddle's loss scaler, accuracy and recurrent layers still use these. Each is judged as the same call of `_C_ops`.
+# Paddle's loss scaler, accuracy, recurrent layers and fleet use these. Each is judged as the same call of `_C_ops`.
 _AS_CURRENT: dict[str, Callable[..., tuple[str, tuple]]] = {
     "check_finite_and_unscale": lambda gradients, scale, *_: ("check_finite_and_unscale_", (gradients, scale)),
+    "split": lambda x, outputs, *attributes: ("split", (x, [int(size) for size in attributes[1]], attributes[3])),
     "accuracy": lambda *args: ("accuracy", args[:3]),
     "coalesce_tensor": lambda tensors, *_: (
         "coalesce_tensor",

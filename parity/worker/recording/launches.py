@@ -55,6 +55,9 @@ class Launches:
     def catch_up(self) -> None:
         self._unclaimed += self.new()
 
+    def excuse_new(self, why: str) -> None:
+        self.harmless.update((launch, why) for launch in self.new())
+
     def claim(self, node: str) -> list[Launch]:
         """The latest launch that a node of the backward graph, such as `Pool2dGradNode`, would make."""
         op = node.partition("GradNode")[0].lower()

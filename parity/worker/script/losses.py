@@ -25,7 +25,7 @@ class LossLog:
 
     def take(self, step: int, losses: Sequence) -> None:
         name, unscaled = self._scaled
-        scalars = (loss for loss in losses if np.prod(loss.shape) == 1)
+        scalars = (loss for loss in losses if np.prod(loss.shape) == 1 and _has_value(loss))
         kept = [unscaled if getattr(loss, "name", None) == name else _detached(loss) for loss in scalars]
         if kept:
             self._unread.setdefault(step, []).extend(kept)
@@ -43,6 +43,11 @@ class LossLog:
         if isinstance(scaled, paddle.Tensor) and scaled is not loss:
             self._scaled = scaled.name, loss.detach()
         return scaled
+
+
+def _has_value(loss: Any) -> bool:
+    """A stage of a pipeline frees its output before the backward pass."""
+    return not isinstance(loss, paddle.Tensor) or loss._is_initialized()
 
 
 def _detached(loss: Any) -> Any:

@@ -32,6 +32,7 @@ class Process:
         self._watcher = watcher = Watcher(output, diversion)
         self._steps = Steps(watcher, Schedule(orders["window"] and range(*orders["window"])), orders["stop"])
         self._collectives = Collectives(watcher.write, lambda: watcher.recorder.site(), watcher.own_work)
+        self._collectives.around_library = watcher.around_library
         watcher.intercept()
         Graphs(watcher, self._steps)
         watcher.before_call = self._steps.before_call

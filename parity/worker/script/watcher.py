@@ -26,6 +26,7 @@ from parity.worker.script.lookout import Lookout
 from parity.worker.script.output import Output
 
 _LATE_GRADIENT = "it ran only in a backward pass that was not watched; watch a step that has it, with --start"
+_IN_COLLECTIVE = "it is a step of a collective, which is judged whole"
 _PATIENCE = 60  # seconds; the thread whose turn it is may be waiting for this one
 _set_eval_frame = getattr(core, "set_eval_frame", lambda callback: None)
 
@@ -248,6 +249,11 @@ class Watcher:
         if observation.name == "check_finite_and_unscale_" and observation.values and self.mode is Mode.RECORDING:
             self.overflows.append(bool(observation.values[-1].any()))
         self.observations += 1
+
+    def around_library(self, has_run: bool) -> None:
+        if self.is_recording or self._thread.traces_backward:
+            with self.safely():
+                self._launches.excuse_new(_IN_COLLECTIVE) if has_run else self._launches.catch_up()
 
     def raise_log_level(self) -> None:
         """Call this when the script may have turned off Paddle's log."""

@@ -1,6 +1,7 @@
 """Each fault of a collective library names its entry, in the checks of the collectives and in parallel training."""
 
 import os
+import socket
 from dataclasses import replace
 
 import pytest
@@ -55,9 +56,9 @@ def test_an_honest_library_passes_on_a_seeded_schedule(run):
     assert {result.verdict for result in results} == {Verdict.PASS}
 
 
-def test_a_kernel_that_joins_the_parts_is_blamed_in_place_of_the_entry(run, quick):
-    _, titles = run(plan_collectives, faults="concat:garbled", only=only("send uint8"))
-    assert titles == ["kernel concat on sim"]
+def test_a_kernel_that_joins_the_parts_is_blamed_in_place_of_the_entry(run):
+    _, titles = run(plan_collectives, faults="stack:scale", only=only("reduce_scatter float32"))
+    assert set(titles) == {"kernel stack on sim"}
 
 
 def test_a_hang_is_a_verdict_with_the_entry_and_leaves_no_process(run, smoke_lab, monkeypatch):
@@ -71,7 +72,9 @@ def test_a_hang_is_a_verdict_with_the_entry_and_leaves_no_process(run, smoke_lab
     assert len(watched) >= 3 and not [pid for pid in set(watched) - parents if os.path.exists(f"/proc/{pid}")]
 
 
-@pytest.mark.parametrize(("switches", "why"), [({"devices": "1"}, "two cards"), ({"without": "xccl_reduce"}, "CCLReduce")])
+@pytest.mark.parametrize(
+    ("switches", "why"), [({"devices": "1"}, "two cards"), ({"without": "xccl_reduce"}, "CCLReduce")]
+)
 def test_with_one_card_or_no_entry_it_is_unsupported(run, switches, why):
     ((result,), _) = run(plan_collectives, only=only("reduce float32"), **switches)
     assert result.verdict is Verdict.UNSUPPORTED and why in result.message
@@ -100,3 +103,18 @@ def test_parallel_training_names_the_collective(run, quick, workload, fault):
 def test_a_checkpoint_that_paddle_reads_too_early_names_the_copy(run, quick):
     _, titles = run(plan_resume, faults="async_memory_copy_d2h:late", only=lambda check: "llama" in check.name)
     assert titles == ["entry async_memory_copy_d2h on sim"]
+
+
+@pytest.mark.slow
+def test_two_hosts_each_find_what_goes_wrong_on_the_other(project):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        master = f"127.0.0.1:{free.getsockname()[1]}"
+    run = ["run", "parity/suite/test_collectives.py", "-k", "all_gather", "--parity-device=sim", "--parity-dtype=fp16"]
+    run += ["--parity-hosts=2", f"--parity-master={master}"]
+    hosts = [
+        project.start("parity", *run, PARITY_SIM_DEVICES="1", PARITY_SIM_FAULTS=faults)
+        for faults in ("", "xccl_all_gather:reversed")
+    ]
+    for host in hosts:
+        output, _ = host.communicate()
+        assert host.returncode == 1 and "1. entry xccl_all_gather on sim" in output, output

@@ -62,7 +62,9 @@ def test_a_copy_that_loses_the_end_of_a_large_buffer_hides_no_kernel(run):
     assert set(titles) == {"entry async_memory_copy_d2d on sim", "kernel relu on sim"}
 
 
-@pytest.mark.parametrize("fault", ["memory_copy_h2d:tail", "memory_copy_d2h:cut_short,size=256", "synchronize_stream:skipped"])
+@pytest.mark.parametrize(
+    "fault", ["memory_copy_h2d:tail", "memory_copy_d2h:cut_short,size=256", "synchronize_stream:skipped"]
+)
 def test_no_kernel_is_blamed_for_a_broken_entry_even_if_only_ops_run(run, fault):
     results, titles = run(plan_ops, faults=fault, only=of_ops("relu", "matmul"))
     assert titles == [f"entry {fault.partition(':')[0]} on sim"]
