@@ -42,7 +42,7 @@ def left_out(kernels, draws):
     chosen = draws.sample(
         [name for name in forward if not name.endswith(("_raw", "_infer", "_xshape"))], len(forward) // 2
     )
-    return sorted(name for each in chosen for name in (each, f"{each}_grad") if name in kernels)
+    return sorted(name for kernel in chosen for name in (kernel, f"{kernel}_grad") if name in kernels)
 
 
 def shows(lab, without, kernel, fault):
@@ -67,7 +67,7 @@ def faults_for(lab, without, kernels, draws):
         name, in_helper = wanted.pop() if wanted else (draws.choice(numeric), False)
         kind = KINDS[name]
         places = HELPERS if in_helper else sorted(kind.kernels - set(HELPERS))
-        places = [each for each in places if "float32" in kernels.get(each, ()) and each not in planted]
+        places = [place for place in places if "float32" in kernels.get(place, ()) and place not in planted]
         for kernel in draws.sample(places, min(len(places), 5)) if "float32" in kind.dtypes else ():
             fault = kind.spec(kernel, "float32")
             if shows(lab, without, kernel, fault.replace("overrun", "crash")):
@@ -78,17 +78,19 @@ def faults_for(lab, without, kernels, draws):
 
 def traits_for(kernels, faults, draws):
     products = [
-        each for each in sorted(KINDS["tf32"].kernels) if PRODUCTS.match(each) and "float32" in kernels.get(each, ())
+        kernel
+        for kernel in sorted(KINDS["tf32"].kernels)
+        if PRODUCTS.match(kernel) and "float32" in kernels.get(kernel, ())
     ]
-    possible = [each for each in TRAITS if each[0] == "*" or each.partition(":")[0] in (*kernels, "tf32")]
-    possible = [each for each in possible if each.partition(":")[0] not in faults]  # sim may refuse the two together
+    possible = [trait for trait in TRAITS if trait[0] == "*" or trait.partition(":")[0] in (*kernels, "tf32")]
+    possible = [fault for fault in possible if fault.partition(":")[0] not in faults]  # sim may refuse the two together
     # What one op alone shows is that kernel's fault, and eager mode never launches `matmul_with_flatten`.
-    if len({each.removesuffix("_grad") for each in products} - {"matmul_with_flatten"}) < 2:
+    if len({product.removesuffix("_grad") for product in products} - {"matmul_with_flatten"}) < 2:
         possible.remove("tf32")
     in_products = ";".join(f"{kernel}@float32:tf32" for kernel in products)
     chosen = draws.sample(possible, draws.randint(1, 2))
-    chosen = chosen[:1] if all(each[0] == "*" for each in chosen) else chosen  # sim takes one such at a time
-    return {TRAITS[each]: in_products if each == "tf32" else each for each in chosen}
+    chosen = chosen[:1] if all(spec[0] == "*" for spec in chosen) else chosen  # sim takes one such at a time
+    return {TRAITS[trait]: in_products if trait == "tf32" else trait for trait in chosen}
 
 
 def run(options, **switches):
@@ -102,7 +104,7 @@ def run(options, **switches):
 def honest(lab, without, kernels, draws, options):
     report = run(options, without=without)
     verdicts = Counter(result["verdict"] for result in report["results"])
-    alarms = [each for each in report["results"] if each["verdict"] in ("fail", "crash", "timeout", "error")]
+    alarms = [result for result in report["results"] if result["verdict"] in ("fail", "crash", "timeout", "error")]
     for alarm in alarms:
         print(
             "  ALARM",
@@ -110,7 +112,7 @@ def honest(lab, without, kernels, draws, options):
             alarm["message"][:300].partition("\n")[0],
             alarm["mismatches"][0]["kernel"],
         )
-    print(f"  {dict(verdicts)}; findings: {[each['title'] for each in report['findings']]}; {report['errors']}")
+    print(f"  {dict(verdicts)}; findings: {[finding['title'] for finding in report['findings']]}; {report['errors']}")
     return Counter(checks=len(report["results"]), alarms=len(alarms))
 
 
@@ -120,13 +122,20 @@ def faulty(lab, without, kernels, draws, options):
     report = run(options, without=without, faults=";".join([*traits.values(), *faults.values()]))
     unfound, count = {**faults, **traits}, Counter(planted=len(faults) + len(traits))
     # A missing kernel is planted too, so a finding that names one is neither right nor wrong.
-    for finding in (each for each in report["findings"] if each["action"] != "register"):
-        named = [each for each in unfound if each == finding["kernel"] or each in (finding["declaration"] or "")]
+    for finding in (finding for finding in report["findings"] if finding["action"] != "register"):
+        named = [
+            planted for planted in unfound if planted == finding["kernel"] or planted in (finding["declaration"] or "")
+        ]
         count.update(findings=1, right=bool(named))
         if named:
             del unfound[named[0]]
         else:
-            print("  FALSE", finding["title"], finding["cause"], [x.partition("[")[2] for x in finding["results"][:3]])
+            print(
+                "  FALSE",
+                finding["title"],
+                finding["cause"],
+                [check_id.partition("[")[2] for check_id in finding["results"][:3]],
+            )
     print(f"  planted {[*faults.values(), *traits]}; MISSED {list(unfound)}; {report['errors']}")
     return count
 

@@ -69,8 +69,8 @@ def kernels(lab, args):
         check = min(checks, key=lambda check: lot(args.seed, turn, check.id))
         if check.id not in launched:
             launched[check.id] = list(plantable(execute(check, lab).placement.device))
-        faults = [each for each in launched[check.id] if not KINDS[each.kind].honest]
-        planted = min(faults, key=lambda each: lot(args.seed, turn, each.spec))
+        faults = [planted for planted in launched[check.id] if not KINDS[planted.kind].honest]
+        planted = min(faults, key=lambda planted: lot(args.seed, turn, planted.spec))
         if result := diagnosed(lab, check, planted.spec):
             yield planted.spec, result, ["kernel named first" if result.kernel == planted.kernel else "ANOTHER KERNEL"]
             found += 1

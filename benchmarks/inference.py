@@ -39,7 +39,11 @@ def on_sim(check, faults):
 def outputs(check, lab):
     """Of the predictor alone, to tell a fault that changes nothing in this model."""
     prediction = InferenceTrial(check, lab).predict(optimise=False)
-    return None if prediction.error else b"".join(np.asarray(x).tobytes() for call in prediction.outputs for x in call)
+    return (
+        None
+        if prediction.error
+        else b"".join(np.asarray(output).tobytes() for call in prediction.outputs for output in call)
+    )
 
 
 def faults(models, count, seed):
@@ -52,14 +56,16 @@ def faults(models, count, seed):
                 name=Path(model).name, target=Target(sim(faults=""), "static", "float32"), deployment=deployment
             )
             launched = {
-                x: ["float32"] for x, dtypes in execute(check, lab).placement.device.items() if "float32" in dtypes
+                kernel: ["float32"]
+                for kernel, dtypes in execute(check, lab).placement.device.items()
+                if "float32" in dtypes
             }
-            candidates = [each for each in plantable(launched) if not KINDS[each.kind].honest]
+            candidates = [planted for planted in plantable(launched) if not KINDS[planted.kind].honest]
             honest.append((check, outputs(check, lab), candidates))
         while total["faulty"] < count:
             check, right, candidates = draws.choice(honest)
-            kind = draws.choice(sorted({each.kind for each in candidates}))
-            planted = draws.choice([each for each in candidates if each.kind == kind])
+            kind = draws.choice(sorted({candidate.kind for candidate in candidates}))
+            planted = draws.choice([candidate for candidate in candidates if candidate.kind == kind])
             candidates.remove(planted)
             faulty = on_sim(check, planted.spec)
             if outputs(faulty, lab) == right:

@@ -66,9 +66,9 @@ def smoke(_):
 
 def sweep(args):
     """All that `--parity-device sim -m op` runs in eager mode, or every N-th op of it."""
-    checks = [each for each in plan_ops(Selection(Settings(), [sim()])) if each.target.mode == "eager"]
+    checks = [op for op in plan_ops(Selection(Settings(), [sim()])) if op.target.mode == "eager"]
     chosen = set(list(catalogue())[:: args.every])
-    checks = [each for each in checks if each.name in chosen]
+    checks = [check for check in checks if check.name in chosen]
     with tempfile.TemporaryDirectory() as folder:
         command = only(checks, folder)
         first, warm = cold([*command, f"--parity-report={folder}/report"]), seconds(command)
@@ -82,7 +82,7 @@ def sweep(args):
 
 def only(checks, folder):
     """The command that runs these op checks."""
-    Path(folder, "chosen").write_text("\n".join(each.id for each in checks))
+    Path(folder, "chosen").write_text("\n".join(check.id for check in checks))
     os.environ.update(CHOSEN=f"{folder}/chosen", PYTHONPATH=os.pathsep.join([str(HERE), *sys.path[1:]]))
     return [*RUN, "-m", "op", "-p", "chosen"]
 
@@ -90,19 +90,21 @@ def only(checks, folder):
 def write_plain_cases(checks, results, folder):
     """Without the calls that a plain file would have to skip: on them the CPU is wrong, and may wreck its process."""
     for number, (check, result) in enumerate(zip(checks, results, strict=True)):
-        wrong = {each.sample for each in result.mismatches}
-        safe = (each for each in check.samples(Settings()) if not each.empty and not each.not_on_cpu)
-        drawn = [each for each in safe if each.name not in wrong]
+        wrong = {mismatch.sample for mismatch in result.mismatches}
+        safe = (sample for sample in check.samples(Settings()) if not sample.empty and not sample.not_on_cpu)
+        drawn = [sample for sample in safe if sample.name not in wrong]
         drawn = drawn if result.verdict.ran else drawn[:1]
         op = check.op
         function = dict(zip(("module", "name"), op.run.split(":"), strict=True)) if op.run else op.api
-        pairs = [(packed(op, converted(each, in_float32)), packed(op, converted(each, for_paddle))) for each in drawn]
+        pairs = [
+            (packed(op, converted(sample, in_float32)), packed(op, converted(sample, for_paddle))) for sample in drawn
+        ]
         Path(folder, f"{number}.case").write_bytes(pickle.dumps((function, pairs)))
 
 
 def converted(sample, convert):
-    def array(each):
-        return replace(each, data=convert(each.data))
+    def array(original):
+        return replace(original, data=convert(original.data))
 
     return sample.with_arrays(array, upstream=sample.upstream and array(sample.upstream))
 
@@ -139,14 +141,14 @@ def training(_):
 
 
 def cases(args):
-    checks = [each for each in plan_ops(Selection(Settings(), [sim()])) if each.target.mode == "eager"]
+    checks = [op for op in plan_ops(Selection(Settings(), [sim()])) if op.target.mode == "eager"]
     with tempfile.TemporaryDirectory() as folder:
         tenfold("the op checks", lambda times: cold(only(checks[:: 30 * args.every // times], folder)), 0.5)
 
 
 def steps(_):
     checks = plan_training(Selection(Settings(modes=("eager",), precisions=("float32",)), [sim()]))
-    for check in (each for each in checks if each.name in ("conv_softmax", "lenet") and not each.variant):
+    for check in (check for check in checks if check.name in ("conv_softmax", "lenet") and not check.variant):
 
         def train(times, check=check):
             shutil.rmtree(cache_dir() / "truths", ignore_errors=True)

@@ -68,7 +68,9 @@ def _bug(entry: Entry) -> list[str]:
     where = ["any device"] if entry.any_device else []
     where += ["withheld from devices"] if entry.withheld else []
     where += [
-        each or "forward" for key in ("backend", "mode", "precision", "variant") for each in entry.patterns.get(key, ())
+        pattern or "forward"
+        for key in ("backend", "mode", "precision", "variant")
+        for pattern in entry.patterns.get(key, ())
     ]
     names = "any op" if entry.patterns["name"] == ("*",) else _names(entry.patterns["name"])
     return [names, f"`{','.join(sorted(map(str, entry.paddle), reverse=True))}`", _names(where), _text(entry.reason)]

@@ -48,7 +48,10 @@ class Block(nn.Layer):
 
     def forward(self, x, angles):
         normal = self.before_attention(x)
-        q, k, v = (each(normal).reshape([0, 0, HEADS, -1]).transpose([0, 2, 1, 3]) for each in (self.q, self.k, self.v))
+        q, k, v = (
+            projection(normal).reshape([0, 0, HEADS, -1]).transpose([0, 2, 1, 3])
+            for projection in (self.q, self.k, self.v)
+        )
         scores = paddle.matmul(rotated(q, angles), rotated(k, angles), transpose_y=True) / (WIDTH / HEADS) ** 0.5
         future = paddle.triu(paddle.full([LENGTH, LENGTH], -np.inf, scores.dtype), 1)
         x = x + self.out((F.softmax(scores + future) @ v).transpose([0, 2, 1, 3]).flatten(2))
@@ -73,4 +76,4 @@ class Decoder(nn.Layer):
 
 def llama():
     texts = np.random.default_rng(0).integers(WORDS, size=(3, 4, LENGTH + 1))
-    return Decoder(), [(each[:, :-1], each[:, 1:]) for each in texts], F.cross_entropy
+    return Decoder(), [(text[:, :-1], text[:, 1:]) for text in texts], F.cross_entropy

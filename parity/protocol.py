@@ -123,7 +123,7 @@ class Placement:
 
 def _union(*maps: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
     kernels = sorted(set().union(*maps))
-    return {kernel: sorted({dtype for each in maps for dtype in each.get(kernel, ())}) for kernel in kernels}
+    return {kernel: sorted({dtype for dtypes_of in maps for dtype in dtypes_of.get(kernel, ())}) for kernel in kernels}
 
 
 # Paddle says which kernel it chose only in its verbose log, and only if `GLOG_vmodule` is this when it is imported.
@@ -233,7 +233,7 @@ class Array:
 def spec_shapes(arrays: Sequence[Array], unknown_axes: Sequence[Sequence[int]]) -> list[list[int | None]]:
     """The arrays' shapes as a graph declares them, with None for each unknown size."""
     pairs = zip(arrays, unknown_axes or [()] * len(arrays))
-    return [[None if i in axes else size for i, size in enumerate(each.data.shape)] for each, axes in pairs]
+    return [[None if i in axes else size for i, size in enumerate(array.data.shape)] for array, axes in pairs]
 
 
 @message
@@ -455,7 +455,7 @@ class State(Enum):
         return {name_of(key): value for key, value in tensors.items() if kind_of(key) is self}
 
 
-_STATES = {each.value: each for each in State}
+_STATES = {state.value: state for state in State}
 WEIGHTS = (State.PARAMETER, State.BUFFER)
 LOSS_SCALE = State.SCALER.key("scale")
 
@@ -569,11 +569,13 @@ class Roundoffs:
     declared: Sequence[tuple[str, Roundoffs]] = ()
 
     def for_kernels(self: Self, kernels: Sequence[str]) -> Self:
-        matching = [own for pattern, own in self.declared if any(fnmatchcase(each, pattern) for each in kernels)]
+        matching = [own for pattern, own in self.declared if any(fnmatchcase(kernel, pattern) for kernel in kernels)]
         if not matching:
             return self
         names = ("unit", "accumulator", "operand", "underflow")
-        return replace(self, **{name: max(getattr(each, name) for each in (self, *matching)) for name in names})
+        return replace(
+            self, **{name: max(getattr(roundoffs, name) for roundoffs in (self, *matching)) for name in names}
+        )
 
 
 @message

@@ -212,7 +212,11 @@ class Outcome:
     @property
     def faults(self) -> list[Mismatch]:
         """What the device did wrong, and no known failure covers."""
-        return [each for each in self.mismatches if self.verdict.failed and each.failure.of_device and not each.known]
+        return [
+            mismatch
+            for mismatch in self.mismatches
+            if self.verdict.failed and mismatch.failure.of_device and not mismatch.known
+        ]
 
 
 @dataclass(kw_only=True)
@@ -286,13 +290,13 @@ class Result(Outcome):
         values["placement"] = Placement(**entry.get("placement", {}))
         for key in ("mismatches", "gaps"):
             values[key] = [
-                Mismatch(**each | {name: read(each[name]) for name, read in _READERS.items()})
-                for each in entry.get(key, [])
+                Mismatch(**stored | {name: read(stored[name]) for name, read in _READERS.items()})
+                for stored in entry.get(key, [])
             ]
         values["severity"] = entry.get("severity") and Severity(entry["severity"])
         values["blames"] = [
-            Blame(**each | {"action": Action(each["action"]), "severity": Severity(each["severity"])})
-            for each in entry.get("blames", [])
+            Blame(**stored | {"action": Action(stored["action"]), "severity": Severity(stored["severity"])})
+            for stored in entry.get("blames", [])
         ]
         if entry.get("ratio") is not None:
             values["ratio"] = float(entry["ratio"])

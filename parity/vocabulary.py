@@ -82,7 +82,7 @@ def kernel_of(forward: str, variant: str) -> str:
 
 def split_kernel(kernel: str) -> tuple[str, str]:
     """The forward kernel and the variant that `kernel_of` joins."""
-    variant = next((each for each in VARIANTS[:0:-1] if kernel.endswith(f"_{each}")), "")
+    variant = next((variant for variant in VARIANTS[:0:-1] if kernel.endswith(f"_{variant}")), "")
     return (kernel[: -len(variant) - 1] if variant else kernel), variant
 
 

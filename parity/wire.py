@@ -131,8 +131,8 @@ def _flatten(value: Any, blobs: list[memoryview]) -> Any:
 @functools.lru_cache(maxsize=None)
 def _layout(cls: type) -> tuple[str, list[str]] | None:
     """The name of the message that this class is or extends, and its fields."""
-    base = next((each for each in cls.__mro__ if _MESSAGES.get(each.__name__) is each), None)
-    return None if base is None else (base.__name__, [each.name for each in dataclasses.fields(base)])
+    base = next((base for base in cls.__mro__ if _MESSAGES.get(base.__name__) is base), None)
+    return None if base is None else (base.__name__, [field.name for field in dataclasses.fields(base)])
 
 
 @functools.lru_cache(maxsize=None)

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 from paddle import inference
 
-program, weights, shape = sys.argv[1], sys.argv[2], [int(each) for each in sys.argv[3].split(",")]
+program, weights, shape = sys.argv[1], sys.argv[2], [int(size) for size in sys.argv[3].split(",")]
 values, results = np.random.default_rng(0).standard_normal(shape, "float32"), []
 for device in ("cpu", "intel_hpu"):
     config = inference.Config(program, weights)

@@ -12,7 +12,9 @@ from paddle import nn
 name, steps, size, output = sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), Path(sys.argv[4])
 paddle.set_device("intel_hpu")
 if name.isdecimal():  # that many blocks
-    blocks = [x for _ in range(int(name)) for x in (nn.Conv2D(64, 64, 3, padding=1), nn.BatchNorm2D(64), nn.ReLU())]
+    blocks = [
+        layer for _ in range(int(name)) for layer in (nn.Conv2D(64, 64, 3, padding=1), nn.BatchNorm2D(64), nn.ReLU())
+    ]
     model = nn.Sequential(nn.Conv2D(3, 64, 3), *blocks, nn.AdaptiveAvgPool2D(1), nn.Flatten(), nn.Linear(64, 10))
 else:
     model = getattr(paddle.vision.models, name)(num_classes=10)

@@ -28,7 +28,7 @@ class Installation:
     @property
     def takes_plugins(self) -> bool:
         """The published GPU and XPU wheels are built without support for them."""
-        return not any(any(self.root.parent.glob(f"paddlepaddle_{each}-*.dist-info")) for each in ("gpu", "xpu"))
+        return not any(any(self.root.parent.glob(f"paddlepaddle_{build}-*.dist-info")) for build in ("gpu", "xpu"))
 
     @property
     def has_plugins(self) -> bool:

@@ -62,8 +62,8 @@ def against_definition(
         raise UsageError(f"--op: {error}; the inputs are named {', '.join(arrays)}") from None
     if leaves((made.args, made.kwargs), syntax.Listed):
         raise UsageError(f"--op: write an input's name in place of Tensor(…): {', '.join(arrays)}")
-    dtypes = [each.data.dtype.name for each in leaves((made.args, made.kwargs), Array)]
-    dtype = [*(each for each in dtypes if each in (*FLOATS, *COMPLEX)), *dtypes, "float32"][0]
+    dtypes = [leaf.data.dtype.name for leaf in leaves((made.args, made.kwargs), Array)]
+    dtype = [*(dtype for dtype in dtypes if dtype in (*FLOATS, *COMPLEX)), *dtypes, "float32"][0]
     op = _declaration(name.strip(), made, dtype)
     pool = None if upstream is None else Array(upstream.reshape(-1))
     sample = Sample(op.name, dtype, made.args, made.kwargs, pool)
@@ -93,13 +93,15 @@ def _declaration(name: str, made: call, dtype: str) -> Op:
 
 
 def _example(op: Op) -> str:
-    keywords = ", ".join(dict.fromkeys(name for each in op.settings for name in each if not name.startswith("_")))
+    keywords = ", ".join(dict.fromkeys(name for setting in op.settings for name in setting if not name.startswith("_")))
     example = f"{op.name}{next(samples(op, op.dtypes[0]))}"
     return f"{example}; its keywords: {keywords}" if keywords else example
 
 
 def _require_upstream_of(op: Op, outputs: Sequence[Expected], upstream: np.ndarray) -> None:
-    shapes = [list(x.value.shape) for i, x in enumerate(outputs) if x.dtype in FLOATS and not op.is_free(i)]
+    shapes = [
+        list(output.value.shape) for i, output in enumerate(outputs) if output.dtype in FLOATS and not op.is_free(i)
+    ]
     if not op.grad or len(shapes) != 1 or outputs[0].dtype not in FLOATS or op.is_free(0):
         raise UsageError(f"--upstream is for an op whose first output alone has a gradient, unlike {op.name}")
     if list(upstream.shape) != shapes[0] or not np.isfinite(upstream).all():

@@ -48,7 +48,7 @@ def pack(records: Sequence[StoredCall]) -> tuple[list[Any], dict[str, np.ndarray
 
 def _packed(record: StoredCall, arrays: dict[str, np.ndarray]) -> Any:
     sample, wanted = record.sample, record.wanted if isinstance(record.wanted, list) else []
-    labelled = [(each.data, f"input {i}") for i, each in enumerate(sample.arrays)]
+    labelled = [(array.data, f"input {i}") for i, array in enumerate(sample.arrays)]
     labelled += [(sample.upstream.data, "upstream")] if sample.upstream else []
     labelled += [(want.value, f"{want.name}/truth") for want in wanted]
     labelled += [(want.budget, f"{want.name}/budget") for want in wanted if want.budget is not None]
@@ -65,7 +65,7 @@ def _packed(record: StoredCall, arrays: dict[str, np.ndarray]) -> Any:
             fields = {_STORED_AS.get(name, name): plain(getattr(value, name)) for name in value.__dataclass_fields__}
             return {_NAMES[type(value)]: fields}
         if isinstance(value, list):
-            return [plain(each) for each in value]
+            return [plain(item) for item in value]
         if tagged := _tagged(value):
             return {tagged[0]: plain(tagged[1])}
         return value
@@ -93,7 +93,7 @@ def _tagged(value: Any) -> tuple[str, list[Any]] | None:
 
 def unpack(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     if isinstance(node, list):
-        return [unpack(each, arrays) for each in node]
+        return [unpack(item, arrays) for item in node]
     if not isinstance(node, dict):
         return node
     if "tensor" in node:

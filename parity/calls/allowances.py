@@ -32,7 +32,7 @@ def without_subnormals(sample: Sample) -> Sample | None:
 
 def or_else(wanted: Sequence[Expected], others: Sequence[Expected]) -> list[Expected] | None:
     """`wanted`, with budgets that reach the other right answer too; None if that has other shapes."""
-    if [each.value.shape for each in wanted] != [each.value.shape for each in others]:
+    if [want.value.shape for want in wanted] != [other.value.shape for other in others]:
         return None
 
     def widened(want: Expected, other: Expected) -> Expected:
@@ -46,7 +46,7 @@ def or_else(wanted: Sequence[Expected], others: Sequence[Expected]) -> list[Expe
 
 
 def past_int32(sample: Sample) -> bool:
-    return any(each.data.dtype == np.int64 and _is_past(each.data).any() for each in sample.arrays)
+    return any(array.data.dtype == np.int64 and _is_past(array.data).any() for array in sample.arrays)
 
 
 def within_int32(want: Expected) -> Expected:

@@ -67,7 +67,7 @@ def _try_canary(worker: Worker) -> str:
 def _near(values: Sequence[Any], others: Sequence[Any]) -> bool:
     """Loosely, since a kernel need not add in the same order twice."""
     pairs = [(a, b) for a, b in zip(values, others, strict=False) if a is not None and b is not None]
-    wide = ([np.asarray(each).astype(np.complex128) for each in pair] for pair in pairs)
+    wide = ([np.asarray(value).astype(np.complex128) for value in pair] for pair in pairs)
     return len(values) == len(others) and all(a.shape == b.shape and np.allclose(a, b, 0.1, 0.1, True) for a, b in wide)
 
 
@@ -90,7 +90,7 @@ class _Asking:
                 reply = _normalised(op, samples, pending.result())
             except WorkerCrash as error:
                 return Answers([], Placement(), Answer(crashed=str(error), kernel=error.kernel))
-            raised = next((each for each in reply.answers if each.raised), None)
+            raised = next((answer for answer in reply.answers if answer.raised), None)
             if not self._worker.canary:
                 self._choose_canary(calls[0], reply)
             if self._worker.is_reference or not (raised or (doubted and self._worker.canary)):
@@ -104,7 +104,7 @@ class _Asking:
     def one_by_one(self, samples: Sequence[Sample], repeats: int, together: Answer) -> Answers:
         answers, placement, lost, custom = list[Answer](), Placement(), 0, dict[str, None]()
         for index, sample in enumerate(samples):
-            if lost >= _MOST_LOST and not (self._worker.forked or any(each.values for each in answers)):
+            if lost >= _MOST_LOST and not (self._worker.forked or any(answer.values for answer in answers)):
                 answers += [Answer(untried=True)] * (len(samples) - index)
                 break
             alone = partial(self.submit, [sample], 0 if index else repeats, doubted=bool(together.raised))
@@ -118,7 +118,7 @@ class _Asking:
         return Answers(answers, placement, None if explained else together, custom=list(custom))
 
     def _choose_canary(self, call: OpCall, reply: Answers) -> None:
-        small = sum(each.data.size for each in call.arrays) < _LARGEST_CANARY
+        small = sum(array.data.size for array in call.arrays) < _LARGEST_CANARY
         worked = reply.answers[0].values is not None and reply.placement.device and not reply.placement.fallback
         if (
             small
@@ -150,10 +150,14 @@ def packed(op: Op, sample: Sample) -> OpCall:
 def _normalised(op: Op, samples: Sequence[Sample], reply: Answers) -> Answers:
     for sample, answer in zip(samples, reply.answers, strict=True):
         if sample.variant == "grad" and answer.values is not None:
-            inputs = [each.data for each in sample.arrays if each.grad]
+            inputs = [array.data for array in sample.arrays if array.grad]
             for values in (answer.values, *answer.again):  # no gradient is a gradient of zero
-                values[:] = [np.zeros_like(x) if g is None else g for x, g in zip(inputs, values, strict=True)]
+                values[:] = [
+                    np.zeros_like(operand) if g is None else g for operand, g in zip(inputs, values, strict=True)
+                ]
         elif sample.dtype in op.widens and answer.values is not None:
             for values in (answer.values, *answer.again):
-                values[:] = [x.astype(numpy_dtype(sample.dtype)) if x.dtype == np.float32 else x for x in values]
+                values[:] = [
+                    value.astype(numpy_dtype(sample.dtype)) if value.dtype == np.float32 else value for value in values
+                ]
     return reply

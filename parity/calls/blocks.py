@@ -29,13 +29,13 @@ def divide(op: Op, sample: Sample) -> Division | None:
     """How to judge a large sample in blocks. None if it is small, or the op does not treat slices separately."""
     if not sample.arrays or (first := sample.arrays[0].data).size <= BLOCK:
         return None
-    if all(each.data.shape == first.shape for each in sample.arrays):
+    if all(array.data.shape == first.shape for array in sample.arrays):
         if op.rowwise and len(sample.args) == 1 and sample.kwargs.get("axis", -1) == -1:
             return _into_rows(sample, first.shape[-1])
         if op.pointwise:
             return _into_rows(sample, 1)
     if op.independent_axis and sample.upstream is None and sample.args:  # a weight's gradient sums over the slices
-        args, kwargs = sample.arguments(lambda each: each.data)
+        args, kwargs = sample.arguments(lambda array: array.data)
         if (axis := op.independent_axis(*args, **kwargs)) is not None:
             return _along(sample, axis % first.ndim)
     return None
@@ -59,7 +59,10 @@ def joined(division: Division, truth_of: Callable[[Sample], Any]) -> Any:
             if part.budget is not None and want.budget is not None:
                 want.budget[place] = part.budget
     if shape := division.shape:
-        return [replace(x, value=x.value.reshape(shape), budget=np.reshape(np.asarray(x.budget), shape)) for x in whole]
+        return [
+            replace(want, value=want.value.reshape(shape), budget=np.reshape(np.asarray(want.budget), shape))
+            for want in whole
+        ]
     return whole
 
 

@@ -74,7 +74,7 @@ def _is_kept(op: Op, sample: Sample, position: int) -> bool:
 
 def refuses(answer: Answer) -> bool:
     """Whether a caller would notice that an argument was invalid: the call raised, or gave NaN."""
-    return bool(answer.raised) or any(np.any(each != each) for each in answer.values or ())
+    return bool(answer.raised) or any(np.any(value != value) for value in answer.values or ())
 
 
 def fail_alike(a: Answer, b: Answer) -> bool:
@@ -102,8 +102,8 @@ def _properties(
     """A property is a truth value, or a pair that should be equal but for rounding."""
     assert op.holds is not None
     with quietly(arithmetic.working(sample.dtype, stepwise=op.composite)):
-        outputs = [_as_computed(each) for each in values]
-        args, kwargs = sample.arguments(lambda each: tracked(each.data))
+        outputs = [_as_computed(value) for value in values]
+        args, kwargs = sample.arguments(lambda array: tracked(array.data))
         try:
             claims = op.holds(outputs[0] if len(outputs) == 1 else outputs, *args, **kwargs)
         except IndexError as error:  # an output that is used as an index is out of range
@@ -132,9 +132,9 @@ def _claim(name: str, claim: Any, sample: str) -> tuple[float, Mismatch | None]:
 
 
 def _seeding(sample: Sample, answer: Answer) -> Iterator[Mismatch]:
-    reseeded, following = ([each.tobytes() for each in values] for values in answer.reseeded)
+    reseeded, following = ([value.tobytes() for value in values] for values in answer.reseeded)
     assert answer.values is not None
-    first = [each.tobytes() for each in answer.values]
+    first = [value.tobytes() for value in answer.values]
     if reseeded != first:
         yield Mismatch(SEED, sample=sample.name, note="the same seed gave other values")
     if following == first and sample.name == "typical":
@@ -153,15 +153,19 @@ def inherits(
     """Whether the CPU goes wrong on this sample in just the way that the device does."""
     if answer.values is None or cpu.values is None:
         return fail_alike(answer, cpu)
-    if not cpu.values or len(answer.values) != len(cpu.values) or any(each.sample == REPEATED for each in mismatches):
+    if (
+        not cpu.values
+        or len(answer.values) != len(cpu.values)
+        or any(mismatch.sample == REPEATED for mismatch in mismatches)
+    ):
         return False
-    compared = {each[0].name: each for each in zip(wanted, answer.values, cpu.values, strict=False)}
-    wrong_on_cpu = {each.tensor for each in examine(op, sample, wanted, cpu, arithmetic)[1]}
+    compared = {triple[0].name: triple for triple in zip(wanted, answer.values, cpu.values, strict=False)}
+    wrong_on_cpu = {mismatch.tensor for mismatch in examine(op, sample, wanted, cpu, arithmetic)[1]}
 
     def shared(mismatch: Mismatch) -> bool:
         if mismatch.tensor in compared:
             return copies(*compared[mismatch.tensor])
         # A property, a changed input or the number of outputs. Two devices' random draws have nothing in common.
-        return mismatch.tensor in wrong_on_cpu and (op.random or all(alike(*each) for each in compared.values()))
+        return mismatch.tensor in wrong_on_cpu and (op.random or all(alike(*triple) for triple in compared.values()))
 
     return all(map(shared, mismatches))

@@ -19,8 +19,8 @@ def differenced(sample: Sample, evaluate: Callable[[Sample], list[np.ndarray]]) 
     symmetric, and of the output. `evaluate` gives the outputs or gradients of a float64 sample.
     """
     assert sample.upstream is not None
-    wanting, pool = [each for each in sample.arrays if each.grad], sample.upstream.data[::-1]
-    directions = {each: np.resize(pool[i:], each.data.shape).astype(np.float64) for i, each in enumerate(wanting)}
+    wanting, pool = [array for array in sample.arrays if array.grad], sample.upstream.data[::-1]
+    directions = {array: np.resize(pool[i:], array.data.shape).astype(np.float64) for i, array in enumerate(wanting)}
 
     def results_at(distance: float) -> list[np.ndarray]:
         def move(array: Array) -> Array:
@@ -32,7 +32,7 @@ def differenced(sample: Sample, evaluate: Callable[[Sample], list[np.ndarray]]) 
     slopes = []
     for below, here, above in zip(*map(results_at, (-_STEP, 0, _STEP)), strict=True):
         left, right = (here - below) / _STEP, (above - here) / _STEP
-        scale = max(np.abs(each).max(initial=0) for each in (here, np.minimum(abs(left), abs(right))))
+        scale = max(np.abs(slope).max(initial=0) for slope in (here, np.minimum(abs(left), abs(right))))
         if not np.all(np.abs(left - right) <= scale / 100):
             return None
         slopes.append(np.asarray((left + right) / 2))

@@ -61,13 +61,13 @@ def tracked(data: np.ndarray, grad: bool = False) -> Any:
 
 def flattened(result: Any) -> list[Any]:
     if isinstance(result, list | tuple):
-        return [leaf for each in result for leaf in flattened(each)]
+        return [leaf for item in result for leaf in flattened(item)]
     return [] if result is None else [result]
 
 
 def tensor_names(sample: Sample, count: int) -> list[str]:
     if sample.upstream is not None:
-        names = [f"gradient {i}" for i, each in enumerate(sample.arrays) if each.grad]
+        names = [f"gradient {i}" for i, array in enumerate(sample.arrays) if array.grad]
         return [f"second {name}" for name in (*names, "gradient of the upstream")] if sample.second_order else names
     return ["output"] if count == 1 else [f"output {i}" for i in range(count)]
 
@@ -92,7 +92,7 @@ def _of_these_inputs(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Ora
     if sample.upstream is not None and not np.isfinite(sample.upstream.data.flat[0]):
         return _after_overflow(op, sample, arithmetic, oracle)
     if sample.aliasing == "view":
-        sample = sample.with_arrays(lambda each: Array(np.zeros_like(each.data)) if each is arrays[0] else each)
+        sample = sample.with_arrays(lambda array: Array(np.zeros_like(array.data)) if array is arrays[0] else array)
     with quietly(arithmetic.working(sample.dtype, stepwise=op.composite, ordered=sample.style == FROM_MODEL)):
         if op.truth is None:
             assert oracle is not None
@@ -107,7 +107,7 @@ def _of_these_inputs(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Ora
         return expectation
     if sample.upstream is not None:
         return (
-            [_after_underflow(each, sample) for each in expectation] if sample.has_subnormal_upstream else expectation
+            [_after_underflow(want, sample) for want in expectation] if sample.has_subnormal_upstream else expectation
         )
     if sample.aliasing in ("in-place", "self"):
         target = arrays[0].data
@@ -117,17 +117,17 @@ def _of_these_inputs(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Ora
         ):
             return NoAnswer.REDUNDANT
     if op.ieee:
-        expectation = [replace(each, signed_zeros=True) for each in expectation]
-    return [_free(each) if op.is_free(i) else each for i, each in enumerate(expectation)]
+        expectation = [replace(want, signed_zeros=True) for want in expectation]
+    return [_free(want) if op.is_free(i) else want for i, want in enumerate(expectation)]
 
 
 def _of_second_order(op: Op, sample: Sample) -> Truth:
     expectation = _from_oracle(
-        op, sample, lambda samples: [differenced(each, partial(_in_float64, op)) for each in samples]
+        op, sample, lambda samples: [differenced(sample, partial(_in_float64, op)) for sample in samples]
     )
     if isinstance(expectation, NoAnswer):
         return expectation
-    dtypes = [*(each.data.dtype.name for each in sample.arrays if each.grad), sample.dtype]
+    dtypes = [*(array.data.dtype.name for array in sample.arrays if array.grad), sample.dtype]
     return [replace(want, dtype=dtype) for want, dtype in zip(expectation, dtypes, strict=True)]
 
 
@@ -135,7 +135,7 @@ def _in_float64(op: Op, sample: Sample) -> list[np.ndarray]:
     with Arithmetic().working("float64").active():
         expectation = _from_definition(op, sample, Arithmetic())
     assert isinstance(expectation, list)
-    return [each.value for each in expectation]
+    return [want.value for want in expectation]
 
 
 def _after_overflow(op: Op, sample: Sample, arithmetic: Arithmetic, oracle: Oracle | None) -> Truth:
@@ -206,7 +206,9 @@ def _from_definition(op: Op, sample: Sample, arithmetic: Arithmetic) -> Truth:
     # Gradient kernels commonly work in the tensors' own dtype, even in half precision.
     with arithmetic.working(sample.dtype, True, working().averaged, working().ordered).active():
         # The tape gives the transposed slope. Paddle's gradient of complex numbers is by its conjugate.
-        input_gradients = gradients([y for _, y in used], list(map(_conjugate, upstreams)), [x for x, _ in wanting])
+        input_gradients = gradients(
+            [y for _, y in used], list(map(_conjugate, upstreams)), [leaf for leaf, _ in wanting]
+        )
         input_gradients = list(map(_conjugate, input_gradients))
         # That of a float32 parameter beside half-precision data may have passed through half precision.
         input_gradients = [
@@ -245,7 +247,7 @@ def _from_oracle(op: Op, sample: Sample, oracle: Oracle) -> Truth:
     """
     # Steps that are not known may overflow; and a gradient may start from a result that has saturated.
     limit = working().step.max ** 0.25 if sample.upstream is None else 15
-    floats = (np.abs(Tracked(each.data).value) for each in sample.arrays if each.data.dtype.kind not in "biu")
+    floats = (np.abs(Tracked(array.data).value) for array in sample.arrays if array.data.dtype.kind not in "biu")
     if not op.unbounded and any(np.any((size > limit) & (size < np.inf)) for size in floats):
         return NoAnswer.UNDEFINED
     nudge = max(16 * working().wide.unit_roundoff, _LEAST_NUDGE)
@@ -275,8 +277,8 @@ def _from_oracle(op: Op, sample: Sample, oracle: Oracle) -> Truth:
     for i, name in enumerate(tensor_names(sample, len(result))):
         truth: Any = result[i]
         if truth.dtype.kind in "fc":
-            others = [each[i] for each in nudged if each and each[i].shape == truth.shape]
-            moves = np.max([np.abs(each - truth) for each in others] or [0], 0) / nudge
+            others = [results[i] for results in nudged if results and results[i].shape == truth.shape]
+            moves = np.max([np.abs(other - truth) for other in others] or [0], 0) / nudge
             truth = of_unknown_steps(truth, moves, sample.upstream is not None).astype(
                 "float32" if truth.dtype == np.float32 else expected(name, truth, sample.dtype).dtype
             )

@@ -45,7 +45,9 @@ class Sample:
 
     @property
     def name(self) -> str:
-        changed = [x.name for x in fields(self)[4:] if getattr(self, x.name) != x.default] + ["group"] * self.subgroup
+        changed = [field.name for field in fields(self)[4:] if getattr(self, field.name) != field.default] + [
+            "group"
+        ] * self.subgroup
         return "/".join(f"{name}={getattr(self, name)}".replace(" ", "") for name in changed) or "typical"
 
     @property

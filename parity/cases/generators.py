@@ -123,7 +123,7 @@ def _for_graphs(op: Op, level: str, mode: str) -> Iterator[Recipe]:
         of_attrs = recipe.attrs and recipe.name == attrs_label(recipe.attrs)
         if level == "full" or recipe.name.endswith("typical") or of_attrs:
             yield recipe
-    yield from (each for each in _run_time_sizes(op, level == "full") if wanted(op, each.name))
+    yield from (size for size in _run_time_sizes(op, level == "full") if wanted(op, size.name))
 
 
 def _run_time_sizes(op: Op, full: bool) -> Iterator[Recipe]:
@@ -154,7 +154,7 @@ def _run_time_sizes(op: Op, full: bool) -> Iterator[Recipe]:
 def _outline(op: Op, recipe: Recipe) -> str:
     """All of a call that a graph fixes: its attributes, and the ranks of its tensors."""
     made = op.call_for(recipe.form, recipe.sizes, recipe.attrs)
-    return repr(made and replaced((made.args, made.kwargs), Tensor, lambda each: f"rank {len(each.shape)}"))
+    return repr(made and replaced((made.args, made.kwargs), Tensor, lambda tensor: f"rank {len(tensor.shape)}"))
 
 
 @lru_cache(maxsize=8)
@@ -192,10 +192,10 @@ def _resized(
         return
     valid = None
     for cap in (math.inf, 3, 2, 1):
-        sizes = tuple(size if i == axis else int(min(each, cap)) for i, each in enumerate(base.sizes))
+        sizes = tuple(size if i == axis else int(min(extent, cap)) for i, extent in enumerate(base.sizes))
         recipe = replace(base, name=f"{label}:{axis}" + (f"={size}" if label == "tile" else ""), sizes=sizes, **more)
         if op.call_for(base.form, sizes, recipe.attrs) is not None:
-            valid, elements = recipe, max((math.prod(each.shape) for each in tensors_of(op, recipe)), default=size)
+            valid, elements = recipe, max((math.prod(tensor.shape) for tensor in tensors_of(op, recipe)), default=size)
             if elements <= most:
                 break
     if valid and elements <= 16 * most:
@@ -246,7 +246,7 @@ def _large_together(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
     for axis in () if takes_any_rank(op, base.form) else range(count):
         choices = (tuple(1025 if i == axis else size for i in range(count)) for size in (65, 33, 17))
         yield from _affordable(op, base, f"large:all/long:{axis}", choices, one_dtype=True)
-    if any(each.domain.source is None for each in tensors_of(op, base)):
+    if any(tensor.domain.source is None for tensor in tensors_of(op, base)):
         planes = ((1,) * (count - 2) + (side, side) for side in (513, 257))
         yield from _affordable(op, base, "constant/plane", planes, style="constant", one_dtype=True)
 
@@ -258,7 +258,7 @@ def _affordable(
     most_work = min(most_work, op.largest * math.prod(base.sizes))
     for recipe in (replace(base, name=name, sizes=sizes, **more) for sizes in choices):
         if max(recipe.sizes) <= op.largest and math.prod(recipe.sizes) <= most_work:
-            elements = [math.prod(each.shape) for each in tensors_of(op, recipe)]
+            elements = [math.prod(tensor.shape) for tensor in tensors_of(op, recipe)]
             # Sizes that are no input's, as those of a grid to be made, can make the output alone huge.
             if elements and math.prod(recipe.sizes) / 129 <= max(elements) <= 5 << 16:
                 yield recipe
@@ -275,13 +275,13 @@ def _long_sums(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
             if full:
                 yield from (_with_attrs(recipe, attrs) for attrs in op.settings)
     if full and first and op.giant:
-        attrs = {"axis": 0} if any("axis" in each for each in op.settings) else {}
+        attrs = {"axis": 0} if any("axis" in setting for setting in op.settings) else {}
         yield replace(base, name="giant", sizes=(GIANT, 2) if attrs else (GIANT,), attrs=attrs, style="same-sign")
 
 
 def _values(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
     """Yields each style of values. NaN is also tried in one operand at a time, as all are at the full level."""
-    styled = [i for i, each in enumerate(tensors_of(op, base)) if each.domain.source is None]
+    styled = [i for i, tensor in enumerate(tensors_of(op, base)) if tensor.domain.source is None]
     for style in (*STYLES, HIGH_BITS) if styled else ():
         if style == "exponents":
             yield from _every_exponent(op, base)
@@ -293,8 +293,8 @@ def _values(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
             if full:
                 yield from (_with_attrs(recipe, attrs) for attrs in op.settings)
                 yield from (
-                    replace(each, name=f"{style}/{each.name}")
-                    for each in _resized(op, recipe, "tile", len(base.sizes) - 1, 129)
+                    replace(resized, name=f"{style}/{resized.name}")
+                    for resized in _resized(op, recipe, "tile", len(base.sizes) - 1, 129)
                 )
 
 
@@ -317,7 +317,7 @@ def _memory(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
     if op.run is None and not op.mutates and not op.random:
         yield replace(base, name="in-place", aliasing="in-place")
         yield replace(base, name="in-place/sliced", aliasing="in-place", layout="sliced")
-        if len(tensors) > 1 and len({(each.shape, each.domain, each.dtype) for each in tensors}) == 1:
+        if len(tensors) > 1 and len({(tensor.shape, tensor.domain, tensor.dtype) for tensor in tensors}) == 1:
             yield replace(base, name="in-place/self", aliasing="self")
     if op.view:
         yield replace(base, name="view", aliasing="view")
@@ -335,7 +335,7 @@ def _guarded(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
 
 def _absent_gradients(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
     """A frozen input, and an unused output."""
-    wanting = [i for i, each in enumerate(tensors_of(op, base)) if each.grad and each.dtype in (None, *FLOATS)]
+    wanting = [i for i, tensor in enumerate(tensors_of(op, base)) if tensor.grad and tensor.dtype in (None, *FLOATS)]
     if len(wanting) > 1:
         yield from (replace(base, name=f"{FROZEN}{i}", frozen=i) for i in wanting)
     yield replace(base, name="unused:0", unused=(0,))

@@ -41,4 +41,4 @@ def _bad_values(op: Op, declared: Tensor, array: Array, dtype: str) -> Iterator[
 def _with_first_element(sample: Sample, array: Array, value: float) -> Sample:
     data = array.data.copy()
     data.flat[0] = value
-    return sample.with_arrays(lambda each: replace(each, data=data) if each is array else each)
+    return sample.with_arrays(lambda other: replace(other, data=data) if other is array else other)

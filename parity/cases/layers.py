@@ -33,7 +33,7 @@ class Layer:
             api=self.api,
             args=self.args,
             kwargs=dict(self.kwargs),
-            takes=[each.shape if each.grad and not each.dtype else None for each in self.takes],
+            takes=[taken.shape if taken.grad and not taken.dtype else None for taken in self.takes],
             gives=self.gives,
             training=training,
             backward=training or self.api not in _RECURRENT,  # the rnn kernel saves nothing for one in eval mode
@@ -43,12 +43,12 @@ class Layer:
         return Workload(self.api, model, None, optimizer, self._data, steps=1, scaler=scaler, numpy_weights=False)
 
     def _data(self, random: np.random.Generator) -> Data:
-        return Data([tuple(each.domain.draw(random, each.shape, each.dtype or "float64") for each in self.takes)])
+        return Data([tuple(taken.domain.draw(random, taken.shape, taken.dtype or "float64") for taken in self.takes)])
 
 
 def layer(api: str, *args: Any, takes: Any, gives: Any = None, **kwargs: Any) -> Layer:
     """`takes` and `gives` are one or a list. An input is a shape or a `tensor`; by default the output is like it."""
-    inputs = [each if isinstance(each, Tensor) else tensor(*each) for each in _listed(takes)]
+    inputs = [taken if isinstance(taken, Tensor) else tensor(*taken) for taken in _listed(takes)]
     return Layer(api, args, inputs, _listed(inputs[0].shape if gives is None else gives), kwargs)
 
 

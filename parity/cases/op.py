@@ -211,7 +211,7 @@ class Op:
         """The attributes to try, one value at a time."""
         if isinstance(self.attrs, Mapping):
             return [{name: value} for name, values in self.attrs.items() for value in values]
-        return [dict(each) for each in self.attrs]
+        return [dict(attributes) for attributes in self.attrs]
 
     @cached_property
     def parameters(self) -> dict[str, list[inspect.Parameter]]:
@@ -219,7 +219,10 @@ class Op:
 
     def takes(self, form: str, attribute: str) -> bool:
         """Whether the form receives this attribute."""
-        return any(each.name == attribute and each.kind is each.KEYWORD_ONLY for each in self.parameters[form])
+        return any(
+            parameter.name == attribute and parameter.kind is parameter.KEYWORD_ONLY
+            for parameter in self.parameters[form]
+        )
 
     def is_free(self, output: int) -> bool:
         return self.random or (self.free if isinstance(self.free, bool) else output in self.free)

@@ -85,9 +85,9 @@ def realize(op: Op, recipe: Recipe, dtype: str, seed: int, grad: bool, mode: str
     args, kwargs = replaced((args, kwargs), DtypeUnderTest, lambda _: dtype)
     upstream = None
     if grad:
-        if not any(each.grad for each in arrays):
+        if not any(array.grad for array in arrays):
             return None
-        count = max(each.data.size for each in arrays) + 251
+        count = max(array.data.size for array in arrays) + 251
         weights = random.uniform(0.25, 1.75, count) * (recipe.style == "same-sign" or random.choice([-1, 1], count))
         factor = FORMATS[dtype].smallest_normal / 4 if recipe.upstream == SUBNORMAL else recipe.upstream
         upstream = Array((weights * factor).astype(numpy_dtype(dtype)), layout=recipe.layout)
@@ -100,7 +100,7 @@ def realize(op: Op, recipe: Recipe, dtype: str, seed: int, grad: bool, mode: str
     if recipe.earlier is not None:
         return _run_after(sample, realize(op, replace(recipe, sizes=recipe.earlier, earlier=None), dtype, seed, grad))
     if recipe.unknown is not None:
-        axes = tuple(tuple(range(each.data.ndim)) if i == recipe.unknown else () for i, each in enumerate(arrays))
+        axes = tuple(tuple(range(array.data.ndim)) if i == recipe.unknown else () for i, array in enumerate(arrays))
         return replace(sample, unknown_axes=axes) if any(axes) else None
     return sample
 
@@ -132,14 +132,14 @@ def reason_for(reasons: Mapping[str, str], name: str, *prefixes: str) -> str:
     def matches(pattern: str) -> bool:
         """A crossed sample matches whatever a simpler one does whose parts it has."""
         pieces = sample_parts(pattern) if CROSSED in parts else []
-        has_pieces = pieces and all(any(fnmatchcase(x, piece) for x in (*parts, *prefixes)) for piece in pieces)
+        has_pieces = pieces and all(any(fnmatchcase(part, piece) for part in (*parts, *prefixes)) for piece in pieces)
         return bool(has_pieces) or any(fnmatchcase(text, pattern) for text in texts)
 
     return next((why or pattern for pattern, why in reasons.items() if matches(pattern)), "")
 
 
 def takes_any_rank(op: Op, form: str) -> bool:
-    return any(each.kind is each.VAR_POSITIONAL for each in op.parameters[form])
+    return any(parameter.kind is parameter.VAR_POSITIONAL for parameter in op.parameters[form])
 
 
 def typical_sizes(op: Op, form: str, rank: int = 3) -> Shape:
@@ -147,7 +147,7 @@ def typical_sizes(op: Op, form: str, rank: int = 3) -> Shape:
         rank = min(max(rank, op.ranks[0]), op.ranks[1])
         sizes: Any = TYPICAL[len(TYPICAL) - rank :] if rank != 1 else (37,)
     else:
-        named = [each for each in op.parameters[form] if each.kind is each.POSITIONAL_OR_KEYWORD]
+        named = [parameter for parameter in op.parameters[form] if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]
         sizes = [TYPICAL[(i - len(named)) % 6 - 6] if p.default is p.empty else p.default for i, p in enumerate(named)]
     return tuple(sizes)
 

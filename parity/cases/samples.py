@@ -61,16 +61,16 @@ class Sample:
 
     @property
     def empty(self) -> bool:
-        return any(not each.data.size for each in self.arrays)
+        return any(not array.data.size for array in self.arrays)
 
     @property
     def size(self) -> int:
         """The number of elements in its largest tensor."""
-        return max((each.data.size for each in self.arrays), default=0)
+        return max((array.data.size for array in self.arrays), default=0)
 
     @property
     def is_strided(self) -> bool:
-        return any(each.layout != "contiguous" for each in self.arrays)
+        return any(array.layout != "contiguous" for array in self.arrays)
 
     @property
     def is_edge(self) -> bool:
@@ -105,7 +105,7 @@ class Sample:
         return replace(self, args=args, kwargs=kwargs, earlier=tuple(map(convert, self.earlier)), **changes)
 
     def __str__(self) -> str:
-        args, kwargs = self.arguments(lambda each: _Shown(f"{each.data.dtype}{list(each.data.shape)}"))
+        args, kwargs = self.arguments(lambda array: _Shown(f"{array.data.dtype}{list(array.data.shape)}"))
         return f"({', '.join([*map(repr, args), *(f'{name}={value!r}' for name, value in kwargs.items())])})"
 
 
@@ -119,9 +119,9 @@ def replaced(tree: Any, kind: type[Leaf], convert: Callable[[Leaf], Any]) -> Any
         return convert(tree)
     if isinstance(tree, _SEQUENCES):
         skipped = () if kind in _SCALARS else _SCALARS
-        return type(tree)([each if type(each) in skipped else replaced(each, kind, convert) for each in tree])
+        return type(tree)([item if type(item) in skipped else replaced(item, kind, convert) for item in tree])
     if isinstance(tree, dict):
-        return {name: replaced(each, kind, convert) for name, each in tree.items()}
+        return {name: replaced(item, kind, convert) for name, item in tree.items()}
     return tree
 
 

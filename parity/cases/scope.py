@@ -42,7 +42,7 @@ def names_of(op: Op) -> set[str]:
 def left_out(name: str, key: str) -> UsageError | None:
     """The error that gives the reason, if `name` is a listed function or kernel. `key` is its path in lower case."""
     for entry in unchecked():
-        spellings = {each.lower() for path in (*entry.apis, *entry.kernels) for each in _spellings(path)}
+        spellings = {spelling.lower() for path in (*entry.apis, *entry.kernels) for spelling in _spellings(path)}
         if spellings & {key, key.removesuffix("_")}:
             return UsageError(f"{name!r} has no op check. {entry.reason}")
     return None

@@ -66,7 +66,7 @@ class Calls:
         for line in self.lines:
             dtype, differentiable = _outline(line)
             grad = differentiable and self.target.backend.gradients
-            for variant in (each for each in self.variants if grad or not each):
+            for variant in (variant for variant in self.variants if grad or not variant):
                 target = replace(self.target, precision=dtype)
                 check = CallCheck(name=_name(self.api), target=target, variant=variant, line=line)
                 yield replace(check, result_id=f"line{line.number}-{check.id}")
@@ -82,7 +82,7 @@ def plan_calls(selection: Selection) -> Iterator[Calls]:
     ops = selected(settings.ops)
     for backend in selection.backends:
         modes = backend.modes_of_op_checks
-        for mode in [each for each in modes if each in (settings.modes or modes[:1])]:
+        for mode in [mode for mode in modes if mode in (settings.modes or modes[:1])]:
             for api, lines in by_api.items():
                 named = [variant for op in declarations(api) for variant in ops.get(op, ())]
                 variants = sorted(set(named)) if settings.ops else ["", "grad"]
@@ -104,7 +104,7 @@ class CallCheck(Check):
         try:
             op, sample = _prepared(self, lab)
             evidence = replace(self.of(op), given=(sample,), repeats=_REPEATS).run(lab)
-            if any(each.failure is Failure.EXCEPTION for each in evidence.wrong):
+            if any(mismatch.failure is Failure.EXCEPTION for mismatch in evidence.wrong):
                 _require_valid_shapes(self.of(op).trial(lab), sample)
         except UsageError as error:
             bad = Mismatch("", note=f"{place}: {error}", failure=Failure.BAD_LINE)
@@ -145,12 +145,12 @@ def _outline(line: Line) -> tuple[str, bool]:
     except ParityError:
         return "float32", False
     tensors = _tensors(made)
-    dtypes = [each.dtype for each in tensors]
+    dtypes = [tensor.dtype for tensor in tensors]
     if op.pointwise:  # the result is as wide as the widest operand
         yields = op.api in _NOT_PROMOTED_BY_0D
-        tensors.sort(key=lambda each: (yields and not each.shape, -numpy_dtype(each.dtype).itemsize))
-    floats = [each.dtype for each in tensors if each.dtype in (*FLOATS, *COMPLEX)]
-    named = [each for each in leaves((made.args, made.kwargs), str) if each in EVERY_DTYPE]
+        tensors.sort(key=lambda listed: (yields and not listed.shape, -numpy_dtype(listed.dtype).itemsize))
+    floats = [tensor.dtype for tensor in tensors if tensor.dtype in (*FLOATS, *COMPLEX)]
+    named = [leaf for leaf in leaves((made.args, made.kwargs), str) if leaf in EVERY_DTYPE]
     dtype = [*floats, *dtypes, *named, _DEFAULT_DTYPES.get(op.api, "float32")][0]
     differentiable = any(op.grad and not op.random for op in declarations(line.api)) and not in_place(line.api)
     return dtype, differentiable and bool(floats) and dtype in FLOATS
@@ -181,14 +181,14 @@ def _prepared(check: CallCheck, lab: Lab) -> tuple[Op, Sample]:
     """A sample for the line, and the op that has a truth for it: by a definition, or else by the CPU."""
     line, dtype, grad = check.line, check.target.precision, check.variant == "grad"
     made = _parsed(line)
-    _require_small("inputs", sum(each.size for each in _tensors(made)), lab)
+    _require_small("inputs", sum(tensor.size for tensor in _tensors(made)), lab)
     _require_one_dtype(declarations(line.api)[0], _tensors(made))
     usages = [Usage(op, _signature(op.api, lab)) for op in declarations(line.api)]
-    usages.sort(key=lambda each: (dtype not in each.op.dtypes, grad and not each.op.grad))
+    usages.sort(key=lambda reading: (dtype not in reading.op.dtypes, grad and not reading.op.grad))
     _require_small("attention scores", memory.attention_scores(usages[0].op, made), lab)
     readings = [read(line.api, made, usage, grad) for usage in usages]
-    exact = next((each for each in readings if each.defined and not each.untried), None)
-    nearest = exact or min(readings, key=lambda each: (len(each.untried), each.usage.op.random))
+    exact = next((reading for reading in readings if reading.defined and not reading.untried), None)
+    nearest = exact or min(readings, key=lambda match: (len(match.untried), match.usage.op.random))
     declared = nearest.usage.op
     if grad and (declared.random or not declared.grad):
         raise Unsupported(f"the gradient of {declared.name} has no truth to be compared with")
@@ -201,7 +201,7 @@ def _prepared(check: CallCheck, lab: Lab) -> tuple[Op, Sample]:
 
     forward = drawn(grad=False)
     sample = drawn(grad=True) if grad else forward
-    if grad and not any(each.grad for each in sample.arrays):
+    if grad and not any(array.grad for array in sample.arrays):
         raise Unsupported("none of its tensors takes a gradient")
     with contextlib.suppress(WorkerCrash):  # the run itself will show that
         size = lab.reference().call(f"{_WORKER}:output_elements", api=line.api, sample=packed(declared, forward))
@@ -236,12 +236,17 @@ def _has_truth(trial: Trial, sample: Sample) -> bool:
         raise Unsupported(f"Paddle's CPU refuses it: {cpu.raised}")
     if cpu.values is None or not wanted:
         return bool(wanted)
-    return [(x.value.shape, x.dtype) for x in wanted] == [(x.shape, x.dtype.name) for x in cpu.values]
+    return [(want.value.shape, want.dtype) for want in wanted] == [
+        (value.shape, value.dtype.name) for value in cpu.values
+    ]
 
 
 def _require_one_dtype(op: Op, tensors: Sequence[Listed]) -> None:
     """Paddle hands a product's kernel its operands as they are, and what it makes of two dtypes is not defined."""
-    if op.api.rpartition(".")[2] in _PRODUCTS and len({each.dtype for each in tensors if each.dtype in FLOATS}) > 1:
+    if (
+        op.api.rpartition(".")[2] in _PRODUCTS
+        and len({tensor.dtype for tensor in tensors if tensor.dtype in FLOATS}) > 1
+    ):
         raise Unsupported("its operands differ in dtype, as they may only under AMP, which casts them first")
 
 

@@ -23,12 +23,14 @@ class Health:
     def after(self, result: Result, backend: Backend) -> str | None:
         """Why the run should end, if this result casts doubt on the device and a fresh worker confirms it."""
         faults = [
-            each for each in result.mismatches if each.failure.of_device and (each.known or result.verdict.failed)
+            mismatch
+            for mismatch in result.mismatches
+            if mismatch.failure.of_device and (mismatch.known or result.verdict.failed)
         ]
         self._failures[backend] = self._failures[backend] + 1 if faults else 0
         if not faults:
             return None
-        if not all(each.failure.lost_worker for each in faults):  # known or not, a lost worker may be a dead device
+        if not all(fault.failure.lost_worker for fault in faults):  # known or not, a lost worker may be a dead device
             if self._failures[backend] % _FAILURES_IN_A_ROW:
                 return None
             self._lab.worker(backend).close()

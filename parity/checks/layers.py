@@ -39,7 +39,10 @@ class LayerCheck(TrainingCheck):
 
 def _in_layer_terms(mismatches: list[Mismatch]) -> list[Mismatch]:
     """The mismatches with the layer's own names for its tensors, and with those of its outputs first."""
-    return [_renamed(each) for each in sorted(mismatches, key=lambda each: not _OUTPUT.fullmatch(each.tensor))]
+    return [
+        _renamed(mismatch)
+        for mismatch in sorted(mismatches, key=lambda mismatch: not _OUTPUT.fullmatch(mismatch.tensor))
+    ]
 
 
 def _renamed(mismatch: Mismatch) -> Mismatch:

@@ -20,7 +20,11 @@ class Selection:
     def targets(self, modes: Sequence[str] = MODES, precisions: Sequence[str] = PRECISIONS) -> Iterator[Target]:
         """Yields each backend in those of these modes and precisions that it has, or that the options name."""
         for backend in self.backends:
-            for mode in (each for each in modes if each in (self.settings.modes or backend.modes)):
-                for precision in (x for x in precisions if x in (self.settings.precisions or backend.precisions)):
+            for mode in (mode for mode in modes if mode in (self.settings.modes or backend.modes)):
+                for precision in (
+                    precision
+                    for precision in precisions
+                    if precision in (self.settings.precisions or backend.precisions)
+                ):
                     lacks = mode if mode not in backend.modes else "" if precision in backend.precisions else precision
                     yield Target(backend, mode, precision, lacks)

@@ -40,5 +40,7 @@ def run(args: argparse.Namespace) -> int:
             for backend in backends
             for target in Selection(settings, [backend]).targets(settings.modes or backend.modes[:1], precisions)
         )
-        checks = [TrainingCheck(kind="train", name=workload.name, target=each, workload=workload) for each in targets]
+        checks = [
+            TrainingCheck(kind="train", name=workload.name, target=target, workload=workload) for target in targets
+        ]
         return run_checks(checks, backends, session, folder)

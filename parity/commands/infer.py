@@ -34,10 +34,10 @@ def run(args: argparse.Namespace) -> int:
     for precision in set(settings.precisions) - set(PRECISIONS):
         raise UsageError(f"a predictor runs in {', '.join(PRECISIONS)}, not in {precision}")
     layer = shipped("users:part", source=str(path.absolute()), name="model") | {"call": True}
-    inputs = [each for text in args.input for each in inputs_named(text)]
+    inputs = [given for text in args.input for given in inputs_named(text)]
     deployment = Deployment(layer if ".py:" in path.name else export_at(path), inputs, args.passes)
     with judging(settings) as (session, folder):
         backends = named_backends(session.lab)
         targets = Selection(settings, backends).targets(["static"], settings.precisions or ["float32"])
-        checks = [InferenceCheck(name=path.absolute().name, target=each, deployment=deployment) for each in targets]
+        checks = [InferenceCheck(name=path.absolute().name, target=target, deployment=deployment) for target in targets]
         return run_checks(checks, backends, session, folder)

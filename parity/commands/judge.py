@@ -60,7 +60,9 @@ def _against_bundle(args: argparse.Namespace, session: Session) -> Iterator[Resu
     bundle, by_check = Bundle.open(args.bundle), dict[str, list[Path]]()
     for named in args.results:
         files = (
-            [x for x in sorted(named.iterdir()) if x.suffix.lower() in arrays.SUFFIXES] if named.is_dir() else [named]
+            [file for file in sorted(named.iterdir()) if file.suffix.lower() in arrays.SUFFIXES]
+            if named.is_dir()
+            else [named]
         )
         if not files:
             raise UsageError(f"{named} holds no {', '.join(arrays.SUFFIXES)} file")
@@ -75,7 +77,7 @@ def _against_definition(args: argparse.Namespace, session: Session) -> Result:
     upstream = list(_read([args.upstream], args.dtype).values()) if args.upstream else []
     if args.upstream and len(upstream) != 1:
         raise UsageError(f"{args.upstream} must hold one array")
-    if args.dtype and args.dtype not in (each.dtype.name for each in inputs.values()):
+    if args.dtype and args.dtype not in (operand.dtype.name for operand in inputs.values()):
         raise UsageError(f"no input holds only numbers of {args.dtype}")
     declared = session.settings.arithmetic
     record = foreign.against_definition(args.op, inputs, results, upstream[0] if upstream else None, declared)

@@ -114,7 +114,10 @@ def _chosen(path: Path, names: Sequence[str], wanted: str | None) -> str:
         raise UsageError(f"{path} holds no numbers")
     exact = [name for name in names if name.lower() == (wanted or "loss").lower()]
     others = [name for name in names if not _NO_LOSS.search(name)]
-    losses, values = [name for name in names if "loss" in name.lower()], [x for x in names if x.lower() == "value"]
+    losses, values = (
+        [name for name in names if "loss" in name.lower()],
+        [name for name in names if name.lower() == "value"],
+    )
     for candidates in [exact] if wanted else [exact, losses or values or others]:
         if len(candidates) == 1:
             return candidates[0]

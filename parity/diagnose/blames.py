@@ -17,23 +17,27 @@ _PLAIN_CAUSES = {Failure.EXCEPTION: "raises", Failure.CRASH: "crashes", Failure.
 def blamed(result: Result, examinations: list[Examination]) -> Result:
     """The result, with the first of these as its kernel and cause."""
     distinct: dict[tuple[str | None, str | None], Examination] = {}
-    for each in sorted(examinations, key=lambda each: each.blame.severity is Severity.EDGE):
-        distinct.setdefault((each.blame.subject, each.blame.cause), each)
+    for examination in sorted(examinations, key=lambda examination: examination.blame.severity is Severity.EDGE):
+        distinct.setdefault((examination.blame.subject, examination.blame.cause), examination)
     examinations = list(distinct.values())
     first, blames = (
         examinations[0],
-        [replace(each.blame, seen=each.blame.seen or result.headline) for each in examinations],
+        [replace(examination.blame, seen=examination.blame.seen or result.headline) for examination in examinations],
     )
-    mended = [each for each in blames if each.action is Action.MEND and each.subject]
+    mended = [blame for blame in blames if blame.action is Action.MEND and blame.subject]
     diagnosis = {name: getattr(first.blame, name) for name in ("cause", "evidence", "smallest", "script")} | {
         "error_map": first.error_map,
-        "kernels": list(dict.fromkeys(each.subject for each in mended)),
+        "kernels": list(dict.fromkeys(blame.subject for blame in mended)),
         "layer": first.layer or None,
-        "step": next((each.step for each in result.faults if each.step is not None), None),
+        "step": next((fault.step for fault in result.faults if fault.step is not None), None),
     }
     notes = [f"first wrong in the layer {first.layer}"] if first.layer else []
-    notes += [f"also wrong on its own: {each.subject} ({each.cause})" for each in mended if each is not blames[0]]
-    notes += [f"it is right if {x.subject} is declared" for x in blames if x.action is Action.DECLARE and not mended]
+    notes += [f"also wrong on its own: {blame.subject} ({blame.cause})" for blame in mended if blame is not blames[0]]
+    notes += [
+        f"it is right if {blame.subject} is declared"
+        for blame in blames
+        if blame.action is Action.DECLARE and not mended
+    ]
     return replace(
         result,
         kernel=first.blame.subject if first.blame.action is Action.MEND else None,

@@ -121,8 +121,8 @@ class Doctor:
         worker = self._lab.worker(check.target)
         wrong = result.trial.wrong if isinstance(result.trial, OpTrial) else []
         # A process is kept where it can be, since the damage of a kernel that passed shows only while it lives.
-        harmless = worker.requests == requests_before and wrong and all(each.answer.raised for each in wrong)
-        if (worker.forked and not harmless) or any(each.answer.sticky for each in wrong):
+        harmless = worker.requests == requests_before and wrong and all(record.answer.raised for record in wrong)
+        if (worker.forked and not harmless) or any(record.answer.sticky for record in wrong):
             worker.close()
 
     def _diagnose(self, check: Check, result: Result) -> Result:
@@ -137,9 +137,9 @@ class Doctor:
         if isinstance(result.trial, ProgramTrial):
             with self._leniency.towards(check.target.backend):
                 return blamed(result, self._of_programs(check, result))
-        crashed = any(each.failure is Failure.CRASH for each in result.faults)
+        crashed = any(fault.failure is Failure.CRASH for fault in result.faults)
         if not (crashed and self._crashing_copy(check)) and not self._recurs(check, result):
-            if copy := [each for visit in result.preceded_by for each in self._crashing_copy(visit.check)]:
+            if copy := [copy for visit in result.preceded_by for copy in self._crashing_copy(visit.check)]:
                 return blamed(result, self._examiner.examined(result, copy[:1]))
             if kernel := self._hunter.poisoner(check, result.preceded_by):
                 why = f"{result.title} is right in a new process, and goes wrong after {kernel} has run."
@@ -172,7 +172,7 @@ class Doctor:
             return narrow if narrow and not execute(check, self._lab).faults else []
 
     def _crashing_copy(self, check: Check) -> list[Culprit]:
-        return [each for each in self._locator.transfers(check.target) if each.symptom.cause == "crashes"]
+        return [transfer for transfer in self._locator.transfers(check.target) if transfer.symptom.cause == "crashes"]
 
     def _recurs(self, check: Check, result: Result) -> bool:
         """Whether the failure is the check's own, and not the work of an earlier one in its process."""
@@ -183,9 +183,9 @@ class Doctor:
             return True
         # With no wrong sample to show, it went wrong only in a batch or a run, and that may have been another's doing.
         doubtful = not fault.failure.has_result and (
-            not faulty or any(x.answer.crashed or x.answer.sticky for x in faulty)
+            not faulty or any(record.answer.crashed or record.answer.sticky for record in faulty)
         )
-        if faulty and not doubtful and all(each.answer.raised for each in faulty):
+        if faulty and not doubtful and all(record.answer.raised for record in faulty):
             return True  # the canary was tried after each exception
         if not (doubtful or (worker.forked and faulty) or (worker.alive and worker.canary and is_poisoned(worker))):
             return True
@@ -207,11 +207,11 @@ class Doctor:
             late = list(map(Examination, self._hunter.behind_late_crash(group)))
             culprits = [] if late else self._causes.find(group)
             examined = late or self._examiner.examined(result, culprits)
-            for each in examined or [Examination(no_culprit(group.target.backend, result))]:
-                severity = Severity.of([at_edges or each.blame.severity is Severity.EDGE])
-                own = with_lost_nans(group).wrong if each.blame.cause == CAUSES["nan_handling"] else []
-                blame = replace(each.blame, severity=severity).showing((own or group.wrong)[0].mismatches[0])
-                examinations.append(replace(each, blame=blame))
+            for examination in examined or [Examination(no_culprit(group.target.backend, result))]:
+                severity = Severity.of([at_edges or examination.blame.severity is Severity.EDGE])
+                own = with_lost_nans(group).wrong if examination.blame.cause == CAUSES["nan_handling"] else []
+                blame = replace(examination.blame, severity=severity).showing((own or group.wrong)[0].mismatches[0])
+                examinations.append(replace(examination, blame=blame))
             in_graph = culprits and result.mode != "eager" and culprits[0].trial.target.mode == result.mode
             if in_graph and "eager" in trial.target.backend.modes:
                 result = replace(
@@ -240,7 +240,10 @@ class Doctor:
             return blamed(result, self._retrial.of_run(result, judged.trial.ops))
         culprits = list(self._behind_training(backend, judged)) if isinstance(judged.trial, TrainingTrial) else []
         examinations = self._examiner.examined(result, _without_echoes(culprits))
-        examinations = [replace(each, blame=replace(each.blame, severity=Severity.ORDINARY)) for each in examinations]
+        examinations = [
+            replace(examination, blame=replace(examination.blame, severity=Severity.ORDINARY))
+            for examination in examinations
+        ]
         may_locate = not examinations and check.users_own and "eager" in backend.modes
         if may_locate and (wrong := statements.in_graph(result.trial.job, check.target, self._lab)):
             blame = of_statement(
@@ -266,13 +269,16 @@ class Doctor:
     def _behind_training(self, backend: Backend, result: Result) -> Iterator[Culprit]:
         launched, trial = result.placement.device, result.trial
         at: tuple[int, Any] = min(
-            trial.suspects.items(), key=lambda each: each[0] != result.faults[0].step, default=(0, {})
+            trial.suspects.items(), key=lambda observed: observed[0] != result.faults[0].step, default=(0, {})
         )
         replayed = self._locator.in_model(backend, launched, trial.job, at)
         catalogued = _catalogued(self._locator, backend, launched, in_graph=not replayed and result.mode != "eager")
         # The catalogue's samples say more of the cause; the model's own calls say which kernel comes first, and where.
-        by_name = {each.kernel: each for each in reversed(catalogued)}
-        for culprit in (*(replace(by_name.get(x.kernel, x), layer=x.layer) for x in replayed), *catalogued):
+        by_name = {culprit.kernel: culprit for culprit in reversed(catalogued)}
+        for culprit in (
+            *(replace(by_name.get(culprit.kernel, culprit), layer=culprit.layer) for culprit in replayed),
+            *catalogued,
+        ):
             yield from (replace(root, layer=culprit.layer) for root in self._causes.confirm(culprit))
         if not (replayed or catalogued):
             yield from filter(_could_mislead, self._causes.helpers.broken(backend, compute_dtype(result.precision)))
@@ -295,13 +301,17 @@ class Doctor:
 
         if NO_MEMORY.search(error):
             earlier = self._locator.among(backend, result.placement.device)
-            if hollow := [each for each in earlier if each.symptom.cause == "unwritten"]:
-                return self._examiner.examined(result, [min(hollow, key=lambda each: each.kernel in HELPERS)])
-        culprits = list(islice((each for each in alone() if each.on_ordinary_inputs and each.symptom.cause in like), 1))
+            if hollow := [culprit for culprit in earlier if culprit.symptom.cause == "unwritten"]:
+                return self._examiner.examined(result, [min(hollow, key=lambda culprit: culprit.kernel in HELPERS)])
+        culprits = list(
+            islice((culprit for culprit in alone() if culprit.on_ordinary_inputs and culprit.symptom.cause in like), 1)
+        )
         if not culprits and isinstance(result.trial, TrainingTrial):  # it may have raised at what another handed it
             replayed = self._locator.in_model(backend, {"": dtypes}, result.trial.job, (0, {}))
-            culprits = [each for each in replayed if each.trial.wrong[0].answer.values is None]
-        roots = [replace(root, layer=each.layer) for each in culprits[:1] for root in self._causes.confirm(each)]
+            culprits = [culprit for culprit in replayed if culprit.trial.wrong[0].answer.values is None]
+        roots = [
+            replace(root, layer=culprit.layer) for culprit in culprits[:1] for root in self._causes.confirm(culprit)
+        ]
         is_unexplained = not roots and fault.failure is Failure.CRASH
         if is_unexplained and (late := self._hunter.damaging(target, self._kernels(result))):
             return list(map(Examination, late))
@@ -312,7 +322,7 @@ class Doctor:
         if result.placement.device or not isinstance(result.trial, TrainingTrial):
             return list(result.placement.device)
         calls = self._lab.reference().call(RECORD, job=result.trial.job, step=0, state={})
-        return list({each.kernel + end: None for end in ("", "_grad") for call in calls for each in call.launches})
+        return list({launch.kernel + end: None for end in ("", "_grad") for call in calls for launch in call.launches})
 
 
 def _catalogued(locator: Locator, backend: Backend, launched: Launched, in_graph: bool) -> list[Culprit]:
@@ -330,16 +340,19 @@ def _could_mislead(culprit: Culprit) -> bool:
 
 def _with_faults_alone(trial: OpTrial, result: Result) -> OpTrial:
     """The trial without the samples whose mismatches are all known failures."""
-    samples = {each.sample for each in result.faults}
-    return replace(trial, wrong=[each for each in trial.wrong if any(x.sample in samples for x in each.mismatches)])
+    samples = {fault.sample for fault in result.faults}
+    return replace(
+        trial,
+        wrong=[record for record in trial.wrong if any(mismatch.sample in samples for mismatch in record.mismatches)],
+    )
 
 
 def _without_echoes(culprits: list[Culprit]) -> list[Culprit]:
     """A gradient check runs the forward kernel too, and other ops may launch a faulty kernel beside their own."""
-    kernels = {each.kernel for each in culprits}
+    kernels = {culprit.kernel for culprit in culprits}
 
     def echoes(culprit: Culprit) -> bool:
         used = {*culprit.trial.placement.device, culprit.kernel.removesuffix("_grad")}
         return bool(used & kernels - {culprit.kernel})
 
-    return [each for each in culprits if not echoes(each)] or culprits
+    return [culprit for culprit in culprits if not echoes(culprit)] or culprits

@@ -27,10 +27,10 @@ _MAP = (24, 64)
 def witnesses(record: Record) -> Iterator[Witness]:
     """Yields the record's tensors with wrong values, from the first call or a repetition. If none is wrong, all."""
     sample, expected, answer, mismatches = record.sample, record.expected, record.answer, record.mismatches
-    inputs = [each for each in (*sample.arrays, sample.upstream) if each]
-    special = any(each.data.dtype.name in FORMATS and not np.isfinite(each.data).all() for each in inputs)
-    strided = any(each.layout != "contiguous" for each in inputs)
-    arrays = [each.data for each in sample.arrays]
+    inputs = [array for array in (*sample.arrays, sample.upstream) if array]
+    special = any(operand.data.dtype.name in FORMATS and not np.isfinite(operand.data).all() for operand in inputs)
+    strided = any(operand.layout != "contiguous" for operand in inputs)
+    arrays = [array.data for array in sample.arrays]
     named = {mismatch.tensor for mismatch in mismatches}
     for index, want in enumerate(expected):
         calls = [values[index] for values in (answer.values or [], *answer.again) if len(values) == len(expected)]
@@ -39,13 +39,15 @@ def witnesses(record: Record) -> Iterator[Witness]:
             terms = _terms(sample, want)
             each_call = [Witness(sample.name, want, got, special, strided, terms, arrays) for got in alike]
             with np.errstate(all="ignore"):
-                worst = max(each_call, key=lambda each: each.shares.max())
+                worst = max(each_call, key=lambda witness: witness.shares.max())
             yield worst
 
 
 def gather(trial: Trial, kernel: str, on_device: bool = True) -> Clues:
     """Unless `on_device`, the experiments that need the device show nothing."""
-    records = {each: record for record in trial.wrong for each in witnesses(record) if each.got.size <= _LARGEST}
+    records = {
+        witness: record for record in trial.wrong for witness in witnesses(record) if witness.got.size <= _LARGEST
+    }
     distinct = list({id(record): record for record in records.values()}.values())
 
     def varies() -> bool:
@@ -58,13 +60,13 @@ def gather(trial: Trial, kernel: str, on_device: bool = True) -> Clues:
     def truth_on_rounded(witness: Witness, format: Format) -> Expected | None:
         expected = trial.expect(_rounded(records[witness].sample, format))
         return (
-            next((each for each in expected if each.name == witness.want.name), None)
+            next((want for want in expected if want.name == witness.want.name), None)
             if isinstance(expected, list)
             else None
         )
 
     def unwritten() -> bool:
-        ordinary = [each for each in distinct if not (each.sample.is_edge or each.sample.aliasing)]
+        ordinary = [record for record in distinct if not (record.sample.is_edge or record.sample.aliasing)]
         return on_device and any(_unwritten(trial, record) for record in ordinary[:1])
 
     breadth, experiments = (
@@ -75,14 +77,14 @@ def gather(trial: Trial, kernel: str, on_device: bool = True) -> Clues:
 
 
 def size_of(record: Record) -> int:
-    return sum(each.data.size for each in record.sample.arrays) + sum(each.value.size for each in record.expected)
+    return sum(array.data.size for array in record.sample.arrays) + sum(want.value.size for want in record.expected)
 
 
 def error_map(seen: Sequence[Witness]) -> dict[str, Any] | None:
     """For the page: the worst error, as a share of its budget, in each block of a tensor of a size that shows well."""
     if not seen:
         return None
-    witness = min(seen, key=lambda each: (not each.wrong.any(), abs(math.log(each.got.size / 400))))
+    witness = min(seen, key=lambda witness: (not witness.wrong.any(), abs(math.log(witness.got.size / 400))))
     grid = np.nan_to_num(np.atleast_1d(witness.shares), nan=1e9, posinf=1e9)
     grid = grid.reshape(-1, grid.shape[-1])
     for axis, most in enumerate(_MAP):
@@ -92,10 +94,10 @@ def error_map(seen: Sequence[Witness]) -> dict[str, Any] | None:
 
 def _terms(sample: Sample, want: Expected) -> float:
     """About how many terms go into each element, if the op is a reduction or a product of two operands."""
-    alike = all(each.data.shape == want.value.shape or each.data.size <= 1 for each in sample.arrays)
+    alike = all(array.data.shape == want.value.shape or array.data.size <= 1 for array in sample.arrays)
     if alike or len(sample.arrays) > 3:
         return 1
-    sizes = sorted([1, 1, *(each.data.size for each in sample.arrays)])
+    sizes = sorted([1, 1, *(array.data.size for array in sample.arrays)])
     as_product = math.sqrt(sizes[-1] * sizes[-2] / want.value.size) if sizes[-2] > 1 else 0
     return max(sizes[-1] / want.value.size, as_product, 1)
 
@@ -120,8 +122,8 @@ def _varies(trial: Trial, record: Record) -> bool:
 def _unwritten(trial: Trial, record: Record) -> bool:
     """Whether an output shows the bytes that free memory was filled with."""
     (answer,) = ask(trial.lab.worker(trial.target), trial.op, [record.sample], trial.target.mode)().answers
-    bytes_of = (np.frombuffer(each.tobytes(), np.uint8) for each in answer.values or () if each.nbytes >= 8)
-    return any(np.mean(each == POISON) >= 0.5 for each in bytes_of)
+    bytes_of = (np.frombuffer(value.tobytes(), np.uint8) for value in answer.values or () if value.nbytes >= 8)
+    return any(np.mean(element == POISON) >= 0.5 for element in bytes_of)
 
 
 def _passes(trial: Trial, record: Record) -> bool:

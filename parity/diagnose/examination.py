@@ -38,13 +38,17 @@ class Examiner:
 
     def examined(self, result: Result, culprits: list[Culprit]) -> list[Examination]:
         """The first few kernels among these, each once."""
-        listed = {each.kernel for each in result.mismatches if each.known}  # these are not what there is to mend
+        listed = {
+            mismatch.kernel for mismatch in result.mismatches if mismatch.known
+        }  # these are not what there is to mend
         firsts: dict[str, Culprit] = {}
-        for culprit in sorted(culprits, key=lambda each: each.kernel in listed):
+        for culprit in sorted(culprits, key=lambda culprit: culprit.kernel in listed):
             first = firsts.setdefault(culprit.kernel, culprit)
             firsts[culprit.kernel] = replace(first, layer=first.layer or culprit.layer)
         chosen = list(firsts.values())[:MOST_KERNELS]
-        return [replace(x, layer=each.layer) for each in chosen for x in self.examine(each)]
+        return [
+            replace(examination, layer=culprit.layer) for culprit in chosen for examination in self.examine(culprit)
+        ]
 
     def examine(self, culprit: Culprit) -> list[Examination]:
         """Examine the culprit's wrong samples, which share one symptom. They show one fault, or sometimes two."""
@@ -81,11 +85,13 @@ class Examiner:
         key, settings, varies = (backend, culprit.kernel, cause), trial.lab.settings, cause in _NOT_EVERY_CALL
         if key not in self._reproducers:
             # Only the reference can tell that a shrunk call is still valid; and each try may cost a real process.
-            costly = not backend.forkable and any(each.answer.crashed or each.answer.sticky for each in trial.wrong)
+            costly = not backend.forkable and any(
+                record.answer.crashed or record.answer.sticky for record in trial.wrong
+            )
             example = smallest(trial, varies, SECONDS if shrink and trial.lab.has_reference and not costly else 0)
             title = f"{culprit.kernel} on {backend.label}{' (simulated)' * backend.simulated}; cause: {cause}"
             script = reproducer.script(trial, example, title, varies, cause == CAUSES["unwritten"])
-            is_another = any(each[:2] == key[:2] for each in self._reproducers)
+            is_another = any(reproducer[:2] == key[:2] for reproducer in self._reproducers)
             name = re.sub(r"\W+", "_", f"{culprit.kernel}_{backend.label}" + (f"_{cause}" if is_another else ""))
             repro = f"repro/{name}.py" if script and settings.report else None
             call = f"{trial.op.api}{example.sample}"

@@ -30,7 +30,7 @@ class Leniency:
         if backend not in self._measured:
             can_measure = backend.name != "cpu" and self._lab.has_reference
             traits = measure(on_device(self._lab, backend), backend.precisions).traits if can_measure else []
-            self._measured[backend] = [each for each in traits if each.declarations]
+            self._measured[backend] = [trait for trait in traits if trait.declarations]
         self._declared, self._traits = settings.arithmetic, self._measured[backend]
         self._lab.settings = replace(settings, arithmetic=self._with(self._traits))
         try:
@@ -41,15 +41,19 @@ class Leniency:
     def explain(self, trial: Trial) -> tuple[list[Blame], Trial]:
         """The traits that some wrong samples are due to, and the trial of those that are still wrong."""
         lenient = self._rejudged(trial, self._traits)
-        still = {each.sample for each in lenient.wrong}
-        explained = replace(trial, wrong=[each for each in trial.wrong if each.sample not in still])
+        still = {record.sample for record in lenient.wrong}
+        explained = replace(trial, wrong=[record for record in trial.wrong if record.sample not in still])
         if not explained.wrong:
             return [], lenient
-        relevant = [each for each in self._traits if self._arithmetic(trial, [each]) != trial.arithmetic]
-        needed = [x for x in relevant if len(relevant) > 1 and self._rejudged(explained, set(relevant) - {x}).wrong]
-        first = min(explained.wrong, key=lambda each: each.sample.is_edge)
+        relevant = [trait for trait in self._traits if self._arithmetic(trial, [trait]) != trial.arithmetic]
+        needed = [
+            trait
+            for trait in relevant
+            if len(relevant) > 1 and self._rejudged(explained, set(relevant) - {trait}).wrong
+        ]
+        first = min(explained.wrong, key=lambda record: record.sample.is_edge)
         return [
-            _blame(each, first.sample.is_edge).showing(first.mismatches[0]) for each in needed or relevant[:1]
+            _blame(trait, first.sample.is_edge).showing(first.mismatches[0]) for trait in needed or relevant[:1]
         ], lenient
 
     def relevant(self, target: Target) -> list[Blame]:
@@ -59,16 +63,16 @@ class Leniency:
             declarations, dtypes = target.backend.arithmetic + self._with(traits), dtypes_of(target)
             return Arithmetic.declared(declarations, dtypes=dtypes), Arithmetic.by_kernel(declarations, dtypes)
 
-        matching = (each for each in self._traits if budgets([each]) != budgets([]))
-        return [replace(_blame(each, edge=False), severity=Severity.ORDINARY) for each in matching]
+        matching = (trait for trait in self._traits if budgets([trait]) != budgets([]))
+        return [replace(_blame(trait, edge=False), severity=Severity.ORDINARY) for trait in matching]
 
     def declaring(self, name: str) -> list[Blame]:
         """The measured trait that has this declaration, unless the user has made it already."""
-        matching = (each for each in self._traits if name in each.declarations and name not in self._declared)
-        return [_blame(each, edge=False) for each in matching]
+        matching = (trait for trait in self._traits if name in trait.declarations and name not in self._declared)
+        return [_blame(trait, edge=False) for trait in matching]
 
     def _with(self, traits: Collection[Trait]) -> tuple[str, ...]:
-        return (*self._declared, *(declaration for each in traits for declaration in each.declarations))
+        return (*self._declared, *(declaration for trait in traits for declaration in trait.declarations))
 
     def _arithmetic(self, trial: Trial, traits: Collection[Trait]) -> Arithmetic:
         settings = replace(self._lab.settings, arithmetic=self._with(traits))
@@ -80,7 +84,7 @@ class Leniency:
             return trial
         again = replace(trial, arithmetic=arithmetic, wrong=[], inherited=[])
         again.summary, again.right_sizes = copy.deepcopy(trial.summary), list(trial.right_sizes)
-        again.take([each.sample for each in trial.wrong], [each.answer for each in trial.wrong])
+        again.take([record.sample for record in trial.wrong], [record.answer for record in trial.wrong])
         return replace(again, wrong=again.faults())
 
 

@@ -54,7 +54,7 @@ class Culprit:
     @property
     def on_ordinary_inputs(self) -> bool:
         """Whether it is wrong on inputs such as a healthy model gives it."""
-        return any(not each.sample.is_edge for each in self.trial.wrong)
+        return any(not record.sample.is_edge for record in self.trial.wrong)
 
 
 class Locator:
@@ -78,7 +78,7 @@ class Locator:
             checks = direct_checks(kernel, Target(backend, mode, dtype))
             trials = (self._run(check, list(check.samples(quick))) for check in checks)
             wrong = self._written_back(backend, dtype) if kernel == "strided_copy" else _first_wrong(trials)
-            self._alone[key] = [Culprit(kernel, each) for each in by_symptom(wrong).values()] if wrong else []
+            self._alone[key] = [Culprit(kernel, alike) for alike in by_symptom(wrong).values()] if wrong else []
         return self._alone[key]
 
     def among(self, backend: Backend, launched: Launched, mode: str | None = None) -> list[Culprit]:
@@ -118,7 +118,7 @@ class Locator:
         return [culprit for call, grad in passes for culprit in self._replay(backend, launched, call, grad)]
 
     def _replay(self, backend: Backend, launched: Launched, call: Observation, grad: bool) -> Iterator[Culprit]:
-        if not call.repeatable or (grad and not any(each.grad for each in call.arrays)):
+        if not call.repeatable or (grad and not any(array.grad for array in call.arrays)):
             return
         used = launched.get(main_launch(call).kernel) or [dtype for dtypes in launched.values() for dtype in dtypes]
         for dtype in (dtype for dtype in FLOATS if dtype in used):
@@ -126,14 +126,14 @@ class Locator:
             op, sample = replace(op_of(again, by_definition=False), mutates=True), sample_of(again)
             trial = self._run(_check(op, Target(backend, "eager", dtype), "grad" if grad else ""), [sample])
             ran = trial.placement.device
-            if any(dtype not in launched.get(each, [dtype]) for each in ran):
+            if any(dtype not in launched.get(launched_kernel, [dtype]) for launched_kernel in ran):
                 continue  # the model never ran this call in that dtype
-            if any(each.answer.values is None or any(witnesses(each)) for each in trial.wrong):
+            if any(record.answer.values is None or any(witnesses(record)) for record in trial.wrong):
                 # Of a call that is several kernels, those that are wrong alone; or else the call's own.
                 parts = self.among(backend, ran) if len(ran) > 1 else []
                 whole = Culprit(trial.kernel, trial)
-                guilty = [each for each in parts if each.on_ordinary_inputs] or [whole]
-                yield from (replace(each, layer=call.site.layer) for each in guilty)
+                guilty = [part for part in parts if part.on_ordinary_inputs] or [whole]
+                yield from (replace(culprit, layer=call.site.layer) for culprit in guilty)
 
     def _written_back(self, backend: Backend, dtype: str) -> Trial | None:
         """No API calls `strided_copy` alone. It is all that an in-place call on a slice has over one on a copy."""
@@ -142,7 +142,9 @@ class Locator:
             if dtype not in op.dtypes or "eager" not in backend.modes:
                 continue
             check = _check(op, Target(backend, "eager", dtype), "")
-            drawn = {each.name: each for each in check.samples(replace(self._lab.settings, level="quick", sample=None))}
+            drawn = {
+                sample.name: sample for sample in check.samples(replace(self._lab.settings, level="quick", sample=None))
+            }
             if not self._run(check, [drawn["sliced"], drawn["in-place"]]).wrong:
                 return _first_wrong([self._run(check, [drawn["in-place/sliced"]])])
         return None

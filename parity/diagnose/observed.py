@@ -29,42 +29,45 @@ class Retrial:
 
     def of_run(self, result: Result, ops: OpsOfRun) -> list[Examination]:
         """Examine each kernel that went wrong, in the order of running."""
-        kernels = list(dict.fromkeys(each.kernel for each in ops.wrong))[:MOST_KERNELS]
-        by_kernel = ([each for each in ops.wrong if each.kernel == kernel] for kernel in kernels)
+        kernels = list(dict.fromkeys(record.kernel for record in ops.wrong))[:MOST_KERNELS]
+        by_kernel = ([record for record in ops.wrong if record.kernel == kernel] for kernel in kernels)
         return [examination for calls in by_kernel for examination in self.of_calls(result, calls, ops)]
 
     def of_calls(self, result: Result, calls: list[WrongCall], audit: Audit) -> list[Examination]:
         """Examine one kernel's wrong calls in a model's run."""
         if calls[0].seen.name == CUSTOM:  # only the model's own process can call it
             return [self._examiner.describe(Culprit.of_call(calls[0]))]
-        explained = [self._leniency.explain(each.trial) for each in calls]
-        still = [each for each, (_, lenient) in zip(calls, explained, strict=True) if lenient.wrong]
+        explained = [self._leniency.explain(call.trial) for call in calls]
+        still = [call for call, (_, lenient) in zip(calls, explained, strict=True) if lenient.wrong]
         if not still:
-            return [Examination(replace(each, severity=Severity.ORDINARY)) for each in explained[0][0]]
+            return [Examination(replace(blame, severity=Severity.ORDINARY)) for blame in explained[0][0]]
         culprits = self._culprits(still)
         # A gradient kernel is handed what the forward one saved, and what another may have overwritten.
         forward = calls[0].kernel.removesuffix("_grad")
-        earlier = audit.wrong[: [each is calls[0] for each in audit.wrong].index(True)]
-        handing = [each for each in earlier if each.kernel == forward or (each.seen.changed and not culprits)]
+        earlier = audit.wrong[: [record is calls[0] for record in audit.wrong].index(True)]
+        handing = [record for record in earlier if record.kernel == forward or (record.seen.changed and not culprits)]
         if handing and forward != calls[0].kernel:
             return self.of_calls(result, handing[:1], audit)
         examinations = self._examiner.examined(result, culprits) or [
             self._examiner.describe(Culprit.of_call(still[0]), CAUSES["state"])
         ]
-        return [replace(each, blame=replace(each.blame, severity=Severity.ORDINARY)) for each in examinations]
+        return [
+            replace(examination, blame=replace(examination.blame, severity=Severity.ORDINARY))
+            for examination in examinations
+        ]
 
     def _culprits(self, calls: Sequence[WrongCall]) -> list[Culprit]:
         """The culprits behind one kernel's wrong calls. There are none if it is right whenever it runs alone."""
         first, backend = calls[0], calls[0].trial.target.backend
-        launched = {each.kernel: [each.dtype] for each in first.seen.launches}
+        launched = {launch.kernel: [launch.dtype] for launch in first.seen.launches}
         # The catalogue's samples say more of the cause than a model's do.
-        faulty = [each for each in self._locator.among(backend, launched) if each.on_ordinary_inputs]
+        faulty = [culprit for culprit in self._locator.among(backend, launched) if culprit.on_ordinary_inputs]
         if not faulty and first.seen.repeatable:
-            samples = [each.trial.wrong[0].sample for each in calls]
-            retried = (_retried(first.trial, x) for x in (samples[:1], _at_full_size(first)))
+            samples = [call.trial.wrong[0].sample for call in calls]
+            retried = (_retried(first.trial, retried) for retried in (samples[:1], _at_full_size(first)))
             faulty = [Culprit(first.kernel, trial) for trial in retried if trial.wrong][:1]
         layer = first.seen.site.layer
-        return [replace(root, layer=layer) for each in faulty for root in self._causes.confirm(each)]
+        return [replace(root, layer=layer) for culprit in faulty for root in self._causes.confirm(culprit)]
 
 
 def _retried(trial: Trial, samples: Sequence[Sample]) -> Trial:
@@ -77,7 +80,7 @@ def _retried(trial: Trial, samples: Sequence[Sample]) -> Trial:
 def _at_full_size(call: WrongCall) -> list[Sample]:
     """A large call was judged on a slice, and the kernel may be wrong only past a size."""
     sample, shapes = call.trial.wrong[0].sample, iter(call.seen.whole_shapes)
-    sizes = [int(np.prod(each)) for each in call.seen.whole_shapes]
+    sizes = [int(np.prod(shape)) for shape in call.seen.whole_shapes]
     if not sample.size < max(sizes, default=0) <= _LARGEST_RETRIED or "depthwise" in call.kernel:
         return []
 

@@ -22,8 +22,10 @@ def faulty_passes(trial: InferenceTrial) -> Blame | None:
         if not count:
             return None
         guilty.append(left[count - 1])
-    made = [each for each in trial.optimised.placement.device if each not in mended.placement.launched]
-    remedies = [f'config.delete_pass("{x}")' if x not in trial.added else f"a list without {x}" for x in guilty]
+    made = [kernel for kernel in trial.optimised.placement.device if kernel not in mended.placement.launched]
+    remedies = [
+        f'config.delete_pass("{name}")' if name not in trial.added else f"a list without {name}" for name in guilty
+    ]
     cause = f"the pass {guilty[0]}; work around it with {' and '.join(remedies)}"
     why = "The graph is right with the passes off, and with all but that."
     if made:

@@ -66,10 +66,10 @@ class Hunter:
     def _among(self, target: Target, kernels: Iterable[str]) -> str | None:
         """The one that a process does not survive; or else one known for it, since no log shows every launch."""
         poisoners, alone = self._poisoners.setdefault(target.backend, []), _for_one_kernel(target)
-        kernels = dict.fromkeys(name for each in kernels for name in (each.removesuffix("_grad"), each))
+        kernels = dict.fromkeys(name for kernel in kernels for name in (kernel.removesuffix("_grad"), kernel))
         registered = self._lab.facts(target.backend).kernels
-        untried = (each for each in kernels if each in registered and (alone, each) not in self._harmless)
-        for kernel in sorted(untried, key=lambda each: each not in poisoners):
+        untried = (kernel for kernel in kernels if kernel in registered and (alone, kernel) not in self._harmless)
+        for kernel in sorted(untried, key=lambda candidate: candidate not in poisoners):
             if kernel in poisoners or any(map(self._spoils, direct_checks(kernel, alone)[:1])):
                 poisoners += [] if kernel in poisoners else [kernel]
                 return kernel
@@ -83,7 +83,7 @@ class Hunter:
             return visit.kernels[0]
         if self._goes_wrong([*later, *later]):  # then it would seem to, whichever kernel had run before
             return None
-        alone = ((each, direct_checks(each, _for_one_kernel(visit.check.target))[:1]) for each in visit.kernels)
+        alone = ((kernel, direct_checks(kernel, _for_one_kernel(visit.check.target))[:1]) for kernel in visit.kernels)
         return next((kernel for kernel, own in alone if own and self._goes_wrong([*own, *later, *later])), None)
 
     def _spoils(self, check: OpCheck) -> bool:
@@ -96,7 +96,7 @@ class Hunter:
         worker = self._lab.worker(check.target)
         worker.close()
         try:
-            return any(each.failure.lost_worker for each in execute(check, self._lab).faults)
+            return any(fault.failure.lost_worker for fault in execute(check, self._lab).faults)
         finally:
             worker.close()
 
@@ -107,7 +107,7 @@ class Hunter:
         try:
             for check in checks:
                 faults = execute(check, self._lab).faults
-                if any(each.failure.lost_worker for each in faults) or (faults and check is checks[-1]):
+                if any(fault.failure.lost_worker for fault in faults) or (faults and check is checks[-1]):
                     return True
             return False
         finally:

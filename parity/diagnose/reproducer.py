@@ -44,9 +44,9 @@ _SAME_DRAWS = [
     "np.array_equal(first, second)",
 ]
 _ACCEPTED = [
-    "results = [np.array(each) for each in results]",
+    "results = [np.array(result) for result in results]",
     "print('for an invalid argument it returned', results)",
-    "not any(np.any(each != each) for each in results)",
+    "not any(np.any(result != result) for result in results)",
 ]
 _MEMORY = [
     "overrun, leaked = probe(run)",
@@ -75,7 +75,7 @@ def script(trial: Trial, record: Record, title: str, varies: bool, is_unwritten:
     if verdict is _ACCEPTED:
         body = [
             "try:",
-            *(f"    {x}" for x in [*body, *_ACCEPTED[:1]]),
+            *(f"    {line}" for line in [*body, *_ACCEPTED[:1]]),
             "except Exception: sys.exit(0)  # it is refused",
         ]
         verdict = _ACCEPTED[1:]
@@ -89,14 +89,17 @@ def script(trial: Trial, record: Record, title: str, varies: bool, is_unwritten:
         body = [f"with poisoned({POISON:#x}, size=1 << 20):", *(f"    {line}" for line in body)]
     *checking, test = verdict
     if record.answer.crashed:
-        body = [f"for _ in range({REPEATS}):  # damage to memory may be slow to show", *(f"    {x}" for x in body)]
+        body = [
+            f"for _ in range({REPEATS}):  # damage to memory may be slow to show",
+            *(f"    {line}" for line in body),
+        ]
     elif varies:
         body = [f"for _ in range({REPEATS}):  # not every call is wrong", *(f"    {line}" for line in body + checking)]
         body.append(f"    if {test}: sys.exit(1)")
     else:
         body += [*checking, f"sys.exit(int({test}))"] if test else []
     text = "\n".join(body)
-    helpers = [each for each in helpers if each not in ("import numpy as np", "import paddle")]
+    helpers = [helper for helper in helpers if helper not in ("import numpy as np", "import paddle")]
     helpers += [definition for name, definition in _HELPERS.items() if f"{name}(" in text]
     head = [f"# {' '.join(title.split())}", *_preamble(backend, record, "base64." in text), *helpers]
     whole = "\n".join([*dict.fromkeys(head), text]) + "\n"
@@ -127,7 +130,7 @@ def _preamble(backend: Backend, record: Record, packed: bool) -> Iterator[str]:
 
 
 def _call(op: Op, sample: Sample) -> tuple[list[str], str]:
-    names = {each: Code("x0" if sample.aliasing == "self" else f"x{i}") for i, each in enumerate(sample.arrays)}
+    names = {array: Code("x0" if sample.aliasing == "self" else f"x{i}") for i, array in enumerate(sample.arrays)}
     args, kwargs = sample.arguments(names.__getitem__)
     helpers = standalone("parity.worker.ops.tensors", "two_periods") if sample.stretch else []
     function = f"paddle.{op.api}"
@@ -184,22 +187,22 @@ def _run(sample: Sample, mode: str, call: str) -> Iterator[str]:
     if mode == "to_static":
         yield f"def graph({', '.join(names)}):"
         yield from (f"    {step}" for step in (*steps, "return results"))
-        specs = (f"paddle.static.InputSpec({x}, {name}.dtype)" for x, name in zip(shapes, names, strict=True))
+        specs = (f"paddle.static.InputSpec({shape}, {name}.dtype)" for shape, name in zip(shapes, names, strict=True))
         declared = f" [{', '.join(specs)}]," if sample.unknown_axes else ""
         yield f"graph = paddle.jit.to_static(graph,{declared} full_graph=True)"
         if sample.earlier:
-            yield f"graph({', '.join(f'paddle.to_tensor({_values(each.data)})' for each in sample.earlier)})"
+            yield f"graph({', '.join(f'paddle.to_tensor({_values(array.data)})' for array in sample.earlier)})"
         yield f"results = graph({', '.join(names)})"
     else:
         yield from steps
     if sample.upstream is not None:
         yield from _backward(sample, sample.upstream, mode)
     if sample.stretch:
-        yield f"results = [two_periods(np.array(each), {sample.stretch.periods}) for each in results]"
+        yield f"results = [two_periods(np.array(result), {sample.stretch.periods}) for result in results]"
     if mode == "static":
         yield "executor = paddle.static.Executor()"
         if sample.earlier and sample.upstream is None:
-            earlier = ", ".join(f"x{i}={_values(each.data)}" for i, each in enumerate(sample.earlier))
+            earlier = ", ".join(f"x{i}={_values(array.data)}" for i, array in enumerate(sample.earlier))
             yield f"executor.run(feed=dict({earlier}), fetch_list=results)"
         yield "results = executor.run(feed=feed, fetch_list=results)"
 
@@ -218,7 +221,7 @@ def _backward(sample: Sample, upstream: Array, mode: str) -> Iterator[str]:
     yield f"ys = {{i: y for i, y in enumerate(results) if {used}}}"
     seed = _tensor(f"np.resize({_values(upstream.data)}[i:], y.shape)", upstream, mode)
     yield f"upstream = [{seed}.astype(y.dtype) for i, y in ys.items()]"
-    wanted = ", ".join(f"x{i}" for i, each in enumerate(sample.arrays) if each.grad)
+    wanted = ", ".join(f"x{i}" for i, array in enumerate(sample.arrays) if array.grad)
     function, keyword = ("paddle.static.gradients", "") if mode == "static" else ("paddle.grad", ", allow_unused=True")
     if not sample.second_order:
         yield f"results = {function}(list(ys.values()), [{wanted}], upstream{keyword})"
@@ -275,12 +278,12 @@ def _verdict(record: Record) -> list[str] | None:
         return _MEMORY
     if answer.early:
         return None
-    if any(each.note == SAME_DRAWS for each in mismatches):
+    if any(mismatch.note == SAME_DRAWS for mismatch in mismatches):
         return _SAME_DRAWS
-    seen = max(witnesses(record), key=lambda each: each.shares.max(), default=None)
+    seen = max(witnesses(record), key=lambda witness: witness.shares.max(), default=None)
     if seen and (seen.wrong.any() or not mismatches):
         return _element(seen, expected.index(seen.want))
-    for index in answer.changed if any(each.note == CHANGED for each in mismatches) else ():
+    for index in answer.changed if any(mismatch.note == CHANGED for mismatch in mismatches) else ():
         lines = [
             f"got, want = x{index}.numpy(), {_values(sample.arrays[index].data)}",
             "print('the input is', got, 'and was', want)",
@@ -312,7 +315,7 @@ def _element(witness: Witness, index: int) -> list[str]:
         test = "got != 0 or np.signbit(got) != np.signbit(want)"
     else:
         test = f"not abs(got - want) <= {budget * 1.01:.3g}" if budget and abs(want) < math.inf else "got != want"
-    where = [int(each) for each in np.unravel_index(place, witness.got.shape)]
+    where = [int(coordinate) for coordinate in np.unravel_index(place, witness.got.shape)]
     label = f"{witness.want.name}{where}:"
     values = f"got, want = out[{place}].item(), {_literal(want)}"
     return [_read(witness, index), values, f"print({label!r}, 'got', got, 'want', want)", test]

@@ -18,8 +18,8 @@ def with_reproducer(check: OpCheck, result: Result, lab: Lab) -> Result:
 
     The script exits 1 while the device's answer is wrong.
     """
-    wrong, trial = {each.sample for each in result.mismatches}, check.trial(lab)
-    sample = next((each for each in check.samples(lab.settings) if each.name in wrong or not wrong), None)
+    wrong, trial = {mismatch.sample for mismatch in result.mismatches}, check.trial(lab)
+    sample = next((sample for sample in check.samples(lab.settings) if sample.name in wrong or not wrong), None)
     if sample is None or sample.not_on_cpu:
         return result
     try:

@@ -68,7 +68,8 @@ def own_blames(result: Result) -> list[Blame]:
     """The blames of a check that names its entries itself. Each entry is one finding, however it goes wrong."""
     firsts = {fault.kernel: fault for fault in reversed(result.faults)}
     return [
-        Blame(Action.MEND, entry).showing(firsts[entry]) for entry in dict.fromkeys(x.kernel for x in result.faults)
+        Blame(Action.MEND, entry).showing(firsts[entry])
+        for entry in dict.fromkeys(fault.kernel for fault in result.faults)
     ]
 
 
@@ -94,5 +95,7 @@ def _bytes_of(check: Check, result: Result) -> float:
     sizes = []
     for record in result.trial.wrong:
         arrays = [*(array.data for array in record.sample.arrays), *(record.answer.values or ())]
-        sizes.append(math.inf if record.sample.stretch else max((getattr(x, "nbytes", 0) for x in arrays), default=0))
+        sizes.append(
+            math.inf if record.sample.stretch else max((getattr(array, "nbytes", 0) for array in arrays), default=0)
+        )
     return min(sizes)

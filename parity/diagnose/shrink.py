@@ -26,12 +26,14 @@ _MEANINGLESS = (ValueError, LookupError, TypeError, AttributeError, ArithmeticEr
 
 def smallest(trial: Trial, varies: bool, seconds: float = SECONDS) -> Record:
     """The trial's best example, shrunk for at most this long."""
-    ranked = sorted(trial.wrong, key=lambda each: (_is_odd(each), -min(_margin(each), _CLEAR), size_of(each)))
-    best = next((each for each in ranked if not seconds or _right_on_cpu(trial, each)), ranked[0])
+    ranked = sorted(
+        trial.wrong, key=lambda candidate: (_is_odd(candidate), -min(_margin(candidate), _CLEAR), size_of(candidate))
+    )
+    best = next((candidate for candidate in ranked if not seconds or _right_on_cpu(trial, candidate)), ranked[0])
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, _simpler(best.sample))
-        better = next(filter(None, (_still_wrong(trial, each, best, varies) for each in in_time)), None)
+        better = next(filter(None, (_still_wrong(trial, candidate, best, varies) for candidate in in_time)), None)
         if better is None:
             break
         best = better
@@ -41,12 +43,12 @@ def smallest(trial: Trial, varies: bool, seconds: float = SECONDS) -> Record:
 def _is_odd(record: Record) -> bool:
     """Whether it would distract a reader, where a plain sample shows the fault too."""
     sample = record.sample
-    return bool(sample.aliasing) or sample.empty or any(each.special for each in witnesses(record))
+    return bool(sample.aliasing) or sample.empty or any(witness.special for witness in witnesses(record))
 
 
 def _margin(record: Record) -> float:
     """How many times its budget the worst element is off; infinite for a failure of another sort."""
-    return max((float(each.shares.max()) for each in witnesses(record)), default=np.inf)
+    return max((float(witness.shares.max()) for witness in witnesses(record)), default=np.inf)
 
 
 def _sort_of(record: Record) -> tuple[bool, str, bool]:
@@ -54,7 +56,7 @@ def _sort_of(record: Record) -> tuple[bool, str, bool]:
 
 
 def _is_finite(truth: list[Expected]) -> bool:
-    return all(np.isfinite(each.value).all() for each in truth)
+    return all(np.isfinite(want.value).all() for want in truth)
 
 
 def _still_wrong(trial: Trial, sample: Sample, before: Record, varies: bool) -> Record | None:
@@ -83,7 +85,7 @@ def _simpler(sample: Sample) -> Iterator[Sample]:
     arrays = sample.arrays
     if sample.stretch or sample.style == INVALID:  # it is small already, and each try is costly
         return
-    for size in sorted({size for each in arrays for size in each.data.shape if size > 1}, reverse=True):
+    for size in sorted({size for array in arrays for size in array.data.shape if size > 1}, reverse=True):
         steps = (size >> shift for shift in range(size.bit_length()))
         for kept in dict.fromkeys(max(size - step, 1) for step in steps):
             yield sample.with_arrays(_cutting(size, slice(kept)))
@@ -92,7 +94,7 @@ def _simpler(sample: Sample) -> Iterator[Sample]:
         yield replace(sample, upstream=replace(sample.upstream, data=sample.upstream.data[:PERIOD]))
     for name, value in sample.kwargs.items():
         if not isinstance(value, Array):
-            yield replace(sample, kwargs={key: each for key, each in sample.kwargs.items() if key != name})
+            yield replace(sample, kwargs={key: argument for key, argument in sample.kwargs.items() if key != name})
     for array in filter(None, (*arrays, sample.upstream)):
         for plainer in _plainer(array):
             upstream = plainer if array is sample.upstream else sample.upstream
@@ -103,7 +105,7 @@ def _cutting(size: int, part: slice) -> Callable[[Array], Array]:
     """Every axis of that size is cut alike, since such axes usually belong together."""
 
     def cut(array: Array) -> Array:
-        index = tuple(part if each == size else slice(None) for each in array.data.shape)
+        index = tuple(part if extent == size else slice(None) for extent in array.data.shape)
         return replace(array, data=np.array(array.data[index]))
 
     return cut
@@ -120,7 +122,9 @@ def _plainer(array: Array) -> Iterator[Array]:
     if data.dtype.name in FORMATS and data.dtype.kind != "c":
         wide = data.astype(np.float64)
         with np.errstate(all="ignore"):
-            forms = [np.asarray(each, data.dtype) for each in (np.ones_like(wide), np.round(wide), np.round(wide, 1))]
+            forms = [
+                np.asarray(simpler, data.dtype) for simpler in (np.ones_like(wide), np.round(wide), np.round(wide, 1))
+            ]
         for form in itertools.takewhile(lambda form: form.tobytes() != data.tobytes(), forms):
             yield replace(array, data=form)
     if not is_periodic(data):

@@ -16,11 +16,13 @@ def standalone(module: str, name: str) -> list[str]:
         Path(parity.__file__).parent.parent.joinpath(*module.split(".")).with_suffix(".py").read_text()
     )
     wanted, needed = {name}, []
-    while more := [each for each in statements.body if each not in needed and _binds(each) & wanted]:
+    while more := [
+        statement for statement in statements.body if statement not in needed and _binds(statement) & wanted
+    ]:
         needed += more
-        wanted |= {node.id for each in more for node in ast.walk(_bare(each)) if isinstance(node, ast.Name)}
+        wanted |= {node.id for statement in more for node in ast.walk(_bare(statement)) if isinstance(node, ast.Name)}
     lines = []
-    for statement in sorted(needed, key=lambda each: each.lineno):
+    for statement in sorted(needed, key=lambda statement: statement.lineno):
         if isinstance(statement, ast.ImportFrom) and (origin := statement.module or "").startswith("parity."):
             for used in _binds(statement) & wanted:
                 lines += [f"{used} = RuntimeError"] if origin == _OUR_ERRORS else standalone(origin, used)

@@ -22,7 +22,7 @@ class Symptom(NamedTuple):
 
 def symptom_of(record: Record) -> Symptom:
     sample, expected, answer, mismatches = record.sample, record.expected, record.answer, record.mismatches
-    failures = {each.failure for each in mismatches}
+    failures = {mismatch.failure for mismatch in mismatches}
     if answer.values is None:
         return Symptom("crashes" if answer.crashed else "sticky" if answer.sticky else "raises", answer.kernel)
     if answer.overrun or answer.leaked:
@@ -37,11 +37,11 @@ def symptom_of(record: Record) -> Symptom:
         return Symptom("unwritten")  # Paddle reads an output that has no memory as an array with one more, empty axis
     if failures & {Failure.SHAPE, Failure.DTYPE}:
         return Symptom("shape" if Failure.SHAPE in failures else "dtype")
-    if seeding := [each for each in mismatches if each.tensor == SEED]:
+    if seeding := [mismatch for mismatch in mismatches if mismatch.tensor == SEED]:
         return Symptom("same_draws" if seeding[-1].note == SAME_DRAWS else "seeding")
-    if any(each.note == CHANGED for each in mismatches):
+    if any(mismatch.note == CHANGED for mismatch in mismatches):
         return Symptom("changes_input")
-    dtypes = [sample.dtype, *(each.dtype for each in expected)]
+    dtypes = [sample.dtype, *(want.dtype for want in expected)]
     if any(dtype.startswith("complex") for dtype in dtypes):
         return Symptom(None, numbers="complex")
     return Symptom(None, numbers="real" if "float" in sample.dtype else "integer")
@@ -52,7 +52,7 @@ def by_symptom(trial: Trial) -> dict[Symptom, Trial]:
     groups: dict[Symptom, list[Record]] = {}
     # These explain whatever else is wrong.
     explaining = [record for record in trial.wrong if record.answer.overrun or record.answer.early]
-    for record in sorted(explaining or trial.wrong, key=lambda each: each.sample.is_edge):
+    for record in sorted(explaining or trial.wrong, key=lambda record: record.sample.is_edge):
         groups.setdefault(symptom_of(record), []).append(record)
     return {symptom: replace(trial, wrong=records) for symptom, records in groups.items()}
 
@@ -70,4 +70,4 @@ def with_lost_nans(trial: Trial) -> Trial:
         )
         return any(lost)
 
-    return replace(trial, wrong=[each for each in trial.wrong if each.sample.is_edge and loses_nan(each)])
+    return replace(trial, wrong=[record for record in trial.wrong if record.sample.is_edge and loses_nan(record)])

@@ -37,7 +37,7 @@ class Arithmetic:
         return any(vars(self).values())
 
     def __str__(self) -> str:
-        declared = [(each.name, getattr(self, each.name)) for each in fields(self)]
+        declared = [(field.name, getattr(self, field.name)) for field in fields(self)]
         return ", ".join(name if value is True else f"{name}={value:g}" for name, value in declared if value)
 
     @classmethod
@@ -45,7 +45,7 @@ class Arithmetic:
         cls, declarations: Sequence[str], kernels: Sequence[str] = (), dtypes: Collection[str] | None = None
     ) -> Arithmetic:
         """Combines each `[KERNEL:]NAME[=NUMBER][@DTYPE]` that holds for one of these kernels and dtypes."""
-        names = {each.name: each.type for each in fields(cls)}
+        names = {field.name: field.type for field in fields(cls)}
         allowed: dict[str, Any] = {}
         for declaration in declarations:
             pattern, setting = _split(declaration)
@@ -65,7 +65,9 @@ class Arithmetic:
     def by_kernel(cls, declarations: Sequence[str], dtypes: Collection[str] | None = None) -> dict[str, Arithmetic]:
         """What is declared for some kernels alone, by the pattern of their names."""
         pairs = [pair for pair in map(_split, declarations) if pair[0]]
-        by_pattern = {name: cls.declared([x for each, x in pairs if each == name], dtypes=dtypes) for name, _ in pairs}
+        by_pattern = {
+            name: cls.declared([key for value, key in pairs if value == name], dtypes=dtypes) for name, _ in pairs
+        }
         return {pattern: own for pattern, own in by_pattern.items() if own}
 
     def working(self, dtype: str, stepwise: bool = False, averaged: bool = False, ordered: bool = False) -> Working:

@@ -22,7 +22,7 @@ def bias(want: Expected, got: np.ndarray, common: Callable[[], np.ndarray], samp
     if not want.unbiased or want.budget is None or got.size < _FEWEST:
         return None
     format, spread = FORMATS[want.dtype], slice(None, None, got.size // _MOST | 1)
-    value, budget, got = (each.reshape(-1)[spread] for each in (want.value, want.budget, got))
+    value, budget, got = (array.reshape(-1)[spread] for array in (want.value, want.budget, got))
     size = np.abs(value)
     informative = (budget > 0) & (budget < size / 4) & (size > format.smallest_normal) & (size < format.max / 2)
     if count := _count_truncated(format, value[informative], got[informative].astype(np.float64)):

@@ -93,11 +93,13 @@ class Witness:
 
     @cached_property
     def size(self) -> int:
-        return max(each.size for each in (self.got, *self.inputs))
+        return max(array.size for array in (self.got, *self.inputs))
 
     @cached_property
     def largest_input(self) -> float:
-        return max((float(np.abs(each.astype(np.complex128)).max(initial=0)) for each in self.inputs), default=0.0)
+        return max(
+            (float(np.abs(operand.astype(np.complex128)).max(initial=0)) for operand in self.inputs), default=0.0
+        )
 
     @property
     def only_signs(self) -> bool:
@@ -124,15 +126,17 @@ class Clues:
     @cached_property
     def ordinary(self) -> list[Witness]:
         """The witnesses with real, finite numbers of moderate size, in which a pattern can be read."""
-        usable = [each for each in self.witnesses if not each.special and each.informative.any()]
-        moderate = [each for each in usable if 1e-3 < np.median(np.abs(each.want.value[each.informative])) < 1e4]
+        usable = [witness for witness in self.witnesses if not witness.special and witness.informative.any()]
+        moderate = [
+            witness for witness in usable if 1e-3 < np.median(np.abs(witness.want.value[witness.informative])) < 1e4
+        ]
         return moderate or usable
 
 
 def name_cause(clues: Clues) -> tuple[str, str]:
     """Returns the cause, and a sentence that gives the reason for naming it."""
     with np.errstate(all="ignore"):
-        unequal = [each for each in clues.witnesses if not each.only_signs]
+        unequal = [witness for witness in clues.witnesses if not witness.only_signs]
         if clues.witnesses and not unequal:
             return CAUSES["signed_zero"], "Only the sign of a zero is wrong."
         clues = replace(clues, witnesses=unequal)
@@ -159,25 +163,31 @@ def _varies(clues: Clues) -> Cause:
 
 
 def _special_values(clues: Clues) -> Cause:
-    def overflows(each: Witness) -> bool:
-        return bool(each.format and np.all(~(np.abs(each.want.value[each.wrong]) <= each.format.max)))
+    def overflows(witness: Witness) -> bool:
+        return bool(witness.format and np.all(~(np.abs(witness.want.value[witness.wrong]) <= witness.format.max)))
 
-    if all(each.special or overflows(each) for each in clues.witnesses):
+    if all(witness.special or overflows(witness) for witness in clues.witnesses):
         return "nan_handling", "It is wrong only where an input or the right answer is NaN or infinite."
     return None
 
 
 def _integers_via_float(clues: Clues) -> Cause:
     def rounded_by(format: Format) -> Callable[[Witness], bool]:
-        def test(each: Witness) -> bool:
-            if np.iscomplexobj(each.got) or not each.inputs or any(x.dtype.kind not in "biu" for x in each.inputs):
+        def test(witness: Witness) -> bool:
+            if (
+                np.iscomplexobj(witness.got)
+                or not witness.inputs
+                or any(operand.dtype.kind not in "biu" for operand in witness.inputs)
+            ):
                 return False
-            size = max(each.largest_input, float(np.abs(each.want.value.astype(np.float64)).max()))
-            near = np.abs(each.wide - each.want.value) <= 4 * each.terms * format.spacing(size)
-            if each.inputs[0].shape == each.got.shape and each.inputs[0].itemsize > each.got.itemsize:  # it wraps
-                x = each.inputs[0].astype(np.float64)
+            size = max(witness.largest_input, float(np.abs(witness.want.value.astype(np.float64)).max()))
+            near = np.abs(witness.wide - witness.want.value) <= 4 * witness.terms * format.spacing(size)
+            if (
+                witness.inputs[0].shape == witness.got.shape and witness.inputs[0].itemsize > witness.got.itemsize
+            ):  # it wraps
+                x = witness.inputs[0].astype(np.float64)
                 near |= (format.round(x) != x) | (np.abs(x) >= 2**31)
-            return size > 2.0**format.bits and bool(np.mean(near[each.wrong]) >= _NEARLY_ALL)
+            return size > 2.0**format.bits and bool(np.mean(near[witness.wrong]) >= _NEARLY_ALL)
 
         return test
 
@@ -191,30 +201,30 @@ def _integers_via_float(clues: Clues) -> Cause:
 
 
 def _no_maximum(clues: Clues) -> Cause:
-    def overflows(each: Witness) -> bool:
-        past = each.format and each.largest_input > np.log(min(each.format.max, FORMATS["float32"].max))
-        return bool(past and not np.isfinite(each.wide[each.wrong]).all())
+    def overflows(witness: Witness) -> bool:
+        past = witness.format and witness.largest_input > np.log(min(witness.format.max, FORMATS["float32"].max))
+        return bool(past and not np.isfinite(witness.wide[witness.wrong]).all())
 
-    finite = [each for each in clues.witnesses if not each.special]
+    finite = [witness for witness in clues.witnesses if not witness.special]
     if _OF_EXPONENTIALS.search(clues.kernel) and _most(finite, overflows):
         return "no_maximum", "It gives NaN or infinity just where the exponential of an input leaves the range."
     return None
 
 
 def _one_pass_variance(clues: Clues) -> Cause:
-    def off_centre(each: Witness) -> bool:
-        x = each.inputs[0].astype(np.float64)
+    def off_centre(witness: Witness) -> bool:
+        x = witness.inputs[0].astype(np.float64)
         return bool(abs(x.mean()) > _OFF_CENTRE * x.std())
 
-    moderate = [each for each in clues.witnesses if not each.special and 0 < each.largest_input < 1e6]
-    worst = sorted(moderate, key=lambda each: each.shares.max())[-1:]
+    moderate = [witness for witness in clues.witnesses if not witness.special and 0 < witness.largest_input < 1e6]
+    worst = sorted(moderate, key=lambda witness: witness.shares.max())[-1:]
     if _OF_VARIANCES.search(clues.kernel) and clues.breadth < 0.25 and _most(worst, off_centre):
         return "one_pass_variance", "It is worst where the mean is far larger than the spread, as E[x²] − E[x]² is."
     return None
 
 
 def _past_size(clues: Clues) -> Cause:
-    sizes = [each.size for each in clues.witnesses]
+    sizes = [witness.size for witness in clues.witnesses]
     right, least = clues.right_sizes, min(sizes)
     below = [size for size in right if size < least]
     sharp = len(below) >= max(3, 0.8 * len(right)) and max(below) >= _LEAST_LIMIT
@@ -224,23 +234,26 @@ def _past_size(clues: Clues) -> Cause:
 
 
 def _flushed(clues: Clues) -> Cause:
-    if all(each.format for each in clues.witnesses) and clues.right_if_flushed() >= _NEARLY_ALL:
+    if all(witness.format for witness in clues.witnesses) and clues.right_if_flushed() >= _NEARLY_ALL:
         return "flushed_subnormals", "It is right if subnormal inputs and results are taken as zero."
     return None
 
 
 def _layout(clues: Clues) -> Cause:
     # A lone wrong element says nothing of layout: the strided sample may only have drawn an unlucky value.
-    if all(each.strided for each in clues.witnesses) and sum(each.wrong.sum() for each in clues.witnesses) > 1:
+    if (
+        all(witness.strided for witness in clues.witnesses)
+        and sum(witness.wrong.sum() for witness in clues.witnesses) > 1
+    ):
         return "layout", "It is wrong only on transposed or sliced tensors."
 
-    def permuted(each: Witness) -> bool:
-        if each.wrong.sum() < 2:
+    def permuted(witness: Witness) -> bool:
+        if witness.wrong.sum() < 2:
             return False
-        order = np.argsort(each.want.value, None)
-        gaps = np.abs(np.sort(each.wide, None) - each.want.value.ravel()[order])
-        room = 2 * np.maximum(each.budget.ravel()[order], np.median(each.budget))
-        return bool(np.all(gaps <= room) and each.shares.max() > 8)
+        order = np.argsort(witness.want.value, None)
+        gaps = np.abs(np.sort(witness.wide, None) - witness.want.value.ravel()[order])
+        room = 2 * np.maximum(witness.budget.ravel()[order], np.median(witness.budget))
+        return bool(np.all(gaps <= room) and witness.shares.max() > 8)
 
     if _most(clues.ordinary, permuted):
         return "layout", "The values are right, but in the wrong places."
@@ -249,11 +262,11 @@ def _layout(clues: Clues) -> Cause:
 
 def _truncation(clues: Clues) -> Cause:
     lows = []  # how far below the truth's size each element is, in last places
-    for each in clues.ordinary:
-        if each.format and each.format.bits < 24:
-            size = np.abs(each.want.value)
-            sharp = each.informative & (each.budget < 8 * each.format.spacing(size))
-            lows.append(((size - np.abs(each.wide)) / each.format.spacing(size))[sharp])
+    for witness in clues.ordinary:
+        if witness.format and witness.format.bits < 24:
+            size = np.abs(witness.want.value)
+            sharp = witness.informative & (witness.budget < 8 * witness.format.spacing(size))
+            lows.append(((size - np.abs(witness.wide)) / witness.format.spacing(size))[sharp])
     low = np.concatenate([np.empty(0), *lows])
     if low.size >= 8 and np.mean((low > -0.05) & (low < 1.05)) >= _NEARLY_ALL and np.mean(low > 0.55) > 0.1:
         return "truncation", f"{low.size} elements are up to one last place too small, and hardly any too large."
@@ -261,44 +274,48 @@ def _truncation(clues: Clues) -> Cause:
 
 
 def _constant_factor(clues: Clues) -> Cause:
-    usable = [each for each in clues.ordinary if not np.iscomplexobj(each.want.value)]
+    usable = [witness for witness in clues.ordinary if not np.iscomplexobj(witness.want.value)]
     if not usable:
         return None
-    factor = float(np.median([np.median((each.wide / each.want.value)[each.informative]) for each in usable]))
+    factor = float(
+        np.median([np.median((witness.wide / witness.want.value)[witness.informative]) for witness in usable])
+    )
 
-    def fits(each: Witness) -> bool:
-        rounding = each.format.spacing(each.wide) if each.format else 0
-        near = np.abs(each.wide - factor * each.want.value) <= abs(factor) * each.budget + rounding
-        wrong = each.wrong & each.informative
-        return bool(np.mean(near[each.informative]) >= _NEARLY_ALL and near[wrong].sum() >= max(0.7 * wrong.sum(), 1))
+    def fits(witness: Witness) -> bool:
+        rounding = witness.format.spacing(witness.wide) if witness.format else 0
+        near = np.abs(witness.wide - factor * witness.want.value) <= abs(factor) * witness.budget + rounding
+        wrong = witness.wrong & witness.informative
+        return bool(
+            np.mean(near[witness.informative]) >= _NEARLY_ALL and near[wrong].sum() >= max(0.7 * wrong.sum(), 1)
+        )
 
     # A slight factor shows only where budgets are tight, but a gross one shows nearly everywhere.
-    slight = abs(factor - 1) < 0.05 and len({each.sample for each in usable}) > 1
+    slight = abs(factor - 1) < 0.05 and len({witness.sample for witness in usable}) > 1
     if (slight or clues.breadth >= 0.4) and _most(usable, fits):
         return "constant_factor", f"It is {factor:.8g} times the right answer."
     return None
 
 
 def _narrow_inside(clues: Clues) -> Cause:
-    singles = [each for each in clues.ordinary if each.want.dtype in ("float32", "float64")][:12]
+    singles = [witness for witness in clues.ordinary if witness.want.dtype in ("float32", "float64")][:12]
 
     def explained(format: Format, stored: bool) -> Callable[[Witness], bool]:
-        def test(each: Witness) -> bool:
-            truth = clues.truth_on_rounded(each, format)
+        def test(witness: Witness) -> bool:
+            truth = clues.truth_on_rounded(witness, format)
             if truth is None:
                 return False
-            room = 2 * each.budget + stored * format.spacing(np.abs(truth.value))
-            return bool(np.mean((np.abs(each.wide - truth.value) <= room)[each.informative]) >= _NEARLY_ALL)
+            room = 2 * witness.budget + stored * format.spacing(np.abs(truth.value))
+            return bool(np.mean((np.abs(witness.wide - truth.value) <= room)[witness.informative]) >= _NEARLY_ALL)
 
         return test
 
     for name in HALVES:
         half = FORMATS[name]
-        if _most(singles, lambda each, half=half: _representable(each, half)):  # type: ignore[misc]
-            long = [each for each in clues.ordinary if _accumulates([each], half)]
+        if _most(singles, lambda witness, half=half: _representable(witness, half)):  # type: ignore[misc]
+            long = [witness for witness in clues.ordinary if _accumulates([witness], half)]
             if long and not _most(long[:3], explained(half, stored=True)):
                 return "half_accumulator", f"Every result fits {name}, and the error grows with the number of terms."
-            if np.median([_spread(each) for each in singles]) < 0.1:
+            if np.median([_spread(witness) for witness in singles]) < 0.1:
                 return "half_precision", f"Every result fits {name} exactly, which the right answers do not."
     for cause, format, name in [("tf32", TF32, "TF32's 11 bits"), ("half_precision", FORMATS["bfloat16"], "bfloat16")]:
         if _most(singles, explained(format, stored=False)):
@@ -308,10 +325,10 @@ def _narrow_inside(clues: Clues) -> Cause:
 
 def _half_accumulator(clues: Clues) -> Cause:
     """This test is for half-precision results. `_narrow_inside` finds the same fault in float32."""
-    halves = [each for each in clues.ordinary if each.format and each.format.bits < 24]
+    halves = [witness for witness in clues.ordinary if witness.format and witness.format.bits < 24]
     if not halves:
         return None
-    fewest = min(halves, key=lambda each: each.terms)
+    fewest = min(halves, key=lambda witness: witness.terms)
     half = FORMATS[fewest.want.dtype]
     noisy = _spread(fewest) < 4 * half.unit_roundoff * np.sqrt(fewest.terms)
     grows = fewest.terms >= 32 or max(map(_spread, halves)) > 4 * _spread(fewest)
@@ -321,12 +338,12 @@ def _half_accumulator(clues: Clues) -> Cause:
 
 
 def _confined(clues: Clues) -> Cause:
-    large = [each for each in clues.ordinary if each.wrong.any() and each.got.size > 3]
-    slices = Counter(axis for each in large for axis in _axes_of_one_slice(each))
+    large = [witness for witness in clues.ordinary if witness.wrong.any() and witness.got.size > 3]
+    slices = Counter(axis for witness in large for axis in _axes_of_one_slice(witness))
     for axis, count in slices.most_common(1):
         if count >= 0.75 * len(large):
             return "row_or_channel", f"In {count} tensors, all that is wrong is one slice along axis {axis}."
-    starts = [_start_of_tail(each) for each in large]
+    starts = [_start_of_tail(witness) for witness in large]
     if large and np.mean([start > 0 for start in starts]) >= _NEARLY_ALL:
         return "tail", f"Only the end is wrong, from element {min(filter(None, starts))} or later."
     return None
@@ -354,37 +371,37 @@ def _most(witnesses: Sequence[Witness], holds: Callable[[Witness], bool]) -> boo
     return bool(witnesses) and sum(map(holds, witnesses)) >= 0.75 * len(witnesses)
 
 
-def _representable(each: Witness, format: Format) -> bool:
-    got = each.wide[each.informative]
+def _representable(witness: Witness, format: Format) -> bool:
+    got = witness.wide[witness.informative]
     return bool(np.all(format.round(got) == got) and np.any(got != 0))
 
 
-def _spread(each: Witness) -> float:
+def _spread(witness: Witness) -> float:
     """The typical error, relative to the typical element."""
     return float(
-        np.linalg.norm((each.wide - each.want.value)[each.informative])
-        / np.linalg.norm(each.want.value[each.informative])
+        np.linalg.norm((witness.wide - witness.want.value)[witness.informative])
+        / np.linalg.norm(witness.want.value[witness.informative])
     )
 
 
 def _accumulates(witnesses: Sequence[Witness], half: Format) -> bool:
-    return any(each.terms >= 256 and _spread(each) > 4 * half.unit_roundoff for each in witnesses)
+    return any(witness.terms >= 256 and _spread(witness) > 4 * half.unit_roundoff for witness in witnesses)
 
 
-def _axes_of_one_slice(each: Witness) -> list[int]:
+def _axes_of_one_slice(witness: Witness) -> list[int]:
     axes = []
-    for axis, places in enumerate(np.nonzero(each.wrong) if each.got.ndim > 1 else ()):
-        if each.got.shape[axis] > 1 and places.min() == places.max():
-            wrong, informative = (np.take(mask, places[0], axis) for mask in (each.wrong, each.informative))
+    for axis, places in enumerate(np.nonzero(witness.wrong) if witness.got.ndim > 1 else ()):
+        if witness.got.shape[axis] > 1 and places.min() == places.max():
+            wrong, informative = (np.take(mask, places[0], axis) for mask in (witness.wrong, witness.informative))
             if informative.any() and wrong[informative].mean() >= _NEARLY_ALL:
                 axes.append(axis)
     return axes
 
 
-def _start_of_tail(each: Witness) -> int:
+def _start_of_tail(witness: Witness) -> int:
     """Where the wrong end begins, of the whole tensor or else of each row; 0 if it has none."""
-    for width in (each.got.size, each.got.shape[-1]):
-        wrong, informative = each.wrong.reshape(-1, width), each.informative.reshape(-1, width)
+    for width in (witness.got.size, witness.got.shape[-1]):
+        wrong, informative = witness.wrong.reshape(-1, width), witness.informative.reshape(-1, width)
         start = int(wrong.any(0).argmax())
         if start >= 4 and informative[:, :start].any() and np.mean(wrong[:, start:] | ~informative[:, start:]) >= 0.6:
             return start

@@ -92,7 +92,7 @@ def _compare(got: np.ndarray, want: np.ndarray, budget: np.ndarray | None) -> tu
 def _differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     if first.dtype != second.dtype:
         return np.ones(first.shape, bool)
-    bits = (np.ascontiguousarray(x).view(np.uint8).reshape(x.size, x.itemsize) for x in (first, second))
+    bits = (np.ascontiguousarray(array).view(np.uint8).reshape(array.size, array.itemsize) for array in (first, second))
     return np.asarray(np.not_equal(*bits).any(1))
 
 

@@ -42,7 +42,9 @@ def expected(name: str, truth: Any, dtype: str) -> Expected:
     want, declared = _if_rounded_to_nearest(name, truth, dtype), working().declared
     if want.dtype not in FORMATS or not (declared.round_to_zero or declared.narrow_float64):
         return want
-    format = min(FORMATS[want.dtype], FLOAT32 if declared.narrow_float64 else FLOAT64, key=lambda each: each.bits)
+    format = min(
+        FORMATS[want.dtype], FLOAT32 if declared.narrow_float64 else FLOAT64, key=lambda candidate: candidate.bits
+    )
     size, budget = np.abs(getattr(truth, "value", want.value)), 0.0 if want.budget is None else want.budget
     if declared.round_to_zero:  # a cut loses twice what a rounding does, and an exact result nothing
         budget = np.maximum(
@@ -142,7 +144,7 @@ def judge(want: Expected, got: np.ndarray, sample: str | None = None) -> tuple[f
             wrong += int(np.count_nonzero(share > 1)) if worst > 1 else 0
     if not wrong:
         return worst, None
-    place = [int(each) for each in np.unravel_index(where, got.shape)]
+    place = [int(coordinate) for coordinate in np.unravel_index(where, got.shape)]
     values = f"got {got.flat[where].item()!r}, want {want.value.flat[where].item()!r}"
     budget = 0.0 if want.budget is None else float(want.budget.flat[where])
     note = f"{values} at {place}; {wrong} of {got.size} wrong"
@@ -178,7 +180,7 @@ def copies(want: Expected, got: np.ndarray, cpu: np.ndarray) -> bool:
             roundings = 4 * FORMATS[want.dtype].spacing(np.nan_to_num(np.abs(cpu), posinf=0.0))
             budget = np.asarray(roundings + (0.0 if budget is None else _growth(want.value, cpu) * budget))
         as_cpu = Expected(want.name, want.dtype, cpu, budget, want.signed_zeros)
-        wrong, cpu_wrong = (excess(want, each)[1] > 1 for each in (got, cpu))
+        wrong, cpu_wrong = (excess(want, answer)[1] > 1 for answer in (got, cpu))
         if not wrong.any():  # it is a bias
             return np.array_equal(got.astype(cpu.dtype), cpu, equal_nan=want.dtype in FORMATS)
         return bool(cpu_wrong.any()) and not np.any(wrong & (excess(as_cpu, got)[1] > 1))
@@ -194,7 +196,7 @@ def alike(want: Expected, got: np.ndarray, cpu: np.ndarray) -> bool:
     if got.dtype.name not in FORMATS or not got.size:
         return np.array_equal(got, cpu)
     with np.errstate(all="ignore"):
-        format = min(FORMATS[got.dtype.name], FORMATS.get(want.dtype, FLOAT64), key=lambda each: each.bits)
+        format = min(FORMATS[got.dtype.name], FORMATS.get(want.dtype, FLOAT64), key=lambda candidate: candidate.bits)
         share = _OWN_ROUNDINGS * format.unit_roundoff
         if want.budget is not None and _largest(want.value):
             share += _largest(want.budget) / _largest(want.value)
@@ -210,6 +212,6 @@ def _largest(values: np.ndarray) -> float:
 
 def _growth(right: np.ndarray, wrong: np.ndarray) -> float:
     """How many times larger the wrong values are. A few wild ones among them count only so far."""
-    before, after = (np.nan_to_num(np.abs(each), posinf=0.0) for each in (right, wrong))
+    before, after = (np.nan_to_num(np.abs(values), posinf=0.0) for values in (right, wrong))
     typical = np.median(after) / np.median(before) if before.size else 1
     return float(max(1, min(np.nan_to_num(after.sum() / before.sum()), 16), np.nan_to_num(typical, posinf=1)))

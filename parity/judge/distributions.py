@@ -32,7 +32,9 @@ def independent(draws: Any) -> bool:
     agreements = (
         np.sign(a - c) * np.sign(b - d) for a, b, c, d in (fours.reshape(-1, 4).T, fours.reshape(4, -1)[[0, 2, 1, 3]])
     )
-    return all(each.sum() ** 2 <= 2 * np.count_nonzero(each) * np.log(4 / FALSE_ALARM) for each in agreements)
+    return all(
+        agreement.sum() ** 2 <= 2 * np.count_nonzero(agreement) * np.log(4 / FALSE_ALARM) for agreement in agreements
+    )
 
 
 def has_unit_variance(normals: Any) -> bool:

@@ -50,8 +50,10 @@ TF32 = Format("tf32", 11, 2.0**-126, (2 - 2.0**-10) * 2.0**127)
 E4M3 = Format("float8_e4m3fn", 4, 2.0**-6, 448.0)
 E5M2 = Format("float8_e5m2", 3, 2.0**-14, 57344.0)
 
-FLOAT8 = {each.name: each for each in (E4M3, E5M2)}
-FORMATS = {each.name: each for each in (FLOAT64, FLOAT32, FLOAT16, BFLOAT16, TF32, E4M3, E5M2)}
+FLOAT8 = {float8.name: float8 for float8 in (E4M3, E5M2)}
+FORMATS = {
+    number_format.name: number_format for number_format in (FLOAT64, FLOAT32, FLOAT16, BFLOAT16, TF32, E4M3, E5M2)
+}
 FORMATS |= {"complex64": FLOAT32, "complex128": FLOAT64}  # the format of each part
 
 

@@ -42,7 +42,7 @@ class Truth:
         for index, got in enumerate(shown):
             name, runs = f"output {index}", self._runs(index, probes)
             # Where the size depends on the values, any run that came to this size is as true as the exact one.
-            same_size = (each for each in runs if each.shape == got.shape or each.size == got.size == 1)
+            same_size = (run for run in runs if run.shape == got.shape or run.size == got.size == 1)
             mismatch: Mismatch | None
             if (want := next(same_size, None)) is None:
                 note = f"shape {list(got.shape)}, not {list(self.outputs[index].shape)}"
@@ -52,7 +52,7 @@ class Truth:
                     got, want, same_size, name, sample
                 )
                 score.ratio = max(score.ratio, ratio)
-            if mismatch and len({each.shape for each in self._runs(index, probes)}) > 1:
+            if mismatch and len({run.shape for run in self._runs(index, probes)}) > 1:
                 score.undecided.append(f"honest rounding changes the size of {name}, so its values cannot be matched")
             elif mismatch:
                 score.mismatches.append(mismatch)
@@ -62,8 +62,8 @@ class Truth:
         """The outputs for which zeros, or any label, would pass."""
         names = []
         for index, want in enumerate(self.outputs):
-            others = [each for each in self._runs(index, _SURVEYED) if each.shape == want.shape]
-            moved = np.max([distance(each, want) for each in others], 0)
+            others = [run for run in self._runs(index, _SURVEYED) if run.shape == want.shape]
+            moved = np.max([distance(other, want) for other in others], 0)
             is_sharp = peak(want) > 2 * MARGIN * moved.max(initial=0) if want.dtype.kind == "f" else not moved.all()
             if want.any() and not is_sharp:
                 names.append(f"output {index}")
@@ -78,7 +78,7 @@ class Truth:
         """A tensor has one budget for all its elements, since a sum's error follows its terms and not its value."""
         errors = distance(got, want)
         floor = ULPS * (self._rounding.unit * peak(want) + self._rounding.any_underflow)
-        moves = ({name: distance(each, want).max(initial=0.0)} for each in others)
+        moves = ({name: distance(other, want).max(initial=0.0)} for other in others)
         error, budget = float(errors.max(initial=0.0)), float(widened({name: errors}, {name: floor}, moves)[name])
         if error <= budget:
             return error and error / budget, None
@@ -103,7 +103,7 @@ def _judge_labels(
 
 def _describe_worst(got: np.ndarray, want: np.ndarray, errors: np.ndarray, wrong: np.ndarray) -> str:
     worst = int(np.argmax(errors))
-    place = [int(each) for each in np.unravel_index(worst, want.shape)]
+    place = [int(coordinate) for coordinate in np.unravel_index(worst, want.shape)]
     values = f"got {got.flat[worst].item()!r}, want {want.flat[worst].item()!r}"
     return f"{values} at {place}; {np.count_nonzero(wrong)} of {want.size} wrong"
 

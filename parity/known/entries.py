@@ -122,8 +122,8 @@ class Known(tuple[Entry, ...]):
         index: dict[Any, list[Entry]] = defaultdict(list)
         for entry in self:
             patterns = [entry.patterns.get(key, ("*",)) for key in OF_CHECK]
-            if all(len(each) == 1 and _is_literal(each) for each in patterns):
-                index[tuple(each[0] for each in patterns)].append(entry)
+            if all(len(pattern) == 1 and _is_literal(pattern) for pattern in patterns):
+                index[tuple(pattern[0] for pattern in patterns)].append(entry)
             else:
                 for name in set(patterns[0]) if _is_literal(patterns[0]) else [None]:
                     index[name].append(entry)
@@ -209,7 +209,7 @@ def _is_size(value: Any) -> bool:
 
 def _failure_named(text: str) -> str:
     if text.lower() not in list(Failure):
-        raise unknown("failure", text, [each.value for each in Failure])
+        raise unknown("failure", text, [failure.value for failure in Failure])
     return text.lower()
 
 

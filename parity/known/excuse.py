@@ -55,7 +55,7 @@ class Excuses:
 
     def triage(self, mismatches: Sequence[Mismatch]) -> Triage:
         triage, verdict = Triage(), _stated_verdict(mismatches)
-        first_by_tensor = {each.tensor: each for each in reversed(mismatches) if each.step is not None}
+        first_by_tensor = {mismatch.tensor: mismatch for mismatch in reversed(mismatches) if mismatch.step is not None}
         for mismatch in mismatches:
             matching = self._covering(mismatch, verdict)
             limits = {
@@ -79,8 +79,8 @@ class Excuses:
 
 def _stated_verdict(mismatches: Sequence[Mismatch]) -> str:
     """What an entry's key `verdict` is matched with: `crash` or `timeout` if nothing else went wrong."""
-    lost = [each.failure for each in mismatches if each.failure.lost_worker]
-    others = [each for each in mismatches if each.failure.of_device and not each.failure.lost_worker]
+    lost = [mismatch.failure for mismatch in mismatches if mismatch.failure.lost_worker]
+    others = [mismatch for mismatch in mismatches if mismatch.failure.of_device and not mismatch.failure.lost_worker]
     return (Failure.TIMEOUT if Failure.TIMEOUT in lost else Failure.CRASH).value if lost and not others else "fail"
 
 

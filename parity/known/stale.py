@@ -20,7 +20,9 @@ def stale_entries(known: Known, results: Sequence[Result]) -> tuple[list[Entry],
         for entry in known.about(subject):
             if entry.concerns(subject):
                 verdicts[entry].add(result.verdict)
-    return [entry for entry in known if verdicts[entry] == {Verdict.PASS}], [x for x in known if not verdicts[x]]
+    return [entry for entry in known if verdicts[entry] == {Verdict.PASS}], [
+        entry for entry in known if not verdicts[entry]
+    ]
 
 
 def lines(file: Path, results: Sequence[Result]) -> Iterator[str]:

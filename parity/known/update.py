@@ -55,12 +55,14 @@ def update(
     blocks = dict(zip(known, texts, strict=True))
     changes = Changes([], accept or not known, *stale.stale_entries(known, results))
     added, narrower = list[Table](), defaultdict[Entry, list[Table]](list)
-    for result in (each for each in results if each.mismatches and (each.verdict.failed or each.mismatches[-1].known)):
+    for result in (
+        result for result in results if result.mismatches and (result.verdict.failed or result.mismatches[-1].known)
+    ):
         entries = [entry for entry in known.about(result.subject) if entry.concerns(result.subject)]
-        in_order = sorted(result.mismatches, key=lambda each: each.step or 0)
+        in_order = sorted(result.mismatches, key=lambda mismatch: mismatch.step or 0)
         triage = Excuses(result.subject, [*entries, *paddle_bugs().about(result.subject)]).triage(in_order)
         for entry in (entry for entry in entries if entry in triage.entries and not entry.is_narrow):
-            covered = [each for each, by in zip(triage.excused, triage.entries, strict=True) if by is entry]
+            covered = [mismatch for mismatch, by in zip(triage.excused, triage.entries, strict=True) if by is entry]
             narrower[entry] += _tables(result, covered, entry.reason)
         if result.verdict.failed and triage.new:
             changes.new.append(result)
@@ -75,7 +77,7 @@ def update(
     for entry, tables in narrower.items() if narrow else ():
         blocks[entry] = "\n".join(map(_as_toml, tables)) + _comments(blocks[entry]) + "\n"
     bom = _BOM if text.startswith(_BOM) else ""
-    updated = "".join([bom, head, *blocks.values(), *("\n" + _as_toml(x) for x in added)])
+    updated = "".join([bom, head, *blocks.values(), *("\n" + _as_toml(entry) for entry in added)])
     draft = file.with_name(f"{file.name}.part")
     draft.write_bytes(updated.replace("\n", "\r\n" if "\r\n" in text else "\n").encode())
     draft.replace(file)
@@ -90,7 +92,7 @@ def _tables(result: Result, mismatches: Sequence[Mismatch], reason: str | None) 
     for identity, group in groups.items():
         table: Table = {key: getattr(result, key) for key in OF_CHECK} | dict(identity)
         if group[0].failure.has_result and group[0].step is not None:
-            table["from_step"] = min(each.step or 0 for each in group)
+            table["from_step"] = min(mismatch.step or 0 for mismatch in group)
         cause = result.cause if group[0].failure.has_result else None
         table["reason"] = reason or cause or str(group[0]).partition("\n")[0]
         yield table | ({"errors": _errors(group)} if group[0].tensor else {"tensor": ""})
@@ -142,9 +144,15 @@ def _with_errors(block: str, errors: dict[str, float]) -> str:
 
 def _as_toml(table: Table) -> str:
     """The table as TOML. It is written line by line, since tomlkit takes a millisecond over a whole table."""
-    lines = ["[[known]]", *(f"{key} = {tomlkit.item(x).as_string()}" for key, x in table.items() if key != "errors")]
+    lines = [
+        "[[known]]",
+        *(f"{key} = {tomlkit.item(value).as_string()}" for key, value in table.items() if key != "errors"),
+    ]
     if errors := table.get("errors"):
-        lines += ["\n[known.errors]", *(f"{tomlkit.item(key).as_string()} = {x!r}" for key, x in errors.items())]
+        lines += [
+            "\n[known.errors]",
+            *(f"{tomlkit.item(key).as_string()} = {error!r}" for key, error in errors.items()),
+        ]
     return "\n".join(lines) + "\n"
 
 
@@ -153,4 +161,4 @@ def _comments(block: str) -> str:
     table: Any = tomlkit.parse(block)["known"][0]
     trailing = [item.trivia.comment + "\n" for _, item in table.value.body if getattr(item, "_trivia", None)]
     alone = [line for line in block.splitlines(True) if line.lstrip().startswith("#")]
-    return "".join(dict.fromkeys([*(each for each in trailing if each.strip()), *alone]))
+    return "".join(dict.fromkeys([*(line for line in trailing if line.strip()), *alone]))

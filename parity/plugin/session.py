@@ -52,7 +52,9 @@ class CheckRunner:
         self.briefing.environment = describe(self.lab, discovered) | {"named": self.briefing.named}
         backends = discovered.backends
         kernels = {backend: self.lab.facts(backend).kernels for backend in backends}
-        return Selection(self.settings, backends, kernels, {x: further_cards(self.lab, x) for x in backends})
+        return Selection(
+            self.settings, backends, kernels, {backend: further_cards(self.lab, backend) for backend in backends}
+        )
 
     def parametrize(self, metafunc: pytest.Metafunc) -> None:
         with self._ending_the_run():

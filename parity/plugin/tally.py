@@ -154,7 +154,9 @@ class ResultTally:
             self._was_finished = report.finished
             if report.results and not report.finished:
                 self._earlier = {result.id: result for result in report.results}
-                self.config.stash[EARLIER] = json.dumps([report.environment, [x.to_json() for x in report.results]])
+                self.config.stash[EARLIER] = json.dumps(
+                    [report.environment, [result.to_json() for result in report.results]]
+                )
                 return
         self._folder.clear()
 
@@ -187,7 +189,7 @@ def _one_for_each_finding(reports: list[Any], results: list[Result], named_ops: 
     from parity.report.findings import findings
 
     examples = {finding.example.id for finding in findings(results, named_ops)}
-    failures = ((each, {x.id for x in _results_of(each) if x.verdict.failed}) for each in reports)
+    failures = ((report, {result.id for result in _results_of(report) if result.verdict.failed}) for report in reports)
     return [report for report, ids in failures if not ids or ids & examples]
 
 

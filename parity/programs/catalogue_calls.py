@@ -117,14 +117,14 @@ def _fitting(draft: Draft, wanted: Tensor) -> list[str]:
 def _styles(draft: Draft, names: Sequence[str]) -> Iterator[str]:
     """What the names of the op's own samples would say of these arguments."""
     tensors = [draft[name] for name in names]
-    floats = np.concatenate([[], *(plain(x.read()).ravel() for x in tensors if x.dtype in FLOATS)])
+    floats = np.concatenate([[], *(plain(tensor.read()).ravel() for tensor in tensors if tensor.dtype in FLOATS)])
     if len(np.unique(floats)) < len(floats) or np.any(floats * 2 == np.rint(floats * 2)):
         yield from ("ties", "zeros", "constant")
     if np.abs(floats).max(initial=0) > 10:
         yield from ("wide", "offset")
-    if any(x.positions is not None or x.memory.sealed for x in tensors):
+    if any(tensor.positions is not None or tensor.memory.sealed for tensor in tensors):
         yield from ("transposed", "sliced")
     yield f"rank:{tensors[0].ndim}"
     yield from (f"one:{axis}" for axis, size in enumerate(tensors[0].shape) if size == 1)
-    yield from (f"frozen:{i}" for i, x in enumerate(tensors) if draft.has_gradients and not x.takes_gradient)
+    yield from (f"frozen:{i}" for i, tensor in enumerate(tensors) if draft.has_gradients and not tensor.takes_gradient)
     yield from ("unused:0", "unused:1") if draft.has_gradients else ()

@@ -53,7 +53,9 @@ class Ground:
 
     def is_listed(self, op: Op, sample: str, grad: bool) -> bool:
         """Whether a bug is listed for a sample of this name, so that the op's own check has that to tell."""
-        subjects = [self.subject._replace(name=op.name, kind="op", variant=x) for x in ("", "grad")[: 1 + grad]]
+        subjects = [
+            self.subject._replace(name=op.name, kind="op", variant=variant) for variant in ("", "grad")[: 1 + grad]
+        ]
         return any(entry.matches({"sample": sample}) for subject in subjects for entry in self._entries(subject))
 
     @cached_property
@@ -66,4 +68,4 @@ class Ground:
     def _entries(self, subject: Subject) -> list[Entry]:
         """A device inherits the bugs of the CPU."""
         subjects = subject, subject.on_cpu()
-        return [entry for each in subjects for entry in self.bugs.about(each) if entry.concerns(each)]
+        return [entry for subject in subjects for entry in self.bugs.about(subject) if entry.concerns(subject)]

@@ -92,10 +92,16 @@ class Program:
         """The same program with no half precision, as Paddle's CPU can run it."""
 
         def widened(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-            return {name: x.astype(np.float32) if x.dtype.name in HALVES else x for name, x in arrays.items()}
+            return {
+                name: array.astype(np.float32) if array.dtype.name in HALVES else array
+                for name, array in arrays.items()
+            }
 
         dtypes = dict.fromkeys(HALVES, "float32")
-        calls = (replace(x, inputs=widened(x.inputs), dtype=dtypes.get(x.dtype, x.dtype), amp="") for x in self.calls)
+        calls = (
+            replace(call, inputs=widened(call.inputs), dtype=dtypes.get(call.dtype, call.dtype), amp="")
+            for call in self.calls
+        )
         return replace(self, state=widened(self.state), calls=tuple(calls))
 
     def __str__(self) -> str:

@@ -78,7 +78,10 @@ def _complexity(program: Program, truth: Truth) -> tuple[int, ...]:
 
 
 def _fingerprint(program: Program) -> str:
-    calls = [(*(x.tobytes() for x in call.inputs.values()), *list(vars(call).values())[1:]) for call in program.calls]
+    calls = [
+        (*(operand.tobytes() for operand in call.inputs.values()), *list(vars(call).values())[1:])
+        for call in program.calls
+    ]
     return repr([str(program), calls, list(program.state), sorted(program.frozen), program.open_sizes, program.export])
 
 
@@ -93,7 +96,7 @@ def _shorter_history(program: Program) -> Iterator[Program]:
         yield replace(program, calls=tuple(replace(call, **change) for call in calls))
     for i, call in enumerate(calls):
         plain_call = replace(call, before="" if call.before != "to" else "to")
-        same_inputs = {name: x.astype(call.inputs[name].dtype) for name, x in calls[0].inputs.items()}
+        same_inputs = {name: operand.astype(call.inputs[name].dtype) for name, operand in calls[0].inputs.items()}
         for changed in (plain_call, replace(call, inputs=same_inputs)):
             yield replace(program, calls=(*calls[:i], changed, *calls[i + 1 :]))
 
@@ -133,7 +136,9 @@ def _given_instead(program: Program) -> Iterator[Program]:
         name = ast.unparse(statement.targets[0]) if isinstance(statement, ast.Assign) else ""
         with contextlib.suppress(Discard, *MEANINGLESS):
             values = _values(replace(program, body="\n".join(map(ast.unparse, statements[: i + 1]))), name)
-            ordinary = [np.resize(_ORDINARY, x.shape).astype(x.dtype) if is_float(x) else x for x in values]
+            ordinary = [
+                np.resize(_ORDINARY, value.shape).astype(value.dtype) if is_float(value) else value for value in values
+            ]
             # An input that takes a gradient cannot be written to.
             for form, given in itertools.product(
                 (f"x{number}", f"x{number} * 2.0", f"x{number} * 1"), (ordinary, values)
@@ -195,11 +200,15 @@ class _Replacer(ast.NodeTransformer):
 
 def _renamed(program: Program, old: str, new: str) -> Program:
     body = TENSOR_NAME.sub(lambda name: new if name[0] == old else name[0], program.body)
-    return replace(program, body=body, outputs=tuple(dict.fromkeys(new if x == old else x for x in program.outputs)))
+    return replace(
+        program, body=body, outputs=tuple(dict.fromkeys(new if output == old else output for output in program.outputs))
+    )
 
 
 def _with_input(program: Program, name: str, values: list[np.ndarray]) -> Program:
-    calls = (replace(call, inputs={**call.inputs, name: x}) for call, x in zip(program.calls, values, strict=True))
+    calls = (
+        replace(call, inputs={**call.inputs, name: value}) for call, value in zip(program.calls, values, strict=True)
+    )
     return replace(program, calls=tuple(calls))
 
 

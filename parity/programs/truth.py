@@ -177,7 +177,8 @@ def parts_of_history(program: Program) -> list[str]:
     given = {**calls[0].inputs, **{name: array for name, array in program.state.items() if not is_buffer(name)}}
     present = {
         "grad": program.has_gradients,
-        "frozen": program.has_gradients and any(is_float(x) and name in program.frozen for name, x in given.items()),
+        "frozen": program.has_gradients
+        and any(is_float(value) and name in program.frozen for name, value in given.items()),
         "second-call": len(calls) > 1,
         "no_grad-first": any(after.grad > before.grad for before, after in itertools.pairwise(calls)),
         "no_grad-later": any(after.grad < before.grad for before, after in itertools.pairwise(calls)),
@@ -211,7 +212,9 @@ def _gradients(outputs: list[Tensor], leaves: Mapping[str, Tensor]) -> Iterator[
     wanting = {name: tensor for name, tensor in leaves.items() if tensor.takes_gradient}
     used = {i: output for i, output in enumerate(outputs) if output.takes_gradient}
     upstreams = [Tracked(upstream(output.shape, i)) for i, output in used.items()]
-    slopes = gradients([output.read() for output in used.values()], upstreams, [x.read() for x in wanting.values()])
+    slopes = gradients(
+        [output.read() for output in used.values()], upstreams, [leaf.read() for leaf in wanting.values()]
+    )
     for (name, tensor), slope in zip(wanting.items(), slopes, strict=True):
         yield _expected(name, stored(slope), tensor.dtype)
 

@@ -23,9 +23,9 @@ Coverage = dict[str, dict[str, str]]  # the state, by kernel and dtype
 
 def measure(results: Iterable[Result], registered: Mapping[str, Sequence[str]]) -> Coverage:
     seen = [(kernel, dtype, "registered") for kernel, dtypes in registered.items() for dtype in dtypes]
-    seen += [each for result in results for each in _shown_by(result)]
+    seen += [cell for result in results for cell in _shown_by(result)]
     coverage: Coverage = {}
-    for kernel, dtype, state in sorted(seen, key=lambda each: list(STATES).index(each[2])):
+    for kernel, dtype, state in sorted(seen, key=lambda cell: list(STATES).index(cell[2])):
         coverage.setdefault(kernel, {}).setdefault(dtype, state)
     return dict(sorted(coverage.items()))
 
@@ -44,7 +44,7 @@ def _shown_by(result: Result) -> Iterator[tuple[str, str, str]]:
     for state, kernels in (("checked" if passed else "launched", computed), ("fallback", fallback)):
         yield from ((kernel, dtype, state) for kernel, dtypes in kernels.items() for dtype in dtypes)
     # Under --parity-strict a kernel fails for not being there, which is not being wrong.
-    is_gap = any(not each.failure.of_device for each in result.mismatches[:1])
+    is_gap = any(not mismatch.failure.of_device for mismatch in result.mismatches[:1])
     wrong = (result.verdict.failed or result.verdict.excused) and not is_gap
     if wrong and result.kernel and (result.kernel in device or result.kernel not in fallback):
         own = compute_dtype(result.precision)
@@ -55,7 +55,7 @@ def _shown_by(result: Result) -> Iterator[tuple[str, str, str]]:
 
 def table(coverage: Coverage) -> Iterator[str]:
     present = {dtype for states in coverage.values() for dtype in states}
-    dtypes = [*(each for each in FLOATS if each in present), *sorted(present - set(FLOATS))]
+    dtypes = [*(dtype for dtype in FLOATS if dtype in present), *sorted(present - set(FLOATS))]
     width = max(map(len, ["kernel", *coverage]))
     rows = {kernel: [states.get(dtype, "-") for dtype in dtypes] for kernel, states in coverage.items()}
     for kernel, cells in {"kernel": dtypes, **rows}.items():

@@ -76,7 +76,7 @@ class Report:
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         environment, errors = json.dumps(self.environment), json.dumps(self.errors)
-        findings_json = json.dumps([each.to_json() for each in findings(self.results, self.named_ops)])
+        findings_json = json.dumps([finding.to_json() for finding in findings(self.results, self.named_ops)])
         head = f'{{"format": {FORMAT}, "environment": {environment}, "errors": {errors}, "findings": {findings_json}'
         head += f', "unlaunched": {json.dumps(self.unlaunched)}, "results": ['
         draft = folder / f"{NAME}.part"  # a full disk must not cost the report that is already there
@@ -108,7 +108,7 @@ class Report:
 
 def _write_reproducer(result: Result, folder: Path) -> None:
     """A result carries its script, so that it arrives from another host or shard too."""
-    scripts = {result.repro: result.diagnosis.get("script"), **{each.repro: each.script for each in result.blames}}
+    scripts = {result.repro: result.diagnosis.get("script"), **{blame.repro: blame.script for blame in result.blames}}
     for repro, script in scripts.items():
         if repro and script:
             (folder / "repro").mkdir(exist_ok=True)

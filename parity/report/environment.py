@@ -49,7 +49,7 @@ def _checksums(settings: Settings) -> dict[str, int]:
     """The checksums of the files and variables that affect a run, but that its options only point to."""
     files = {"known failures": settings.known, "list of calls": settings.cases}
     files["bundle"] = settings.bundle and settings.bundle / "bundle.json"
-    steering = sorted(each for each in os.environ.items() if each[0].startswith(_STEERING))
+    steering = sorted(item for item in os.environ.items() if item[0].startswith(_STEERING))
     return {name: checksum_of([file]) for name, file in files.items() if file} | {
         _SHELL: zlib.crc32(repr(steering).encode())
     }
@@ -88,7 +88,11 @@ def _identity(environment: Mapping[str, Any], across_shards: bool) -> dict[str, 
         identity[name] = f"Paddle {backend['paddle_version']}" + (", simulated" if backend["simulated"] else "")
         identity[f"the commit of Paddle on {name}"] = backend.get("paddle_commit")
         checksums[f"kernels of {name}"] = zlib.crc32(json.dumps(backend.get("registered"), sort_keys=True).encode())
-        checksums |= {} if across_shards else {f"plug-in {file}": x for file, x in backend.get("plugins", {}).items()}
+        checksums |= (
+            {}
+            if across_shards
+            else {f"plug-in {file}": checksum for file, checksum in backend.get("plugins", {}).items()}
+        )
     if across_shards:
         identity |= {"shard": None, "the number of shards": settings["shard"][1]}
         checksums.pop(_SHELL, None)

@@ -151,26 +151,28 @@ def _rank(finding: Finding) -> tuple[bool, bool, int, int]:
 
 def _blames(result: Result) -> list[Blame]:
     """A failure that was not diagnosed has only its own kernel to go by."""
-    if result.verdict.failed and all(each.action is Action.REGISTER for each in result.blames):
+    if result.verdict.failed and all(blame.action is Action.REGISTER for blame in result.blames):
         why, severity = result.diagnosis.get("evidence", ""), result.severity or Severity.ORDINARY
         own = Blame(Action.MEND, result.kernel, result.cause, why, severity, result.headline, repro=result.repro)
-        stranded_alone = result.kernel in {each.subject for each in result.blames} and not result.faults
+        stranded_alone = result.kernel in {blame.subject for blame in result.blames} and not result.faults
         return result.blames if stranded_alone else [own, *result.blames]
     return result.blames
 
 
 def _distinct(faults: list[Finding]) -> Iterator[Finding]:
     """Yields one kernel's findings. A failure with no cause joins a finding that could have produced it."""
-    named = [each for each in faults if each.blame.cause not in (None, UNKNOWN, CAUSES["damages_process"])]
-    others = sorted((x for x in faults if x not in named), key=lambda each: each.blame.cause is None)
+    named = [fault for fault in faults if fault.blame.cause not in (None, UNKNOWN, CAUSES["damages_process"])]
+    others = sorted((fault for fault in faults if fault not in named), key=lambda finding: finding.blame.cause is None)
     for chain in sorted(filter(_shape, named), key=lambda finding: -len(_shape(finding))):
-        if host := next((x for x in named if x is not chain and _shape(x) and _shape(x) <= _shape(chain)), None):
+        if host := next(
+            (other for other in named if other is not chain and _shape(other) and _shape(other) <= _shape(chain)), None
+        ):
             host.cases += [
                 (result, replace(blame, cause=host.blame.cause, repro=None)) for result, blame in chain.cases
             ]
             named.remove(chain)
     for nameless in others:
-        if host := next((each for each in named if _could_explain(each, nameless)), None):
+        if host := next((finding for finding in named if _could_explain(finding, nameless)), None):
             host.cases += nameless.cases
         else:
             named.append(nameless)

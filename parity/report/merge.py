@@ -22,8 +22,10 @@ def merge(places: Sequence[Path]) -> Report:
 def _of_a_model(reports: Sequence[tuple[Path, Report]]) -> Report:
     """Each becomes a part, under its folder's name. The whole is green only if each part is."""
     folders = [place.resolve() if place.is_dir() else place.resolve().parent for place, _ in reports]
-    names = [folder.name if len({x.name for x in folders}) == len(folders) else str(folder) for folder in folders]
-    joined = Report({"started": max(x.environment.get("started", "") for _, x in reports), "parts": {}}, [])
+    names = [
+        folder.name if len({folder.name for folder in folders}) == len(folders) else str(folder) for folder in folders
+    ]
+    joined = Report({"started": max(report.environment.get("started", "") for _, report in reports), "parts": {}}, [])
     required, gates = [], set()
     for name, (place, report) in zip(names, reports, strict=True):
         if name in joined.environment["parts"] or "parts" in report.environment:
@@ -48,7 +50,10 @@ def _in_part(result: Result, name: str, number: int) -> Result:
     def moved(repro: str | None) -> str | None:
         return repro and f"repro/{number}-{Path(repro).name}"
 
-    blames, details = [replace(x, repro=moved(x.repro)) for x in result.blames], result.details | {"part": name}
+    blames, details = (
+        [replace(blame, repro=moved(blame.repro)) for blame in result.blames],
+        result.details | {"part": name},
+    )
     return replace(result, id=f"{name}/{result.id}", repro=moved(result.repro), blames=blames, details=details)
 
 

@@ -35,7 +35,7 @@ def is_of_a_model(report: Report) -> bool:
 def sign_off(report: Report) -> SignOff:
     named = report.environment.get("parts") or {"": report.environment}
     parts = [
-        Part(name, list(_verified(own, [x for x in report.results if part_of(x) == name])), _losses(own))
+        Part(name, list(_verified(own, [result for result in report.results if part_of(result) == name])), _losses(own))
         for name, own in named.items()
     ]
     gaps = [result for result in report.results if result.verdict in (Verdict.INCONCLUSIVE, Verdict.UNSUPPORTED)]

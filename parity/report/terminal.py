@@ -36,8 +36,8 @@ def summary(
     yield from (f"not checked: {why}" for why in left_out[:_MOST_LEFT_OUT])
     if len(left_out) > _MOST_LEFT_OUT:
         yield f"and {len(left_out) - _MOST_LEFT_OUT} more were not checked; the report has them all"
-    yield from _inherited([each for each in results if each.verdict is Verdict.INHERITED], named_ops, folder)
-    asked_for = [each.repro for each in results if each.repro and not each.verdict.failed]
+    yield from _inherited([result for result in results if result.verdict is Verdict.INHERITED], named_ops, folder)
+    asked_for = [result.repro for result in results if result.repro and not result.verdict.failed]
     yield from (f"reproducer: {folder / repro}" for repro in asked_for[:_MOST_ERRORS] if folder)
     ranked = findings(results, named_ops)
     for number, finding in enumerate(ranked[:_MOST_FINDINGS], 1):
@@ -58,28 +58,30 @@ def unlaunched(by_backend: Mapping[str, Sequence[str]]) -> Iterator[str]:
 
 def _accuracy(results: Sequence[Result], named_ops: Sequence[str]) -> Iterator[str]:
     """Yields the accuracy of the ops that were named. If only a kernel was, of all the ops that launch it."""
-    of_ops = [each for each in results if each.kind == "op"]
-    rows = [each for each in of_ops if is_named(each.name, named_ops)] or of_ops
+    of_ops = [result for result in results if result.kind == "op"]
+    rows = [op for op in of_ops if is_named(op.name, named_ops)] or of_ops
     rows.sort(key=lambda x: (naming_rank(x.name, named_ops), x.name, len(x.variant), x.label, MODES.index(x.mode)))
     if rows:
         yield "errors on ordinary inputs, in units in the last place (one rounding is 0.5; compare with the CPU's):"
         yield from (f"  {line}" for line in accuracy.lines(rows[:_MOST_ROWS]))
     if len(rows) > _MOST_ROWS:
         yield f"  and {len(rows) - _MOST_ROWS} more rows; --parity-report DIR writes them all"
-    if others := [name for name in dict.fromkeys(x.name for x in of_ops) if name not in {x.name for x in rows}]:
+    if others := [name for name in dict.fromkeys(op.name for op in of_ops) if name not in {row.name for row in rows}]:
         yield f"also checked, since they launch the same kernels: {abridged(others, _MOST_NAMED)}"
 
 
 def _inherited(results: Sequence[Result], named_ops: Sequence[str], folder: Path | None) -> Iterator[str]:
     """Yields each op that inherits a bug once, since its dtypes and modes mostly inherit the same one."""
     by_op: dict[str, list[Result]] = {}
-    for result in sorted(results, key=lambda each: naming_rank(each.name, named_ops)):
+    for result in sorted(results, key=lambda result: naming_rank(result.name, named_ops)):
         by_op.setdefault(f"{result.name} {result.variant}".strip(), []).append(result)
     if by_op:
         yield "inherited: wrong just as Paddle's CPU is. That fails no run, but match the mathematics and not the CPU."
     most = _MOST_INHERITED if named_ops else _MOST_INHERITED_UNNAMED
     for name, own in list(by_op.items())[:most]:
-        inputs = list(dict.fromkeys(each.sample for result in own for each in result.mismatches if each.sample))
+        inputs = list(
+            dict.fromkeys(mismatch.sample for result in own for mismatch in result.mismatches if mismatch.sample)
+        )
         reasons = dict.fromkeys(reason for result in own for reason in result.details.get("cpu_bugs", ()))
         yield f"  {name}" + (f", on the inputs {abridged(inputs, _MOST_NAMED)}" if inputs else "")
         yield from (f"    why: {why[:_LONGEST_REASON]}" for why in reasons or map(str, own[0].mismatches[:1]))
@@ -107,8 +109,8 @@ def _finding(number: int, finding: Finding, folder: Path | None) -> Iterator[str
 
 def _to_do(ranked: Sequence[Finding]) -> Iterator[str]:
     def subjects(action: Action, *severities: Severity) -> list[str]:
-        chosen = (each for each in ranked if each.blame.action is action and each.severity in severities)
-        return list(dict.fromkeys(each.subject for each in chosen))
+        chosen = (finding for finding in ranked if finding.blame.action is action and finding.severity in severities)
+        return list(dict.fromkeys(finding.subject for finding in chosen))
 
     first, declarations = subjects(Action.MEND, Severity.ORDINARY), subjects(Action.DECLARE, *Severity)
     steps = {

@@ -14,12 +14,12 @@ def upgraded(result: Entry) -> Entry:
     if "left_out" in result:
         return result
     details = result.get("details", {})
-    mismatches = [{**each, "failure": _failure(each)} for each in result.get("mismatches", [])]
+    mismatches = [{**mismatch, "failure": _failure(mismatch)} for mismatch in result.get("mismatches", [])]
     verdict = details.get("listed_verdict", result["verdict"])
     if verdict in ("fail", "crash", "timeout") and not mismatches:
         mismatches = [_of_whole_check(result, verdict)]
     known = result["verdict"] == "known"
-    mismatches = [{**each, "known": known} for each in mismatches]
+    mismatches = [{**mismatch, "known": known} for mismatch in mismatches]
     return {**result, "mismatches": mismatches, "left_out": details.get("left_out", "")}
 
 

@@ -18,7 +18,9 @@ def free_cards(lab: Lab, backend: Backend) -> list[int]:
     own, cards, (index, workers) = lab.facts(backend).card, visible_cards(lab, backend), lab.turn
     if named := lab.settings.named_cards(backend.name):
         held = {named[other % len(named)] for other in range(workers) if other != index}
-        cards = _share([card for card in cards if card not in held | {own}], lab) + [own] * (own in named and own not in held)
+        cards = _share([card for card in cards if card not in held | {own}], lab) + [own] * (
+            own in named and own not in held
+        )
     elif workers > 1 and not backend.simulated:  # They all compute on the same card. Each sim has cards of its own.
         cards = _share([card for card in cards if card != own], lab)
     return sorted(cards, key=lambda card: card != own)

@@ -44,7 +44,7 @@ def find(lab: Lab, names: Iterable[str]) -> Discovery:
         except Unavailable as error:
             absent[name] = str(error)
     cards = Counter(backend.name for backend in backends)
-    return Discovery([replace(each, one_of_several=cards[each.name] > 1) for each in backends], absent)
+    return Discovery([replace(backend, one_of_several=cards[backend.name] > 1) for backend in backends], absent)
 
 
 def hardware(lab: Lab) -> dict[str, int]:

@@ -65,7 +65,7 @@ class Batch:
 
     @cached_property
     def in_float64(self) -> list[Answer]:
-        return self.bench.on_cpu([_in_float64(each) for each in self.samples])
+        return self.bench.on_cpu([_in_float64(sample) for sample in self.samples])
 
     def fails(self, rule: str, index: int, answer: Answer) -> bool:
         """A peer is given all that the harness sees: exceptions, changed inputs and repeated calls."""
@@ -91,7 +91,7 @@ class Bench:
     def __init__(self, check: OpCheck, lab: Lab, level: str) -> None:
         self.check, self.lab, self.level = check, lab, level
         settings = replace(lab.settings, level=level, ops=())  # a run that names no op repeats the least
-        shared = (each for each in check.samples(settings) if not each.not_on_cpu)
+        shared = (sample for sample in check.samples(settings) if not sample.not_on_cpu)
         groups = batches(shared, _BATCH_ELEMENTS, _BATCH_SAMPLES)  # every peer needs the CPU's answer
         drawn = (Batch(self, group, 0 if i else check.repeats_at(settings)) for i, group in enumerate(groups))
         self._batches: Iterator[Batch] = drawn
@@ -152,7 +152,7 @@ class Bench:
             trial.summary.judged,
             decide(subject_of(self.check, "sim"), trial.evidence()).verdict.value,
         )
-        row.messages = [_joined(each.mismatches) for each in trial.faults()]
+        row.messages = [_joined(fault.mismatches) for fault in trial.faults()]
         row.alarms = {OURS: len(row.messages), **alarms}
         return row
 

@@ -37,12 +37,14 @@ def prepare(lab: Lab, extent: Extent, torch: PyTorch | None = None) -> tuple[Sco
     ops, device = selected(settings.ops), sim(settings, faults="")
     facts = lab.facts(device)
 
-    def wanted(each: Planted) -> bool:
-        return each.kind in (extent.kinds or KINDS) and not (extent.tuning and each.held_out)
+    def wanted(planted: Planted) -> bool:
+        return planted.kind in (extent.kinds or KINDS) and not (extent.tuning and planted.held_out)
 
-    def chosen(each: Planted) -> bool:
-        named = each.variant in ops.get(each.ops[0], ()) and each.dtype in (settings.precisions or [each.dtype])
-        return named and wanted(each)
+    def chosen(planted: Planted) -> bool:
+        named = planted.variant in ops.get(planted.ops[0], ()) and planted.dtype in (
+            settings.precisions or [planted.dtype]
+        )
+        return named and wanted(planted)
 
     faulty = list(filter(chosen, faulty_kernels(facts.kernels)))
     honest = list(filter(chosen, honest_kernels(facts.kernels)))

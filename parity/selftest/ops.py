@@ -43,12 +43,12 @@ class OpMeasurement:
         stations: dict[OpCheck, Station] = defaultdict(Station)
         selection = Selection(self._lab.settings, [self._sim])
         for op in (op for op in ops if self._torch and op.name in self._torch.ops):
-            for target in selection.targets(["eager"], [each for each in op.dtypes if each in FLOATS]):
+            for target in selection.targets(["eager"], [dtype for dtype in op.dtypes if dtype in FLOATS]):
                 stations |= {check: Station() for check in checks(op, target) if check.variant in ops[op]}
-        for each in faulty:
-            stations[self._check(each, each.ops[0])].faulty.append(each)
-        for each in honest:
-            stations[self._check(each, each.ops[0])].honest.append(each)
+        for planted in faulty:
+            stations[self._check(planted, planted.ops[0])].faulty.append(planted)
+        for planted in honest:
+            stations[self._check(planted, planted.ops[0])].honest.append(planted)
         return [Job(_label(check), partial(self._visit, check, station)) for check, station in stations.items()]
 
     def _visit(self, check: OpCheck, station: Station) -> Iterator[Faulty | Honest]:
@@ -100,7 +100,9 @@ def _catch(planted: Planted, quick: Bench, full: Bench) -> tuple[bool, dict[str,
     rules = set(PEERS if quick.baseline.faults() else OP_RULES)  # to fail anyway is to catch nothing
     changed, early = quick.catch(planted.spec, rules)
     # A sample's values depend on its name and sizes alone, so a catch on one that both levels have stands at both.
-    in_quick, in_full = ({(x.name, x.sizes) for x in recipes(quick.check.op, level)} for level in ("quick", "full"))
+    in_quick, in_full = (
+        {(recipe.name, recipe.sizes) for recipe in recipes(quick.check.op, level)} for level in ("quick", "full")
+    )
     common = {name for name, _ in in_quick & in_full}
     standing = {rule for rule, sample in early.items() if sample.name in common}
     changed_later, late = full.catch(planted.spec, rules - standing)

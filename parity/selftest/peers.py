@@ -32,7 +32,7 @@ def dynamo(got: np.ndarray, reference: np.ndarray, exact: Exact, tol: float = 1e
     truth = exact()
     if truth is None or truth.dtype != np.float64 or truth.shape != got.shape:
         return False
-    error, own = (np.sqrt(np.mean((_wide(each) - truth) ** 2)) for each in (got, reference))
+    error, own = (np.sqrt(np.mean((_wide(answer) - truth) ** 2)) for answer in (got, reference))
     return bool(error <= (3 if got.itemsize == 2 or got.size < 1000 else 2) * own + tol / 10)
 
 

@@ -56,18 +56,20 @@ def plantable(registered: Registered) -> Iterator[Planted]:
 
 def faulty_kernels(registered: Registered) -> list[Planted]:
     """Every fault that sim can plant in a kernel that some op tests. Some of them change no output."""
-    return [each for each in plantable(registered) if each.ops and not KINDS[each.kind].honest]
+    return [planted for planted in plantable(registered) if planted.ops and not KINDS[planted.kind].honest]
 
 
 def honest_kernels(registered: Registered) -> list[Planted]:
-    return [each for each in plantable(registered) if each.ops and KINDS[each.kind].honest]
+    return [planted for planted in plantable(registered) if planted.ops and KINDS[planted.kind].honest]
 
 
 def drawn(planted: Iterable[Planted], per_kind: int, seed: int) -> list[Planted]:
-    def order(each: Planted) -> tuple[bool, float]:
-        return lot(seed, each.kernel, each.dtype) >= _POOL, lot(seed, each.kernel, each.dtype, each.kind)
+    def order(implementation: Planted) -> tuple[bool, float]:
+        return lot(seed, implementation.kernel, implementation.dtype) >= _POOL, lot(
+            seed, implementation.kernel, implementation.dtype, implementation.kind
+        )
 
     by_kind = defaultdict(list)
-    for each in sorted(planted, key=order):
-        by_kind[each.kind].append(each)
-    return [each for group in by_kind.values() for each in group[:per_kind]]
+    for implementation in sorted(planted, key=order):
+        by_kind[implementation.kind].append(implementation)
+    return [implementation for group in by_kind.values() for implementation in group[:per_kind]]

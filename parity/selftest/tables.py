@@ -34,21 +34,24 @@ def tables(scores: Scores) -> Iterator[Table | str]:
 
 def findings(scores: Scores) -> Iterator[str]:
     """Where our own rule went wrong."""
-    yield from (f"not measured: {each}" for each in scores.lost)
+    yield from (f"not measured: {lost}" for lost in scores.lost)
     for row in scores.faulty:
         if row.changed and not any(OURS in rules for rules in row.caught.values()):
             yield f"missed: {row.spec} in {row.name}"
-    for each in scores.honest:
-        if each.false_alarm:
-            yield f"false alarm: {each.implementation} in {each.check}, {len(each.messages)}×: {each.messages[0]}"
-        elif each.verdict == "inconclusive":
-            yield f"inconclusive: {each.implementation} in {each.check}"
+    for outcome in scores.honest:
+        if outcome.false_alarm:
+            messages = outcome.messages
+            yield f"false alarm: {outcome.implementation} in {outcome.check}, {len(messages)}×: {messages[0]}"
+        elif outcome.verdict == "inconclusive":
+            yield f"inconclusive: {outcome.implementation} in {outcome.check}"
 
 
 def _by_kind(rows: Sequence[Faulty]) -> Table:
     table = _table("kind", "left out", "faulty", *(f"{OURS} {level}" for level in LEVELS), *OP_RULES[1:])
     for kind, group in sorted(_grouped(rows, "kind").items()):
-        counts = [_catches(group, level, OURS) for level in LEVELS] + [_catches(group, "full", x) for x in OP_RULES[1:]]
+        counts = [_catches(group, level, OURS) for level in LEVELS] + [
+            _catches(group, "full", rule) for rule in OP_RULES[1:]
+        ]
         table.add_row(f"{kind}*" if held_out(kind=kind) else kind, *map(str, [*_sizes(group), *counts]))
     return table
 

@@ -53,12 +53,12 @@ class TrainingMeasurement:
         }
         candidates = list(plantable(launched))
         for order in ORDERS:
-            specs = [each.spec for each in candidates if each.kind in (order, "ulp")]
+            specs = [candidate.spec for candidate in candidates if candidate.kind in (order, "ulp")]
             yield _honest(order, self._run(check, ";".join(specs)))
         # A kind first and then a kernel, or the few kinds that fit an optimizer would seldom be drawn.
         seed = self.lab.settings.seed
-        faults = sorted(candidates, key=lambda each: lot(seed, check.id, each.spec))
-        by_kind = {each.kind: each for each in faults if not KINDS[each.kind].honest}
+        faults = sorted(candidates, key=lambda planted: lot(seed, check.id, planted.spec))
+        by_kind = {fault.kind: fault for fault in faults if not KINDS[fault.kind].honest}
         for kind in sorted(by_kind, key=lambda kind: lot(seed, check.id, kind))[:FAULTS_PER_CHECK]:
             if self.wanted(planted := by_kind[kind]):
                 result = self._run(check, planted.spec)
@@ -81,7 +81,7 @@ def _failing(result: Result) -> set[str]:
 
 
 def _alike(a: Result, b: Result) -> bool:
-    curves = [each.details.get("curves", {}).get("device", []) for each in (a, b)]
+    curves = [result.details.get("curves", {}).get("device", []) for result in (a, b)]
     return a.ratio == b.ratio and np.array_equal(*curves)
 
 

@@ -26,7 +26,9 @@ def on_device(lab: Lab, backend: Backend) -> Compute:
         kernels = [f"{kernel}_grad" if sample.upstream else kernel for kernel in op.kernels]
         registered, mode = lab.facts(backend).kernels, backend.modes[0]
         present = (
-            op.view or not backend.dispatches_kernels or any(sample.dtype in registered.get(x, ()) for x in kernels)
+            op.view
+            or not backend.dispatches_kernels
+            or any(sample.dtype in registered.get(kernel, ()) for kernel in kernels)
         )
         if kernels[0] in broken or not present or mode not in op.modes or (sample.aliasing and mode == "static"):
             return None

@@ -69,7 +69,7 @@ def measure(compute: Compute, dtypes: Collection[str]) -> Measurement:
 
 
 def line_to_paste(traits: Iterable[Trait]) -> str:
-    return f"parity_arithmetic = {' '.join(each for trait in traits for each in trait.declarations)}".rstrip()
+    return " ".join(["parity_arithmetic =", *(declaration for trait in traits for declaration in trait.declarations)])
 
 
 def _switch(name: str, declaration: str, by_dtype: Mapping[str, Readings], least: int = 2) -> Trait:
@@ -80,7 +80,9 @@ def _switch(name: str, declaration: str, by_dtype: Mapping[str, Readings], least
 
 def _flushing(inputs: Mapping[str, Readings], results: Mapping[str, Readings]) -> Trait:
     sides = {"inputs": inputs, "results": results}
-    evidence = [f"{dtype} {side}: {_seen_in(x)}." for side, by_dtype in sides.items() for dtype, x in by_dtype.items()]
+    evidence = [
+        f"{dtype} {side}: {_seen_in(seen)}." for side, by_dtype in sides.items() for dtype, seen in by_dtype.items()
+    ]
     either = {dtype: {**inputs.get(dtype, {}), **results.get(dtype, {})} for dtype in {**inputs, **results}}
     for dtype, readings in inputs.items():
         either[dtype] |= {kernel: True for kernel, flushes in readings.items() if flushes}
@@ -98,7 +100,7 @@ def _operands(by_dtype: Mapping[str, Readings]) -> Trait:
 
 def _accumulators(by_dtype: Mapping[str, Readings]) -> Trait:
     declarations: list[str] = []
-    for dtype in (each for each in HALVES if each in by_dtype):
+    for dtype in (half for half in HALVES if half in by_dtype):
         narrow = [kernel for kernel, bits in by_dtype[dtype].items() if bits <= FORMATS[dtype].bits + 1]
         declarations += _in_kernels(f"half_partials@{dtype}", narrow, by_dtype[dtype])
     return Trait("half-precision accumulators", _listed(by_dtype, "bits"), tuple(declarations))
@@ -106,7 +108,11 @@ def _accumulators(by_dtype: Mapping[str, Readings]) -> Trait:
 
 def _functions(by_dtype: Mapping[str, Readings]) -> Trait:
     readings = by_dtype.get("float32", {})
-    loose = {kernel: math.ceil(x * _HEADROOM) for kernel, x in readings.items() if _USUAL_ULPS < x <= MOST_ULPS}
+    loose = {
+        kernel: math.ceil(reading * _HEADROOM)
+        for kernel, reading in readings.items()
+        if _USUAL_ULPS < reading <= MOST_ULPS
+    }
     if len(loose) > max(len(readings) / 2, 1):
         declarations = [f"ulps={max(loose.values())}@float32"]
     else:
@@ -115,17 +121,21 @@ def _functions(by_dtype: Mapping[str, Readings]) -> Trait:
 
 
 def _in_dtypes(declaration: str, dtypes: Sequence[str], measured: Collection[str]) -> tuple[str, ...]:
-    return (declaration,) if dtypes and len(dtypes) == len(measured) else tuple(f"{declaration}@{x}" for x in dtypes)
+    return (
+        (declaration,)
+        if dtypes and len(dtypes) == len(measured)
+        else tuple(f"{declaration}@{dtype}" for dtype in dtypes)
+    )
 
 
 def _in_kernels(declaration: str, kernels: Collection[str], measured: Collection[str]) -> tuple[str, ...]:
     """Declares it for the whole device, unless only one op and its gradient have the trait."""
     if len(kernels) < 2:
         return ()
-    forward = dict.fromkeys(each.removesuffix("_grad") for each in kernels)
+    forward = dict.fromkeys(kernel.removesuffix("_grad") for kernel in kernels)
     if len(forward) > 1 or len(kernels) == len(measured):
         return (declaration,)
-    return tuple(f"{each}:{declaration}" for each in forward)
+    return tuple(f"{kernel}:{declaration}" for kernel in forward)
 
 
 def _seen_in(readings: Readings, least: int = 2) -> str:

@@ -121,7 +121,11 @@ class Prober:
             sums.setdefault("sum", []).append(self._call("sum", self._array(terms), axis=1))
             for name, got in self._products(terms, np.ones((_SIDE, _SIDE))):
                 sums.setdefault(name, []).append(None if got is None else got[:, 0])
-        whole = {name: np.array(each)[:, :28] for name, each in sums.items() if all(x is not None for x in each)}
+        whole = {
+            name: np.array(answers)[:, :28]
+            for name, answers in sums.items()
+            if all(answer is not None for answer in answers)
+        }
         kept = {name: int(np.cumprod((got == small).all(0)).sum()) for name, got in whole.items()}
         return {name: bits for name, bits in kept.items() if bits > 4}
 

@@ -81,22 +81,22 @@ def _untested(results: Sequence[Result], asked: Asked) -> Iterator[str]:
     present = [name for name in asked.backends if name not in asked.absent]
     # If hardware that nobody named has checks, one must run: passes on the software backends do not count for it.
     unnamed_hardware = [
-        each.label for each in results if each.backend not in ("", "cpu", "sim", *present) and not asked.shard
+        result.label for result in results if result.backend not in ("", "cpu", "sim", *present) and not asked.shard
     ]
     groups = {
-        f" on {name}": [x for x in results if name in (x.backend, x.label)]
+        f" on {name}": [result for result in results if name in (result.backend, result.label)]
         for name in dict.fromkeys(present + unnamed_hardware)
     }
     if results and not groups and not asked.shard:
         groups = {"": list(results)}
     for where, group in groups.items():
         group = [result for result in group if not _is_of_an_entry(result)] or group  # Copies compute nothing.
-        if not any(each.verdict.ran for each in group):
+        if not any(result.verdict.ran for result in group):
             yield f"nothing ran{where}: {_why(group)}"
         elif not asked.shard:
             for name in (*asked.precisions, *asked.modes):
-                part = [each for each in group if name in (each.precision, each.mode)]
-                if part and not any(each.verdict.ran for each in part):
+                part = [result for result in group if name in (result.precision, result.mode)]
+                if part and not any(result.verdict.ran for result in part):
                     yield f"nothing ran{where} in {name}: {_why(part)}"
     if any(result.verdict.ran for result in results):
         by_id = {result.id: result for result in results}
@@ -112,5 +112,5 @@ def _is_of_an_entry(result: Result) -> bool:
 def _why(results: Sequence[Result]) -> str:
     if not results:
         return "no selected check applies to it"
-    counts = ", ".join(f"{count} {verdict}" for verdict, count in Counter(each.verdict for each in results).items())
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in Counter(result.verdict for result in results).items())
     return f"{counts} ({results[0].headline})"

@@ -32,11 +32,11 @@ def gaps(
 
 
 def _of_kernels(kernels: Sequence[str], placement: Placement) -> Iterator[Mismatch]:
-    tested = [each for each in kernels if each in placement.launched]
+    tested = [kernel for kernel in kernels if kernel in placement.launched]
     if kernels and not tested:
         why = f"{kernels[0]} was never launched: {', '.join(placement.launched)} stood in for it"
         yield Mismatch("", note=why, failure=Failure.INCONCLUSIVE, kernel=kernels[0])
-    for kernel in (each for each in tested or placement.launched if each in placement.fallback):
+    for kernel in (kernel for kernel in tested or placement.launched if kernel in placement.fallback):
         where = "partly on the CPU" if kernel in placement.device else "on the CPU"
         yield Mismatch("", note=f"{kernel} ran {where}", failure=Failure.FALLBACK, kernel=kernel)
 
@@ -46,7 +46,7 @@ def _of_model(harness: Sequence[str], placement: Placement, dtype: str) -> Itera
     # Half precision is for the products. AMP quietly runs them in float32 where the device has no other kernel.
     products = [kernel for kernel in {**device, **fallback} if PRODUCTS.search(kernel)]
     heavy = products if products and dtype in HALVES else list(device)
-    used = sorted({each for kernel in heavy for each in device.get(kernel, ())})
+    used = sorted({dtype for kernel in heavy for dtype in device.get(kernel, ())})
     if not (device or fallback):
         yield Mismatch("", note="the model launched no kernel that computes", failure=Failure.INCONCLUSIVE)
     elif not used or (products and not device.keys() & products):
@@ -58,7 +58,8 @@ def _of_model(harness: Sequence[str], placement: Placement, dtype: str) -> Itera
 
 def _fell_back(kernels: Sequence[str]) -> list[Mismatch]:
     return [
-        Mismatch("", note=f"{each} fell back to the CPU", failure=Failure.FALLBACK, kernel=each) for each in kernels
+        Mismatch("", note=f"{kernel} fell back to the CPU", failure=Failure.FALLBACK, kernel=kernel)
+        for kernel in kernels
     ]
 
 

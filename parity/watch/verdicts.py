@@ -39,7 +39,11 @@ class Verdicts:
             if isinstance(entry, Unseen):
                 self._unseen.setdefault(process, {})[entry.name] = entry.why
             elif isinstance(entry, Exchange):
-                for first in (x for x in self._collectives.add([entry])[:1] if x.kernel not in self._wrong_entries):
+                for first in (
+                    mismatch
+                    for mismatch in self._collectives.add([entry])[:1]
+                    if mismatch.kernel not in self._wrong_entries
+                ):
                     self._wrong_entries.add(first.kernel)
                     yield f"{first.kernel} went wrong: {first}"
             elif isinstance(entry, Losses):

@@ -44,7 +44,7 @@ def _require_eager(kernel: str, dtype: str, registered: bool) -> None:
         except Exception as error:
             if missing_kernel(error):  # fallback is switched off
                 return
-    launches = [each for each in seen.launches if each.kernel == kernel]
+    launches = [launch for launch in seen.launches if launch.kernel == kernel]
     if not launches:
         raise Blind(f"a call of {kernel} left no trace in the log. {_ADVICE}")
     if launches[0].on_device and not registered:

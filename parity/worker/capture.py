@@ -28,7 +28,7 @@ def calls(source: str, batches: list, keys: list, apis: list, train: bool, preci
     model.train() if train else model.eval()
     if level == "O2":
         paddle.amp.decorate(model, level=level, dtype=dtype)
-    tensors = [[paddle.to_tensor(each) for each in batch] for batch in batches]
+    tensors = [[paddle.to_tensor(array) for array in batch] for batch in batches]
     objective = Objective(model, provided.get("loss"), len(tensors[0]), keys)
     with placement.observe(), paddle.amp.auto_cast(level=level, dtype=dtype) if level else contextlib.nullcontext():
         notes = _Notes(apis, under_amp=bool(level))
@@ -55,15 +55,16 @@ class _Notes:
         methods = {api.partition(".")[2]: api for api in apis if api.startswith("Tensor.")}
         interceptor = Interceptor(self._call)
         interceptor.methods(
-            paddle.Tensor, {x: api for x, api in methods.items() if callable(getattr(paddle.Tensor, x, 0))}
+            paddle.Tensor,
+            {method: api for method, api in methods.items() if callable(getattr(paddle.Tensor, method, 0))},
         )
         interceptor.functions(dict(named.values()))
         interceptor.switch(True)
 
     def _call(self, api: str, function: Callable, args: tuple, kwargs: dict) -> Any:
         api, given, named = _as_public_convolution(*args, **kwargs) if api == _CONVOLUTION else (api, args, kwargs)
-        tensors = [each for each in flattened([given, list(named.values())]) if isinstance(each, paddle.Tensor)]
-        dtypes = [dtype_name(each) for each in tensors]
+        tensors = [value for value in flattened([given, list(named.values())]) if isinstance(value, paddle.Tensor)]
+        dtypes = [dtype_name(tensor) for tensor in tensors]
         line = self._line(api, given, named, dict(zip(map(id, tensors), dtypes)))  # a call may change its input's shape
         self._launches.discard()
         result = function(*args, **kwargs)
@@ -74,8 +75,8 @@ class _Notes:
 
     def _line(self, api: str, args: Any, kwargs: dict, dtypes: dict) -> str | None:
         try:
-            words = [_spelt(each, dtypes) for each in args]
-            words += [f"{key}={_spelt(each, dtypes)}" for key, each in kwargs.items() if key != "name"]
+            words = [_spelt(argument, dtypes) for argument in args]
+            words += [f"{key}={_spelt(argument, dtypes)}" for key, argument in kwargs.items() if key != "name"]
         except TypeError:
             self.unspelt.add(api)
             return None
@@ -97,10 +98,11 @@ def _spelt(value: Any, dtypes: dict) -> str:
     if isinstance(value, np.generic):
         return _spelt(value.item(), dtypes)
     if isinstance(value, (list, tuple)):
-        items = "".join(_spelt(each, dtypes) + "," for each in value)
+        items = "".join(_spelt(item, dtypes) + "," for item in value)
         return f"list[{items}]" if isinstance(value, list) else f"tuple({items})"
     if isinstance(value, slice):
-        return f"slice({','.join(str(x if x is None else int(x)) for x in (value.start, value.stop, value.step))})"
+        bounds = (value.start, value.stop, value.step)
+        return f"slice({','.join(str(bound if bound is None else int(bound)) for bound in bounds)})"
     if isinstance(value, complex):
         return f"complex({_spelt(value.real, dtypes)},{_spelt(value.imag, dtypes)})"
     if isinstance(value, float) and math.isinf(value):

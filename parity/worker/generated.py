@@ -34,7 +34,7 @@ def run(script: str, poisons: bool) -> ProgramAnswer:
             module = _imported(name, script, folder)
             with memory.poisoned(POISON, 0) if poisons else contextlib.nullcontext(), placement.observe() as seen:
                 results = module.run()
-            values = [None if each is None else to_numpy(each) for each in results.values()]
+            values = [None if result is None else to_numpy(result) for result in results.values()]
             return ProgramAnswer(Answer(values), list(results), seen.summary())
         except Exception as error:
             return ProgramAnswer(_answer_to(error), [], placement.interrupted() or placement.Placement())

@@ -33,7 +33,9 @@ def restore_builders() -> None:
 def _either_ir(name: str, native: Callable) -> Callable:
     def call(*args: Any, **kwargs: Any) -> Any:
         # An eager tensor counts as a `Variable` too.
-        if paddle.in_dynamic_mode() or not any(isinstance(each, Variable) for each in (*args, *kwargs.values())):
+        if paddle.in_dynamic_mode() or not any(
+            isinstance(argument, Variable) for argument in (*args, *kwargs.values())
+        ):
             return native(*args, **kwargs)
         if name not in _BUILDERS:
             raise Unsupported(f"Paddle {paddle.__version__} cannot build `{name}` in the legacy IR")

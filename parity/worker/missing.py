@@ -85,7 +85,7 @@ def absent_function(error: BaseException) -> str | None:
 def unfit_on_cpu(api: str, dtype: str) -> str | None:
     """Why a call must not be made, if it would come to a CPU kernel that only some processors survive."""
     names = _NEED_AVX512.get(api.rpartition(".")[2], ())
-    kernel = next((each for each in names if hasattr(paddle._C_ops, each)), None)
+    kernel = next((name for name in names if hasattr(paddle._C_ops, name)), None)
     if kernel is None or (device.current().type != "cpu" and dtype in device.kernels().get(kernel, ())):
         return None
     return f"it would come to the CPU's kernel `{kernel}`, which kills a process without AVX-512"
@@ -94,7 +94,7 @@ def unfit_on_cpu(api: str, dtype: str) -> str | None:
 def broken_installation(error: BaseException) -> str | None:
     """Why Paddle's own Python code cannot use a package beside it, which is absent or of the wrong version."""
     frames = traceback.extract_tb(error.__traceback__)
-    importer = [each.filename for each in frames if not each.filename.startswith("<frozen importlib")][-1:]
+    importer = [frame.filename for frame in frames if not frame.filename.startswith("<frozen importlib")][-1:]
     mismatch = isinstance(error, AttributeError) and _OF_ANOTHER_PACKAGE.match(str(error))
     if (mismatch or isinstance(error, ImportError)) and any(map(_in_paddle, importer)):
         return f"Paddle {paddle.__version__} does not work with the packages installed beside it: {error}"
@@ -103,7 +103,7 @@ def broken_installation(error: BaseException) -> str | None:
 
 def is_native(error: BaseException) -> bool:
     """Whether compiled code threw it. Python code may have wrapped it since, as `to_static` does."""
-    return any(not _raised_at(each.__traceback__) for each in _chain(error))
+    return any(not _raised_at(cause.__traceback__) for cause in _chain(error))
 
 
 def before_kernels(error: BaseException) -> bool:
@@ -111,7 +111,7 @@ def before_kernels(error: BaseException) -> bool:
     if is_native(error):
         source = _SOURCE.search(str(error))
         return bool(source and _DISPATCH.search(source[1]) and "/kernels/" not in source[1])
-    return all(_in_paddle(_raised_at(each.__traceback__)) for each in _chain(error))
+    return all(_in_paddle(_raised_at(cause.__traceback__)) for cause in _chain(error))
 
 
 def _line(error: BaseException, words: re.Pattern[str]) -> str | None:

@@ -89,7 +89,7 @@ def interrupted() -> Placement | None:
     if not _interrupted:
         return None
     seen, order = _interrupted.pop().summary(), {name: i for i, name in enumerate(begun_kernels(log.tail()))}
-    return Placement(seen.device, dict(sorted(seen.fallback.items(), key=lambda each: order.get(each[0], -1))))
+    return Placement(seen.device, dict(sorted(seen.fallback.items(), key=lambda pair: order.get(pair[0], -1))))
 
 
 def report(launches: list[Launch]) -> None:
@@ -139,7 +139,11 @@ def _legacy_launch(op: str, how: str, cpp_dtype: str, layout: str, place: str) -
     if "expected" in how and where == "cpu" and dtype == "int32" and device.current().name != "cpu":
         return iter(())  # it computes a shape, which belongs on the host
     spellings = (kernel + end for end in ("", "_raw", "_infer", "_with_xshape"))
-    if "expected" in how and where != "ONEDNN" and not any(dtype in device.kernels().get(x, ()) for x in spellings):
+    if (
+        "expected" in how
+        and where != "ONEDNN"
+        and not any(dtype in device.kernels().get(spelling, ()) for spelling in spellings)
+    ):
         where = "cpu"
     return _launch(kernel, dtype, where)
 

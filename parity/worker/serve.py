@@ -55,8 +55,8 @@ def _holds_nothing() -> bool:
     """A runtime that has reached its hardware, or a server, keeps a thread, a child, a file or shared memory for it."""
     with open("/proc/self/maps") as maps:
         shared = any(line.split()[1] == "rw-s" for line in maps)
-    children = "".join(Path(each).read_text() for each in glob.glob("/proc/self/task/*/children"))
-    files = [each for each in os.listdir("/proc/self/fd") if os.path.exists(f"/proc/self/fd/{each}")]
+    children = "".join(Path(file).read_text() for file in glob.glob("/proc/self/task/*/children"))
+    files = [descriptor for descriptor in os.listdir("/proc/self/fd") if os.path.exists(f"/proc/self/fd/{descriptor}")]
     own = {0, 1, 2, _channel.fileno()}
     return len(os.listdir("/proc/self/task")) == 1 and set(map(int, files)) <= own and not (shared or children)
 

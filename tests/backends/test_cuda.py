@@ -49,7 +49,7 @@ def subject(op, dtype, backend="gpu", variant=""):
 def smoke(op, dtype, variant=""):
     """The samples that the smoke level puts to a GPU."""
     excuses = Excuses(subject(op, dtype, variant=variant), paddle_bugs())
-    return [each for each in samples(op, dtype, "smoke", 0, bool(variant)) if not excuses.why_withheld(each.name)]
+    return [sample for sample in samples(op, dtype, "smoke", 0, bool(variant)) if not excuses.why_withheld(sample.name)]
 
 
 def verdicts(name, dtype, patch=None, variant="", overwrite=lambda sample, values: None):
@@ -57,13 +57,16 @@ def verdicts(name, dtype, patch=None, variant="", overwrite=lambda sample, value
     op, answers = catalogue()[name], {}
     for sample in smoke(op, dtype, variant):
         with patch or nullcontext(), np.errstate(all="ignore"):
-            values = [each.value.astype(numpy_dtype(each.dtype)) for each in expect(op, sample, Arithmetic())]
+            values = [want.value.astype(numpy_dtype(want.dtype)) for want in expect(op, sample, Arithmetic())]
             overwrite(sample, values)
         answers[sample] = Answer(values)
 
     def verdict(backend, declarations):
         arithmetic = Arithmetic.declared(declarations, op.kernels, [dtype])
-        records = (judge(Call(op, x, arithmetic), expect(op, x, arithmetic), answer) for x, answer in answers.items())
+        records = (
+            judge(Call(op, sample, arithmetic), expect(op, sample, arithmetic), answer)
+            for sample, answer in answers.items()
+        )
         return decide(subject(op, dtype, backend, variant), Summary(records).evidence(), paddle_bugs()).verdict
 
     return verdict("gpu", GPU.arithmetic), verdict("mydev", ())
@@ -152,7 +155,7 @@ def test_an_xpus_predictor_has_no_half_precision(lab, ask):
 def decoding_attention(q, k, v, seen=True, mask=None):
     """`qk_dot_` in `mmha_util.cu.h`, and the sum of the threads' partial outputs in `block_attn.h`."""
     half = working().storage.round
-    q, k, v = (np.swapaxes(np.repeat(plain(x), q.shape[2] // x.shape[2], 2), 1, 2) for x in (q, k, v))
+    q, k, v = (np.swapaxes(np.repeat(plain(operand), q.shape[2] // operand.shape[2], 2), 1, 2) for operand in (q, k, v))
     scaled, lanes = half(q * half(np.float64(q.shape[3] ** -0.5))), 0
     for start in range(0, q.shape[3], LANES):
         lanes = half(lanes + scaled[:, :, :, None, start : start + LANES] * k[:, :, None, :, start : start + LANES])
@@ -168,7 +171,7 @@ def decoding_attention(q, k, v, seen=True, mask=None):
 def variance_in_one_pass(x, axis=None, keepdims=False):
     """`LayerNormForward` in `layer_norm_impl.cu.h`. The gradient kernel is handed this variance."""
     values = np.float32(x.value)
-    mean, squares = (each.mean(axis, keepdims=keepdims) for each in (values, values * values))
+    mean, squares = (power.mean(axis, keepdims=keepdims) for power in (values, values * values))
     true = _var(x, axis, keepdims=keepdims)
     return derive(np.float64(np.maximum(squares - mean * mean, 0)), true.error, [(true, lambda g: g)])
 
@@ -271,7 +274,7 @@ CONDITIONS = {
 @pytest.mark.parametrize(("name", "variant"), CONDITIONS)
 def test_a_gpu_is_given_just_the_calls_that_keep_its_kernel_in_bounds_and_aligned(name, variant):
     op, is_safe = catalogue()[name], CONDITIONS[name, variant]
-    given = {each.name for each in smoke(op, "bfloat16", variant)}
+    given = {sample.name for sample in smoke(op, "bfloat16", variant)}
     assert "typical" in given
     for sample in samples(op, "bfloat16", "smoke", 0, bool(variant)):
         args, kwargs = sample.arguments(lambda array: array.data)

@@ -57,8 +57,8 @@ def test_sim_is_not_advised_for_a_wheel_that_loads_no_plugin(installed):
 
 def test_the_switches_follow_the_options(monkeypatch):
     free = Settings(nondeterministic=True)
-    assert ["FLAGS_cudnn_deterministic" in gpu(each).env for each in (Settings(), free)] == [True, False]
-    assert ["npu_deterministic" in npu(each).env for each in (Settings(), free)] == [True, False]
+    assert ["FLAGS_cudnn_deterministic" in gpu(settings).env for settings in (Settings(), free)] == [True, False]
+    assert ["npu_deterministic" in npu(settings).env for settings in (Settings(), free)] == [True, False]
     assert npu(Settings()).env["FLAGS_npu_jit_compile"] == "0"
     monkeypatch.setenv("FLAGS_npu_jit_compile", "1")
     assert npu(Settings()).env["FLAGS_npu_jit_compile"] == "1"
@@ -73,9 +73,9 @@ def test_a_card_that_keeps_the_variance_as_cudnn_does_passes_as_a_gpu(lab):
     op = catalogue()["batch_norm.statistics"]
     assert execute(OpCheck(name=op.name, op=op, target=Target(card, "eager", "float32")), lab).verdict == "pass"
     handed_over = [
-        each for each in plan_resume(Selection(Settings(), [card])) if each.variant in ("to_cpu", "from_cpu")
+        check for check in plan_resume(Selection(Settings(), [card])) if check.variant in ("to_cpu", "from_cpu")
     ]
-    assert {execute(each, lab).verdict.value for each in handed_over} == {"pass"}
+    assert {execute(check, lab).verdict.value for check in handed_over} == {"pass"}
 
 
 def test_a_kernel_that_computes_on_the_host_is_named(lab):
@@ -130,9 +130,9 @@ def started(lab, monkeypatch):
 
 def test_all_reloads_share_two_processes_of_a_real_device(lab, card, started):
     planned = plan_resume(Selection(Settings(), [card("open('/dev/zero')")]))
-    checks = [each for each in planned if each.variant in ("Adam", "Momentum", "Lamb")]
+    checks = [check for check in planned if check.variant in ("Adam", "Momentum", "Lamb")]
     assert len(checks) > 2
-    assert {execute(each, lab).verdict.value for each in checks} == {"pass"}
+    assert {execute(check, lab).verdict.value for check in checks} == {"pass"}
     assert started.count("mydev") == 2
 
 

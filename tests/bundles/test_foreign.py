@@ -29,9 +29,10 @@ def test_results_for_a_bundles_inputs(bundle, judge):
     save_file(right, "tanh-eager-float32.safetensors")
     status, said = judge("--bundle", bundle.folder, "tanh-eager-float32.safetensors")
     assert status == 5 and "inconclusive: tanh-eager-float32, on 3 of" in said and "no results for rank:0" in said
-    inputs = {key.removesuffix("/input 0"): x for key, x in stored.items() if key.endswith("/input 0")}
+    inputs = {key.removesuffix("/input 0"): array for key, array in stored.items() if key.endswith("/input 0")}
     save_file(
-        {f"{name}/output": np.asarray(np.tanh(x)) for name, x in inputs.items()}, "tanh-eager-float32.safetensors"
+        {f"{name}/output": np.asarray(np.tanh(operand)) for name, operand in inputs.items()},
+        "tanh-eager-float32.safetensors",
     )
     assert judge("--bundle", bundle.folder, "tanh-eager-float32.safetensors")[0] == 0
 

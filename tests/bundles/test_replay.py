@@ -45,7 +45,10 @@ def test_the_results_are_those_of_a_plain_run_with_no_reference_and_no_truth_com
 
     def summary(plan, lab):
         results = (execute(check, lab) for check in plan(selection))
-        return {x.id: (x.verdict, x.ratio, x.mismatches, x.details.get("samples")) for x in results}
+        return {
+            result.id: (result.verdict, result.ratio, result.mismatches, result.details.get("samples"))
+            for result in results
+        }
 
     plain = summary(plan_ops, lab)
     assert {verdict for verdict, *_ in plain.values()} == {"pass", "fail", "inherited"}
@@ -111,7 +114,7 @@ def test_a_run_takes_the_recorded_options_and_ends_at_damage(project, copy):
     assert ran.returncode == 4, ran.stdout
     assert f"is damaged: {KEY}.safetensors does not match its checksum" in ran.stdout
     assert "a bundle holds op checks only" in ran.stdout
-    assert {(each["kind"], each["name"]) for each in project.results()} <= {("op", "relu")}
+    assert {(result["kind"], result["name"]) for result in project.results()} <= {("op", "relu")}
     assert "2 passed, 2 xfailed" in ran.stdout and "1 failed" in ran.stdout  # relu's, and then the damage
 
 

@@ -21,12 +21,12 @@ class DamagedByNegatives:
         return Pending(partial(self.run, [call.arrays[0].data for call in samples]))
 
     def run(self, inputs):
-        for x in inputs:
+        for operand in inputs:
             if self.damaged:
                 self.alive = self.damaged = False
                 raise WorkerCrash("it died", "")
-            self.alive, self.damaged = True, x[0] < 0
-        return Answers([Answer([abs(x)]) for x in inputs], Placement())
+            self.alive, self.damaged = True, operand[0] < 0
+        return Answers([Answer([abs(operand)]) for operand in inputs], Placement())
 
 
 def test_the_references_crash_is_not_charged_to_the_sample_after_the_one_that_caused_it():

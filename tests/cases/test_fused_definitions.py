@@ -20,7 +20,7 @@ def to_int8(p, y, quant_scale=-1, quant_max_bound=0, quant_min_bound=0, **_):
 
 
 def total(*terms):
-    return sum(each for each in terms if each is not None)
+    return sum(term for term in terms if term is not None)
 
 
 def rms_norm(p, x, shape, weight=None, eps=1e-5):
@@ -76,12 +76,12 @@ def rotary(p, q, k, v, sin=None, cos=None, position_ids=None, time_major=False, 
     if sin is None:
         angles = np.outer(range(q.shape[order[1]]), rotary_emb_base ** (-np.arange(0, width, 2) / width)).repeat(2, 1)
         sin, cos = p.to_tensor(np.sin(angles)), p.to_tensor(np.cos(angles))
-    sin, cos = (each.reshape([-1, width]) for each in (sin, cos))
+    sin, cos = (table.reshape([-1, width]) for table in (sin, cos))
     if position_ids is not None:
-        sin, cos = (p.nn.functional.embedding(position_ids, each) for each in (sin, cos))
+        sin, cos = (p.nn.functional.embedding(position_ids, table) for table in (sin, cos))
     turn = quarter_turn(p, width, style.get("use_neox_rotary_style", True))
-    heads = [x.transpose(order) for x in (q, k, v) if x is not None]
-    return [(x * cos.unsqueeze(-2) + x @ turn * sin.unsqueeze(-2)).transpose(order) for x in heads]
+    heads = [operand.transpose(order) for operand in (q, k, v) if operand is not None]
+    return [(head * cos.unsqueeze(-2) + head @ turn * sin.unsqueeze(-2)).transpose(order) for head in heads]
 
 
 def partial_rotary(p, x, cos, sin):
@@ -104,9 +104,9 @@ def linear_activation(p, x, y, bias, trans_x=False, trans_y=False, activation="n
 
 
 def gradients(p, function, at, upstream):
-    at = [each.detach() for each in at]
-    for each in at:
-        each.stop_gradient = False
+    at = [tensor.detach() for tensor in at]
+    for tensor in at:
+        tensor.stop_gradient = False
     return p.grad(function(*at), at, upstream)
 
 
@@ -163,8 +163,8 @@ UNFUSED = {
 def in_float64(op):
     """Its typical samples, with each attribute."""
 
-    def widened(each):
-        return each if each.data.dtype.kind in "iu" else replace(each, data=each.data.astype("float64"))
+    def widened(array):
+        return array if array.data.dtype.kind in "iu" else replace(array, data=array.data.astype("float64"))
 
     dtype = "float64" if op.dtypes[0] != "int32" else "int32"
     for form in op.forms:
@@ -188,7 +188,7 @@ def test_a_definition_agrees_with_the_unfused_ops(lab, name):
 
 
 def test_the_gradient_of_a_rotation_takes_the_partners_sine():
-    q, sin, cos = (np.array(each, "float32").reshape(1, 1, 1, 2) for each in ([1, 1], [1, 3], [0, 0]))
+    q, sin, cos = (np.array(row, "float32").reshape(1, 1, 1, 2) for row in ([1, 1], [1, 3], [0, 0]))
     args = Array(q, grad=True), None, None, Array(sin), Array(cos)
     sample = Sample("pair", "float32", args, {"use_neox_rotary_style": False}, Array(np.ones(2, "float32")))
     (gradient,) = expect(catalogue()["fused_rotary_position_embedding"], sample, Arithmetic())

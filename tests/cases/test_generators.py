@@ -27,9 +27,9 @@ def test_a_slow_sample_can_be_left_to_the_full_level():
 
 def test_there_is_an_input_for_each_kind_of_device_fault():
     found = by_name(ADD)
-    shapes = {name: [each.data.shape for each in sample.arrays] for name, sample in found.items()}
-    assert [np.isnan(each.data).any() for each in found["nan:1"].arrays] == [False, True]
-    x, y = (each.data for each in found["infinities"].arrays)
+    shapes = {name: [array.data.shape for array in sample.arrays] for name, sample in found.items()}
+    assert [np.isnan(array.data).any() for array in found["nan:1"].arrays] == [False, True]
+    x, y = (array.data for array in found["infinities"].arrays)
     assert np.any(np.isinf(x) & (x == y)) and np.any(np.isinf(x) & (x == -y))
     assert np.abs(found["huge"].arrays[0].data).max() > 1e37
     assert [shapes[f"empty:{axis}"][0][axis] for axis in range(3)] == [0, 0, 0]
@@ -37,7 +37,7 @@ def test_there_is_an_input_for_each_kind_of_device_fault():
     assert shapes["large:0"][0][0] > 65535
     assert shapes["smaller-first/typical"] == [(5,), (6, 5)]
     assert found["long:2"].arrays[0].data.min() > 0 and shapes["long:2"][0][2] > 2048
-    assert {each.layout for sample in found.values() for each in sample.arrays} == {
+    assert {array.layout for sample in found.values() for array in sample.arrays} == {
         "contiguous",
         "transposed",
         "sliced",
@@ -50,7 +50,7 @@ def test_gradient_samples_have_an_uneven_upstream_and_a_frozen_input():
     found = by_name(ADD, grad=True)
     assert found["typical"].upstream.data.std() > 0.5
     assert found["sliced"].upstream.layout == "sliced"
-    assert [each.grad for each in found["frozen:0"].arrays] == [False, True]
+    assert [array.grad for array in found["frozen:0"].arrays] == [False, True]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])

@@ -27,8 +27,8 @@ def test_the_gradient_of_a_round_trip_through_rfft_is_the_upstream_gradient(leng
 
 @pytest.mark.parametrize("layout", ["coo", "csr"])
 def test_each_term_of_a_sparse_sum_takes_the_gradient_where_it_is_stored(layout):
-    terms = [np.array([each], float) for each in ([0, 0, 2, 3], [0, 5, -2, 1])]
-    x, y = ({"layout": layout, "values": Array(each, grad=True), "pattern": Array(each != 0)} for each in terms)
+    terms = [np.array([box], float) for box in ([0, 0, 2, 3], [0, 5, -2, 1])]
+    x, y = ({"layout": layout, "values": Array(term, grad=True), "pattern": Array(term != 0)} for term in terms)
     sample = Sample("", "float64", ("sparse.add", "", x, y), upstream=Array(np.array([1.0, 2, 3, 4])))
     gradients = expect(catalogue()[f"sparse.add.{layout}"], sample, Arithmetic())
-    assert [each.value.tolist() for each in gradients] == [[[0, 0, 3, 4]], [[0, 2, 3, 4]]]
+    assert [gradient.value.tolist() for gradient in gradients] == [[[0, 0, 3, 4]], [[0, 2, 3, 4]]]

@@ -50,7 +50,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("name", "args", "kwargs", "right"), CASES, ids=[each[0] for each in CASES])
+@pytest.mark.parametrize(("name", "args", "kwargs", "right"), CASES, ids=[case[0] for case in CASES])
 def test_value(name, args, kwargs, right):
     (found,) = flattened(catalogue()[name].truth(*args, **kwargs))
     np.testing.assert_allclose(plain(found).ravel(), right, rtol=1e-5)
@@ -78,7 +78,9 @@ def test_a_nan_of_no_weight_is_not_judged_but_one_that_counts_is():
 
 
 def test_ctc_is_tried_with_an_empty_batch_of_labels():
-    shapes = [[each.data.shape for each in sample.arrays[:2]] for sample in samples(catalogue()["ctc_loss"], "float32")]
+    shapes = [
+        [array.data.shape for array in sample.arrays[:2]] for sample in samples(catalogue()["ctc_loss"], "float32")
+    ]
     assert [(7, 3, 4), (0, 2)] in shapes
 
 

@@ -35,7 +35,7 @@ def in_float64(array):
 def with_each_attribute(op, dtype, grad=False):
     form = next(iter(op.forms))
     recipes = [Recipe(attrs_label(attrs), form, typical_sizes(op, form), attrs) for attrs in ({}, *op.settings)]
-    return [realize(op, each, dtype, 0, grad) for each in recipes]
+    return [realize(op, recipe, dtype, 0, grad) for recipe in recipes]
 
 
 def test_every_unfused_function_is_used():
@@ -48,7 +48,7 @@ def test_against_paddles_plain_ops(op, lab):
     unfused = replace(op, run={"file": str(UNFUSED), "name": op.name.rpartition(".")[2]})
     dtype = "int64" if "int64" in op.dtypes else "float64"
     for grad in (False, True) if op.grad and dtype == "float64" else (False,):
-        samples = [each.with_arrays(in_float64) for each in with_each_attribute(op, dtype, grad)]
+        samples = [sample.with_arrays(in_float64) for sample in with_each_attribute(op, dtype, grad)]
         for sample, answer in zip(samples, ask(lab.reference(), unfused, samples, "eager")().answers, strict=True):
             assert answer.values, answer
             for want, got in zip(expect(op, sample, Arithmetic()), answer.values, strict=True):
@@ -58,7 +58,7 @@ def test_against_paddles_plain_ops(op, lab):
 
 def test_weight_quantize_against_the_cpus_kernel_in_cudas_layouts(lab):
     op = catalogue()["nn.quant.weight_quantize"]
-    given = [each for each in with_each_attribute(op, "float16") if "arch" in each.kwargs]
+    given = [sample for sample in with_each_attribute(op, "float16") if "arch" in sample.kwargs]
     check = OpCheck(name=op.name, op=op, target=Target(cpu(lab.settings), "eager", "float16"), given=given)
     assert check.run(lab).right == len(given) == 5
 

@@ -22,17 +22,17 @@ def slope_and_gradient(op):
     if sample is None:
         return 0, 0, 0
     random = np.random.default_rng(0)
-    direction = {each: random.normal(size=each.data.shape) for each in sample.arrays if each.grad}
+    direction = {array: random.normal(size=array.data.shape) for array in sample.arrays if array.grad}
 
-    for each, d in direction.items():  # a symmetric matrix stays so
-        if d.ndim > 1 and np.array_equal(each.data, each.data.swapaxes(-1, -2)):
-            direction[each] = d + d.swapaxes(-1, -2)
-        if each.data.dtype == np.float32:  # so that a result in float32 does not round the step away
-            direction[each] = np.rint(4 * d) / 4
+    for array, d in direction.items():  # a symmetric matrix stays so
+        if d.ndim > 1 and np.array_equal(array.data, array.data.swapaxes(-1, -2)):
+            direction[array] = d + d.swapaxes(-1, -2)
+        if array.data.dtype == np.float32:  # so that a result in float32 does not round the step away
+            direction[array] = np.rint(4 * d) / 4
 
     def objective(step):
-        def move(each):
-            return replace(each, data=np.asarray(each.data + step * direction[each])) if each.grad else each
+        def move(array):
+            return replace(array, data=np.asarray(array.data + step * direction[array])) if array.grad else array
 
         outputs = expect(op, sample.with_arrays(move, upstream=None), Arithmetic())
         floats = [(i, y.value) for i, y in enumerate(outputs) if y.value.dtype.kind == "f" and not op.is_free(i)]

@@ -26,7 +26,7 @@ def ints(values):
 
 def faults(name, sample, *answer):
     op = catalogue()[name]
-    values = [np.array(each, getattr(each, "dtype", "float32")) for each in answer]
+    values = [np.array(values, getattr(values, "dtype", "float32")) for values in answer]
     return examine(op, sample, expect(op, sample, Arithmetic()), Answer(values), Arithmetic())[1]
 
 

@@ -60,7 +60,7 @@ def flash_attn_varlen_qkvpacked(qkv, starts, _, most, most_k, scale, causal=Fals
 
 def v3(q, k, v, causal=False, softmax_scale=None):
     seen = np.tri(k.shape[1], q.shape[1], dtype=bool).T[::-1, ::-1] if causal else None
-    return paddle.stack([_one(*each, seen, scale=softmax_scale) for each in zip(q, k, v, strict=True)])
+    return paddle.stack([_one(*operands, seen, scale=softmax_scale) for operands in zip(q, k, v, strict=True)])
 
 
 def flash_attention_v3_varlen(
@@ -106,7 +106,7 @@ def variable_length_memory_efficient_attention(
     out = paddle.zeros([*q.shape[:3], v.shape[3]], q.dtype)
     for i in range(len(q)):
         rows, columns = int(lengths[i, 0]), int(key_lengths[i, 0]) + pre_cache_length
-        own = (x.transpose([1, 0, 2]) for x in (q[i, :, :rows], k[i, :, :columns], v[i, :, :columns]))
+        own = (operand.transpose([1, 0, 2]) for operand in (q[i, :, :rows], k[i, :, :columns], v[i, :, :columns]))
         added = None if mask is None else mask[i, :, :rows, :columns]
         out[i, :, :rows] = _one(*own, mask=added, causal=causal, scale=scale).transpose([1, 0, 2])
     return out
@@ -117,10 +117,12 @@ def sparse_attention(q, k, v, starts, columns, key_padding_mask=None, attn_mask=
     for i in range(len(q)):
         ones = paddle.ones([columns.shape[2]])
         heads = zip(starts[i].astype("int64"), columns[i].astype("int64"), strict=True)
-        seen = np.stack([paddle.sparse.sparse_csr_tensor(*x, ones, [length] * 2).to_dense().numpy() for x in heads])
+        seen = np.stack(
+            [paddle.sparse.sparse_csr_tensor(*head, ones, [length] * 2).to_dense().numpy() for head in heads]
+        )
         if attn_mask is not None:
             seen = seen * attn_mask.numpy() * key_padding_mask.numpy()[i]
-        results.append(_one(*(x[i].transpose([1, 0, 2]) for x in (q, k, v)), seen > 0).transpose([1, 0, 2]))
+        results.append(_one(*(operand[i].transpose([1, 0, 2]) for operand in (q, k, v)), seen > 0).transpose([1, 0, 2]))
     return paddle.stack(results)
 
 
@@ -141,7 +143,7 @@ def masked_multihead_attention(x, cache, sequence_lengths=None, src_mask=None, r
     q, k, v = _heads(x, more.get("bias"), shared, width)
     if rotary_emb_dims:
         run = width // rotary_emb_dims // 2 if more.get("use_neox_rotary_style") else 1
-        q, k = (_rotated(each, *more["rotary_tensor"][:, :, 0], run) for each in (q, k))
+        q, k = (_rotated(operand, *more["rotary_tensor"][:, :, 0], run) for operand in (q, k))
     keys = cache[0].reshape([n, shared, width // 4, room, 4]).transpose([0, 3, 1, 2, 4]).flatten(3).clone()
     values, results = cache[1].transpose([0, 2, 1, 3]).clone(), []
     for i in range(n):
@@ -173,7 +175,7 @@ def block_multihead_attention(qkv, key_cache, value_cache, prompts, cached, new,
         if "rope_emb" in more:
             angles, neox = more["rope_emb"][:, 0, first:end], more.get("use_neox_style")
             angles = angles if neox else angles.repeat_interleave(2, -1)
-            q, k = (_rotated(each, *angles, width // 2 if neox else 1) for each in (q, k))
+            q, k = (_rotated(operand, *angles, width // 2 if neox else 1) for operand in (q, k))
         places, past = [(table[i][step // block_size], step % block_size) for step in range(end)], []
         for cache, tokens in zip(caches, (k, v), strict=True):
             for (block, row), token in zip(places[first:], tokens, strict=True):

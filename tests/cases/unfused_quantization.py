@@ -81,7 +81,7 @@ def fused_stack_quant(x, transpose):
 
 def fused_transpose_split_quant(x, input_scales, counts, pow_2_scales=False):
     values, scales = _in_blocks((x if input_scales is None else fused_act_dequant(x, input_scales)).T, 1, pow_2_scales)
-    return values.split(counts, 1), scales.T.split([each // 128 for each in counts])
+    return values.split(counts, 1), scales.T.split([count // 128 for count in counts])
 
 
 def fused_transpose_wlch_split_quant(x, counts, **more):
@@ -98,9 +98,9 @@ def fused_weighted_swiglu_act_quant(x, prob, using_pow2_scaling=False):
 
 
 def _gradients(function, inputs, upstream):
-    inputs = [each.detach() for each in inputs]
-    for each in inputs:
-        each.stop_gradient = False
+    inputs = [operand.detach() for operand in inputs]
+    for operand in inputs:
+        operand.stop_gradient = False
     return paddle.grad(function(*inputs), inputs, upstream)
 
 
@@ -164,7 +164,7 @@ def moe_combine_no_weight(x, weights, places, epsilon=1e-15):
 
 def _queue(chosen, expert, first_choices_first=True):
     """The (token, choice) pairs that ask for an expert."""
-    pairs = [tuple(each) for each in paddle.nonzero(chosen == expert).tolist()]
+    pairs = [tuple(place) for place in paddle.nonzero(chosen == expert).tolist()]
     return sorted(pairs, key=lambda pair: pair[::-1]) if first_choices_first else pairs
 
 
@@ -187,7 +187,7 @@ def moe_gate_dispatch(x, gate, bias, k, capacity, use_pad):
 
 def moe_gate_dispatch_permute(x, gate, bias, k, capacity, world_size):
     y, *rest = moe_gate_dispatch(x, gate, bias, k, capacity, True)
-    return paddle.stack([each.reshape([-1, capacity, x.shape[1]]) for each in y.chunk(world_size)], 1), rest
+    return paddle.stack([chunk.reshape([-1, capacity, x.shape[1]]) for chunk in y.chunk(world_size)], 1), rest
 
 
 def moe_gate_dispatch_and_quant(*args, use_pad, use_pow2_scale):
@@ -213,7 +213,9 @@ def moe_gate_dispatch_partial_nosoftmaxtopk(x, weights, chosen, k, capacity, exp
 
 def batched_gemm(lhs, rhs, sizes, trans_lhs=False, trans_rhs=False):
     pairs = zip(lhs.split(sizes), rhs.split(sizes) if trans_lhs else rhs.unbind(), strict=True)
-    return (paddle.stack if trans_lhs else paddle.concat)([paddle.matmul(*x, trans_lhs, trans_rhs) for x in pairs])
+    return (paddle.stack if trans_lhs else paddle.concat)(
+        [paddle.matmul(*pair, trans_lhs, trans_rhs) for pair in pairs]
+    )
 
 
 def cal_aux_loss(*args, **kwargs):

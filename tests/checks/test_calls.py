@@ -20,7 +20,8 @@ FUSED = "incubate.nn.functional"
 def results(lab, text, backend=None):
     line, target = Line(7, text), Target(backend or sim(lab.settings, faults=""), "eager", "float32")
     return [
-        execute(each, lab) for each in Calls(api=line.api, lines=[line], target=target, variants=["", "grad"]).checks()
+        execute(check, lab)
+        for check in Calls(api=line.api, lines=[line], target=target, variants=["", "grad"]).checks()
     ]
 
 
@@ -49,7 +50,9 @@ def results(lab, text, backend=None):
     ids=lambda text: text.partition("(")[0],
 )
 def test_a_call_is_judged_by_its_definition_however_it_is_spelt(lab, text):
-    assert [(x.verdict, x.details["truth"]) for x in results(lab, text)] == [("pass", "the definition")] * 2
+    assert [(result.verdict, result.details["truth"]) for result in results(lab, text)] == [
+        ("pass", "the definition")
+    ] * 2
 
 
 @pytest.mark.parametrize(
@@ -63,7 +66,9 @@ def test_a_call_is_judged_by_its_definition_however_it_is_spelt(lab, text):
     ids=lambda text: text.partition("(")[0],
 )
 def test_the_cpu_stands_in_where_no_definition_takes_the_arguments(lab, text):
-    assert [(x.verdict, x.details["truth"]) for x in results(lab, text)] == [("pass", "the CPU in float64")] * 2
+    assert [(result.verdict, result.details["truth"]) for result in results(lab, text)] == [
+        ("pass", "the CPU in float64")
+    ] * 2
 
 
 def test_no_element_is_a_rounding_of_the_number_that_it_is_compared_with(lab):
@@ -73,7 +78,7 @@ def test_no_element_is_a_rounding_of_the_number_that_it_is_compared_with(lab):
 
 def test_the_cpu_does_not_pass_by_agreeing_with_itself(lab):
     text = 'paddle.Tensor.__rmatmul__(Tensor([3, 3],"float64"), Tensor([3, 3],"float64"), )'
-    assert {each.verdict for each in results(lab, text, cpu(lab.settings))} == {"inconclusive"}
+    assert {result.verdict for result in results(lab, text, cpu(lab.settings))} == {"inconclusive"}
 
 
 @pytest.mark.parametrize("api", ["matmul", "Tensor.__rmatmul__"])
@@ -116,9 +121,9 @@ def test_a_long_list_makes_few_tests_and_options_select_from_it(tmp_path):
         return list(plan_calls(Selection(replace(settings, **options), [cpu(settings)])))
 
     assert len(planned()) == 6
-    assert sorted(line.number for each in planned() for line in each.lines) == list(range(1, 601))
-    assert {each.api for each in planned(precisions=("float64",))} == {"sin"}
-    assert {(x.name, x.variant) for x in planned(ops=("exp_grad",))[0].checks()} == {("exp", "grad")}
+    assert sorted(line.number for check in planned() for line in check.lines) == list(range(1, 601))
+    assert {check.api for check in planned(precisions=("float64",))} == {"sin"}
+    assert {(check.name, check.variant) for check in planned(ops=("exp_grad",))[0].checks()} == {("exp", "grad")}
 
 
 @pytest.mark.parametrize(
@@ -134,7 +139,7 @@ def test_a_long_list_makes_few_tests_and_options_select_from_it(tmp_path):
 def test_promotion_randomness_and_complex_numbers_raise_no_alarm(lab, text):
     random = "lowrank" in text  # sim has no SVD, and the draws leave nothing to compare
     found = results(lab, text, cpu(lab.settings) if random else None)
-    assert {each.verdict for each in found} == {"inconclusive" if random else "pass"}
+    assert {result.verdict for result in found} == {"inconclusive" if random else "pass"}
 
 
 def spelt(short):
@@ -186,7 +191,7 @@ def test_a_call_that_the_cpu_cannot_make_passes_by_its_definition_and_fails_with
 )
 def test_structured_arguments_have_a_result_and_a_gradient_by_definition(lab, short):
     found = results(lab, spelt(short), cpu(lab.settings))
-    assert [(x.verdict, x.details["truth"]) for x in found] == [("pass", "the definition")] * 2
+    assert [(result.verdict, result.details["truth"]) for result in found] == [("pass", "the definition")] * 2
 
 
 def test_shapes_that_paddle_refuses_are_not_blamed_on_the_only_device_with_the_kernel(lab, own_kernels):
@@ -209,7 +214,7 @@ def test_an_attention_is_too_large_by_its_scores(lab):
     found = results(
         lab, spelt("nn.functional.scaled_dot_product_attention(h[1,4000,1,8], h[1,4000,1,8], h[1,4000,1,8])")
     )
-    assert all("attention scores have 16,000,000 elements" in each.message for each in found)
+    assert all("attention scores have 16,000,000 elements" in result.message for result in found)
 
 
 def test_a_weight_s_gradient_is_not_held_for_each_matrix_of_a_large_batch(lab):
@@ -219,14 +224,14 @@ def test_a_weight_s_gradient_is_not_held_for_each_matrix_of_a_large_batch(lab):
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert [(x.verdict, x.details["truth"]) for x in found] == [("pass", "the definition")] * 2
+    assert [(result.verdict, result.details["truth"]) for result in found] == [("pass", "the definition")] * 2
     assert peak < 1000 * 64 * 64 * 8
 
 
 def test_a_gradient_that_takes_the_cpu_minutes_is_checked_on_the_device_alone(lab):
     text = spelt("max(f[20000])")
-    assert [each.verdict for each in results(lab, text)] == ["pass", "pass"]
-    assert [each.verdict for each in results(lab, text, cpu(lab.settings))] == ["pass", "unsupported"]
+    assert [result.verdict for result in results(lab, text)] == ["pass", "pass"]
+    assert [result.verdict for result in results(lab, text, cpu(lab.settings))] == ["pass", "unsupported"]
 
 
 @pytest.mark.parametrize(

@@ -74,8 +74,8 @@ def test_quick_tries_every_layer_in_both_modes_and_full_every_target():
     selection = Selection(Settings(), [cpu(Settings())])
     quick = list(plan_layers(selection))
     assert len(LAYERS) >= 40
-    assert sorted((each.name, each.variant) for each in quick) == sorted(
-        (x, y) for x in BY_NAME for y in ("train", "eval")
+    assert sorted((check.name, check.variant) for check in quick) == sorted(
+        (layer, y) for layer in BY_NAME for y in ("train", "eval")
     )
     full = plan_layers(replace(selection, settings=Settings(level="full")))
-    assert {each.target.mode for each in full} == {"eager", "to_static", "static"}
+    assert {check.target.mode for check in full} == {"eager", "to_static", "static"}

@@ -37,7 +37,7 @@ def test_a_captured_list_runs_and_its_bad_lines_do_not_stop_the_rest(project):
     ran = project.parity("run", "-m", "sim", "--parity-cases", file.name, "--parity-report", "report")
     assert ran.returncode == 1, ran.stdout
     assert "not checked: line 1: a bad line" in ran.stdout and "not checked: line 2: paddle.save" in ran.stdout
-    verdicts = sorted((each["details"]["line"], each["verdict"]) for each in project.results())
+    verdicts = sorted((result["details"]["line"], result["verdict"]) for result in project.results())
     assert verdicts == [(1, "fail"), (2, "unsupported"), *((n, "pass") for n in range(3, 10) for _ in range(2))]
     assert not (project.path / "saved").exists()
 

@@ -117,7 +117,7 @@ def test_a_fault_that_only_the_models_own_shapes_meet_is_found(lab, tmp_path):
     check = replace(training_check(lab, "conv_softmax"), target=Target(backend, "eager", "float32"))
     result = doctor.diagnose(check, execute(check, lab))
     assert (result.kernel, result.cause) == ("conv2d", "a constant factor")
-    assert [status_of(result.diagnosis["script"], each, lab, tmp_path) for each in (faults, "")] == ["1", "0"]
+    assert [status_of(result.diagnosis["script"], planted, lab, tmp_path) for planted in (faults, "")] == ["1", "0"]
 
 
 def test_where_each_op_is_right_alone_it_says_so(lab):

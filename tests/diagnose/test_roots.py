@@ -38,13 +38,16 @@ def check_of(name, device):
     name, _, mode = name.partition("/")
     name, _, dtype = name.partition("@")
     if name.removesuffix("_grad") not in catalogue():
-        return next(each for each in plan_layers(Selection(Settings(), [device])) if each.name == name)
+        return next(layer for layer in plan_layers(Selection(Settings(), [device])) if layer.name == name)
     op, target = catalogue()[name.removesuffix("_grad")], Target(device, mode or "eager", dtype or "float32")
     return OpCheck(name=op.name, op=op, variant="grad" * name.endswith("_grad"), target=target)
 
 
 def told(results):
-    return [(each.blame.subject, each.blame.cause, " ".join(x.id for x in each.results)) for each in findings(results)]
+    return [
+        (finding.blame.subject, finding.blame.cause, " ".join(result.id for result in finding.results))
+        for finding in findings(results)
+    ]
 
 
 CASES = {
@@ -78,7 +81,7 @@ def test_what_one_kernel_breaks_is_one_finding(run, case):
     fault, names, kernel, cause = CASES[case]
     results = run(names, sim(faults=fault))
     assert told(results) == [(kernel, cause, names)]
-    assert {each.kernel for each in results} == {kernel}
+    assert {result.kernel for result in results} == {kernel}
 
 
 @pytest.mark.parametrize(
@@ -103,14 +106,14 @@ def test_a_sticky_error_fails_only_the_call_that_made_it(run, later):
 def test_a_kernel_that_damages_the_process_is_blamed_for_the_later_crash(run):
     results = run("cos tanh sin exp abs erf", sim(faults="tanh:overrun"))
     assert results[1].verdict == "pass"
-    assert [each[:2] for each in told(results)] == [("tanh", "damages the process, and a later call fails")]
+    assert [blame[:2] for blame in told(results)] == [("tanh", "damages the process, and a later call fails")]
 
 
 def test_a_copy_that_damages_the_process_is_blamed_for_the_graphs_that_crash(run):
     results = run(
         "tanh/static cos_grad/static sin exp/static", sim(faults="memcpy_d2h:overrun,later=9", transfers="own")
     )
-    assert [each[:2] for each in told(results)] == [("memcpy_d2h", "crashes")]
+    assert [blame[:2] for blame in told(results)] == [("memcpy_d2h", "crashes")]
 
 
 def test_an_unwritten_output_is_not_put_down_to_the_fallback_that_trips_over_it(run):
@@ -120,8 +123,8 @@ def test_an_unwritten_output_is_not_put_down_to_the_fallback_that_trips_over_it(
 
 def test_what_goes_wrong_for_want_of_a_kernel_is_a_fallback_that_names_it(run):
     results = run("reshape squeeze slice_grad", sim(without="set_value,strided_copy"))
-    assert [each.verdict for each in results] == ["fallback"] * 3
-    assert {each.blame.action for each in findings(results)} == {"register"}
+    assert [result.verdict for result in results] == ["fallback"] * 3
+    assert {finding.blame.action for finding in findings(results)} == {"register"}
     assert [(kernel, ids) for kernel, _, ids in told(results)] == [
         ("set_value", "reshape squeeze"),
         ("strided_copy", "slice_grad"),
@@ -154,7 +157,7 @@ def test_a_missing_kernel_excuses_no_fault_beside_it(run):
 )
 def test_an_update_that_the_fallback_loses_is_no_fault_and_hides_none(lab, without, faults, verdict):
     selection = Selection(Settings(modes=("static",), precisions=("float32",)), [sim(without=without, faults=faults)])
-    result = execute(next(each for each in plan_resume(selection) if each.variant == "Momentum"), lab)
+    result = execute(next(check for check in plan_resume(selection) if check.variant == "Momentum"), lab)
     assert (result.verdict, result.blames[0].subject) == (verdict, without)
 
 
@@ -169,16 +172,16 @@ def test_the_failures_of_one_trait_are_one_finding_and_pass_once_it_is_declared(
     ]
     monkeypatch.setattr(lab, "settings", Settings(arithmetic=("flush_to_zero",)))
     declared = run(names, device)
-    assert [each.verdict for each in declared[:3]] == ["pass"] * 3
-    assert [(each.id, each.verdict) for each in declared if each.verdict.failed] == [("cos", "fail")]
+    assert [result.verdict for result in declared[:3]] == ["pass"] * 3
+    assert [(result.id, result.verdict) for result in declared if result.verdict.failed] == [("cos", "fail")]
 
 
 @pytest.mark.slow
 def test_a_loop_that_narrow_integers_keep_from_ending_is_put_down_to_them(run, lab, monkeypatch):
     monkeypatch.setattr(lab, "settings", Settings(timeout=5))
-    assert [each[0] for each in told(run("gcd@int64", sim(faults="*:narrow", without="abs,any,equal,less_than")))] == [
-        "narrow_int64"
-    ]
+    assert [
+        blame[0] for blame in told(run("gcd@int64", sim(faults="*:narrow", without="abs,any,equal,less_than")))
+    ] == ["narrow_int64"]
 
 
 def test_findings_are_ranked_told_once_and_can_be_gated(project):
@@ -188,7 +191,7 @@ def test_findings_are_ranked_told_once_and_can_be_gated(project):
     assert (run.returncode, run.stdout.count("FAILED "), "2 failed" in run.stdout) == (1, 1, True), run.stdout
     assert run.stdout.splitlines()[-4:-2] == ["what to do:", "  mend, since ordinary inputs go wrong: tan"]
     listed = json.loads((project.path / "report/report.json").read_text())["findings"]
-    assert [(x["kernel"], x["severity"], len(x["results"])) for x in listed] == [
+    assert [(finding["kernel"], finding["severity"], len(finding["results"])) for finding in listed] == [
         ("tan", "ordinary", 2),
         ("cos", "edge", 2),
     ]

@@ -28,7 +28,7 @@ def assert_shown():
         remaining = map(words, output.splitlines())
         for line in shown.splitlines():
             pattern = ".*".join(re.escape(words(part)) for part in line.split("..."))
-            assert line == "..." or any(re.fullmatch(pattern, each) for each in remaining), f"{line}\n{output}"
+            assert line == "..." or any(re.fullmatch(pattern, line) for line in remaining), f"{line}\n{output}"
 
     return check
 

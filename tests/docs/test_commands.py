@@ -68,7 +68,7 @@ def commands(block):
 
 def commands_of(page):
     found = re.findall(r"```console\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
-    return [] if page in GATE else [each for block in found for each in commands(block)]
+    return [] if page in GATE else [command for block in found for command in commands(block)]
 
 
 # A command that several pages have is typed on one of them, by preference a README.
@@ -145,4 +145,4 @@ def test_each_link_leads_somewhere(page):
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], path
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings], path

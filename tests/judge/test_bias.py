@@ -15,7 +15,9 @@ from parity.protocol import Answer
 def notes(formula, x, got):
     op, sample = Op("f", formula, composite=True), Sample("s", "float16", (Array(x),))
     wanted = expect(op, sample, Arithmetic())
-    return [each.note for each in examine(op, sample, wanted, Answer([got.astype(np.float16)]), Arithmetic())[1]]
+    return [
+        mismatch.note for mismatch in examine(op, sample, wanted, Answer([got.astype(np.float16)]), Arithmetic())[1]
+    ]
 
 
 def values(*shape, seed=0):

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 def wrong(name, inputs, results, upstream=None, declared=()):
     arithmetic = Arithmetic.declared(declared, [name])
-    op, arrays = catalogue()[name], tuple(Array(x, grad=upstream is not None) for x in inputs)
+    op, arrays = catalogue()[name], tuple(Array(operand, grad=upstream is not None) for operand in inputs)
     sample = Sample("s", inputs[0].dtype.name, arrays, upstream=None if upstream is None else Array(upstream))
     return examine(op, sample, expect(op, sample, arithmetic), Answer(list(results)), arithmetic)[1]
 
@@ -40,7 +40,7 @@ def test_a_trapezoid_may_be_halved_last_and_overflow_before():
 
 def adam_as_with_avx512(sample, spoil=1):
     """Paddle's generated kernel squares the gradient before it scales it, and folds the corrections into the rate."""
-    _, given = sample.arguments(lambda each: each.data)
+    _, given = sample.arguments(lambda array: array.data)
     x = {name: np.float32(value) for name, value in given.items()}
     first = x["beta1"] * x["first"] + (1 - x["beta1"]) * x["grad"]
     second = x["beta2"] * x["second"] + (1 - x["beta2"]) * (x["grad"] * x["grad"]) * np.float32(spoil)
@@ -53,7 +53,7 @@ def adam_as_with_avx512(sample, spoil=1):
 @pytest.mark.parametrize("seed", range(3))
 def test_adam_may_square_the_gradient_first(name, seed):
     op = catalogue()[name]
-    drawn = {each.name: each for each in samples(op, "float32", seed=seed)}
+    drawn = {sample.name: sample for sample in samples(op, "float32", seed=seed)}
     drawn["huge"].kwargs["grad"].data[0, 0] = 1.637494e20
 
     def mismatches(sample, **how):
@@ -61,13 +61,15 @@ def test_adam_may_square_the_gradient_first(name, seed):
         return examine(op, sample, expect(op, sample, Arithmetic()), answer, Arithmetic())[1]
 
     assert np.isinf(adam_as_with_avx512(drawn["huge"])[2][0, 0])
-    assert [each for style in ("typical", "wide", "huge", "tiny", "zeros") for each in mismatches(drawn[style])] == []
+    assert [
+        mismatch for style in ("typical", "wide", "huge", "tiny", "zeros") for mismatch in mismatches(drawn[style])
+    ] == []
     assert mismatches(drawn["huge"], spoil=1.001)
 
 
 @pytest.mark.parametrize("factors", [(1e-3, 2e20, 2e20), (1e30, 1e-25, 1e-25), (0.5, 3.0, 7.0)])
 def test_a_product_may_take_its_factors_in_any_order(factors):
-    op, x = Op("product", lambda a, b, c: a * b * c), [np.float32([each]) for each in factors]
+    op, x = Op("product", lambda a, b, c: a * b * c), [np.float32([factor]) for factor in factors]
     sample = Sample("s", "float32", tuple(map(Array, x)))
     wanted = expect(op, sample, Arithmetic())
     for a, b, c in itertools.permutations(x):

@@ -58,7 +58,7 @@ def inputs():
 def test_the_tape_agrees_with_finite_differences(name, inputs):
     formula, random = FORMULAS[name], np.random.default_rng(1)
     values, direction = inputs.astype(np.float64), random.normal(size=inputs.shape)
-    leaves = [Tracked(x, node=Node()) for x in values]
+    leaves = [Tracked(value, node=Node()) for value in values]
     result = formula(*leaves)
     upstream = random.normal(size=result.shape)
     found = gradients([result], [Tracked(upstream)], leaves)

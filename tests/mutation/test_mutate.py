@@ -42,7 +42,10 @@ def test_a_function_serves_the_kernels_that_reach_it(functions):
 def test_each_rule_changes_one_line_and_none_changes_a_check(functions):
     def changed(name):
         drawn = mutants.mutants_of(functions[name])
-        return {(x.rule, x.applied_to(KERNELS.encode()).decode().splitlines()[x.line - 1].strip()) for x in drawn}
+        return {
+            (mutant.rule, mutant.applied_to(KERNELS.encode()).decode().splitlines()[mutant.line - 1].strip())
+            for mutant in drawn
+        }
 
     assert changed("Last") == {
         ("index", "return x[0];"),
@@ -87,9 +90,14 @@ def test_slips_in_sims_own_kernels(project):
     flags = ["-std=c++17", "-shared", "-fPIC", "-w", "-DPADDLE_WITH_CUSTOM_DEVICE", "-DPADDLE_WITH_CUSTOM_KERNEL"]
     command = shlex.join(["g++", *flags, *paths, "own/activations.cc", "-o", "mine.so", *linked])
 
-    (function,) = [x for x in source.functions(NATIVE) if x.name == "FusedSoftmaxMaskUpperTriangleKernel"]
+    (function,) = [
+        function for function in source.functions(NATIVE) if function.name == "FusedSoftmaxMaskUpperTriangleKernel"
+    ]
     text = original.read_bytes()
-    by_text = {x.applied_to(text).splitlines()[x.line - 1].strip().decode(): x.id for x in mutants.mutants_of(function)}
+    by_text = {
+        mutant.applied_to(text).splitlines()[mutant.line - 1].strip().decode(): mutant.id
+        for mutant in mutants.mutants_of(function)
+    }
     chosen = {
         by_text["for (int64_t i = 0; i < seen; ++i) y[i] *= total;"]: "caught",
         by_text["const int64_t seen = row % width + 0;"]: "caught",

@@ -33,7 +33,7 @@ def test_each_verdict_has_its_pytest_outcome_and_the_run_outlives_a_crash_and_a_
     verdicts = {result["name"]: result["verdict"] for result in project.results()}
     assert verdicts == {name: name.replace("hang", "timeout") for name in names}
     (case,) = [case for case in ET.parse(project.path / "j.xml").iter("testcase") if "fail" in case.get("name")]
-    properties = {each.get("name"): each.get("value") for each in case.iter("property")}
+    properties = {entry.get("name"): entry.get("value") for entry in case.iter("property")}
     allowed = {"xunit1": {"verdict": "fail", "simulated": "False", "error": "0.5", "kernel": "matmul"}, "xunit2": {}}
     assert properties == allowed[family]
 

@@ -47,7 +47,7 @@ def unlisting(pattern):
 def test_the_generator_finds_a_bug_that_it_is_not_told_of(pattern, theme, mode, count, lab):
     entry, others = unlisting(pattern)
     result = execute(check(theme, mode=mode, count=count, bugs=others), lab)
-    assert result.verdict is Verdict.KNOWN and any(entry.covers(each, "fail") for each in result.mismatches)
+    assert result.verdict is Verdict.KNOWN and any(entry.covers(mismatch, "fail") for mismatch in result.mismatches)
 
 
 def test_a_bug_that_the_cpu_shares_is_inherited(lab):
@@ -99,7 +99,7 @@ def test_a_write_that_a_fallback_loses_names_the_missing_kernel(lab):
 
 def test_hypothesis_searches_for_as_long_as_it_is_given(lab):
     planned = list(plan_programs(Selection(Settings(search=60), [CPU])))
-    assert sum(each.seconds for each in planned) == pytest.approx(60) and all(each.searches for each in planned)
+    assert sum(check.seconds for check in planned) == pytest.approx(60) and all(check.searches for check in planned)
     result = execute(replace(planned[0], name="control", count=5, seconds=1), lab)
     assert result.seconds >= 1 and result.details["programs"]["right"] >= 5
 

@@ -104,7 +104,7 @@ def test_an_op_joins_in_by_its_declaration_alone(monkeypatch):
     monkeypatch.setitem(catalogue_calls.catalogue(), "cube", new)
     monkeypatch.setattr(catalogue_calls, "chainable", lambda dtype, mode: [new])
     programs = [generate(THEMES["catalogue"], Ground(SUBJECT), Random(seed), Counter())[0] for seed in range(8)]
-    assert any("paddle.cube(v" in each.body for each in programs)
+    assert any("paddle.cube(v" in program.body for program in programs)
 
 
 def test_the_shrinker_leaves_only_what_the_fault_needs():

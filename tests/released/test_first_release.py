@@ -43,7 +43,7 @@ def test_its_known_failures_keep_their_meaning_and_can_be_narrowed(old, capsys):
     # That release did not judge a training run's ops alone, so its entry does not list them.
     new = {mismatch["tensor"] for mismatch in old.results()[0]["mismatches"] if not mismatch["known"]}
     assert new == {"tanh_grad gradient 0"}
-    ids = [each.id.partition("::")[2] for each in Report.load(old.path).results]
+    ids = [result.id.partition("::")[2] for result in Report.load(old.path).results]
     assert [result["id"].partition("::")[2] for result in old.results()] == ids
 
     update = ["known", "update", str(old.path / "report"), "--file", str(old.path / "known.toml")]

@@ -51,7 +51,7 @@ def test_a_judge_that_fails_the_honest_device_catches_nothing(measure, monkeypat
     (row,) = scores.faulty
     assert row.changed
     assert OURS not in row.caught["full"]
-    assert all(each.false_alarm for each in scores.honest)
+    assert all(outcome.false_alarm for outcome in scores.honest)
 
 
 @pytest.mark.slow

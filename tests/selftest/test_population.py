@@ -19,18 +19,18 @@ def test_the_held_out_part_never_moves():
 
 
 def test_a_faulty_kernel_says_how_to_plant_and_find_it():
-    by_spec = {each.spec: each for each in faulty_kernels(REGISTERED)}
+    by_spec = {kernel.spec: kernel for kernel in faulty_kernels(REGISTERED)}
     assert by_spec["matmul@float32:tf32"].cause == "tf32"
     assert by_spec["sum@float16:half_accumulator"].ops[0].name == "sum"
     assert by_spec["exp_grad@float16:zero"].variant == "grad"
     assert "matmul@float16:tf32" not in by_spec
-    assert not any(KINDS[each.kind].honest or each.kernel == "dropout" for each in by_spec.values())
-    assert {each.kind for each in honest_kernels(REGISTERED)} >= {"pairwise", "fma", "ulp"}
+    assert not any(KINDS[planted.kind].honest or planted.kernel == "dropout" for planted in by_spec.values())
+    assert {kernel.kind for kernel in honest_kernels(REGISTERED)} >= {"pairwise", "fma", "ulp"}
 
 
 def test_a_draw_is_seeded_and_keeps_every_kind():
     population = faulty_kernels(REGISTERED)
     sample = drawn(population, 2, seed=0)
     assert sample == drawn(reversed(population), 2, seed=0) != drawn(population, 2, seed=1)
-    sizes = Counter(each.kind for each in population)
-    assert Counter(each.kind for each in sample) == {kind: min(size, 2) for kind, size in sizes.items()}
+    sizes = Counter(planted.kind for planted in population)
+    assert Counter(planted.kind for planted in sample) == {kind: min(size, 2) for kind, size in sizes.items()}

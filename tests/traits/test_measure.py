@@ -67,7 +67,7 @@ def test_a_trait_is_measured_and_allowed_only_once_declared(lab, monkeypatch, fa
 
 def without_numbers(line):
     """How many ULPs a function is off depends on the processor."""
-    return [each.partition("=")[0] for each in line.split()]
+    return [word.partition("=")[0] for word in line.split()]
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,8 @@ def test_a_model_keeps_the_unbiased_variance_once_it_is_declared(lab):
         device = replace(sim(faults=faults), arithmetic=arithmetic)
         with contextlib.closing(lab.worker(device)):
             return execute(
-                next(x for x in plan_layers(Selection(Settings(), [device])) if x.name == "BatchNorm2D"), lab
+                next(layer for layer in plan_layers(Selection(Settings(), [device])) if layer.name == "BatchNorm2D"),
+                lab,
             ).verdict
 
     cudnn, declared = "batch_norm:unbiased_variance", ("batch_norm:unbiased_variance",)

@@ -17,7 +17,7 @@ from parity.verdict.exit import Asked, Run, exit_status
 SUBJECT = Subject("matmul", "op", "", "npu", "eager", "float32", "3.3.1")
 RANKS = {"pass": 0, "inherited": 1, "known": 1, "fallback": 2, "unsupported": 2, "inconclusive": 2}
 KERNELS = ["matmul", "add", "cast"]
-WRONG = [each for each in Failure if each.of_device or each is Failure.ERROR]
+WRONG = [failure for failure in Failure if failure.of_device or failure is Failure.ERROR]
 
 kernels = st.dictionaries(st.sampled_from(KERNELS), st.just(["float32"]))
 mismatches = st.builds(
@@ -68,7 +68,7 @@ def worse(evidence, mismatch, kernel):
     yield replace(fewer, stranded=[*evidence.stranded, mismatch])
     yield replace(fewer, not_run=[*evidence.not_run, "no kernel"])
     yield replace(fewer, undecided=[*evidence.undecided, "too wide"])
-    yield replace(evidence, wrong=[replace(each, error=each.error * 1e4) for each in evidence.wrong])
+    yield replace(evidence, wrong=[replace(wrong, error=wrong.error * 1e4) for wrong in evidence.wrong])
     yield replace(evidence, wrong=evidence.wrong + evidence.inherited, inherited=[])
     if kernel in evidence.placement.launched:
         yield replace(evidence, placement=evidence.placement | Placement({}, {kernel: ["float32"]}))
@@ -79,7 +79,7 @@ def worse(evidence, mismatch, kernel):
 @given(evidences, known, st.booleans(), mismatches, st.sampled_from(KERNELS))
 def test_more_wrong_or_more_missing_evidence_never_improves_a_verdict(evidence, entries, strict, mismatch, kernel):
     before = rank(evidence, entries, strict)
-    assert all(rank(each, entries, strict) >= before for each in worse(evidence, mismatch, kernel))
+    assert all(rank(worsened, entries, strict) >= before for worsened in worse(evidence, mismatch, kernel))
     assert rank(evidence, entries[1:], strict) >= before
     assert rank(evidence, (), strict=True) >= rank(evidence)
 

@@ -100,13 +100,13 @@ class Bench:
 def op(declared, faults="", backend=None, variant="", sample=None, dtype="float32", **fields):
     declared = catalogue()[declared] if isinstance(declared, str) else declared
     drawn = samples(declared, dtype, grad=bool(variant))
-    given = tuple(each for each in drawn if each.name == sample) if sample else None
+    given = tuple(drawn_sample for drawn_sample in drawn if drawn_sample.name == sample) if sample else None
     target = Target(backend or sim(faults=faults), "eager", dtype)
     return OpCheck(name=declared.name, op=declared, target=target, variant=variant, given=given, **fields)
 
 
 def training(faults="", backend=None, mode="eager"):
-    workload = next(each.workload for each in workloads(Settings()) if each.workload.name == "conv_softmax")
+    workload = next(workload.workload for workload in workloads(Settings()) if workload.workload.name == "conv_softmax")
     target = Target(backend or sim(faults=faults), mode, "float32")
     short = replace(workload, steps=14, resume_at=None)
     return TrainingCheck(kind="train", name="conv_softmax", target=target, workload=short, brief=True)
@@ -118,7 +118,7 @@ def second_fault(first, second, mode="eager"):
 
 def second_fallback(bench):
     bench.set(strict=True)
-    return bench.after_accepting(*(training(backend=sim(without=each)) for each in ("softmax", "softmax,conv2d")))
+    return bench.after_accepting(*(training(backend=sim(without=missing)) for missing in ("softmax", "softmax,conv2d")))
 
 
 def fault_that_only_the_search_finds(bench):

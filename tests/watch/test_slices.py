@@ -91,11 +91,11 @@ def watched(project, faults):
 
 def test_the_slices_of_an_honest_device_are_right_and_each_kernel_is_judged(project):
     ran, report = watched(project, "")
-    assert [each["message"] for each in report["results"] if each["verdict"] in ("fail", "inherited")] == []
+    assert [result["message"] for result in report["results"] if result["verdict"] in ("fail", "inherited")] == []
     assert set(report["environment"]["watch"]["ranks"][0]["not_judged"]) == {"gaussian", "randint", "uniform"}, (
         ran.stdout
     )
-    by_the_cpu = {each["name"] for each in report["results"] if "CPU" in str(each["details"]["truth"])}
+    by_the_cpu = {result["name"] for result in report["results"] if "CPU" in str(result["details"]["truth"])}
     assert {kernel.removesuffix("_grad") for kernel in by_the_cpu} == WITH_NO_DEFINITION
     entries = (entry for _, entry in Recording.open(project.path / "rec").unread_entries())
     forward = [entry for entry in entries if isinstance(entry, Observation) and entry.upstream is None]
@@ -107,4 +107,4 @@ def test_the_slices_of_an_honest_device_are_right_and_each_kernel_is_judged(proj
 @pytest.mark.slow
 def test_a_fault_in_the_last_element_alone_is_seen(project):
     _, report = watched(project, ";".join(f"{kernel}:uninitialised" for kernel in LAST_ELEMENTS.split()))
-    assert {each["kernel"] for each in report["findings"]} >= set(LAST_ELEMENTS.split())
+    assert {finding["kernel"] for finding in report["findings"]} >= set(LAST_ELEMENTS.split())

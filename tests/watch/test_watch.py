@@ -47,9 +47,9 @@ def test_an_honest_device_passes_and_the_losses_are_the_same_to_the_bit(project,
     assert "kernel key" not in ran.stdout and "backend:" not in ran.stdout
     (rank,) = report["environment"]["watch"]["ranks"]
     assert rank["steps"] == [0, 1, 2, 4] and set(rank["not_judged"]) <= {"gaussian", "uniform"}
-    assert {each["verdict"] for each in report["results"]} == {"pass"}
-    by_the_cpu = [each for each in report["results"] if "CPU" in str(each["details"]["truth"])]
-    assert [each["id"] for each in by_the_cpu if "float" in each["precision"]] == []
+    assert {result["verdict"] for result in report["results"]} == {"pass"}
+    by_the_cpu = [result for result in report["results"] if "CPU" in str(result["details"]["truth"])]
+    assert [result["id"] for result in by_the_cpu if "float" in result["precision"]] == []
     if precision == "amp":
         assert rank["first_not_finite"]["under_loss_scaler"] and "an honest overflow" in ran.stdout
     else:
@@ -68,14 +68,14 @@ def test_each_of_several_faults_is_named_with_its_place_and_nothing_downstream_i
     planted = ";".join(f"{kernel}:{fault}" for kernel, fault in faults.items())
     ran, report = watch(project, "--steps=1", "--stop", "--", sys.executable, SCRIPT, faults=planted)
     assert ran.returncode == 1 and len(losses(ran.stdout)) == 1, ran.stdout
-    assert {each["kernel"] for each in report["findings"]} == set(faults)
+    assert {finding["kernel"] for finding in report["findings"]} == set(faults)
     first = report["results"][0]
     where = {name: first["details"][name] for name in ("step", "layer", "file", "line")}
     assert where == {"step": 0, "layer": "stem.0 (Conv2D)", "file": str(SCRIPT), "line": line_of("self.stem(images)")}
     assert (first["kernel"], first["cause"]) == ("conv2d", "half accumulator")
     repro = [sys.executable, project.path / "report" / first["repro"]]
-    statuses = [subprocess.Popen(repro, env={**os.environ, "PARITY_SIM_FAULTS": each}) for each in (planted, "")]
-    assert [each.wait() for each in statuses] == [1, 0]
+    statuses = [subprocess.Popen(repro, env={**os.environ, "PARITY_SIM_FAULTS": faults}) for faults in (planted, "")]
+    assert [status.wait() for status in statuses] == [1, 0]
 
 
 @pytest.mark.slow
@@ -83,7 +83,7 @@ def test_a_fault_that_only_a_late_step_has_is_found_there_through_a_shell_script
     project.write("run.sh", f'cd "{SCRIPT.parent}" && "{sys.executable}" -m train')
     ran, report = watch(project, "--start=4", "--steps=1", "--", "sh", "run.sh", faults="gelu:scale,after=4")
     assert ran.returncode == 1 and len(losses(ran.stdout)) == 6, ran.stdout
-    assert [each["kernel"] for each in report["findings"]] == ["gelu"]
+    assert [finding["kernel"] for finding in report["findings"]] == ["gelu"]
     assert report["results"][0]["details"]["step"] == 4
 
 
@@ -134,7 +134,9 @@ def test_a_scripts_failure_passes_through_and_a_crash_names_its_kernel(project):
     ran, report = watch(project, "--", sys.executable, "small.py")
     assert ran.returncode == 7 and "no data" in ran.stdout and report["errors"]
     ran, report = watch(project, "--", sys.executable, "small.py", faults="tanh:crash")
-    assert ran.returncode == 139 and [(x["kernel"], x["cause"]) for x in report["findings"]] == [("tanh", "crashes")]
+    assert ran.returncode == 139 and [(finding["kernel"], finding["cause"]) for finding in report["findings"]] == [
+        ("tanh", "crashes")
+    ]
 
 
 def test_a_kernel_that_raises_is_named_and_a_call_that_the_cpu_refuses_too_is_not(project):
@@ -142,7 +144,7 @@ def test_a_kernel_that_raises_is_named_and_a_call_that_the_cpu_refuses_too_is_no
     body = f"for call in {calls}:\n        with __import__('contextlib').suppress(Exception): eval(call)"
     project.write("small.py", SMALL.format(body))
     _, report = watch(project, "--", sys.executable, "small.py", faults="tanh:raise;exp_grad:raise")
-    assert {(each["kernel"], each["cause"]) for each in report["findings"]} == {
+    assert {(finding["kernel"], finding["cause"]) for finding in report["findings"]} == {
         ("tanh", "raises"),
         ("exp_grad", "raises"),
     }
@@ -157,7 +159,7 @@ def test_a_finding_names_its_rank(project):
         "launch.sh", f"PADDLE_TRAINER_ID=0 {rank} & PADDLE_TRAINER_ID=1 PARITY_SIM_FAULTS=tanh:scale {rank}; wait"
     )
     ran, report = watch(project, "--", "sh", "launch.sh")
-    verdicts = [(each["details"]["rank"], each["verdict"]) for each in report["results"]]
+    verdicts = [(result["details"]["rank"], result["verdict"]) for result in report["results"]]
     assert verdicts == [(0, "pass"), (1, "fail")] and "rank 1, " in ran.stdout
 
 

@@ -28,7 +28,7 @@ def families() -> dict[str, list[str]]:
 def table(include: Path) -> str:
     """C++ initializers of `{kernel, family, inputs, attributes, outputs, is_own}`, given Paddle's headers."""
     arguments = _argument_names([*OWN, *sorted((include / "paddle" / "phi" / "kernels").glob("*.h"))])
-    own = dict(each for source in OWN for each in _REGISTRATION.findall(source.read_text()))
+    own = dict(registration for source in OWN for registration in _REGISTRATION.findall(source.read_text()))
     functions = _section("functions") | own
     rows = []
     for family, names in families().items():

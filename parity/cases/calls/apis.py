@@ -46,7 +46,7 @@ def declarations(api: str) -> list[Op]:
     if own and not name.startswith("__"):
         return own
     for spelling in (name, name[:-1]) if in_place(api) else (name,):
-        for path in (each + _SAME_AS.get(spelling, spelling) for each in _MODULES):
+        for path in (module + _SAME_AS.get(spelling, spelling) for module in _MODULES):
             if path in _by_api():
                 return own + _by_api()[path]
     return own

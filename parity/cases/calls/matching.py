@@ -33,14 +33,14 @@ class Signature:
         return self.names[position] if position < len(self.names) else str(position)
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        return {**{self.name(i): each for i, each in enumerate(args)}, **kwargs}
+        return {**{self.name(i): argument for i, argument in enumerate(args)}, **kwargs}
 
     def chosen(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments that differ from their defaults, and have an effect on the result."""
         named = self.bind(args, kwargs)
         idle = ["name"] if isinstance(named.get("name"), str) else []
         idle += ["training"] if {**self.defaults, **named}.get("dropout_p") == 0 else []
-        return {name: each for name, each in named.items() if name not in idle and not self._is_default(name, each)}
+        return {name: value for name, value in named.items() if name not in idle and not self._is_default(name, value)}
 
     def _is_default(self, name: str, value: Any) -> bool:
         plain = value is None or isinstance(value, bool | int | float | str)
@@ -58,7 +58,7 @@ class Usage:
         """The parameters to which this call gives what the catalogue never does."""
         named = {name: self.signature.defaults.get(name) for name in self._always()}
         named |= self.signature.chosen(made.args, made.kwargs)
-        tried = {(name, _sort(name, value)) for each in self._tried() for name, value in each.items()}
+        tried = {(name, _sort(name, value)) for attempt in self._tried() for name, value in attempt.items()}
         return [name for name, value in named.items() if (name, _sort(name, value)) not in tried]
 
     def without_gradient(self, made: call) -> str:
@@ -69,8 +69,8 @@ class Usage:
 
     def tensor_for(self, name: str, listed: Listed) -> Tensor | None:
         """What the catalogue draws for a parameter. Where that is a mask or numbers, it is the one that is listed."""
-        tensors = [tensor for each in self._tried() for tensor in leaves(each.get(name), Tensor)]
-        return min(tensors, key=lambda each: (each.dtype == "bool") != (listed.dtype == "bool"), default=None)
+        tensors = [tensor for attempt in self._tried() for tensor in leaves(attempt.get(name), Tensor)]
+        return min(tensors, key=lambda tensor: (tensor.dtype == "bool") != (listed.dtype == "bool"), default=None)
 
     @property
     def typical(self) -> call:
@@ -78,7 +78,7 @@ class Usage:
 
     def respelt(self, made: call) -> call:
         """The same call, with each argument given by position or by keyword as the catalogue gives it."""
-        signature, most = self.signature, max(len(each.args) for each in _calls(self.op))
+        signature, most = self.signature, max(len(call.args) for call in _calls(self.op))
         named = {name: signature.defaults.get(name) for name in self._always()}
         named |= signature.chosen(made.args, made.kwargs)
         count = max((i + 1 for i in range(most) if signature.name(i) in named), default=0)
@@ -98,18 +98,18 @@ class Usage:
         return adapted
 
     def _tried(self) -> list[dict[str, Any]]:
-        return [self.signature.bind(each.args, each.kwargs) for each in _calls(self.op)]
+        return [self.signature.bind(call.args, call.kwargs) for call in _calls(self.op)]
 
     def _always(self) -> list[str]:
         """The parameters for which the definition may have no default, or another than Paddle's."""
         first, *rest = self._tried()
-        return [name for name in first if all(name in each for each in rest)]
+        return [name for name in first if all(name in attributes for attributes in rest)]
 
 
 @cache
 def _calls(op: Op) -> list[call]:
     made = (op.call_for(form, typical_sizes(op, form), attrs) for form in op.forms for attrs in ({}, *op.settings))
-    return [each for each in made if each]
+    return [reading for reading in made if reading]
 
 
 def _sort(parameter: str, value: Any) -> Any:
@@ -117,7 +117,7 @@ def _sort(parameter: str, value: Any) -> Any:
     if isinstance(value, _TENSORS):
         return Tensor
     if isinstance(value, list | tuple):
-        return list, bool(leaves(value, _TENSORS)) and all(isinstance(each, _TENSORS) for each in value)
+        return list, bool(leaves(value, _TENSORS)) and all(isinstance(item, _TENSORS) for item in value)
     if isinstance(value, DtypeUnderTest) or (isinstance(value, str) and value in EVERY_DTYPE):
         return DtypeUnderTest
     if isinstance(value, bool | str) or value is None or (parameter in _ORDERS and value in (math.inf, -math.inf)):

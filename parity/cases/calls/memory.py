@@ -25,7 +25,7 @@ _SEQUENCE_AXIS = {
 
 def attention_scores(op: Op, made: call) -> int:
     """At most how many there are. It is zero for any other op."""
-    name, shapes = op.api.rpartition(".")[2], [each.shape for each in leaves((made.args, made.kwargs), Listed)]
+    name, shapes = op.api.rpartition(".")[2], [leaf.shape for leaf in leaves((made.args, made.kwargs), Listed)]
     if name in _SEQUENCE_AXIS and len(shapes) > 1 and len(shapes[1]) > 2:
         return math.prod(shapes[0][:-1]) * shapes[1][_SEQUENCE_AXIS[name]]
     if name.endswith("qkvpacked") and shapes and len(shapes[0]) > 3:
@@ -36,7 +36,7 @@ def attention_scores(op: Op, made: call) -> int:
 
 def too_many_slopes(op: Op, made: call) -> bool:
     """Whether its gradient would come from finite differences, in a Jacobian of more than a million elements."""
-    elements = sum(each.size for each in leaves((made.args, made.kwargs), Listed))
+    elements = sum(leaf.size for leaf in leaves((made.args, made.kwargs), Listed))
     return "grad/big/*" in op.without and elements > 1 << 10
 
 

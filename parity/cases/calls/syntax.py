@@ -87,7 +87,7 @@ def parse(text: str, names: Mapping[str, Any] | None = None) -> call:
 
 
 def _arguments(node: ast.Call, names: Mapping[str, Any]) -> call:
-    made = call(*(_value(each, names) for each in node.args))
+    made = call(*(_value(argument, names) for argument in node.args))
     for keyword in node.keywords:
         if keyword.arg is None or keyword.arg in made.kwargs:
             raise UsageError("each keyword needs a name of its own")
@@ -108,9 +108,9 @@ def _value(node: ast.expr, names: Mapping[str, Any]) -> Any:
         ):
             return complex(value, imaginary.imag if isinstance(node.op, ast.Add) else -imaginary.imag)
         case ast.List(items):
-            return [_value(each, names) for each in items]
+            return [_value(item, names) for item in items]
         case ast.Tuple(items):
-            return tuple(_value(each, names) for each in items)
+            return tuple(_value(item, names) for item in items)
         case ast.Name(name) if name in names:
             return names[name]
         case ast.Name() | ast.Attribute() if (name := _bare(node)) in (*_CONSTANTS, *EVERY_DTYPE):
@@ -134,7 +134,7 @@ def _built(kind: str, made: call) -> Any:
             return shape
         case "tuple", items:
             return items
-        case "slice", parts if 1 <= len(parts) <= 3 and all(each is None or type(each) is int for each in parts):
+        case "slice", parts if 1 <= len(parts) <= 3 and all(part is None or type(part) is int for part in parts):
             return slice(*parts)
         case "complex", parts if len(parts) == 2 and all(map(_is_number, parts)):
             return complex(*parts)

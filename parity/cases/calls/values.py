@@ -40,16 +40,18 @@ def draw(name: str, made: call, usage: Usage, dtype: str, random: Random, grad: 
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise Unsupported(f"no valid values go with these arguments ({error})") from None
     args, kwargs = replaced((made.args, made.kwargs), Listed, arrays.__getitem__)
-    count = max((each.size for each in arrays), default=0) + 251
+    count = max((array.size for array in arrays), default=0) + 251
     upstream = Array(random.uniform(-1.75, 1.75, count).astype(numpy_dtype(dtype))) if grad else None
     return Sample(name, dtype, args, kwargs, upstream, not_on_cpu=_not_on_cpu(usage.op, list(arrays), dtype, grad))
 
 
 def _not_on_cpu(op: Op, tensors: list[Listed], dtype: str, grad: bool) -> str:
     """The catalogue's reason for keeping a sample of this dtype, layout and size from Paddle's CPU, if it has one."""
-    names = {each.layout for each in tensors} | {"large:0" for each in tensors if each.size > _LARGE}
+    names = {tensor.layout for tensor in tensors} | {"large:0" for tensor in tensors if tensor.size > _LARGE}
     texts = [f"{prefix}/{name}" for name in names for prefix in (dtype, "grad" if grad else "")]
-    return next((why for pattern, why in op.not_on_cpu.items() if any(fnmatchcase(x, pattern) for x in texts)), "")
+    return next(
+        (why for pattern, why in op.not_on_cpu.items() if any(fnmatchcase(text, pattern) for text in texts)), ""
+    )
 
 
 def _ordinary(listed: Listed, declared: Domain | None, random: Random) -> np.ndarray:

@@ -75,8 +75,8 @@ def in_dtype(seen: Observation, dtype: str, grad: bool) -> Observation:
     outputs = {i: dtype if name in FORMATS and not (stays_wide and i) else name for i, name in seen.outputs.items()}
     return replace(
         seen,
-        arrays=[converted(*each) for each in enumerate(seen.arrays)],
-        launches=[replace(each, dtype=dtype) for each in seen.launches],
+        arrays=[converted(*numbered) for numbered in enumerate(seen.arrays)],
+        launches=[replace(launch, dtype=dtype) for launch in seen.launches],
         outputs=dict(list(outputs.items())[:1]) if grad and seen.name == "batch_norm" else outputs,
         upstream=Array(pool) if grad else None,
     )
@@ -84,7 +84,7 @@ def in_dtype(seen: Observation, dtype: str, grad: bool) -> Observation:
 
 def main_launch(seen: Observation) -> Launch:
     """The call's launch. If it has several, this is the first that computes."""
-    return next((each for each in seen.launches if each.kernel not in ("cast", "full")), seen.launches[-1])
+    return next((launch for launch in seen.launches if launch.kernel not in ("cast", "full")), seen.launches[-1])
 
 
 def where(seen: Observation) -> str:
@@ -95,10 +95,14 @@ def where(seen: Observation) -> str:
 def _dtype(seen: Observation) -> str:
     """The coarsest format that takes part; a kernel's key may name that of its indices, or of a mask."""
     launched = main_launch(seen).dtype
-    names = [each for each in (*(x.data.dtype.name for x in seen.arrays), *seen.outputs.values()) if each in FORMATS]
+    names = [
+        dtype
+        for dtype in (*(array.data.dtype.name for array in seen.arrays), *seen.outputs.values())
+        if dtype in FORMATS
+    ]
     if launched in FORMATS and (seen.upstream is None or not names):
         return launched
-    return min(names, key=lambda each: FORMATS[each].bits, default=launched)
+    return min(names, key=lambda dtype: FORMATS[dtype].bits, default=launched)
 
 
 def _is_update(seen: Observation) -> bool:
@@ -122,7 +126,7 @@ def _as_replayed(definition: Callable[..., Any], seen: Observation) -> Callable[
         # A gradient has its input's shape whatever the definition gives, so only its upstream can show a misreading.
         if is_unshrunk and seen.upstream and seen.upstream.data.size != sum(result.size for result in chosen):
             raise ValueError("the definition's results are not of the size that the device's were")
-        return _in_dtype(np.concatenate([each.ravel() for each in chosen]), dtypes[0]) if joined else chosen
+        return _in_dtype(np.concatenate([output.ravel() for output in chosen]), dtypes[0]) if joined else chosen
 
     return truth
 
@@ -144,7 +148,7 @@ def _as_updated(definition: Any, dtypes: Sequence[str]) -> Callable[..., Any]:
         if kernel in _RATE_AS_WEIGHTS:
             given["rate"] = stored(roughly(given["rate"], 0.0))
         results = zip(flattened(definition(kernel, **given)), dtypes, strict=True)
-        return [each.astype(dtype) for each, dtype in results]
+        return [output.astype(dtype) for output, dtype in results]
 
     return truth
 
@@ -164,4 +168,4 @@ def _in_dtype(result: Any, dtype: str) -> Any:
 
 def flattened(result: Any) -> list[Any]:
     """A definition's results as a flat list. None holds the place of a result that has no definition."""
-    return [leaf for each in result for leaf in flattened(each)] if isinstance(result, list | tuple) else [result]
+    return [leaf for item in result for leaf in flattened(item)] if isinstance(result, list | tuple) else [result]

@@ -41,5 +41,6 @@ def flashmask_attention(
 
 
 DEFINITIONS = {
-    each.__name__: each for each in (flash_attn, flash_attn_qkvpacked, flash_attn_unpadded, flashmask_attention)
+    function.__name__: function
+    for function in (flash_attn, flash_attn_qkvpacked, flash_attn_unpadded, flashmask_attention)
 }

@@ -132,7 +132,7 @@ def dropout(x: Any, seed: Any, p: float, is_test: bool, mode: str, *_: Any, kept
 def interpolate(x: Any, size: Any, sizes: Any, scale: Any, layout: str, *rest: Any) -> Any:
     _, height, width, factors, mode, align_corners, align_mode = rest
     if size is not None or sizes:
-        height, width = (int(np.ravel(each)[0]) for each in (sizes or size))
+        height, width = (int(np.ravel(size)[0]) for size in (sizes or size))
     factors = None if scale is None and not factors else factors if scale is None else plain(scale).tolist()
     size = None if factors else [height, width]
     return resizing.interpolate(
@@ -177,7 +177,7 @@ def sliced(x: Any, axes: Any, starts: Any, ends: Any, flags: Any, dropped: Seque
 
 
 def assigned(x: Any, index: Any, value: Any) -> Any:
-    if any(np.ndim(plain(each)) and plain(each).dtype != bool for each in np.s_[index,][0:] if hasattr(each, "dtype")):
+    if any(np.ndim(plain(item)) and plain(item).dtype != bool for item in np.s_[index,][0:] if hasattr(item, "dtype")):
         raise TypeError("an index that repeats leaves the result free")
     x = x.copy()
     x[_as_in_numpy(index)] = value
@@ -203,9 +203,12 @@ def warpctc(logits: Any, labels: Any, steps: Any, counts: Any, blank: int, norm_
 
 def unscaled(gradients: Sequence[Any], scale: Any) -> Any:
     """After an overflow the step is skipped, so a device may leave anything in the gradients."""
-    overflowed = not all(np.isfinite(plain(each)).all() for each in gradients)
-    results = [Tracked(plain(x), np.inf) if overflowed else stored(x / scale.reshape(())) for x in gradients]
-    return [each.astype("float32") for each in results], np.array([overflowed])
+    overflowed = not all(np.isfinite(plain(gradient)).all() for gradient in gradients)
+    results = [
+        Tracked(plain(gradient), np.inf) if overflowed else stored(gradient / scale.reshape(()))
+        for gradient in gradients
+    ]
+    return [result.astype("float32") for result in results], np.array([overflowed])
 
 
 def rescaled(gradients: Sequence[Any], overflowed: Any, scale: Any, good: Any, bad: Any, *settings: Any) -> Any:
@@ -255,7 +258,7 @@ def _number(value: Any) -> Any:
 
 
 def _numbers(values: Any) -> list[int]:
-    return [int(_number(each)) for each in values]
+    return [int(_number(value)) for value in values]
 
 
 def _operator(name: str, reflected: bool) -> Definition:
@@ -272,8 +275,8 @@ def _operator(name: str, reflected: bool) -> Definition:
 
 def _compared(comparison: Callable[[Any, Any], Any], x: Any, number: float) -> Any:
     """Paddle may round the number to the tensor's dtype first."""
-    rounded = (each.round(number) for name, each in FORMATS.items() if name not in FLOAT8)
-    answers = [comparison(plain(x), each) for each in (number, *rounded)]
+    rounded = (number_format.round(number) for name, number_format in FORMATS.items() if name not in FLOAT8)
+    answers = [comparison(plain(x), threshold) for threshold in (number, *rounded)]
     return np.ma.masked_where(np.any(answers, 0) != np.all(answers, 0), answers[0])
 
 
@@ -290,7 +293,10 @@ def _definitions() -> dict[str, Definition]:
         **dict.fromkeys(["conv2d_transpose", "depthwise_conv2d_transpose"], conv_transpose),
         **dict.fromkeys(["pool2d", "pool3d"], pool),
         **dict.fromkeys(["bilinear_interp", "nearest_interp", "bicubic_interp"], interpolate),
-        **{each.__name__: each for each in (batch_norm, layer_norm, group_norm, dropout, cast, full_like, linear)},
+        **{
+            function.__name__: function
+            for function in (batch_norm, layer_norm, group_norm, dropout, cast, full_like, linear)
+        },
         **fused.DEFINITIONS,
         **attention.DEFINITIONS,
         "__getitem__": lambda x, index: x[_as_in_numpy(index)],

@@ -49,10 +49,10 @@ def is_shipped(declared: Op) -> bool:
 def by_kernel() -> dict[str, list[Op]]:
     """The ops whose values test each kernel in eager mode, the most direct first. Random ops have no values to test."""
     index: dict[str, list[Op]] = {}
-    for each in catalogue().values():
-        for kernel in each.kernels if "eager" in each.modes and not each.random else ():
-            for variant in each.variants:
-                index.setdefault(kernel_of(kernel, variant), []).append(each)
+    for op in catalogue().values():
+        for kernel in op.kernels if "eager" in op.modes and not op.random else ():
+            for variant in op.variants:
+                index.setdefault(kernel_of(kernel, variant), []).append(op)
     for name, ops in index.items():
         kernel = split_kernel(name)[0]
         ops.sort(key=lambda op: (op.name != kernel, op.kernels[0] != kernel, op.composite, bool(op.flags)))
@@ -61,12 +61,12 @@ def by_kernel() -> dict[str, list[Op]]:
 
 def most_direct(kernel: str, dtype: str) -> Op | None:
     """The op that tests this kernel in this dtype with the fewest other kernels beside it."""
-    return next((each for each in by_kernel().get(kernel, ()) if dtype in each.dtypes), None)
+    return next((op for op in by_kernel().get(kernel, ()) if dtype in op.dtypes), None)
 
 
 def naming_rank(op_name: str, names: Sequence[str]) -> int:
     """0 for an op that a user typed, 1 for its variants and aliases, and 2 for any other."""
-    typed, name = {split_kernel(bare_name(each))[0] for each in names}, op_name.lower()
+    typed, name = {split_kernel(bare_name(name))[0] for name in names}, op_name.lower()
     return 0 if name in typed else 1 if typed & {name.partition(".")[0], name.rpartition(".")[2]} else 2
 
 

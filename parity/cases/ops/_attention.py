@@ -20,7 +20,7 @@ def attend(q: Any, k: Any, v: Any, seen: Any = True, mask: Any = None, scale: An
 
     Neighbouring heads of the query share one of the key. A query that sees no key gives zeros.
     """
-    q, k, v = (np.swapaxes(np.repeat(x, q.shape[2] // x.shape[2], 2), 1, 2) for x in (q, k, v))
+    q, k, v = (np.swapaxes(np.repeat(operand, q.shape[2] // operand.shape[2], 2), 1, 2) for operand in (q, k, v))
     # As a NumPy float, the scale is not rounded to half precision. No fused kernel does that.
     scores = q @ np.swapaxes(k, 2, 3) * np.float64(scale or q.shape[3] ** -0.5)
     if softcap:

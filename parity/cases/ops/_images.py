@@ -27,7 +27,11 @@ def sized(form: Callable[..., Any], rank: int, **leading: int) -> Callable[..., 
 
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     sizes = [inspect.Parameter(name, kind, default=size) for name, size in {**leading, **EXTENTS[rank]}.items()]
-    attrs = [each for each in inspect.signature(form).parameters.values() if each.kind is each.KEYWORD_ONLY]
+    attrs = [
+        parameter
+        for parameter in inspect.signature(form).parameters.values()
+        if parameter.kind is parameter.KEYWORD_ONLY
+    ]
     named.__signature__ = inspect.Signature(sizes + attrs)  # type: ignore[attr-defined]
     return named
 
@@ -69,7 +73,7 @@ def slide(
     extent: Sequence[int], kernel: Any, stride: Any, padding: Any, dilation: Any = 1, ceil_mode: bool = False
 ) -> list[np.ndarray]:
     """For each axis, the coordinates that each window covers, as [windows, kernel]. Some lie in the padding."""
-    kernel, stride, dilation = (np.array(per_axis(each, len(extent))) for each in (kernel, stride, dilation))
+    kernel, stride, dilation = (np.array(per_axis(setting, len(extent))) for setting in (kernel, stride, dilation))
     spans = dilation * (kernel - 1) + 1
     pads = margins(padding, extent, spans, stride)
     room = pads.sum(1) + extent - spans
@@ -88,7 +92,7 @@ def taps(coordinates: Sequence[np.ndarray], extent: Sequence[int]) -> np.ndarray
     rank = len(extent)
     flat, inside = np.array(0), np.array(True)
     for axis, (along, size) in enumerate(zip(coordinates, extent, strict=True)):
-        along = np.expand_dims(along, [each for each in range(2 * rank) if each % rank != axis])
+        along = np.expand_dims(along, [other for other in range(2 * rank) if other % rank != axis])
         flat, inside = flat * size + along, inside & (along >= 0) & (along < size)
     return np.where(inside, flat, OUTSIDE).reshape(*flat.shape[:rank], math.prod(flat.shape[rank:]))
 
@@ -137,8 +141,8 @@ def sampled(x: Any, positions: Sequence[Any], weigh: Callable[[Any], Any] = tent
     """
     flat, inside, weights = np.array(0), np.array(True), []
     for axis, (position, size) in enumerate(zip(positions, x.shape[2:], strict=True)):
-        near, others = neighbours(position), [2 + each for each in range(len(positions)) if each != axis]
-        weights.append(np.expand_dims(weigh(position[..., None] - near), [1, *(each + 1 for each in others)]))
+        near, others = neighbours(position), [2 + other for other in range(len(positions)) if other != axis]
+        weights.append(np.expand_dims(weigh(position[..., None] - near), [1, *(other + 1 for other in others)]))
         near = np.expand_dims(near, others)
         flat, inside = flat * size + near, inside & (near >= 0) & (near < size)
     shape = (len(x), 1, flat.shape[1], 3 ** len(positions))
@@ -153,5 +157,5 @@ def batch_axis(*args: Any, **kwargs: Any) -> int:
 
 
 def channel_axis(*args: Any, **kwargs: Any) -> int:
-    layouts = (each for each in (*args, *kwargs.values()) if isinstance(each, str) and each.isupper())
+    layouts = (value for value in (*args, *kwargs.values()) if isinstance(value, str) and value.isupper())
     return -1 if next(layouts, "").endswith("C") else 1

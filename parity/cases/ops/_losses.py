@@ -20,11 +20,11 @@ def reduced(losses: Any, reduction: str) -> Any:
     return total / {"sum": 1, "mean": losses.size, "batchmean": (*losses.shape, 1)[0]}[reduction]
 
 
-def loss(api: str, each: Callable[..., Any], form: Any, attrs: Any = None, **more: Any) -> None:
+def loss(api: str, unreduced_truth: Callable[..., Any], form: Any, attrs: Any = None, **more: Any) -> None:
     """`each` gives the loss of each element, and that is what the generators try: a total would hide a wrong one."""
 
     def truth(*args: Any, reduction: str, **kwargs: Any) -> Any:
-        return reduced(each(*args, **kwargs), reduction)
+        return reduced(unreduced_truth(*args, **kwargs), reduction)
 
     unreduced(api, truth, form, attrs, **more)
 

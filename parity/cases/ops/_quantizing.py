@@ -45,7 +45,7 @@ def in_float8_blocks(x: Any, height: int = 1, power_of_two: bool = False, epsilo
 def _power_of_two_factors(largest: Any) -> Any:
     """The largest that fit. They are exact, unless a block's own largest element may lie on either side of a step."""
     size, error = largest.value, largest.bound()
-    low, factors, high = (np.ldexp(0.5, np.frexp(E4M3.max / each)[1]) for each in (size + error, size, size - error))
+    low, factors, high = (np.ldexp(0.5, np.frexp(E4M3.max / bound)[1]) for bound in (size + error, size, size - error))
     return roughly(constant(factors), np.where(error < size, high - low, np.inf))
 
 

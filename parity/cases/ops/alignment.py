@@ -42,7 +42,9 @@ def ctc(logits: Any, labels: Any, steps: Any, counts: Any, reduction: str, blank
         going = step < steps[:, None]
         alpha, live = np.where(going, arrived + emitted[step], alpha), np.where(going, reached, live)
     # A path ends on the last blank, or on the last label if there is one.
-    losses = -merged(*([picked_class(way, 2 * counts) for way in (x, shifted(x, 1))] for x in (alpha, live)))[0]
+    losses = -merged(
+        *([picked_class(way, 2 * counts) for way in (table, shifted(table, 1))] for table in (alpha, live))
+    )[0]
     return reduced(losses / counts if reduction == "mean" else losses, reduction)
 
 

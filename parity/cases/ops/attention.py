@@ -63,7 +63,7 @@ fused_attention(
         {"causal": True},
         {"_group": 3},
         {"dropout": 0.5, "training": False},
-        *({"_width": each} for each in WIDTHS),
+        *({"_width": width} for width in WIDTHS),
     ],
     name="flash_attention",
     kernel="flash_attn",
@@ -132,7 +132,7 @@ def end_to_end(n: int = 3, longest: int = 7, *, _group: int = 1, _keys: str = "s
     if not (n and longest) or n * 2 * _group * longest * keys.max() > MOST_SCORES:
         return None
     shared = [tensor(int(keys.sum()), 2, WIDTH) for _ in "kv"]
-    starts = [given(offsets(each), "int32") for each in (queries, keys)]
+    starts = [given(offsets(lengths), "int32") for lengths in (queries, keys)]
     return tensor(int(queries.sum()), 2 * _group, WIDTH), *shared, *starts, longest, int(keys.max())
 
 
@@ -152,7 +152,7 @@ fused_attention(
 def varlen_packed(qkv: Any, starts: Any, *rest: Any, causal: bool = False, varlen_padded: bool = True) -> Any:
     """With `varlen_padded`, each sequence has as many rows as the longest, and the rest of its result is zeros."""
     present = within(np.diff(starts), rest[1]).ravel() if varlen_padded else np.ones(len(qkv), bool)
-    out = unpadded(*(x[0] for x in unpacked(qkv[present][None])), starts, *rest, causal=causal)
+    out = unpadded(*(part[0] for part in unpacked(qkv[present][None])), starts, *rest, causal=causal)
     return padded(out, present)
 
 
@@ -200,7 +200,7 @@ def version_3(
     softcap: float = 0.0,
 ) -> Any:
     """Unlike in version 2, the diagonal ends at the last key."""
-    before, after = (np.inf if each < 0 else each for each in window_size)
+    before, after = (np.inf if reach < 0 else reach for reach in window_size)
     extra = (np.diff(starts_k) - np.diff(starts_q)).reshape(-1, 1, 1, 1)
 
     def seen(ahead: np.ndarray) -> np.ndarray:
@@ -296,7 +296,7 @@ def variable_length(
     pre_cache_length: int = 0,
 ) -> Any:
     """Heads come before the sequence, and the mask may be larger than the scores. Rows of padding are not written."""
-    q, k, v = (np.swapaxes(x, 1, 2) for x in (q, k, v))
+    q, k, v = (np.swapaxes(operand, 1, 2) for operand in (q, k, v))
     rows, columns = q.shape[1], k.shape[1]
     queries, keys = within(seq_lens, rows), within(kv_seq_lens + pre_cache_length, columns)
     seen = keys[:, None, None] & (np.tri(rows, columns, dtype=bool) | (not causal))
@@ -357,7 +357,7 @@ def sparse_attention(
         seen &= plain(key_padding_mask)[:, None, None] != 0
     if attn_mask is not None:
         seen &= plain(attn_mask) != 0
-    q, k, v = (np.swapaxes(x, 1, 2) for x in (q, k, v))
+    q, k, v = (np.swapaxes(operand, 1, 2) for operand in (q, k, v))
     return np.swapaxes(attend(q, k, v, seen), 1, 2)
 
 
@@ -367,7 +367,10 @@ def few_pairs(n: int = 2, length: int = 8, *, _masks: bool = False) -> Any:
         return None
     n, row = 1 if _masks else n, np.arange(length)[:, None]  # CUDA's kernel reads one sequence's padding for all
     columns = np.stack([np.sort((row + np.array(steps)) % length).ravel() for steps in ([0, 1, 3], [0, 2, 4])])
-    pairs = [given(np.broadcast_to(x, (n, 2, x.shape[-1])), "int32") for x in (3 * np.arange(length + 1), columns)]
+    pairs = [
+        given(np.broadcast_to(indices, (n, 2, indices.shape[-1])), "int32")
+        for indices in (3 * np.arange(length + 1), columns)
+    ]
     masks = {"key_padding_mask": given(row.T != 2), "attn_mask": given(~np.isin(row.T - row, [1, 2]))}
     return call(*(tensor(n, 2, length, 16) for _ in "qkv"), *pairs, **(masks if _masks else {}))
 

@@ -83,7 +83,7 @@ def classified(
 
 
 def with_each_reduction(*settings: dict[str, Any]) -> list[dict[str, Any]]:
-    means = [{**each, "reduction": "mean"} for each in settings]
+    means = [{**setting, "reduction": "mean"} for setting in settings]
     return [{"reduction": "mean"}, {"reduction": "sum"}, *settings, *means]
 
 
@@ -126,8 +126,10 @@ HARD: list[dict[str, Any]] = [
 ENTROPY = {"widens": ["bfloat16"], "kernel": "cross_entropy_with_softmax"}
 NLL = with_each_reduction(*HARD, {"_inner": (2, 3)}, {"_inner": (3,), "_weight": True})
 # Paddle's CPU writes out of bounds on these. In a check of their own, they cannot spoil the answers to the rest.
-SKIPPING = [each for each in NLL if "reduction" in each and {"_ignored", "ignore_index"} & set(each)]
-unreduced("nll_loss", nll_loss, classified, [each for each in NLL if each not in SKIPPING])
+SKIPPING = [
+    attributes for attributes in NLL if "reduction" in attributes and {"_ignored", "ignore_index"} & set(attributes)
+]
+unreduced("nll_loss", nll_loss, classified, [attributes for attributes in NLL if attributes not in SKIPPING])
 unreduced("nll_loss", nll_loss, classified, SKIPPING, name="nll_loss.ignored")
 unreduced(
     "cross_entropy",

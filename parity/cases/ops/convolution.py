@@ -114,7 +114,7 @@ def operands(
     more: dict[str, Any] = {"bias": tensor(groups * filters)} if _bias else {}
     if transposed:
         weight, smallest = (groups * c, filters), transposed_extent(extent, kernel, stride, padding, dilation)
-        more |= {"output_size": [each + 1 for each in smallest]} if _output_size else {}
+        more |= {"output_size": [size + 1 for size in smallest]} if _output_size else {}
         possible = min(smallest) > 0 or 0 in extent
     else:
         weight, possible = (groups * filters, c), fits(extent, kernel, stride, padding, dilation)
@@ -129,7 +129,7 @@ def settings(rank: int, transposed: bool, depthwise: bool) -> list[dict[str, Any
         {"_bias": True},
         {"stride": uneven},
         {"dilation": 2},
-        *({"padding": each} for each in (int(transposed), uneven, [0, 2, 1, 0, 2, 1][: 2 * rank], "VALID")),
+        *({"padding": padding} for padding in (int(transposed), uneven, [0, 2, 1, 0, 2, 1][: 2 * rank], "VALID")),
         {"_kernel": 1, "padding": 0},
         {"_kernel": 3, "stride": 2},
         last,

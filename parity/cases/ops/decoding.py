@@ -70,15 +70,15 @@ def masked_multihead_attention(
     q, k, v = heads_of(x, bias, shared, width)
     if rotary_emb_dims:
         cos, sin = rotary_tensor.ravel()[: 2 * n * width].reshape(2, n, 1, width)
-        q, k = (rotated(each, cos, sin, use_neox_rotary_style, rotary_emb_dims) for each in (q, k))
+        q, k = (rotated(operand, cos, sin, use_neox_rotary_style, rotary_emb_dims) for operand in (q, k))
     # The keys are cut into runs of 16 bytes, and lie as [batch, heads, runs, tokens, elements of a run].
     run = 4 if working().storage is working().wide else 8
     keys, values = np.swapaxes(cache_kv[0].reshape(n, shared, -1, room, run), 2, 3), cache_kv[1]
     now = np.full(n, src_mask.shape[3] - 1) if sequence_lengths is None else sequence_lengths.ravel()
     keys[np.arange(n), :, now], values[np.arange(n), :, now] = k.reshape(n, shared, -1, run), v
     used = within(now + 1)
-    past = (np.swapaxes(each.reshape(values.shape), 1, 2)[:, : used.shape[1]] for each in (keys, values))
-    k, v = (without_padding(each, used) for each in past)
+    past = (np.swapaxes(cache.reshape(values.shape), 1, 2)[:, : used.shape[1]] for cache in (keys, values))
+    k, v = (without_padding(cache, used) for cache in past)
     out = attend(q[:, None], k, v, used[:, None, None], None if src_mask is None else src_mask[..., : used.shape[1]])
     out = roughly(from_partials(out), SUM_EPSILON * np.nan_to_num(np.abs(plain(out)))).reshape(n, -1)
     if out_shift is not None:
@@ -116,7 +116,7 @@ def one_step(
         "out_smooth": _smooth and tensor(heads * width),
     }
     x = tensor(n, size, domain=between(-3000, 3000), dtype="int32") if _integers else tensor(n, size)
-    return call(x, tensor(2, n, shared, room, width), **{name: x for name, x in optional.items() if x})
+    return call(x, tensor(2, n, shared, room, width), **{name: value for name, value in optional.items() if value})
 
 
 cached_attention(
@@ -124,8 +124,8 @@ cached_attention(
     masked_multihead_attention,
     one_step,
     attrs=[
-        *({"_mask": each} for each in ("shared", "per-head", "alone")),
-        *({"_width": each} for each in (32, 96, 128)),
+        *({"_mask": mask} for mask in ("shared", "per-head", "alone")),
+        *({"_width": width} for width in (32, 96, 128)),
         {"_group": 3},
         {"_bias": True},
         {"_smooth": True},
@@ -169,14 +169,14 @@ def block_multihead_attention(
 ) -> Any:
     """Each sequence brings its whole prompt, or one more token, or nothing. A table lists its blocks of the cache."""
     table, (_, shared, _, width) = offsets_and_table[-1], key_cache.shape
-    prompts, cached, new = (each.ravel() for each in (prompts, cached, new))
+    prompts, cached, new = (lengths.ravel() for lengths in (prompts, cached, new))
     present = within(new)
     position = np.arange(present.shape[1]) + cached[:, None]
     sequence, now = np.nonzero(present)[0], position[present]
     q, k, v = heads_of(qkv, qkv_bias, shared, width)
     if rope_emb is not None:
         cos, sin = np.repeat(rope_emb[:, 0, now], width // rope_emb.shape[-1], -1)
-        q, k = (rotated(each, cos, sin, use_neox_style) for each in (q, k))
+        q, k = (rotated(operand, cos, sin, use_neox_style) for operand in (q, k))
     used, caches, past = within(cached + new), [key_cache.copy(), value_cache.copy()], []
     steps = np.arange(used.shape[1])
     for cache, tokens in zip(caches, (k, v), strict=True):
@@ -206,7 +206,7 @@ def paged(
     phases = np.resize(
         {"both": ["prompt", "step", "step", "ended"], "prompts": ["prompt"], "steps": ["step"]}[_phase], n
     )
-    prompts, cached = (lengths * (phases == each) for each in ("prompt", "step"))
+    prompts, cached = (lengths * (phases == phase) for phase in ("prompt", "step"))
     new = prompts + (phases == "step")
     if not (n and length) or n * shared * _group * new.max() * length > MOST_SCORES:
         return None
@@ -226,8 +226,8 @@ def paged(
     return call(
         tensor(int(new.sum()), size),
         *caches,
-        *(given(each, "int32") for each in counts),
-        **{name: x for name, x in optional.items() if x},
+        *(given(count, "int32") for count in counts),
+        **{name: value for name, value in optional.items() if value},
         max_seq_len=most,
         block_size=block_size,
     )
@@ -244,7 +244,7 @@ cached_attention(
     block_multihead_attention,
     paged,
     attrs=[
-        *({"_phase": each, **masked} for each in ("prompts", "steps") for masked in ({}, {"_mask": True})),
+        *({"_phase": phase, **masked} for phase in ("prompts", "steps") for masked in ({}, {"_mask": True})),
         {"_group": 3},
         {"_bias": True},
         {"_rope": True},
@@ -259,7 +259,9 @@ cached_attention(
 )
 op(
     "incubate.nn.functional.blha_get_max_len",
-    lambda prompts, cached, batch: [x.ravel()[: len(batch)].max(initial=0, keepdims=True) for x in (prompts, cached)],
+    lambda prompts, cached, batch: [
+        lengths.ravel()[: len(batch)].max(initial=0, keepdims=True) for lengths in (prompts, cached)
+    ],
     lambda n=5: (*(tensor(n, 1, domain=between(0, 5000)) for _ in "ed"), tensor(n, dtype="float32")),
     dtypes=("int32",),
     name="blha_get_max_len",

@@ -46,7 +46,7 @@ def box_coder(
     offset = int(not box_normalized)
     variance = constant(np.array(variance, float)) if isinstance(variance, list | tuple) else variance
     if code_type == "decode_center_size":
-        prior, variance = (np.expand_dims(each, axis) if each.ndim == 2 else each for each in (prior, variance))
+        prior, variance = (np.expand_dims(boxes, axis) if boxes.ndim == 2 else boxes for boxes in (prior, variance))
         return decoded(prior, target * variance, offset)
     centre, size = centre_and_size(prior, offset)
     middle, extent = centre_and_size(target[:, None])
@@ -74,7 +74,7 @@ def prior_box(
     min_max_aspect_ratios_order: bool = False,
 ) -> Any:
     require_pixels(features)
-    ratios = [each for ratio in aspect_ratios for each in [ratio, 1 / ratio][: 1 + flip]]
+    ratios = [side_ratio for ratio in aspect_ratios for side_ratio in [ratio, 1 / ratio][: 1 + flip]]
     sizes = []
     for least, most in zip(min_sizes, max_sizes, strict=True):
         oblongs, large = [[least * r**0.5, least / r**0.5] for r in ratios], [[(least * most) ** 0.5] * 2]
@@ -83,7 +83,7 @@ def prior_box(
     step = constant(np.array(steps)) if steps else constant(whole) / np.array(features.shape[:1:-1])
     centre = (cells(features.shape[2:])[:, :, None] + offset) * step
     priors = corners(centre, constant(np.array(sizes))) / np.tile(whole, 2)
-    variance = np.broadcast_to(np.stack([constant(each) for each in (0.1, 0.1, 0.2, 0.2)]), priors.shape)
+    variance = np.broadcast_to(np.stack([constant(variance) for variance in (0.1, 0.1, 0.2, 0.2)]), priors.shape)
     return np.clip(priors, 0, 1) if clip else priors, variance
 
 
@@ -148,7 +148,11 @@ def generate_proposals(
         kept = large[survivors(plain(box)[large], nms_thresh)][:post_nms_top_n]
         proposals.append(box[kept])
         chances.append(score.reshape(-1, 1)[best][kept])
-    return np.concatenate(proposals), np.concatenate(chances), np.array([len(each) for each in proposals], "int32")
+    return (
+        np.concatenate(proposals),
+        np.concatenate(chances),
+        np.array([len(proposal) for proposal in proposals], "int32"),
+    )
 
 
 def proposed(n: int = 2, anchors: int = 3, h: int = 2, w: int = 4) -> Any:
@@ -182,7 +186,7 @@ def roi_align(
             axes.append(np.clip(position, 0, size - 1))
             within.append(np.where((position < -1) | (position > size), constant(0), 1))
             shape += [bins, each]
-        samples = sampled(x[index : index + 1], [each.reshape(1, -1) for each in np.meshgrid(*axes, indexing="ij")])
+        samples = sampled(x[index : index + 1], [grid.reshape(1, -1) for grid in np.meshgrid(*axes, indexing="ij")])
         pooled.append((samples * np.outer(*within).ravel()).reshape(x.shape[1], *shape).mean((2, 4)))
     return np.stack(pooled)
 
@@ -234,7 +238,7 @@ detector(
     "box_coder",
     box_coder,
     coded,
-    attrs=[*_CODINGS, *({**DECODE, **each} for each in [{}, {"axis": 1}, *_CODINGS])],
+    attrs=[*_CODINGS, *({**DECODE, **coding} for coding in [{}, {"axis": 1}, *_CODINGS])],
     as_declared=["axis"],
 )
 detector(

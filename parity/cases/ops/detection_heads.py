@@ -35,8 +35,8 @@ def roi_pool(x: Any, box: Any, counts: np.ndarray, output_size: Any, spatial_sca
     box, grid = np.floor(plain(box) * spatial_scale + 0.5), per_axis(output_size, 2)
     pooled = [
         reduced(x[index, :, rows, columns], np.max)
-        for index, each in zip(np.repeat(np.arange(len(x)), counts), box, strict=True)
-        for rows, columns in bins(each[:2], np.maximum(each[2:] - each[:2] + 1, 1), grid)
+        for index, box in zip(np.repeat(np.arange(len(x)), counts), box, strict=True)
+        for rows, columns in bins(box[:2], np.maximum(box[2:] - box[:2] + 1, 1), grid)
     ]
     return np.moveaxis(np.stack(pooled).reshape(len(box), *grid, -1), -1, 1)
 
@@ -47,8 +47,8 @@ def psroi_pool(x: Any, box: Any, counts: np.ndarray, output_size: Any, spatial_s
     box, grid = (np.floor(plain(box) + 0.5) + np.array([0, 0, 1, 1])) * spatial_scale, per_axis(output_size, 2)
     pooled = [
         reduced(x[index, i :: grid[0] * grid[1], rows, columns], np.mean)
-        for index, each in zip(np.repeat(np.arange(len(x)), counts), box, strict=True)
-        for i, (rows, columns) in enumerate(bins(each[:2], np.maximum(each[2:] - each[:2], 0.1), grid))
+        for index, box in zip(np.repeat(np.arange(len(x)), counts), box, strict=True)
+        for i, (rows, columns) in enumerate(bins(box[:2], np.maximum(box[2:] - box[:2], 0.1), grid))
     ]
     return np.moveaxis(np.stack(pooled).reshape(len(box), *grid, -1), -1, 1)
 
@@ -74,15 +74,15 @@ def distribute_fpn_proposals(
     levels = np.clip(np.floor(np.log2(side / refer_scale + 1e-8)) + refer_level, min_level, max_level)
     members = [np.flatnonzero(levels == level) for level in range(min_level, max_level + 1)]
     images = np.repeat(np.arange(len(rois_num)), rois_num)
-    counts = [np.bincount(images[each], minlength=len(rois_num)).astype("int32") for each in members]
-    return [box[each] for each in members], np.argsort(np.concatenate(members)).astype("int32")[:, None], counts
+    counts = [np.bincount(images[member], minlength=len(rois_num)).astype("int32") for member in members]
+    return [box[member] for member in members], np.argsort(np.concatenate(members)).astype("int32")[:, None], counts
 
 
 def overlaps(a: Any, b: Any, offset: int = 0) -> Any:
     """The intersection over the union, of each box of `a` with each of `b`."""
     sides = np.minimum(a[..., None, 2:], b[:, 2:]) - np.maximum(a[..., None, :2], b[:, :2])
     common = np.prod(np.where(plain(sides) < 0, 0, sides + offset), -1)
-    area_a, area_b = (np.prod(centre_and_size(each, offset)[1], -1) for each in (a, b))
+    area_a, area_b = (np.prod(centre_and_size(boxes, offset)[1], -1) for boxes in (a, b))
     return common / (area_a[..., None] + area_b - common)
 
 
@@ -113,7 +113,7 @@ def matrix_nms(
         kept = np.argsort(-left)[: np.count_nonzero(left > post_threshold)][: keep_top_k if keep_top_k >= 0 else None]
         detections.append(rows[kept])
         places.append(index[kept].astype("int32")[:, None])
-    counts = np.array([len(each) for each in detections], "int32")
+    counts = np.array([len(detection) for detection in detections], "int32")
     return np.concatenate(detections), counts, np.concatenate(places) if return_index else None
 
 

@@ -236,7 +236,7 @@ def called(name: str, method: str, n: int = 19) -> Any:
     family = FAMILIES[name]
 
     def parameters() -> list[Any]:
-        return [tensor(n, *family.event, domain=each) for each in family.parameters]
+        return [tensor(n, *family.event, domain=parameter) for parameter in family.parameters]
 
     value = tensor(n, *family.event, domain=family.value, grad=name not in _NO_SLOPE_IN_VALUE)
     arguments: dict[str, list[Any]] = {"log_prob": [value], "entropy": [], "kl_divergence": [parameters()]}
@@ -253,8 +253,11 @@ def declare(name: str, forms: dict[str, Any]) -> None:
 for _name in FAMILIES:
     # The first form gets every sample, and each gradient of Bernoulli's `log_prob` costs a process.
     _methods = ("entropy", "log_prob") if _name == "Bernoulli" else ("log_prob", "entropy")
-    declare(_name, {each: partial(called, _name, each) for each in _methods})
-declare("kl_divergence", {x: partial(called, x, "kl_divergence") for x in FAMILIES if FAMILIES[x].kl_divergence})
+    declare(_name, {method: partial(called, _name, method) for method in _methods})
+declare(
+    "kl_divergence",
+    {family: partial(called, family, "kl_divergence") for family in FAMILIES if FAMILIES[family].kl_divergence},
+)
 
 # For each family: some parameters, and the distribution function that goes with them.
 DRAWS: dict[str, tuple[list[Any], Formula]] = {
@@ -278,7 +281,7 @@ DRAWS: dict[str, tuple[list[Any], Formula]] = {
 
 
 def drawing(name: str) -> Any:
-    return name, "sample", [given([each, each]) for each in DRAWS[name][0]], [4096]
+    return name, "sample", [given([parameter, parameter]) for parameter in DRAWS[name][0]], [4096]
 
 
 op(

@@ -17,7 +17,9 @@ def batched_gemm(lhs: Any, rhs: Any, batch_sizes: list[int], trans_lhs: bool = F
     parts = [slice(end - size, end) for size, end in zip(batch_sizes, np.cumsum(batch_sizes), strict=True)]
     if trans_lhs:
         return np.stack([lhs[part].T @ rhs[part] for part in parts])
-    return np.concatenate([lhs[part] @ (each.T if trans_rhs else each) for part, each in zip(parts, rhs, strict=True)])
+    return np.concatenate(
+        [lhs[part] @ (right.T if trans_rhs else right) for part, right in zip(parts, rhs, strict=True)]
+    )
 
 
 def grouped(rows: int = 5, depth: int = 19, width: int = 7, *, trans_lhs: bool = False, trans_rhs: bool = False) -> Any:
@@ -75,7 +77,7 @@ def expand_modality_expert_id(
 
 
 def counted(experts: int = 6) -> Any:
-    counts = [each * 5 % 7 for each in range(1, experts + 1)]
+    counts = [expert * 5 % 7 for expert in range(1, experts + 1)]
     return given(counts, "int64"), counts, 2
 
 

@@ -80,7 +80,7 @@ def quant_blockwise(
             return values, exponents(scales, height).T if output_scale_transpose else exponents(scales, height)
         return values, scales.T.astype("float32") if output_scale_transpose else scales
 
-    return [quantized(each) for each in ([x.T] if return_transpose_only else [x, x.T] if input_transpose else [x])]
+    return [quantized(matrix) for matrix in ([x.T] if return_transpose_only else [x, x.T] if input_transpose else [x])]
 
 
 def blockwise_inputs(
@@ -99,7 +99,7 @@ def blockwise_inputs(
 
 
 def stack_quant(x: Any, transpose: bool = True) -> Any:
-    return in_float8_blocks(np.concatenate([each.T if transpose else each for each in x]), BLOCK)
+    return in_float8_blocks(np.concatenate([matrix.T if transpose else matrix for matrix in x]), BLOCK)
 
 
 def split_quant(x: Any, input_scales: Any, tokens_per_expert: list[int], pow_2_scales: bool = False) -> Any:

@@ -29,7 +29,7 @@ def transform(kernel: str, sign: int, x: Parts, s: Any = None, axes: Any = None,
     """What one of the three kernels gives: a pair of parts, or for `fft_c2r` a real array."""
     shape = x[0].shape
     axes = list(range(-len(s or shape), 0) if axes is None else axes)
-    sizes, last = list(s or (shape[each] for each in axes)), axes[-1]
+    sizes, last = list(s or (shape[axis] for axis in axes)), axes[-1]
     if kernel == "fft_c2r" and s is None:
         sizes[-1] = 2 * (sizes[-1] - 1)
     if min(*sizes, *shape) < 1:
@@ -93,7 +93,7 @@ def declare(api: str, function: Callable[..., Any], kernel: str, least_rank: int
     in_parts(api, function, parts, attrs=of_parts, kernel=kernels, ranks=ranks)
 
 
-_NORMED = [{"norm": each} for each in NORMS]
+_NORMED = [{"norm": norm} for norm in NORMS]
 _ONE = [*_NORMED, {"axis": 0}, {"n": 4}, {"n": 9}, {"n": 6, "axis": 1, "norm": "ortho"}]
 _TWO = [*_NORMED, {"axes": (2, 0)}, {"s": (3, 8)}, {"s": (4, 3), "axes": (0, 1), "norm": "ortho"}]
 _ANY = [*_TWO, {"axes": (1,)}, {"s": (2, 6, 4), "axes": (2, 0, 1)}]
@@ -113,7 +113,7 @@ for _name, _kernel, _sign in [
 
 def shifted(way: int, x: Any, axes: Any = None) -> Any:
     axes = range(x.ndim) if axes is None else np.atleast_1d(axes)
-    return np.roll(x, [way * (x.shape[each] // 2) for each in axes], tuple(axes))
+    return np.roll(x, [way * (x.shape[axis] // 2) for axis in axes], tuple(axes))
 
 
 def frequencies(bins: Callable[[int], np.ndarray], n: int, d: float = 1.0, dtype: str = "float32") -> Any:

@@ -131,7 +131,7 @@ def predictions(tokens: int = 6, quarters: int = 5) -> Any:
     return tensor(1, tokens, 1, domain=labels, dtype="int64"), shares, tensor(1, tokens, 1)
 
 
-GATED = [{"act_method": each} for each in ("swiglu", "geglu")]
+GATED = [{"act_method": activation} for activation in ("swiglu", "geglu")]
 QUANTIZED = [{"act_method": "swiglu", "_with": "", **INT8}, {"_with": "bias+smooth", **INT8, "quant_round_type": 1}]
 fused(
     "fused_bias_act",
@@ -145,7 +145,7 @@ fused(
     "fused_bias_act",
     bias_act,
     accumulators,
-    attrs=[*GATED, *({"compute_dtype": each} for each in ("fp32", "bf16")), *QUANTIZED],
+    attrs=[*GATED, *({"compute_dtype": dtype} for dtype in ("fp32", "bf16")), *QUANTIZED],
     variant="dequantized",
     dtypes=["int32"],
     grad=False,

@@ -30,7 +30,7 @@ def parameter_gradients(
     x: Any, upstream: Any, of_weight: Any, of_bias: Any, multi_precision: bool = True, has_bias: bool = True
 ) -> Any:
     """Each is added to what has been accumulated so far, if anything has."""
-    x, upstream = (each.reshape(np.prod(each.shape[:-1]), each.shape[-1]) for each in (x, upstream))
+    x, upstream = (operand.reshape(np.prod(operand.shape[:-1]), operand.shape[-1]) for operand in (x, upstream))
     sums = [(x.T @ upstream, of_weight), (upstream.sum(0), of_bias)][: 1 + has_bias]
     if not multi_precision:
         return [with_bias(total, earlier, len(x)) for total, earlier in sums]

@@ -25,7 +25,7 @@ def axes_from(x: Any, first: int) -> tuple[int, ...]:
 
 
 def along(x: Any, first: int, *vectors: Any) -> list[Any]:
-    return [None if each is None else each.reshape(x.shape[first:]) for each in vectors]
+    return [None if vector is None else vector.reshape(x.shape[first:]) for vector in vectors]
 
 
 def rms_norm(x: Any, normalized_shape: Any, weight: Any = None, eps: float = 1e-5) -> Any:
@@ -150,7 +150,7 @@ def blocks(dtype: str | None, usual: str) -> dict[str, Any]:
 
 def block(batch: int = 2, length: int = 3, width: int = 20, *, _without: str = "", dropout_rate: float = 0.0) -> Any:
     vectors = {"bias": tensor(width), "ln_scale": tensor(width, dtype=WIDE), "ln_bias": tensor(width, dtype=WIDE)}
-    given = [None if name == _without else each for name, each in vectors.items()]
+    given = [None if name == _without else vector for name, vector in vectors.items()]
     return call(tensor(batch, length, width), tensor(batch, length, width), *given, dropout_rate=dropout_rate)
 
 
@@ -209,7 +209,7 @@ fused(
     fused_layer_norm,
     blocks(WIDE, "weight+shift+bias+residual"),
     attrs=[
-        *({"_with": each} for each in ("weight+shift", "weight+shift+residual", "residual")),
+        *({"_with": parts} for parts in ("weight+shift", "weight+shift+residual", "residual")),
         {"_with": "bias+residual", "residual_alpha": 0.75},
         {"residual_alpha": 0.75},
         {"begin_norm_axis": 1},
@@ -226,7 +226,7 @@ fused(
     dropout_layer_norm,
     block,
     attrs=[
-        *({"_without": each} for each in ("bias", "ln_bias")),
+        *({"_without": part} for part in ("bias", "ln_bias")),
         {"ln_epsilon": 2.0**-11},
         *(
             {"training": False, "dropout_rate": 0.25, "mode": mode}

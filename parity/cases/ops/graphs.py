@@ -50,7 +50,7 @@ def message(x: Any, y: Any, message_op: str) -> Any:
     if not (x.size and y.size):
         raise ValueError("there are no messages")
     rank = max(x.ndim, y.ndim, 2)  # features broadcast from their last axis
-    x, y = (each.reshape(len(each), *[1] * (rank - each.ndim), *each.shape[1:]) for each in (x, y))
+    x, y = (operand.reshape(len(operand), *[1] * (rank - operand.ndim), *operand.shape[1:]) for operand in (x, y))
     return _MESSAGES[message_op](x, y)
 
 
@@ -127,13 +127,15 @@ graph_op("send_uv", send_uv, partial(with_features, False), attrs=_COMBINING)
 
 def reindex(x: np.ndarray, neighbors: Any, count: Any) -> Any:
     """Nodes are numbered as they first appear. Each type of edge has its own neighbours and counts."""
-    neighbors, count = (each if isinstance(each, list) else [each] for each in (neighbors, count))
+    neighbors, count = (given if isinstance(given, list) else [given] for given in (neighbors, count))
     named = np.concatenate([x, *neighbors]).tolist()
     if len(named) == len(x):
         raise ValueError("there are no edges")
     numbers = {node: i for i, node in enumerate(dict.fromkeys(named))}
-    centres = np.concatenate([np.repeat(np.arange(len(x)), each) for each in count])
-    return [np.array(each, x.dtype) for each in ([numbers[node] for node in named[len(x) :]], centres, list(numbers))]
+    centres = np.concatenate([np.repeat(np.arange(len(x)), counts) for counts in count])
+    return [
+        np.array(values, x.dtype) for values in ([numbers[node] for node in named[len(x) :]], centres, list(numbers))
+    ]
 
 
 def neighbourhoods(n: int, degrees: list[int]) -> tuple[Any, Any, Any]:

@@ -123,7 +123,7 @@ movement(
     "Tensor.__getitem__",
     lambda x, index: x[index],
     lambda a=2, b=3, c=5, *, _subscript="range": (tensor(a + 2, b + 2, c + 2), BASIC[_subscript]),
-    attrs={"_subscript": [each for each in BASIC if each != "range"]},
+    attrs={"_subscript": [style for style in BASIC if style != "range"]},
     name="getitem",
     kernel=["slice", "strided_slice"],
     view=True,
@@ -237,7 +237,7 @@ movement(
     "where",
     np.where,
     {
-        "": lambda *shape: tuple(tensor(*shape, domain=x, broadcasts=True) for x in (booleans, real, real)),
+        "": lambda *shape: tuple(tensor(*shape, domain=domain, broadcasts=True) for domain in (booleans, real, real)),
         "broadcast": lambda a=2, b=3, c=5: (tensor(b, c, domain=booleans), tensor(c), tensor(a, b, 1)),
     },
     without={"in-place*": "where_ writes to its second argument"},

@@ -34,10 +34,13 @@ def meshgrid(*vectors: Any) -> Any:
 
 
 def block_diag(inputs: list[Any]) -> Any:
-    blocks = [np.atleast_2d(x) for x in inputs]
-    ends = np.cumsum([x.shape[1] for x in blocks])
+    blocks = [np.atleast_2d(operand) for operand in inputs]
+    ends = np.cumsum([block.shape[1] for block in blocks])
     return np.concatenate(
-        [np.pad(x, [(0, 0), (end - x.shape[1], ends[-1] - end)]) for x, end in zip(blocks, ends, strict=True)]
+        [
+            np.pad(block, [(0, 0), (end - block.shape[1], ends[-1] - end)])
+            for block, end in zip(blocks, ends, strict=True)
+        ]
     )
 
 
@@ -105,7 +108,7 @@ op(
 )
 op(
     "cartesian_prod",
-    lambda x: np.stack([each.ravel() for each in meshgrid(*x)], 1),
+    lambda x: np.stack([grid.ravel() for grid in meshgrid(*x)], 1),
     lambda m=3, n=4: [tensor(m), tensor(n)],
     kernel="meshgrid",
     only_at_full=FROZEN_KILLS,

@@ -115,7 +115,7 @@ def lu(x: Any) -> Any:
     from scipy.linalg import lu_factor
 
     def factor(a: np.ndarray, part: int) -> np.ndarray:
-        factors = [lu_factor(each)[part] for each in a.reshape(-1, *a.shape[-2:])]
+        factors = [lu_factor(matrix)[part] for matrix in a.reshape(-1, *a.shape[-2:])]
         return np.reshape(factors, a.shape[:-2] + factors[0].shape)
 
     return opaque(lambda a: factor(a, 0), x), (factor(plain(x), 1) + 1).astype("int32")
@@ -141,7 +141,7 @@ def reflectors(m: int = 2, n: int = 3) -> Any:
 
 
 def squared(function: Any) -> Any:
-    return lambda x: opaque(lambda a: [each * each for each in function(a)], x)
+    return lambda x: opaque(lambda a: [factor * factor for factor in function(a)], x)
 
 
 SYMMETRIC = squares(symmetric=True)

@@ -45,7 +45,7 @@ def linear(x: Any, weight: Any, bias: Any = None) -> Any:
 
 def bilinear(x1: Any, x2: Any, weight: Any, bias: Any = None) -> Any:
     """A kernel may take one output at a time, and add each one's gradient to the inputs' in memory."""
-    x1, x2 = (np.broadcast_to(x[:, None], (len(x), len(weight), x.shape[1])) for x in (x1, x2))
+    x1, x2 = (np.broadcast_to(operand[:, None], (len(operand), len(weight), operand.shape[1])) for operand in (x1, x2))
     product = stored(np.sum(stored(np.einsum("boi,oij->boj", x1, weight)) * x2, -1))
     return product if bias is None else product + bias
 

@@ -29,13 +29,13 @@ def affine(x: Any, mean: Any, variance: Any, epsilon: float, weight: Any, bias: 
 
 
 def standardized(x: Any, axes: tuple[int, ...], epsilon: float, weight: Any = None, bias: Any = None) -> Any:
-    if not math.prod(x.shape[each] for each in axes):
+    if not math.prod(x.shape[axis] for axis in axes):
         raise ValueError("nothing has no mean")
     return affine(x, x.mean(axes, keepdims=True), x.var(axes, keepdims=True), epsilon, weight, bias)
 
 
 def per_channel(x: Any, *vectors: Any) -> list[Any]:
-    return [None if each is None else each.reshape([len(each)] + [1] * (x.ndim - 2)) for each in vectors]
+    return [None if vector is None else vector.reshape([len(vector)] + [1] * (x.ndim - 2)) for vector in vectors]
 
 
 @any_layout
@@ -124,7 +124,7 @@ op(
 
 
 def layer_norm(x: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, epsilon: float = 1e-5) -> Any:
-    weight, bias = (None if each is None else each.reshape(normalized_shape) for each in (weight, bias))
+    weight, bias = (None if parameter is None else parameter.reshape(normalized_shape) for parameter in (weight, bias))
     return standardized(x, tuple(range(-len(normalized_shape), 0)), epsilon, weight, bias)
 
 
@@ -132,7 +132,7 @@ def layer_norm(x: Any, normalized_shape: Any, weight: Any = None, bias: Any = No
 def group_norm(x: Any, num_groups: int, weight: Any = None, bias: Any = None, epsilon: float = 1e-5) -> Any:
     require_pixels(x)
     shape = (num_groups, x.shape[1] // num_groups)
-    weight, bias = (None if each is None else each.reshape(*shape, 1) for each in (weight, bias))
+    weight, bias = (None if parameter is None else parameter.reshape(*shape, 1) for parameter in (weight, bias))
     grouped = x.reshape(len(x), *shape, math.prod(x.shape[2:]))
     y = standardized(grouped, (2, 3), epsilon, weight, bias)
     return from_saved_output(y, grouped, weight, epsilon).reshape(x.shape)
@@ -149,7 +149,7 @@ def from_saved_output(y: Any, x: Any, weight: Any, epsilon: float) -> Any:
     unit = np.abs(values - values.mean((2, 3), keepdims=True)) * inverse
 
     def of_input(g: Tracked) -> Tracked:
-        along, doubt = ((np.abs(g.value) * size * each).mean((2, 3), keepdims=True) for each in (unit, lost))
+        along, doubt = ((np.abs(g.value) * size * error).mean((2, 3), keepdims=True) for error in (unit, lost))
         return Tracked(np.zeros(x.shape), inverse * (lost * along + unit * doubt))
 
     def of_weight(g: Tracked) -> Tracked:

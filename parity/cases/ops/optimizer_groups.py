@@ -18,8 +18,10 @@ _NAMES = {"momentum": "mu", "use_nesterov": "nesterov", "lamb_weight_decay": "de
 
 def two_steps(rule: Callable[..., rules.State], moments: str, fixed: dict[str, Any]) -> Callable[..., list[Any]]:
     def of_one(param: Any, gradients: Any, rate: float, settings: dict[str, Any]) -> Any:
-        given = {_NAMES.get(name, name): x for name, x in settings.items()}
-        given = {name: constant(np.float32(x)) if isinstance(x, float) else x for name, x in given.items()}
+        given = {_NAMES.get(name, name): setting for name, setting in settings.items()}
+        given = {
+            name: constant(np.float32(value)) if isinstance(value, float) else value for name, value in given.items()
+        }
         penalty = given.pop("weight_decay", 0)
         if rule is rules.adamw:  # its decay is no part of the gradient
             given["decay"], penalty = penalty, 0
@@ -41,7 +43,7 @@ def two_steps(rule: Callable[..., rules.State], moments: str, fixed: dict[str, A
 
 def grouped(kind: str, rule: Any, moments: str = "", fixed: dict[str, Any] | None = None, **values: Any) -> None:
     """Of each argument's two `values`, the first is the optimizer's, and the second that of the middle group."""
-    usual, special = ({name: each[i] for name, each in values.items()} for i in (0, 1))
+    usual, special = ({name: value[i] for name, value in values.items()} for i in (0, 1))
 
     def form(n: int = 11) -> call:
         groups = [{}, {**special, "learning_rate": SHARE}, {}]

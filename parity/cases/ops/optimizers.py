@@ -79,7 +79,7 @@ def lamb(param: Any, rate: Any, decay: Any, epsilon: Any, always_adapt: bool, **
     new = moments(**old)
     step = corrected(new["first"], new["second"], epsilon, old) + decay * param
     if plain(decay) or always_adapt:
-        weight, length = (np.sqrt(np.sum(each * each)) for each in (param, step))
+        weight, length = (np.sqrt(np.sum(vector * vector)) for vector in (param, step))
         rate = rate * np.where((weight > 0) & (length > 0), weight / length, 1)
     return new | {"param": param - rate * step}
 
@@ -118,17 +118,20 @@ def asgd(param: Any, grad: Any, rate: Any, total: Any, last: Any, count: Any) ->
 
 def updated(rule: Callable[..., State], kernel: str, **given: Any) -> list[Any]:
     """All the state after an update, in the order given. With master weights, it is float32 but for `param`."""
-    given = {name: constant(np.float32(x)) if isinstance(x, float) else x for name, x in given.items()}
-    state = {name: x for name, x in given.items() if name in STATE and name not in ("grad", "rate", "count")}
+    given = {name: constant(np.float32(value)) if isinstance(value, float) else value for name, value in given.items()}
+    state = {name: value for name, value in given.items() if name in STATE and name not in ("grad", "rate", "count")}
     master = given.pop("master", None)
     if not np.any(given.pop("skip", False)):
         state |= rule(**given | ({} if master is None else {"param": master}))
         state |= {} if master is None else {"master": state["param"]}
-    return [x if master is None or name == "param" else x.astype("float32") for name, x in state.items()]
+    return [value if master is None or name == "param" else value.astype("float32") for name, value in state.items()]
 
 
 def merged(rule: Callable[..., State], kernel: str, **given: Any) -> list[Any]:
-    ones = [{name: x[i] if isinstance(x, list) else x for name, x in given.items()} for i in range(len(given["param"]))]
+    ones = [
+        {name: value[i] if isinstance(value, list) else value for name, value in given.items()}
+        for i in range(len(given["param"]))
+    ]
     return list(zip(*(updated(rule, kernel, **one) for one in ones), strict=True))
 
 
@@ -167,8 +170,8 @@ def inputs(kernel: str, names: str, defaults: Mapping[str, Any], mixed: bool) ->
 def optimizer(api: str, rule: Any, state: str = "", kernel: str = "", **values: list[Any]) -> None:
     """With and without master weights. The first of a hyperparameter's `values` is the usual one."""
     kernel = kernel or rule.__name__
-    defaults = {name: each[0] for name, each in values.items() if not name.startswith("_")}
-    attrs = {name: tried for name, each in values.items() if (tried := each[name in defaults :])}
+    defaults = {name: value[0] for name, value in values.items() if not name.startswith("_")}
+    attrs = {name: tried for name, value in values.items() if (tried := value[name in defaults :])}
     truth = partial(merged if kernel.startswith("merged") else updated, rule)
     for name, dtypes in {kernel: SINGLE_AND_DOUBLE, f"{kernel}.master": HALVES}.items():
         form = inputs(kernel, state, defaults, mixed=dtypes is HALVES)

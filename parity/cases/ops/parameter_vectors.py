@@ -16,13 +16,13 @@ def layer(inputs: int = 3, outputs: int = 5) -> Any:
 
 
 def vector_to_parameters(vector: Any, parameters: Any) -> Any:
-    parts = np.split(vector, np.cumsum([each.size for each in parameters]))
-    return [part.reshape(each.shape) for part, each in zip(parts, parameters, strict=False)]
+    parts = np.split(vector, np.cumsum([parameter.size for parameter in parameters]))
+    return [part.reshape(parameter.shape) for part, parameter in zip(parts, parameters, strict=False)]
 
 
 op(
     "nn.utils.parameters_to_vector",
-    lambda parameters: np.concatenate([each.ravel() for each in parameters]),
+    lambda parameters: np.concatenate([parameter.ravel() for parameter in parameters]),
     layer,
     name="parameters_to_vector",
     kernel="concat",

@@ -170,7 +170,7 @@ def settings(rank: int) -> list[dict[str, Any]]:
     return [
         {"kernel_size": 2, "stride": None, "padding": 0},
         {"kernel_size": [2, 3, 4][:rank], "stride": [1, 2, 3][:rank]},
-        *({"padding": each} for each in (0, "SAME", "VALID", [0, 1, 1, 0, 0, 1][: 2 * rank])),
+        *({"padding": padding} for padding in (0, "SAME", "VALID", [0, 1, 1, 0, 0, 1][: 2 * rank])),
         {"ceil_mode": True},
         {"ceil_mode": True, "kernel_size": 2, "padding": 0},
     ]
@@ -188,8 +188,10 @@ def declare(rank: int) -> None:
     last: list[dict[str, Any]] = [{"data_format": CHANNELS_LAST[rank]}] if rank > 1 else []
     inclusive = [{"exclusive": False}, {"exclusive": False, "ceil_mode": True}]
     divisors = [{"divisor_override": 5}, {"divisor_override": 5, "padding": 0}] if rank > 1 else []
-    outputs = [{"output_size": each} for each in (1, 8, *([[2, None, 4][:rank]] if rank > 1 else []))]
-    symmetric = [each for each in usual if np.size(each.get("padding", 1)) == 1]  # all that a mask's kernel takes
+    outputs = [{"output_size": size} for size in (1, 8, *([[2, None, 4][:rank]] if rank > 1 else []))]
+    symmetric = [
+        attributes for attributes in usual if np.size(attributes.get("padding", 1)) == 1
+    ]  # all that a mask's kernel takes
 
     pool("max_pool", maximum(sliding), partial(pooled, {}), attrs=usual + last, kernel=kernel)
     with_mask("max_pool", sliding, partial(pooled, mask), attrs=symmetric)

@@ -50,8 +50,8 @@ def holds_the_codes(outputs: Any, x: Any, algo: str = INT8, arch: int | None = N
     low, high = (np.sort(plain(codes) + way * codes.error, None) for way in (-1, 1))
     fields = outputs[0].view(np.uint8).astype(int)
     fields = np.stack([fields % 16, fields // 16]) if algo == INT4 else fields
-    readings = (np.sort(each - span // 2, None) for each in (fields, (fields + span // 2) % span))
-    return {"the codes, in any order": any(np.all((low <= each) & (each <= high)) for each in readings)}
+    readings = (np.sort(codes - span // 2, None) for codes in (fields, (fields + span // 2) % span))
+    return {"the codes, in any order": any(np.all((low <= reading) & (reading <= high)) for reading in readings)}
 
 
 def round_trip(x: Any, algo: str = INT8, group_size: int = -1) -> Any:

@@ -47,7 +47,7 @@ def resized_along_last(x: Any, count: int, step: Fraction, mode: str, align_corn
     position = source_positions(count, step, mode != "nearest" and not align_corners and not align_mode)
     if mode == "nearest":
         above = neighbours(position, 0)[:, 0]
-        return np.where(position < above, *(x[..., np.clip(each, 0, last)] for each in (above - 1, above)))
+        return np.where(position < above, *(x[..., np.clip(index, 0, last)] for index in (above - 1, above)))
     near, weigh = (neighbours(position, 2), cubic) if mode == "bicubic" else (neighbours(position), tent)
     return blend(x[..., np.clip(near, 0, last)], weigh(position[:, None] - near))
 
@@ -73,8 +73,8 @@ def interpolate(
 def resized(mode: str, *sizes: int, data_format: str = "", scale_factor: Any = None, _to: str = "larger") -> Any:
     extent = sizes[2:]
     size = {
-        "larger": [each + 2 + axis for axis, each in enumerate(extent)],
-        "smaller": [each // 2 + 1 for each in extent],
+        "larger": [size + 2 + axis for axis, size in enumerate(extent)],
+        "smaller": [size // 2 + 1 for size in extent],
         "same": list(extent),
         "one": [1] * len(extent),
     }["larger" if _to == "tensor" else _to]
@@ -86,10 +86,10 @@ def resized(mode: str, *sizes: int, data_format: str = "", scale_factor: Any = N
 
 
 def interpolation(mode: str, rank: int, api: str = "interpolate", name: str = "") -> None:
-    attrs: list[dict[str, Any]] = [{"_to": each} for each in ("smaller", "same", "one")]
+    attrs: list[dict[str, Any]] = [{"_to": target} for target in ("smaller", "same", "one")]
     attrs.append({"data_format": ("NWC", "NHWC", "NDHWC")[rank - 1]})
     if mode != "area":
-        attrs += [{"_to": "tensor"}, *({"scale_factor": each} for each in (2, 0.5, [1.5, 2.25, 0.75][:rank]))]
+        attrs += [{"_to": "tensor"}, *({"scale_factor": factor} for factor in (2, 0.5, [1.5, 2.25, 0.75][:rank]))]
     if mode not in ("area", "nearest"):
         attrs += [{"align_corners": True}, {"align_corners": True, "scale_factor": 2}]
     if mode.endswith("linear"):
@@ -153,7 +153,7 @@ def affine_grid(theta: Any, out_shape: Any, align_corners: bool = True) -> Any:
     coordinates = np.meshgrid(*map(centres, extent), indexing="ij")[::-1]
     points = np.stack([*coordinates, np.ones(extent)], -1).reshape(-1, len(extent) + 1)
     # The points are in order, so the gradient's sum over them grows in stretches before it cancels.
-    stretches = [np.einsum("pk,nak->npa", each, theta) for each in np.array_split(points, 8)]
+    stretches = [np.einsum("pk,nak->npa", chunk, theta) for chunk in np.array_split(points, 8)]
     return np.concatenate(stretches, 1).reshape(len(theta), *extent, len(extent))
 
 
@@ -163,7 +163,7 @@ def affine(n: int, *extent: int, align_corners: bool = True) -> Any:
 
 
 PADDED_GRID = [
-    {"padding_mode": each, "align_corners": a} for each in ("zeros", "border", "reflection") for a in (True, False)
+    {"padding_mode": mode, "align_corners": a} for mode in ("zeros", "border", "reflection") for a in (True, False)
 ]
 op(
     "nn.functional.grid_sample",
@@ -267,13 +267,13 @@ op(
     dtypes=PADDABLE,
 )
 for _rank, _last in CHANNELS_LAST.items():
-    _modes: list[dict[str, Any]] = [{"mode": each} for each in ("reflect", "replicate", "circular")]
+    _modes: list[dict[str, Any]] = [{"mode": mode} for mode in ("reflect", "replicate", "circular")]
     _kinds: list[dict[str, Any]] = [{"value": -3.0}, *_modes]
     op(
         "nn.functional.pad",
         pad_image,
         sized(padded, _rank, n=2, c=3),
-        attrs=[*_modes, {"_tensor": True}, *({**each, "data_format": _last} for each in _kinds)],
+        attrs=[*_modes, {"_tensor": True}, *({**kind, "data_format": _last} for kind in _kinds)],
         dtypes=PADDABLE,
         kernel="pad3d",
         name=f"pad.{_rank}d",

@@ -42,8 +42,10 @@ def rotary(
     if sin is None or cos is None:
         sin, cos = tables(length, width, rotary_emb_base)
     positions = np.arange(length)[None] if position_ids is None else position_ids
-    sin, cos = (each.reshape(-1, 1, width)[positions.T if time_major else positions] for each in (sin, cos))
-    return [x * cos + partners(x, use_neox_rotary_style) * sin for x in (q, k, v) if x is not None]
+    sin, cos = (table.reshape(-1, 1, width)[positions.T if time_major else positions] for table in (sin, cos))
+    return [
+        operand * cos + partners(operand, use_neox_rotary_style) * sin for operand in (q, k, v) if operand is not None
+    ]
 
 
 def partial_rotary(x: Any, cos: Any, sin: Any) -> Any:
@@ -71,7 +73,9 @@ def heads(
     if pairs > 512:  # CUDA's kernel holds a head's sines in shared memory
         return None
     tokens, steps = (length, batch) if time_major else (batch, length), length + 3 * (_tables == "by-position")
-    qkv = [tensor(*tokens, groups * (1 + (x == "q")), 2 * pairs) if x in _turned else None for x in "qkv"]
+    qkv = [
+        tensor(*tokens, groups * (1 + (operand == "q")), 2 * pairs) if operand in _turned else None for operand in "qkv"
+    ]
     shape = (steps, 2 * pairs) if _tables == "flat" else (1, steps, 1, 2 * pairs)
     positions = tensor(batch, length, domain=indices(steps)) if _tables == "by-position" else None
     return call(*qkv, *([] if _tables == "none" else [table(*shape), table(*shape)]), position_ids=positions)
@@ -90,8 +94,8 @@ fused(
     attrs=[
         HALVED,
         {"time_major": True},
-        *({"_turned": each} for each in ("q", "qk", "qv")),
-        *({"_tables": each} for each in ("flat", "by-position", "none")),
+        *({"_turned": operands} for operands in ("q", "qk", "qv")),
+        *({"_tables": tables} for tables in ("flat", "by-position", "none")),
         {"_tables": "by-position", "time_major": True, **HALVED},
         {"_tables": "none", "rotary_emb_base": 500000.0, "time_major": True},
     ],

@@ -18,13 +18,13 @@ COUNTS = [
 
 
 def overflowed(gradients: list[Any], scale: Any) -> list[Any]:
-    return [np.array([not all(np.isfinite(each).all() for each in gradients)]), *gradients]
+    return [np.array([not all(np.isfinite(gradient).all() for gradient in gradients)]), *gradients]
 
 
 def unscaled(outputs: list[Any], gradients: list[Any], scale: Any) -> dict[str, Any]:
     """After an overflow the step is skipped, so a device may leave anything in the gradients."""
     pairs = [] if outputs[0].any() else zip(outputs[1:], gradients, strict=True)
-    return {f"gradient {i}": (got, stored(each / scale)) for i, (got, each) in enumerate(pairs)}
+    return {f"gradient {i}": (got, stored(gradient / scale)) for i, (got, gradient) in enumerate(pairs)}
 
 
 def rescaled(
@@ -40,7 +40,7 @@ def rescaled(
         scale.astype(wide) if wide else scale,
         good,
         bad,
-        *(np.zeros_like(x) if overflowed else x for x in gradients),
+        *(np.zeros_like(gradient) if overflowed else gradient for gradient in gradients),
     ]
 
 

@@ -61,7 +61,7 @@ def put_along_axis(
     combine = {"mul": np.multiply, "prod": np.multiply, "amax": np.maximum, "amin": np.minimum}[reduce]
     begun = np.full(x.shape, include_self)
     for step in range(index.shape[axis]):  # within one step, no place repeats
-        here, new = tuple(np.take(each, step, axis) for each in at), np.take(values, step, axis)
+        here, new = tuple(np.take(indices, step, axis) for indices in at), np.take(values, step, axis)
         x, begun[here] = assigned(x, here, np.where(begun[here], stored(combine(x[here], new)), new)), True
     return x
 
@@ -135,7 +135,7 @@ movement(
     "Tensor.__setitem__",
     assigned,
     basic_assignment,
-    attrs={"_subscript": [each for each in BASIC if each != "range"], "_value": ["row", "number"]},
+    attrs={"_subscript": [style for style in BASIC if style != "range"], "_value": ["row", "number"]},
     name="setitem",
     kernel=["set_value_with_tensor", "set_value", "strided_copy"],
     **SETITEM,

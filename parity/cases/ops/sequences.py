@@ -39,7 +39,7 @@ def looked_up(
 def gather_tree(ids: np.ndarray, parents: np.ndarray) -> np.ndarray:
     y, beams = np.empty_like(ids), np.indices(ids.shape[1:])[1]
     for step in reversed(range(len(ids))):
-        y[step], beams = (np.take_along_axis(each[step], beams, 1) for each in (ids, parents))
+        y[step], beams = (np.take_along_axis(history[step], beams, 1) for history in (ids, parents))
     return y
 
 
@@ -65,7 +65,7 @@ op(
 
 def attention(q: Any, k: Any, v: Any, attn_mask: Any = None, is_causal: bool = False, scale: Any = None) -> Any:
     """Tensors are [batch, sequence, heads, width], and several heads of the query may share one of the key."""
-    k, v = (np.repeat(each, q.shape[2] // each.shape[2], 2) for each in (k, v))
+    k, v = (np.repeat(operand, q.shape[2] // operand.shape[2], 2) for operand in (k, v))
     scores = np.einsum("bqhd,bkhd->bhqk", q * (scale or q.shape[-1] ** -0.5), k)
     if is_causal:
         attn_mask = np.tri(*scores.shape[2:], dtype=bool)
@@ -127,7 +127,7 @@ def rnn(x: Any, states: Any, weights: Any, mode: str, layers: int, both_ways: bo
     for layer in range(layers):
         passes = []
         for i in range(layer * ways, (layer + 1) * ways):
-            own, state = weights[2 * i : 2 * i + 2] + weights[half + 2 * i :][:2], [each[i] for each in states]
+            own, state = weights[2 * i : 2 * i + 2] + weights[half + 2 * i :][:2], [state[i] for state in states]
             outputs = {}
             for step in range(len(x))[:: -1 if i % ways else 1]:
                 new = cell(x[step], state, own, mode)
@@ -136,13 +136,13 @@ def rnn(x: Any, states: Any, weights: Any, mode: str, layers: int, both_ways: bo
                     live = step < lengths[:, None]
                     outputs[step], new = (
                         np.where(live, new[0], 0),
-                        [np.where(live, *each) for each in zip(new, state, strict=True)],
+                        [np.where(live, *pair) for pair in zip(new, state, strict=True)],
                     )
                 state = new
             passes.append(np.stack([outputs[step] for step in range(len(x))]))
             last.append(state)
         x = np.concatenate(passes, -1)
-    return x, [np.stack(each) for each in zip(*last, strict=True)]
+    return x, [np.stack(states) for states in zip(*last, strict=True)]
 
 
 def parameters(mode: str, widths: Sequence[int], hidden: int) -> list[Any]:

@@ -58,12 +58,12 @@ def unflatten(x: Any, axis: int, shape: list[int]) -> Any:
 
 def squeeze(x: Any, axis: Any = None) -> Any:
     """An axis that is not of size one stays."""
-    return np.squeeze(x, None if axis is None else tuple(each for each in np.atleast_1d(axis) if x.shape[each] == 1))
+    return np.squeeze(x, None if axis is None else tuple(named for named in np.atleast_1d(axis) if x.shape[named] == 1))
 
 
 def unsqueeze(x: Any, axis: Any) -> Any:
-    for each in np.atleast_1d(axis):
-        x = np.expand_dims(x, each)
+    for named in np.atleast_1d(axis):
+        x = np.expand_dims(x, named)
     return x
 
 

@@ -38,7 +38,7 @@ def ranks(x: Any, wanted: Any, axis: int, keepdim: bool = True, descending: bool
     """The elements that come at these places in order, and their indices."""
     positions = np.take(order(x, axis, descending), wanted, axis)
     results = picked(x, positions, axis), positions
-    return results if keepdim else tuple(np.squeeze(each, axis) for each in results)
+    return results if keepdim else tuple(np.squeeze(result, axis) for result in results)
 
 
 def topk(x: Any, k: int, axis: int = -1, largest: bool = True) -> Any:
@@ -51,11 +51,11 @@ def mode(x: Any, axis: int = -1, keepdim: bool = False) -> Any:
     counts = (lanes[..., None] == lanes[..., None, :]).sum(-1)
     positions = np.expand_dims(np.lexsort((lanes, -counts))[..., 0], axis)
     results = picked(x, positions, axis), positions
-    return results if keepdim else tuple(np.squeeze(each, axis) for each in results)
+    return results if keepdim else tuple(np.squeeze(result, axis) for result in results)
 
 
 def values_are_named(outputs: Any, x: Any, *args: Any, axis: int = -1, **kwargs: Any) -> dict[str, Any]:
-    values, positions = (each if each.ndim == x.ndim else np.expand_dims(each, axis) for each in outputs)
+    values, positions = (output if output.ndim == x.ndim else np.expand_dims(output, axis) for output in outputs)
     return names(x, positions, values, axis)
 
 

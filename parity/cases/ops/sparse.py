@@ -64,7 +64,7 @@ def declare(
         op(
             path,
             lambda _api, _kernel, *args, **kwargs: truth(*args, **kwargs),
-            {name: _told(path, own, partial(each, layout)) for name, each in forms.items()},
+            {name: _told(path, own, partial(form, layout)) for name, form in forms.items()},
             name=f"sparse.{label}.{layout}",
             kernel=own,
             run="parity.worker.ops.sparse:on_sparse",

@@ -34,8 +34,8 @@ def quantile(
     x: Any, q: Any, axis: Any = None, keepdim: bool = False, interpolation: str = "linear", skip_nan: bool = False
 ) -> Any:
     if isinstance(q, list):
-        return np.stack([quantile(x, each, axis, keepdim, interpolation, skip_nan) for each in q])
-    axes = list(range(x.ndim)) if axis is None else [each % x.ndim for each in np.atleast_1d(axis)]
+        return np.stack([quantile(x, fraction, axis, keepdim, interpolation, skip_nan) for fraction in q])
+    axes = list(range(x.ndim)) if axis is None else [named % x.ndim for named in np.atleast_1d(axis)]
     kept = [size for i, size in enumerate(x.shape) if i not in axes]
     lanes = np.moveaxis(x, axes, range(-len(axes), 0)).reshape([*kept, -1])
     nans = np.isnan(lanes).sum(-1, keepdims=True)
@@ -68,7 +68,7 @@ def widened_median(x: Any, **along: Any) -> Any:
 def unique(x: Any, dtype: str = "int64", **how: Any) -> Any:
     distinct = np.unique(plain(x), **how)
     values, *rest = distinct if isinstance(distinct, tuple) else (distinct,)
-    return like(x, values), *(each.ravel().astype(dtype) for each in rest)
+    return like(x, values), *(item.ravel().astype(dtype) for item in rest)
 
 
 def unique_consecutive(
@@ -78,7 +78,7 @@ def unique_consecutive(
     starts = np.append(True, np.any(rows[1:] != rows[:-1], tuple(range(1, rows.ndim))))
     runs = np.cumsum(starts) - 1
     extras = [runs] * return_inverse + [np.bincount(runs)] * return_counts
-    return like(x, np.moveaxis(rows[starts], 0, axis or 0)), *(each.astype(dtype) for each in extras)
+    return like(x, np.moveaxis(rows[starts], 0, axis or 0)), *(extra.astype(dtype) for extra in extras)
 
 
 def like(x: Any, values: np.ndarray) -> Any:
@@ -131,7 +131,7 @@ def observations(m: int = 2, n: int = 6, *, _weights: str = "") -> Any:
         "fweights": tensor(n + 3, domain=among([1, 2, 3])),
         "aweights": tensor(n + 3, domain=positive, grad=False),
     }
-    return call(tensor(m + 2, n + 3), **{name: each for name, each in weights.items() if name[0] in _weights})
+    return call(tensor(m + 2, n + 3), **{name: weight for name, weight in weights.items() if name[0] in _weights})
 
 
 MEDIANS: dict[str, Any] = {"ranks": (1, 4), "composite": True}
@@ -256,7 +256,7 @@ op(
     "linalg.cov",
     cov,
     observations,
-    attrs=[{"rowvar": False}, {"ddof": False}, *({"_weights": each} for each in ("f", "a", "fa"))],
+    attrs=[{"rowvar": False}, {"ddof": False}, *({"_weights": weights} for weights in ("f", "a", "fa"))],
     **COVARIANCES,
 )
 op("linalg.corrcoef", corrcoef, observations, attrs={"rowvar": [False]}, **COVARIANCES)

@@ -21,7 +21,9 @@ def lenet(batch: int, steps_per_epoch: int, epochs: int, held_out: int, mnist: P
     def data(rng: np.random.Generator) -> Data:
         source = functools.partial(digits.mnist, mnist) if mnist else digits.drawn
         parts = source("train", batch * steps_per_epoch, rng), source("t10k", held_out, rng)
-        training, test = (batched(batch, (x[:, None] - _MEAN) / _DEVIATION, labels[:, None]) for x, labels in parts)
+        training, test = (
+            batched(batch, (images[:, None] - _MEAN) / _DEVIATION, labels[:, None]) for images, labels in parts
+        )
         return Data(training, test)
 
     return Workload(

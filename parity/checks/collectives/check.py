@@ -74,7 +74,9 @@ class CollectiveCheck(Check):
                 evidence.not_run.append(f"{sample.name}: {reason}")
             return
         by_rank: dict[int, Exchange] = {part.rank: part for answer in answers for part in answer if part}
-        ratio, mismatches = judge([replace(x, inputs=calls[x.rank].inputs) for x in by_rank.values()], sample.name)
+        ratio, mismatches = judge(
+            [replace(exchange, inputs=calls[exchange.rank].inputs) for exchange in by_rank.values()], sample.name
+        )
         evidence.ratio = max(evidence.ratio or 0.0, ratio)
         evidence.right += not mismatches
         evidence.wrong += mismatches

@@ -41,7 +41,7 @@ class Joined:
         evidence.ratio = max(evidence.ratio or 0.0, ratio)
         evidence.wrong += mismatches[: _MOST_MISMATCHES - len(evidence.wrong)]
         evidence.undecided = list(
-            {*evidence.undecided, *(f"it was not judged: {x.unjudged}" for x in parts if x.unjudged)}
+            {*evidence.undecided, *(f"it was not judged: {part.unjudged}" for part in parts if part.unjudged)}
         )
         return mismatches
 

@@ -17,6 +17,8 @@ def plan_collectives(selection: Selection) -> Iterator[CollectiveCheck]:
     for backend in selection.backends:
         if not (backend.dispatches_kernels and "eager" in backend.modes and "eager" in (settings.modes or ["eager"])):
             continue
-        for dtype in (x for x in dtypes if x in backend.precisions and x in (settings.precisions or dtypes)):
+        for dtype in (
+            dtype for dtype in dtypes if dtype in backend.precisions and dtype in (settings.precisions or dtypes)
+        ):
             calls = (call for call in CALLS if call != "barrier" or dtype == DTYPES[0])
             yield from (CollectiveCheck(name=call, target=Target(backend, "eager", dtype)) for call in calls)

@@ -154,12 +154,14 @@ class InferenceTrial:
         if isinstance(source, Workload):
             workload = replace(source, steps=min(source.steps, _TRAINING_STEPS), resume_at=None, options={})
             job = prepare(workload, Target(REFERENCE, "eager", "float32"), self._lab)
-            inputs = [Input(values=x) for x in self._reference("export_trained", job=job, prefix=prefix)]
+            inputs = [Input(values=values) for values in self._reference("export_trained", job=job, prefix=prefix)]
         elif not isinstance(source, Export):
             if not inputs:
                 raise UsageError("a Layer is exported for the inputs that it is given, and there are none")
-            inputs = [Input(values=_narrowed(files.drawn(each, "float32", random))) for each in inputs]
-            self._reference("export_layer", code=source, inputs=[x.values for x in inputs], prefix=prefix, seed=seed)
+            inputs = [Input(values=_narrowed(files.drawn(operand, "float32", random))) for operand in inputs]
+            self._reference(
+                "export_layer", code=source, inputs=[operand.values for operand in inputs], prefix=prefix, seed=seed
+            )
         export = source if isinstance(source, Export) else files.export_at(Path(prefix))
         try:
             specs = self._reference("begin", export=export, of_layer=export is not source)
@@ -183,7 +185,9 @@ class InferenceTrial:
     def _judge_ops(self, launched: Placement, feed: dict[str, np.ndarray]) -> None:
         """A budget for the whole model widens with its depth, and one for each op does not."""
         backend, dtype = self._target.backend, self._target.precision
-        if "eager" not in backend.modes or any(isinstance(x.error, Unsupported) for x in (self.optimised, self.plain)):
+        if "eager" not in backend.modes or any(
+            isinstance(prediction.error, Unsupported) for prediction in (self.optimised, self.plain)
+        ):
             return
         try:
             calls = self._reference("calls", inputs=list(feed.values()))
@@ -197,7 +201,7 @@ class InferenceTrial:
     def _with_outputs(self, evidence: Evidence, prediction: Prediction, label: str) -> Evidence:
         """The evidence with the outputs of each call judged, up to the first wrong one."""
         for number, (shown, (feed, truth)) in enumerate(zip(prediction.outputs, self._calls, strict=False)):
-            shapes = " ".join(str(list(each.shape)) for each in feed.values())
+            shapes = " ".join(str(list(array.shape)) for array in feed.values())
             sample = ", ".join(filter(None, [f"call {number} on {shapes}", label]))
             score = truth.judge(shown, sample, _FEW_PROBES if self.ops.wrong else PROBES)
             evidence.right += not score.mismatches
@@ -208,7 +212,7 @@ class InferenceTrial:
         if prediction.error is None:
             return evidence
         ended = interrupted(Evidence(), prediction.error)
-        wrong: list[Mismatch] = [replace(each, sample=label or None) for each in ended.wrong]
+        wrong: list[Mismatch] = [replace(mismatch, sample=label or None) for mismatch in ended.wrong]
         return replace(evidence, wrong=evidence.wrong + wrong, not_run=evidence.not_run + ended.not_run)
 
     def _undecided(self, launched: Placement) -> list[str]:
@@ -254,7 +258,7 @@ class InferenceTrial:
 
 
 def _require_versions(check: InferenceCheck, lab: Lab) -> None:
-    reference, tested = (Version(lab.facts(each).paddle_version) for each in (REFERENCE, check.target.backend))
+    reference, tested = (Version(lab.facts(backend).paddle_version) for backend in (REFERENCE, check.target.backend))
     if reference.major == 2:
         raise Unsupported(f"the reference needs Paddle 3 to run an export, and has {reference}")
     is_older = tested.major and tested.release[:2] < reference.release[:2]  # a build from source is 0.0.0
@@ -269,7 +273,7 @@ def _off_centre(calls: Sequence[Observation]) -> Iterator[Observation]:
 
     A shift leaves these ops' results the same, but breaks an unstable formula, as a later input of the model might.
     """
-    for call in {each.name: each for each in calls if each.name in ("softmax", "log_softmax", "layer_norm")}.values():
+    for call in {call.name: call for call in calls if call.name in ("softmax", "log_softmax", "layer_norm")}.values():
         x, *others = call.arrays
         yield replace(call, arrays=[replace(x, data=x.data + np.float32(_SHIFT)), *others])
 

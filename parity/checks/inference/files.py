@@ -25,17 +25,21 @@ _MOST_ELEMENTS = 1 << 26
 def export_at(path: Path) -> Export:
     """The export with this prefix, with this file, or in this folder. Raises `UsageError` unless there is just one."""
     prefix = re.sub(r"\.(json|pdmodel|pdiparams)$", "", str(path.expanduser().absolute()))
-    if path.is_dir() and not any(Path(prefix + each).is_file() for each in _SUFFIXES):
-        prefixes = sorted({x.with_suffix("") for x in Path(prefix).iterdir() if x.suffix in (".pdmodel", ".pdiparams")})
-        prefixes = prefixes or sorted(each.with_suffix("") for each in Path(prefix).glob("*.json"))
+    if path.is_dir() and not any(Path(prefix + suffix).is_file() for suffix in _SUFFIXES):
+        prefixes = sorted(
+            {file.with_suffix("") for file in Path(prefix).iterdir() if file.suffix in (".pdmodel", ".pdiparams")}
+        )
+        prefixes = prefixes or sorted(file.with_suffix("") for file in Path(prefix).glob("*.json"))
         if len(prefixes) != 1:
             held = f"several, so name one: {', '.join(map(str, prefixes))}" if prefixes else "no .json or .pdmodel"
             raise UsageError(f"{path} should hold one export, and holds {held}")
         prefix = str(prefixes[0])
     suffixes = [path.suffix] if path.suffix in _SUFFIXES else _SUFFIXES
-    program = next((prefix + each for each in suffixes if Path(prefix + each).is_file()), None)
+    program = next((prefix + suffix for suffix in suffixes if Path(prefix + suffix).is_file()), None)
     if program is None:
-        raise UsageError(f"there is no export at {path}: there is no {' or '.join(prefix + x for x in suffixes)}")
+        raise UsageError(
+            f"there is no export at {path}: there is no {' or '.join(prefix + suffix for suffix in suffixes)}"
+        )
     weights = Path(prefix + ".pdiparams")
     return Export(program, str(weights) if weights.is_file() else None)
 
@@ -58,10 +62,12 @@ def feed_for(specs: Sequence[Spec], inputs: Sequence[Input], random: np.random.G
     names = [name for name, _, _ in specs]
     if inputs and len(inputs) != len(specs):
         raise UsageError(f"the model takes {len(specs)} input(s) ({', '.join(names)}), and was given {len(inputs)}")
-    for each in (x for x in inputs if x.name and x.name not in names and not x.name.startswith("?")):
-        raise UsageError(f"the model has no input {each.name!r}; its inputs are {', '.join(names)}")
-    by_name = {each.name.removeprefix("?"): each for each in inputs if each.name.removeprefix("?") in names}
-    in_order = (each for each in inputs if each not in by_name.values())
+    for misnamed in (
+        operand for operand in inputs if operand.name and operand.name not in names and not operand.name.startswith("?")
+    ):
+        raise UsageError(f"the model has no input {misnamed.name!r}; its inputs are {', '.join(names)}")
+    by_name = {operand.name.removeprefix("?"): operand for operand in inputs if operand.name.removeprefix("?") in names}
+    in_order = (operand for operand in inputs if operand not in by_name.values())
     return {spec[0]: _fitted(spec, by_name.get(spec[0]) or next(in_order, None), random) for spec in specs}
 
 

@@ -21,16 +21,24 @@ def plan_inference(selection: Selection) -> Iterator[InferenceCheck]:
         return
     everything = settings.level == "full" or bool(settings.modes or settings.precisions)
     # Most variants of a workload differ only in how they train.
-    entries = [x for x in catalogue(settings) if x.kind == "train" and "eager" in x.modes and x.applies is always]
+    entries = [
+        workload
+        for workload in catalogue(settings)
+        if workload.kind == "train" and "eager" in workload.modes and workload.applies is always
+    ]
     distinct = {
-        (x.workload.name, repr(x.workload.model)): x for x in reversed(entries) if "ranks" not in x.workload.options
+        (entry.workload.name, repr(entry.workload.model)): entry
+        for entry in reversed(entries)
+        if "ranks" not in entry.workload.options
     }
     trained = list(reversed(distinct.values()))
     for target in selection.targets(["static"], PRECISIONS):
         backend = target.backend
         if not (everything or target.precision == "float32" or (target.precision, backend.name) == ("float16", "gpu")):
             continue
-        for entry in (each for each in trained if everything or (each.workload.name in _AT_QUICK and not each.variant)):
+        for entry in (
+            check for check in trained if everything or (check.workload.name in _AT_QUICK and not check.variant)
+        ):
             deployment = Deployment(entry.workload)
             yield InferenceCheck(name=entry.workload.name, variant=entry.variant, target=target, deployment=deployment)
         for name, fusion in FUSIONS.items():

@@ -60,7 +60,7 @@ def take_census(lab: Lab) -> Census:
 
 def _run_somewhere(op: Op, lab: Lab) -> tuple[list[Sample], set[str]]:
     """The samples that gave a result, and the kernels that they launched. What the CPU cannot run is tried on sim."""
-    for on_sim, mode in itertools.product((False, True), [each for each in ("eager", "static") if each in op.modes]):
+    for on_sim, mode in itertools.product((False, True), [mode for mode in ("eager", "static") if mode in op.modes]):
         ran, launched = list[Sample](), set[str]()
         for samples in _plainest(op, on_sim):
             with lab.case():
@@ -76,7 +76,7 @@ def _run_somewhere(op: Op, lab: Lab) -> tuple[list[Sample], set[str]]:
 def _plainest(op: Op, on_sim: bool) -> Iterator[list[Sample]]:
     """A batch for the forward call and one for the gradient, in one dtype."""
     dtype = op.usual_dtype
-    chosen = [x for x in recipes(op, "quick") if _is_plain(op, x)]
+    chosen = [recipe for recipe in recipes(op, "quick") if _is_plain(op, recipe)]
     for grad in (False, True) if op.grad and not op.random and dtype in FLOATS else (False,):
         drawn = (realize(op, recipe, dtype, 0, grad) for recipe in chosen if suits(recipe, dtype, grad))
         if samples := [sample for sample in drawn if sample and (on_sim or not sample.not_on_cpu)]:

@@ -126,9 +126,11 @@ class OpCheck(Check):
         except INTERRUPTIONS as error:
             return interrupted(trial.evidence(), error)
         evidence.details |= meter.details()
-        answered = [each.sample for each in (*trial.wrong, *trial.inherited) if not each.answer.raised]
+        answered = [record.sample for record in (*trial.wrong, *trial.inherited) if not record.answer.raised]
         astray = any(sample.style not in STYLES for sample in answered)
-        if self.target.backend.forkable and (astray or any(each.kernel in self.kernels for each in evidence.stranded)):
+        if self.target.backend.forkable and (
+            astray or any(mismatch.kernel in self.kernels for mismatch in evidence.stranded)
+        ):
             lab.worker(self.target).close()  # wrong on more than odd values, it may have written out of bounds
         return evidence
 
@@ -154,7 +156,7 @@ class OpCheck(Check):
         if settings.level != "full" or self.grad or self.target.mode != "eager" or self.target.backend.name == "cpu":
             return []
         drawn = invalid_samples(self.op, self.target.precision, settings.seed)
-        return [each for each in drawn if is_named(each.name, settings.sample)]
+        return [sample for sample in drawn if is_named(sample.name, settings.sample)]
 
     def _try_stretched(self, trial: Trial, settings: Settings) -> None:
         sample = stretched.sample(self.op, self.target.precision, settings.seed, settings.elements, trial.expect)
@@ -179,7 +181,7 @@ class OpCheck(Check):
         """A gradient kernel is not to blame for a wrong result that it was handed."""
         forward, evidence = trial.one_order_lower(), trial.evidence()
         if faults := trial.faults()[:4]:
-            forward.add([each.sample.one_order_lower() for each in faults])
+            forward.add([fault.sample.one_order_lower() for fault in faults])
         if not faults or (len(forward.faults()) < len(faults) and not all(fault.answer.in_forward for fault in faults)):
             return evidence
         note = "the forward result is wrong on these samples too, and the gradient may only have inherited that"
@@ -195,7 +197,7 @@ def batches(drawn: Iterable[Sample], most_elements: int = _BATCH_ELEMENTS, most:
     batch: list[Sample] = []
     elements = 0
     for sample in drawn:
-        size = sum(each.data.size for each in sample.arrays)
+        size = sum(array.data.size for array in sample.arrays)
         if batch and (elements + size > most_elements or len(batch) == most):
             yield batch
             batch, elements = [], 0

@@ -63,7 +63,7 @@ def checks(op: Op, target: Target, variants: Collection[str] = ("", "grad")) -> 
     modes = ("eager", "static") if kernel_of(op.name, "double_grad") in ONLY_IN_GRAPHS else ("eager",)
     # Finite differences are too coarse to judge float64.
     has["double_grad"] = has["grad"] and target.mode in modes and target.precision != "float64"
-    for variant in (each for each in op.variants if each in variants and has[each]):
+    for variant in (variant for variant in op.variants if variant in variants and has[variant]):
         yield OpCheck(name=op.name, target=target, op=op, variant=variant)
 
 
@@ -71,7 +71,9 @@ def _no_such_sample(planned: Sequence[OpCheck], settings: Settings) -> UsageErro
     assert settings.sample
     if settings.level != "full" and any(check.has_sample(replace(settings, level="full")) for check in planned):
         return UsageError(f"the sample {settings.sample!r} needs --parity-level full")
-    return unknown("sample", settings.sample, dict.fromkeys(x.name for x in recipes(planned[0].op, settings.level)))
+    return unknown(
+        "sample", settings.sample, dict.fromkeys(recipe.name for recipe in recipes(planned[0].op, settings.level))
+    )
 
 
 def selected(names: Sequence[str]) -> dict[Op, set[str]]:

@@ -53,7 +53,7 @@ class Point(NamedTuple):
         )
         if op.call_for(self.form, recipe.sizes, attrs) is None or not wanted(op, recipe.name, grad):
             return None
-        return None if any(math.prod(each.shape) > _MOST_ELEMENTS for each in tensors_of(op, recipe)) else recipe
+        return None if any(math.prod(tensor.shape) > _MOST_ELEMENTS for tensor in tensors_of(op, recipe)) else recipe
 
 
 def search(trial: Trial, key: str, grad: bool) -> None:
@@ -64,19 +64,19 @@ def search(trial: Trial, key: str, grad: bool) -> None:
     """
     op, dtype = trial.op, trial.target.precision
     by_name = {recipe.name: recipe for recipe in suitable(op, dtype, "full", grad, "eager", leads=True)}
-    seen = [(by_name[each.sample.name], each) for each in trial.wrong if each.sample.name in by_name]
+    seen = [(by_name[record.sample.name], record) for record in trial.wrong if record.sample.name in by_name]
     finds: list[tuple[Point, Recipe, Trial]] = []
 
     def is_new(point: Point) -> bool:
         recipe, attempt = point.recipe(op, grad), trial.empty_copy()
         near = [record for other, record in seen if recipe and _is_like(recipe, other)]
-        if not recipe or any(each.answer.crashed for each in near):  # each crash costs a new process
+        if not recipe or any(record.answer.crashed for record in near):  # each crash costs a new process
             return False
         sample = realize(op, recipe, dtype, point.seed, grad)
         for record in attempt.add([sample]) if sample else ():
             if record.status is Status.RIGHT:
                 trial.summary.add(record)
-        if new := any(not _is_shown(mismatch, near) for each in attempt.wrong for mismatch in each.mismatches):
+        if new := any(not _is_shown(mismatch, near) for record in attempt.wrong for mismatch in record.mismatches):
             finds.append((point, recipe, attempt))
         return new
 
@@ -91,7 +91,7 @@ def search(trial: Trial, key: str, grad: bool) -> None:
         point, recipe, attempt = finds[-1]
         finds.clear()
         first = first or point
-        seen += [(recipe, each) for each in attempt.wrong]
+        seen += [(recipe, record) for record in attempt.wrong]
         for record in attempt.wrong:
             trial.keep(record)
     _keep(file, first)
@@ -111,7 +111,8 @@ def _is_like(recipe: Recipe, other: Recipe) -> bool:
         1,
     )
     same_attrs = all(
-        attrs_label({name: recipe.attrs.get(name)}) == attrs_label({name: x}) for name, x in other.attrs.items()
+        attrs_label({name: recipe.attrs.get(name)}) == attrs_label({name: attributes})
+        for name, attributes in other.attrs.items()
     )
     same_values = other.style in ("typical", recipe.style) and other.layout in ("contiguous", recipe.layout)
     return searchable and recipe.form == other.form and same_attrs and same_values
@@ -120,9 +121,12 @@ def _is_like(recipe: Recipe, other: Recipe) -> bool:
 def _is_shown(mismatch: Mismatch, records: Sequence[Record]) -> bool:
     """Whether one of these has the same tensor wrong in the same way, and about as far."""
     same = (
-        x for each in records for x in each.mismatches if (x.tensor, x.failure) == (mismatch.tensor, mismatch.failure)
+        other
+        for record in records
+        for other in record.mismatches
+        if (other.tensor, other.failure) == (mismatch.tensor, mismatch.failure)
     )
-    return any(mismatch.share <= _WORSE * each.share for each in same)
+    return any(mismatch.share <= _WORSE * other.share for other in same)
 
 
 def _recall(file: Path, op: Op) -> Point | None:
@@ -159,7 +163,7 @@ def _points(draw: strategies.DrawFn, op: Op, dtype: str, grad: bool) -> Point:
     if rank and draw(strategies.booleans()):
         sizes[draw(strategies.integers(0, rank - 1))] = draw(strategies.integers(1, min(1100, op.largest)))
     typical = Recipe("", form, tuple(sizes))
-    styles = [each for each in ("typical", *STYLES) if suits(replace(typical, style=each), dtype, grad)]
+    styles = [style for style in ("typical", *STYLES) if suits(replace(typical, style=style), dtype, grad)]
     style = draw(strategies.sampled_from(styles))
     layout = draw(strategies.sampled_from(["contiguous", "transposed", "sliced"]))
     return Point(form, settings, sizes, style, layout, draw(strategies.integers(0, 255)))

@@ -24,11 +24,11 @@ def stored(compute: Expect, key: str, seed: int) -> Iterator[Expect]:
 
     def expect(sample: Sample) -> Truth:
         if (entry := kept.get(sample.name)) is not None:
-            return NoAnswer[entry] if isinstance(entry, str) else [Expected(**each) for each in entry]
+            return NoAnswer[entry] if isinstance(entry, str) else [Expected(**fields) for fields in entry]
         began, truth = time.process_time(), compute(sample)
         if isinstance(truth, NoAnswer):
             kept[sample.name] = truth.name
-        elif _is_worth_keeping(sum(each.value.size for each in truth), time.process_time() - began):
+        elif _is_worth_keeping(sum(want.value.size for want in truth), time.process_time() - began):
             kept[sample.name] = list(map(vars, truth))
         return truth
 

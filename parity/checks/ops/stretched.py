@@ -31,7 +31,7 @@ def sample(op: Op, dtype: str, seed: int, elements: int, expect: Expect) -> Samp
         if not (isinstance(short, list) and isinstance(long, list)) or len(short) != len(long):
             continue
         if all(_is_doubled(a.value, b.value) for a, b in zip(short, long, strict=True)):
-            period = max(*(once.arrays[i].data.size for i in positions), *(each.value.size for each in short))
+            period = max(*(once.arrays[i].data.size for i in positions), *(want.value.size for want in short))
             return replace(twice, stretch=Stretch(positions, max(math.ceil(elements / period), 1) + 1))
     return None
 
@@ -43,7 +43,7 @@ def _doubled(op: Op, dtype: str, seed: int) -> Iterator[tuple[Sample, Sample, li
     for attrs in ({}, *op.settings) if sizes else ():
         name = "/".join(filter(None, [NAME, attrs_label(attrs)]))
         short, long = (Recipe(name, form, (size, *sizes[1:]), attrs) for size in (_PERIOD, 2 * _PERIOD))
-        once, other = (realize(op, each, dtype, seed, grad=False) for each in (short, long))
+        once, other = (realize(op, sized, dtype, seed, grad=False) for sized in (short, long))
         if not (once and other and once.size) or _attributes(once) != _attributes(other):
             continue
         shapes = [(a.shape, b.shape) for a, b in zip(tensors_of(op, short), tensors_of(op, long), strict=True)]
@@ -53,7 +53,7 @@ def _doubled(op: Op, dtype: str, seed: int) -> Iterator[tuple[Sample, Sample, li
 
 
 def _attributes(drawn: Sample) -> str:
-    return repr(drawn.arguments(lambda each: each.data.ndim))
+    return repr(drawn.arguments(lambda array: array.data.ndim))
 
 
 def _repeated(drawn: Sample, positions: list[int]) -> Sample:

@@ -128,7 +128,9 @@ class Trial:
 
     def declared(self, settings: Settings) -> Arithmetic:
         """The arithmetic declared for the op's own kernels, and for those that it was seen to launch."""
-        parts = [name for each in self.placement.device for name in (each, split_kernel(each)[0]) if name != "cast"]
+        parts = [
+            name for kernel in self.placement.device for name in (kernel, split_kernel(kernel)[0]) if name != "cast"
+        ]
         return arithmetic_of([*self.op.kernels, *self.kernels, *parts], self.target, settings)
 
     def _take_on_declarations(self) -> bool:

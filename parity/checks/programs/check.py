@@ -216,7 +216,7 @@ class ProgramTrial:
             ratio=self._ratio,
             details={
                 "programs": counts,
-                "shrunk": {x.mismatches[0].sample: str(x.attempt.program) for x in self.faults},
+                "shrunk": {fault.mismatches[0].sample: str(fault.attempt.program) for fault in self.faults},
             },
             trial=self,
         )

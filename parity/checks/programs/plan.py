@@ -29,7 +29,7 @@ def plan_programs(selection: Selection) -> Iterator[ProgramCheck]:
     settings = selection.settings
     if settings.level == "smoke" and not settings.search:
         return
-    for backend in (each for each in selection.backends if each.dispatches_kernels):
+    for backend in (backend for backend in selection.backends if backend.dispatches_kernels):
         checks = list(_checks(replace(selection, backends=[backend]), backend))
         yield from (replace(check, seconds=settings.search / len(checks)) for check in checks)
 

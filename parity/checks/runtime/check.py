@@ -36,7 +36,9 @@ class RuntimeCheck(Check):
             evidence.details["bytes"] = probes[-1].size if probes else 0
         if wrong := sorted((probed for probed in probes if probed.wrong), key=lambda probed: probed.size):
             evidence.details["bytes"] = wrong[0].size
-        evidence.wrong += [Mismatch("bytes", sample=x.sample, note=x.wrong, kernel=x.entry or entry) for x in wrong]
+        evidence.wrong += [
+            Mismatch("bytes", sample=probed.sample, note=probed.wrong, kernel=probed.entry or entry) for probed in wrong
+        ]
         evidence.right = len(probes) - len(wrong)
         evidence.undecided = [] if wrong else [probed.blind for probed in probes if probed.blind]
         evidence.kernel = evidence.wrong[0].kernel if evidence.wrong else None

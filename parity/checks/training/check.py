@@ -227,7 +227,7 @@ class TrainingTrial:
         self._lockstep.step(step, record)
         if record.evaluation:
             self._history.metrics.append({"step": step, "device": self._lockstep.evaluation(step, record.evaluation)})
-        firsts = {each.tensor: each.step for each in reversed(self._ledger.mismatches)}
+        firsts = {mismatch.tensor: mismatch.step for mismatch in reversed(self._ledger.mismatches)}
         if step in firsts.values() and len(self.suspects) < _MOST_SUSPECTS:
             self.suspects[step] = before
 
@@ -276,12 +276,20 @@ class TrainingTrial:
         if in_program and "full" not in self._lab.facts(target.backend).kernels:
             # The startup program, which no step's placement shows, then leaves the optimizer's state on the CPU.
             fallback, updates = [*fallback, "full"], [*updates, "full"]
-        missing = {x: behind_state(x, fallback, updates, x in lockstep.wrong_updates) for x in ledger.first_and_worst}
+        missing = {
+            mismatch: behind_state(mismatch, fallback, updates, mismatch in lockstep.wrong_updates)
+            for mismatch in ledger.first_and_worst
+        }
         of_collectives = [mismatch for *_, joined in self._collectives.evidence() for mismatch in joined.wrong]
         return Evidence(
-            right=max(lockstep.judged - len({each.step for each in (*ledger.mismatches, *lockstep.inherited)}), 0),
-            wrong=[*of_collectives, *(each for each, kernel in missing.items() if not kernel), *ops.wrong],
-            stranded=[*(replace(each, kernel=kernel) for each, kernel in missing.items() if kernel), *ops.stranded],
+            right=max(
+                lockstep.judged - len({mismatch.step for mismatch in (*ledger.mismatches, *lockstep.inherited)}), 0
+            ),
+            wrong=[*of_collectives, *(mismatch for mismatch, kernel in missing.items() if not kernel), *ops.wrong],
+            stranded=[
+                *(replace(mismatch, kernel=kernel) for mismatch, kernel in missing.items() if kernel),
+                *ops.stranded,
+            ],
             inherited=[
                 *extremes(lockstep.inherited),
                 *ops.inherited,
@@ -302,7 +310,7 @@ class TrainingTrial:
     def _undecided(self) -> list[str]:
         """The reasons why a wrong answer might have passed."""
         lockstep, ledger = self._lockstep, self._ledger
-        if any(each.error == math.inf and each.budget for each in ledger.mismatches):
+        if any(mismatch.error == math.inf and mismatch.budget for mismatch in ledger.mismatches):
             return []  # the device's own NaN, like a crash, accounts for all that could not be judged after it
         if lockstep.out_of_range:
             return [lockstep.out_of_range]
@@ -322,7 +330,7 @@ class TrainingTrial:
             return [f"the model is too deep for its own budgets to decide, so its ops did; {verified}"]
         if self._lockstep.out_of_range or self._lockstep.skipped:
             return [verified, "to try: a lower loss scale or learning rate, smaller inputs, or bfloat16"]
-        kernels = self._unverified or [x for x in self._placement.device if not BOOKKEEPING.fullmatch(x)]
+        kernels = self._unverified or [kernel for kernel in self._placement.device if not BOOKKEEPING.fullmatch(kernel)]
         return [verified, f"to try: check the rest alone, with --parity-op {','.join(kernels)}"]
 
     def _reference(self, method: str, /, **arguments: Any) -> Any:

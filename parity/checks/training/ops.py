@@ -57,18 +57,20 @@ class OpsOfRun(Audit):
 
     def unverified(self, launched: Placement) -> list[str]:
         """The kernels of the run in which a wrong answer might have passed, even alone."""
-        verified = {(each.kernel, each.dtype) for each, score in self.on_device.items() if score.summary.is_conclusive}
+        verified = {
+            (launch.kernel, launch.dtype) for launch, score in self.on_device.items() if score.summary.is_conclusive
+        }
         computing = (
             kernel for kernel in launched.device if not (BOOKKEEPING.fullmatch(kernel) or DRAWING.match(kernel))
         )
         unproven = [
-            (x, dtype)
-            for x in computing
-            for dtype in launched.device[x]
-            if dtype in FLOATS and (x, dtype) not in verified
+            (kernel, dtype)
+            for kernel in computing
+            for dtype in launched.device[kernel]
+            if dtype in FLOATS and (kernel, dtype) not in verified
         ]
         # Some kernels are launched by no call, such as the one that adds up the shares of a gradient.
-        unseen = [each for each in unproven if self.count.reasons.get(Launch(*each, True)) in (None, OUT_OF_SIGHT)]
+        unseen = [pair for pair in unproven if self.count.reasons.get(Launch(*pair, True)) in (None, OUT_OF_SIGHT)]
         self._from_catalogue = [kernel for kernel, dtype in unseen if self._is_right_alone(kernel, dtype)]
         return list(dict.fromkeys(kernel for kernel, _ in unproven if kernel not in self._from_catalogue))
 
@@ -88,7 +90,7 @@ class OpsOfRun(Audit):
 
     def _is_right_alone(self, kernel: str, dtype: str) -> bool:
         target = replace(self._target, precision=dtype)
-        op = next((x for x in by_kernel().get(kernel, ()) if dtype in x.dtypes and target.mode in x.modes), None)
+        op = next((op for op in by_kernel().get(kernel, ()) if dtype in op.dtypes and target.mode in op.modes), None)
         if op is None:
             return False
         check = OpCheck(name=op.name, op=op, target=target, variant="grad" if kernel.endswith("_grad") else "")

@@ -99,5 +99,5 @@ def _joined(by_rank: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     joined = {}
     for key in dict.fromkeys(key for tensors in by_rank for key in tensors):
         first, *_ = parts = [tensors[key] for tensors in by_rank if key in tensors]
-        joined[key] = np.concatenate([x.values for x in parts], first.axis) if isinstance(first, Shard) else first
+        joined[key] = np.concatenate([part.values for part in parts], first.axis) if isinstance(first, Shard) else first
     return joined

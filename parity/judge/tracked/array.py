@@ -166,7 +166,7 @@ def constant(x: Any) -> Tracked:
 @lru_cache(maxsize=1024)
 def _attribute_error(x: float, storage: Format) -> float:
     errors = (abs(float(format.round(x)) - x) for format in (FLOAT32, storage))
-    worst = max((each for each in errors if each < np.inf), default=0.0)
+    worst = max((error for error in errors if error < np.inf), default=0.0)
     return worst and max(worst, FLOAT32.unit_roundoff * abs(x))  # a kernel may multiply two of them as float32
 
 
@@ -277,7 +277,7 @@ def gradients(outputs: Sequence[Tracked], upstreams: Sequence[Tracked], inputs: 
                     add(parent, pull(gradient))
     finally:
         _RECORDING.reset(token)
-    return [sums[x.node] if x.node in sums else Tracked(np.zeros(x.shape)) for x in inputs]
+    return [sums[operand.node] if operand.node in sums else Tracked(np.zeros(operand.shape)) for operand in inputs]
 
 
 def _in_any_order(a: Tracked, b: Tracked) -> Tracked:

@@ -74,8 +74,10 @@ def _extreme(function: np.ufunc, a: Any, b: Any) -> Tracked:
     tied = np.abs(a.value - b.value) <= a.bound() + b.bound()
     error = None
     if a.error is not None or b.error is not None:
-        error = np.maximum(*(np.where(tied | (value == x.value), carried(x), 0.0) for x in inputs))
-    return computed(value, error, inputs, [partial(share, chosen=value == x.value, tied=tied) for x in inputs], 1)
+        error = np.maximum(*(np.where(tied | (value == operand.value), carried(operand), 0.0) for operand in inputs))
+    return computed(
+        value, error, inputs, [partial(share, chosen=value == operand.value, tied=tied) for operand in inputs], 1
+    )
 
 
 @rule("clip")

@@ -37,7 +37,7 @@ def unbroadcast(gradient: Tracked, shape: tuple[int, ...]) -> Tracked:
 
 def operands(*given: Any) -> list[Tracked]:
     """As they are now: the tape outlives a later `x[i] = ...`."""
-    return [x.copy() if isinstance(x, Tracked) else constant(x) for x in given]
+    return [operand.copy() if isinstance(operand, Tracked) else constant(operand) for operand in given]
 
 
 def broadcasting(value: Any, error: Any, inputs: list[Tracked], pulls: Sequence[Pull], roundings: int) -> Tracked:
@@ -103,9 +103,9 @@ def _multiply(a: Any, b: Any) -> Tracked:
 def _of_another_order(factors: Sequence[np.ndarray]) -> Any:
     """The error of multiplying the large factors first, which may overflow, or the small ones, which may underflow."""
     format = working().step
-    sizes = [np.abs(each) for each in factors]
-    large = reduce(np.multiply, (np.maximum(each, 1) for each in sizes))
-    small = reduce(np.multiply, (np.minimum(each, 1) for each in sizes))
+    sizes = [np.abs(factor) for factor in factors]
+    large = reduce(np.multiply, (np.maximum(size, 1) for size in sizes))
+    small = reduce(np.multiply, (np.minimum(size, 1) for size in sizes))
     overflows, underflows = (large > format.max) & (large < np.inf), (small < format.smallest_normal) & (large < np.inf)
     return np.where(overflows, np.inf, np.where(underflows, np.minimum(small, working().underflow(format)) * large, 0))
 

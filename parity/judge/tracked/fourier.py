@@ -17,12 +17,12 @@ ROUNDINGS = 2  # of a transform's largest bin, for each stage of butterflies and
 def dft(real: Any, imag: Any, axes: Sequence[int], sign: int = -1, scale: float = 1) -> tuple[Any, Any]:
     """The real and imaginary parts of `scale` · Σ x exp(sign · 2πi jk/n) along `axes`."""
     parts: Any = np.stack([real, imag])
-    result = _of_stacked(parts, tuple(1 + each % real.ndim for each in axes), sign, scale)
+    result = _of_stacked(parts, tuple(1 + axis % real.ndim for axis in axes), sign, scale)
     return result[0], result[1]
 
 
 def _of_stacked(x: Tracked, axes: tuple[int, ...], sign: int, scale: float) -> Tracked:
-    formats, lane, count = working(), (0, *axes), math.prod(x.shape[each] for each in axes)
+    formats, lane, count = working(), (0, *axes), math.prod(x.shape[axis] for axis in axes)
     finite = np.isfinite(x.value)
     known = np.where(finite, x.value, 0.0)
     spectrum = np.fft.fftn(known[:1] - sign * 1j * known[1:], axes=axes)

@@ -108,18 +108,18 @@ def _function(
 ) -> Tracked:
     """A maths function: good to some ULPs, at an argument that may itself be off by a rounding."""
     formats, inputs = working(), operands(*args)
-    values = [x.value for x in inputs]
+    values = [operand.value for operand in inputs]
     value = function(*values)
     unit = formats.wide.unit_roundoff
     allowed = 2 * max(ulps * unit, formats.declared.ulps * formats.storage.unit_roundoff)
     error = step(value) + allowed * np.abs(value) + (allowed * least + _underflow(function, ulps))
-    for x, slope in zip(inputs, slopes, strict=True):
+    for operand, slope in zip(inputs, slopes, strict=True):
         steepness = np.abs(slope(*values, value))
-        conditioning = steepness * np.abs(x.value) * unit
+        conditioning = steepness * np.abs(operand.value) * unit
         error += np.where(conditioning < np.inf, conditioning, 0.0)
-        if x.error is not None:
-            moved = np.where(x.error == 0, 0.0, carried(x, steepness))
-            error += _BEYOND_FIRST_ORDER.get(function, lambda moved, error: moved)(moved, carried(x))
+        if operand.error is not None:
+            moved = np.where(operand.error == 0, 0.0, carried(operand, steepness))
+            error += _BEYOND_FIRST_ORDER.get(function, lambda moved, error: moved)(moved, carried(operand))
 
     if function is np.power and inputs[0].error is not None:  # a base that may have become zero is at a pole
         error = np.where((values[1] < 0) & (inputs[0].error > np.abs(values[0])), np.inf, error)

@@ -14,14 +14,14 @@ from parity.judge.tracked.sums import scatter_sum
 
 def moved(function: Callable[..., Any], *arrays: Any) -> Any:
     """`function(*arrays)`, for any NumPy code that only copies elements and fills the rest with zeros."""
-    if not any(isinstance(x, Tracked) for x in arrays):
+    if not any(isinstance(array, Tracked) for array in arrays):
         return function(*arrays)
-    sources = [constant(x) for x in arrays]
-    values, errors = function(*(x.value for x in sources)), None
-    if any(x.error is not None for x in sources):
-        errors = function(*(np.zeros(x.shape) if x.error is None else x.error for x in sources))
-    shapes = [x.shape for x in sources]
-    starts = np.cumsum([1] + [x.size for x in sources])  # position 0 is a filled zero
+    sources = [constant(array) for array in arrays]
+    values, errors = function(*(source.value for source in sources)), None
+    if any(source.error is not None for source in sources):
+        errors = function(*(np.zeros(source.shape) if source.error is None else source.error for source in sources))
+    shapes = [source.shape for source in sources]
+    starts = np.cumsum([1] + [source.size for source in sources])  # position 0 is a filled zero
 
     @cache
     def positions() -> Any:
@@ -32,7 +32,7 @@ def moved(function: Callable[..., Any], *arrays: Any) -> Any:
         return scatter_sum(g, origin, shapes[source])
 
     def result(part: int | None, value: Any, error: Any) -> Tracked:
-        return derive(value, error, [(x, partial(pull, i, part)) for i, x in enumerate(sources)])
+        return derive(value, error, [(source, partial(pull, i, part)) for i, source in enumerate(sources)])
 
     if isinstance(values, list | tuple):
         return [result(i, value, None if errors is None else errors[i]) for i, value in enumerate(values)]
@@ -44,7 +44,7 @@ def _first(function: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> A
 
 
 def _joined(function: Callable[..., Any], arrays: Any, *args: Any, **kwargs: Any) -> Any:
-    return moved(lambda *each: function(each, *args, **kwargs), *arrays)
+    return moved(lambda *operands: function(operands, *args, **kwargs), *arrays)
 
 
 def _reshaped(function: Callable[..., Any], x: Tracked, *args: Any, **kwargs: Any) -> Tracked:

@@ -52,21 +52,23 @@ def opaque(function: Callable[..., Any], *arrays: Any) -> Any:
     The error is how far the result moves when the inputs move by a stable algorithm's backward error. The gradient
     comes from finite differences, at four evaluations for each input element, so keep the inputs small.
     """
-    if not any(isinstance(x, Tracked) for x in arrays):
+    if not any(isinstance(array, Tracked) for array in arrays):
         return function(*arrays)
-    sources = [constant(x).copy() for x in arrays]
-    values = [x.value for x in sources]
+    sources = [constant(array).copy() for array in arrays]
+    values = [source.value for source in sources]
     result = function(*values)
     several = isinstance(result, tuple | list)
 
     def evaluate(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return [np.asarray(each) for each in (function(*inputs) if several else [function(*inputs)])]
+        return [np.asarray(output) for output in (function(*inputs) if several else [function(*inputs)])]
 
-    outputs = [np.asarray(each) for each in (result if several else [result])]
-    relative = max(_backward_error(x.shape) + _largest(x.bound()) / (_largest(x.value) or 1) for x in sources)
+    outputs = [np.asarray(output) for output in (result if several else [result])]
+    relative = max(
+        _backward_error(source.shape) + _largest(source.bound()) / (_largest(source.value) or 1) for source in sources
+    )
     random, moves = np.random.default_rng(0), np.zeros(len(outputs))
     for _ in range(PROBES):
-        nudged = evaluate([x + _NUDGE * _largest(x) * random.choice([-1, 1], x.shape) for x in values])
+        nudged = evaluate([value + _NUDGE * _largest(value) * random.choice([-1, 1], value.shape) for value in values])
         moves = np.maximum(moves, [_largest(new - old) / _NUDGE for new, old in zip(nudged, outputs, strict=True)])
 
     @cache
@@ -89,7 +91,7 @@ def opaque(function: Callable[..., Any], *arrays: Any) -> Any:
         derive(
             output,
             np.where(np.isfinite(output), relative * (moves[part] + _largest(output)), 0.0),
-            [(x, partial(pull, i, part)) for i, x in enumerate(sources)],
+            [(source, partial(pull, i, part)) for i, source in enumerate(sources)],
             2,
         )
         for part, output in enumerate(outputs)

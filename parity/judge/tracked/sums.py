@@ -80,7 +80,7 @@ def _summed(x: Tracked, add: Callable[[np.ndarray], Any], count: Any, pull: Any,
 def _axes(x: Tracked, axis: Any) -> tuple[int, ...]:
     if axis is None or x.ndim == 0:
         return tuple(range(x.ndim))
-    return tuple(range(x.ndim)[each] for each in np.atleast_1d(axis))
+    return tuple(range(x.ndim)[named] for named in np.atleast_1d(axis))
 
 
 def _spread(g: Tracked, axes: tuple[int, ...], shape: tuple[int, ...]) -> Tracked:
@@ -92,7 +92,7 @@ def _spread(g: Tracked, axes: tuple[int, ...], shape: tuple[int, ...]) -> Tracke
 @rule("sum")
 def _sum(x: Tracked, axis: Any = None, keepdims: bool = False) -> Tracked:
     axes = _axes(x, axis)
-    count = math.prod(x.shape[each] for each in axes)
+    count = math.prod(x.shape[axis] for axis in axes)
     add = partial(np.add.reduce, axis=axes, keepdims=keepdims)
     furthest = None
     if working().ordered and count > 2 and x.size:
@@ -103,13 +103,13 @@ def _sum(x: Tracked, axis: Any = None, keepdims: bool = False) -> Tracked:
 
 @rule("mean")
 def _mean(x: Tracked, axis: Any = None, keepdims: bool = False) -> Tracked:
-    return _sum(x, axis, keepdims) / math.prod(x.shape[each] for each in _axes(x, axis))
+    return _sum(x, axis, keepdims) / math.prod(x.shape[axis] for axis in _axes(x, axis))
 
 
 @rule("var")
 def _var(x: Tracked, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Tracked:
     centred = x - _mean(x, axis, keepdims=True)
-    return _sum(centred * centred, axis, keepdims) / max(math.prod(x.shape[each] for each in _axes(x, axis)) - ddof, 0)
+    return _sum(centred * centred, axis, keepdims) / max(math.prod(x.shape[axis] for axis in _axes(x, axis)) - ddof, 0)
 
 
 RULES["std"] = lambda *args, **kwargs: np.sqrt(_var(*args, **kwargs))
@@ -193,7 +193,7 @@ def _cumprod(x: Tracked, axis: int | None = None) -> Tracked:
 def _prod(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
     axes = _axes(x, axis)
     kept = [size for i, size in enumerate(x.shape) if i not in axes]
-    factors: Any = np.moveaxis(x, axes, range(len(axes))).reshape([math.prod(x.shape[each] for each in axes), *kept])
+    factors: Any = np.moveaxis(x, axes, range(len(axes))).reshape([math.prod(x.shape[axis] for axis in axes), *kept])
     while (count := len(factors)) > 1:
         half = count // 2
         factors = np.concatenate([factors[:half] * factors[half : 2 * half], factors[2 * half :]])
@@ -241,7 +241,8 @@ def _contracted(multiply: Callable[[Any, Any], Any], count: int, a: Tracked, b: 
     def unknown() -> Any:
         finite_a, finite_b = (np.where(np.isfinite(size), size, 0.0) for size in (size_a, size_b))
         lost_a, lost_b = (
-            np.zeros(x.shape) + (e is not None and np.isinf(e)) for x, e in zip((a, b), carried, strict=True)
+            np.zeros(operand.shape) + (e is not None and np.isinf(e))
+            for operand, e in zip((a, b), carried, strict=True)
         )
         lost = multiply(lost_a, np.ones(b.shape)) + multiply(np.ones(a.shape), lost_b)
         return (lost > 0) | (multiply(finite_a, finite_b) > formats.partial.max)
@@ -268,7 +269,9 @@ def _matmul(a: Any, b: Any) -> Tracked:
 def _einsum(equation: str, *operands: Any, optimize: Any = None) -> Tracked:
     """Explicit equations only: an arrow, and no ellipsis."""
     sources, target = equation.replace(" ", "").split("->")
-    terms = [_without_repeats(names, constant(x)) for names, x in zip(sources.split(","), operands, strict=True)]
+    terms = [
+        _without_repeats(names, constant(operand)) for names, operand in zip(sources.split(","), operands, strict=True)
+    ]
     (names, x), rest = terms[0], terms[1:]
     while rest:
         (other, y), *rest = rest

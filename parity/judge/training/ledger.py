@@ -51,7 +51,7 @@ class Ledger:
         """Enter each tensor's worst element. Returns whether all are within budget."""
         before = len(self.mismatches)
         for key, error in errors.items():
-            error, budget = (np.ravel(each) for each in np.broadcast_arrays(error, budgets[key]))
+            error, budget = (np.ravel(array) for array in np.broadcast_arrays(error, budgets[key]))
             if not error.any():
                 continue
             with np.errstate(all="ignore"):
@@ -65,15 +65,22 @@ class Ledger:
 
     def without_repeats(self, errors: Mapping[str, Any]) -> dict[str, Any]:
         """Drops the errors of tensors that were as wrong before, since judging them would run every probe."""
-        worst = {each.tensor: each.error for each in sorted(self.mismatches, key=lambda each: each.error)}
+        worst = {
+            mismatch.tensor: mismatch.error for mismatch in sorted(self.mismatches, key=lambda mismatch: mismatch.error)
+        }
         return {key: error for key, error in errors.items() if key not in worst or np.any(error > worst[key])}
 
     @property
     def first_and_worst(self) -> list[Mismatch]:
         """For each wrong tensor, the mismatch of its first wrong step and that of its worst."""
-        firsts = {each.tensor: each for each in reversed(self.mismatches)}
-        worsts = {each.tensor: each for each in sorted(reversed(self.mismatches), key=lambda each: each.error)}
-        return [each for each in self.mismatches if each in (firsts[each.tensor], worsts[each.tensor])]
+        firsts = {mismatch.tensor: mismatch for mismatch in reversed(self.mismatches)}
+        worsts = {
+            mismatch.tensor: mismatch
+            for mismatch in sorted(reversed(self.mismatches), key=lambda mismatch: mismatch.error)
+        }
+        return [
+            mismatch for mismatch in self.mismatches if mismatch in (firsts[mismatch.tensor], worsts[mismatch.tensor])
+        ]
 
     def wrong(self, step: int, key: str, note: str, error: float = math.inf) -> None:
         """Enter a mismatch that has no budget. Only the first one for each key counts."""

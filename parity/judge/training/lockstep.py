@@ -116,9 +116,11 @@ class Lockstep:
             return bool(cpu_is_wrong and np.all(distance(shown[mismatch.tensor], cpu) <= mismatch.budget))
 
         shared = [
-            each for each in self._ledger.mismatches if each.step == step and each.tensor in shown and is_shared(each)
+            mismatch
+            for mismatch in self._ledger.mismatches
+            if mismatch.step == step and mismatch.tensor in shown and is_shared(mismatch)
         ]
-        self._ledger.mismatches[:] = [each for each in self._ledger.mismatches if each not in shared]
+        self._ledger.mismatches[:] = [mismatch for mismatch in self._ledger.mismatches if mismatch not in shared]
         for mismatch in shared:
             slight = bool(mismatch.error <= last_digits(mismatch.budget, peak(truth[mismatch.tensor])))
             self.inherited.append(replace(mismatch, slight=slight))
@@ -158,7 +160,9 @@ class Lockstep:
             doubts = {name: doubt(name, value, true.clipped_by) for name, value in gradients.items()}
             slots = [key for key in true.truth if kind_of(key) is not State.PARAMETER]
             units = {key: stored.unit_roundoff for key in slots if (stored := format_of(after.get(key, np.float32(0))))}
-            coarsest = max(((format_of(each) or FLOAT32).unit_roundoff for each in gradients.values()), default=0.0)
+            coarsest = max(
+                ((format_of(gradient) or FLOAT32).unit_roundoff for gradient in gradients.values()), default=0.0
+            )
             units["norm"] = rounding.unit if self.inferred else coarsest
             for number in range(PROBES):
                 moved = self._reference("probe_update", probe=Probe(rounding, number, step), doubt=doubts, units=units)

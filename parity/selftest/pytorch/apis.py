@@ -45,7 +45,12 @@ def matmul(x: Any, y: Any, transpose_x: bool = False, transpose_y: bool = False)
 
 
 def layer_norm(x: Any, shape: Any, weight: Any = None, bias: Any = None, epsilon: float = 1e-5) -> Any:
-    return F.layer_norm(x, shape, *(each if each is None else each.reshape(shape) for each in (weight, bias)), epsilon)
+    return F.layer_norm(
+        x,
+        shape,
+        *(parameter if parameter is None else parameter.reshape(shape) for parameter in (weight, bias)),
+        epsilon,
+    )
 
 
 def avg_pool(function: Api, x: Any, exclusive: bool = True, **geometry: Any) -> Any:
@@ -57,7 +62,7 @@ def interpolate(x: Any, size: Any = None, **options: Any) -> Any:
 
 
 def attention(q: Any, k: Any, v: Any, **options: Any) -> Any:
-    heads_first = (each.transpose(1, 2) for each in (q, k, v))
+    heads_first = (operand.transpose(1, 2) for operand in (q, k, v))
     return F.scaled_dot_product_attention(*heads_first, enable_gqa=True, **options).transpose(1, 2)
 
 

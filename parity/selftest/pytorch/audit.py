@@ -53,7 +53,9 @@ def audit(torch: PyTorch, settings: Settings, format: str, check: OpCheck, row: 
                 record = judge(Call(check.op, sample, arithmetic), wanted, answer)
                 row.samples += 1
                 row.worst = row.worst if record.mismatches else max(row.worst, record.ratio)
-                row.alarms += [f"{check.name} {check.variant} {format}: {each}" for each in record.mismatches[:1]]
+                row.alarms += [
+                    f"{check.name} {check.variant} {format}: {mismatch}" for mismatch in record.mismatches[:1]
+                ]
     row.checks += row.samples > judged
 
 

@@ -28,7 +28,7 @@ def run(name: str, calls: list[dict[str, Any]], device: str, tf32: bool) -> list
     answers: list[list[np.ndarray] | None] = []
     for call in calls:
         try:
-            answers.append([_to_numpy(each) for each in _results({**APIS, **PROBED}[name], device, **call)])
+            answers.append([_to_numpy(result) for result in _results({**APIS, **PROBED}[name], device, **call)])
         except (RuntimeError, ValueError, TypeError, IndexError, KeyError, AssertionError):
             if device != "cpu":  # a card's own error is no refusal, and this raises it again
                 torch.cuda.synchronize(device)
@@ -48,7 +48,7 @@ def _results(
         return outputs
     used = {i: y for i, y in enumerate(outputs) if y.requires_grad and i not in unused}
     upstreams = [_to_tensor(np.resize(upstream[i:], y.shape), device).to(y.dtype) for i, y in used.items()]
-    inputs = [each for each in tensors if each.requires_grad]
+    inputs = [tensor for tensor in tensors if tensor.requires_grad]
     return list(torch.autograd.grad(list(used.values()), inputs, upstreams, materialize_grads=True))
 
 

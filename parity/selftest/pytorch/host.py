@@ -34,18 +34,18 @@ class PyTorch:
         self.version, self.card, self.ops = worker.call(f"{_BATCH}:describe", device=device)
 
     def has_differences(self, check: OpCheck) -> bool:
-        return any(each.concerns(subject_of(check, "pytorch")) for each in self._differences)
+        return any(difference.concerns(subject_of(check, "pytorch")) for difference in self._differences)
 
     def answers(self, check: OpCheck, listed: bool, samples: Sequence[Sample], tf32: bool = False) -> list[Answer]:
         """PyTorch's answers to the samples listed as differences, or to the rest. One with no call is `absent`."""
-        entries = [each for each in self._differences if each.concerns(subject_of(check, "pytorch"))]
+        entries = [difference for difference in self._differences if difference.concerns(subject_of(check, "pytorch"))]
 
         def is_listed(sample: Sample) -> bool:
-            return any(each.covers(Mismatch("", sample=sample.name), "fail") for each in entries)
+            return any(entry.covers(Mismatch("", sample=sample.name), "fail") for entry in entries)
 
-        asked = [each for each in samples if not (each.aliasing or each.empty) and is_listed(each) == listed]
+        asked = [sample for sample in samples if not (sample.aliasing or sample.empty) and is_listed(sample) == listed]
         answers = dict(zip(asked, self._answers(check.op, asked, tf32), strict=True))
-        return [answers.get(each, Answer(absent=True)) for each in samples]
+        return [answers.get(sample, Answer(absent=True)) for sample in samples]
 
     def _answers(self, op: Op, samples: Sequence[Sample], tf32: bool) -> list[Answer]:
         """If the batch kills the process, it is halved until the sample that does so is alone."""
@@ -58,7 +58,7 @@ class PyTorch:
 
     def values(self, op: Op, samples: Sequence[Sample], tf32: bool = False) -> list[list[np.ndarray] | None]:
         self._clock.restart(self._clock.limit)
-        calls = [_packed(op, each) for each in samples]
+        calls = [_packed(op, sample) for sample in samples]
         return self._worker.call(f"{_BATCH}:run", name=op.name, calls=calls, device=self._device, tf32=tf32)
 
 
@@ -77,8 +77,8 @@ def pytorch(python: str, timeout: float, device: str = "cpu") -> Iterator[PyTorc
 
 def _packed(op: Op, sample: Sample) -> dict[str, object]:
     return {
-        "arguments": sample.arguments(lambda each: each.data),
-        "arrays": [(each.grad, each.layout) for each in sample.arrays],
+        "arguments": sample.arguments(lambda array: array.data),
+        "arrays": [(array.grad, array.layout) for array in sample.arrays],
         "upstream": sample.upstream and sample.upstream.data,
         "unused": [*sample.unused, *filter(op.is_free, range(8))],
     }

@@ -93,7 +93,7 @@ class _Part:
             blanks = [_poison(shape, call.dtype) for shape in call.output_shapes]
             self.outputs = self.inputs if call.is_in_place else self._tensors(blanks, joined=call.form == "tensor")
             is_late = on_device and call.manner in ("late", "side-stream")
-            _kept = streams.deliver_late(self.inputs, [x.numpy() for x in self.inputs]) if is_late else None
+            _kept = streams.deliver_late(self.inputs, [operand.numpy() for operand in self.inputs]) if is_late else None
             with calling(self._entry):
                 tasks = getattr(self, call.name)()
                 for task in tasks if isinstance(tasks, list) else [tasks] if self._is_async else ():

@@ -237,7 +237,9 @@ def _group_of(process_group: Any) -> Any:
 
 def _synchronised(layer: Any) -> list:
     return [
-        (name, x) for name, x in layer._layers.named_parameters() if x.trainable and not getattr(x, "no_sync", False)
+        (name, parameter)
+        for name, parameter in layer._layers.named_parameters()
+        if parameter.trainable and not getattr(parameter, "no_sync", False)
     ]
 
 

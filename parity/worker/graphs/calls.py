@@ -58,7 +58,10 @@ def named_arguments(op: Any, operands: list, like: Any = None) -> dict[str, Any]
 def parameters_of(op: Any) -> list[tuple[str, str]]:
     """The C++ type and the name of each. An op that exists only in graphs takes its tensors, then its attributes."""
     declared = _signatures().get(short_name(op)) or _signatures().get(short_name(op) + "_")
-    return declared or [*(("Tensor", x) for x in op.get_input_names()), *(("", x) for x in op.get_attr_names())]
+    return declared or [
+        *(("Tensor", name) for name in op.get_input_names()),
+        *(("", name) for name in op.get_attr_names()),
+    ]
 
 
 def runs_eagerly(name: str) -> bool:

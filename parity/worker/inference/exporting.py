@@ -34,7 +34,7 @@ def trained(job: protocol.Job) -> tuple[Any, list]:
 def export(layer: Any, inputs: Sequence, prefix: str) -> None:
     """Save the layer for inference, with any size allowed along each input's first axis."""
     layer.eval()
-    specs = [paddle.static.InputSpec([None, *each.shape[1:]][: each.ndim], each.dtype) for each in inputs]
+    specs = [paddle.static.InputSpec([None, *operand.shape[1:]][: operand.ndim], operand.dtype) for operand in inputs]
     with programs.tracing():
         paddle.jit.save(paddle.jit.to_static(layer, specs, full_graph=True), prefix)
     layer.forward.rollback()

@@ -18,9 +18,9 @@ class _Linear(nn.Linear):
 
 def _varied(layer: Any) -> Any:
     """A norm starts as the identity and a bias as zero, which a wrong fusion would get right."""
-    for each in layer.parameters():
-        if each.ndim == 1:
-            each.set_value(paddle.uniform(each.shape, min=0.5, max=1.5))
+    for parameter in layer.parameters():
+        if parameter.ndim == 1:
+            parameter.set_value(paddle.uniform(parameter.shape, min=0.5, max=1.5))
     return layer
 
 
@@ -55,7 +55,7 @@ class Attention(nn.Layer):
         self.projections = _varied(nn.LayerList([_Linear(16, 16) for _ in range(3)]))
 
     def forward(self, x: Any) -> Any:
-        q, k, v = (each(x).reshape([0, 0, 2, 8]).transpose([0, 2, 1, 3]) for each in self.projections)
+        q, k, v = (projection(x).reshape([0, 0, 2, 8]).transpose([0, 2, 1, 3]) for projection in self.projections)
         weights = F.softmax(paddle.scale(paddle.matmul(q, k, transpose_y=True), 8**-0.5))
         return paddle.matmul(weights, v).transpose([0, 2, 1, 3]).reshape([0, 0, 16])
 

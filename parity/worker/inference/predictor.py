@@ -83,7 +83,10 @@ def _creating(files: Sequence[str], settings: Iterator[tuple]) -> Iterator[str]:
     yield f"config = inference.Config({', '.join(files)})"
     for method, *args in settings:
         texts = (
-            f"inference.PrecisionType.{x.name}" if isinstance(x, inference.PrecisionType) else repr(x) for x in args
+            f"inference.PrecisionType.{argument.name}"
+            if isinstance(argument, inference.PrecisionType)
+            else repr(argument)
+            for argument in args
         )
         yield f"config.{method}({', '.join(texts)})"
     yield "predictor = inference.create_predictor(config)"

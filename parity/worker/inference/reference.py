@@ -89,11 +89,11 @@ def outputs(inputs: list, probe: Probe | None = None) -> list:
             *([noise.active(), _ties_broken(noise)] if noise else []),
         ):
             modes.enter_context(mode)
-        given = [tensor(each) for each in inputs]
+        given = [tensor(operand) for operand in inputs]
         results = (
             _of_layer(given, tensor) if _layer else exported.run(_program, given, lambda name: tensor(_weights[name]))
         )
-    return [np.array(each) for each in flattened(results)]
+    return [np.array(output) for output in flattened(results)]
 
 
 def calls(inputs: list) -> list[Observation]:
@@ -118,9 +118,12 @@ def export_beginning(last: int, file: str) -> None:
 
 def _of_layer(inputs: Sequence, tensor: Callable) -> list:
     held = tensors.model_tensors(_layer).values()
-    for each in held:
+    for variable in held:
         tensors.assign(
-            each, tensor(_weights[each.name]).numpy() if each.name in _weights else tensors.widen(each.numpy(), _dtype)
+            variable,
+            tensor(_weights[variable.name]).numpy()
+            if variable.name in _weights
+            else tensors.widen(variable.numpy(), _dtype),
         )
     return paddle.utils.flatten(_layer(*inputs))
 

@@ -22,11 +22,11 @@ def _fused(name: str, version: int = 2) -> Callable:
         return flags if set(names) <= set(flags) else others(names)
 
     def function(*args: Any, **kwargs: Any) -> Any:
-        api = next((getattr(each, name) for each in _MODULES if hasattr(each, name)), None)
+        api = next((getattr(module, name) for module in _MODULES if hasattr(module, name)), None)
         if api is None:
             raise Unsupported(f"Paddle {paddle.__version__} has no {name}")
         on_paddle, on_framework = (
-            mock.patch(f"{each}.get_flags", get_flags) for each in ("paddle", "paddle.base.framework")
+            mock.patch(f"{module}.get_flags", get_flags) for module in ("paddle", "paddle.base.framework")
         )
         only_flash = _flash.sdp_kernel(enable_math=False, enable_flash=True, enable_mem_efficient=False)
         with on_paddle, on_framework, only_flash:

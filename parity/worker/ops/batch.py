@@ -60,7 +60,9 @@ def run(
     plain, in_place = resolve(function), _in_place(function)
     with warnings.catch_warnings(), _with_flags(flags or {}):
         warnings.simplefilter("ignore")
-        calls = [_call(in_place if each.aliasing in ("in-place", "self") else plain, each, mode) for each in samples]
+        calls = [
+            _call(in_place if sample.aliasing in ("in-place", "self") else plain, sample, mode) for sample in samples
+        ]
         _keep_off_the_cpu(function, calls)
         with contextlib.ExitStack() as stack:
             called = stack.enter_context(custom.calls()) if kernel else {}
@@ -69,7 +71,7 @@ def run(
         if kernel and answered:
             seen.launches = _with_custom(seen.launches, called, answered, *kernel)
         for call in answered[:1]:
-            _repeat(call, repeats if sum(x.size for x in call.arrays) < 1 << 20 else 0)
+            _repeat(call, repeats if sum(array.size for array in call.arrays) < 1 << 20 else 0)
         for call in answered if seeds else ():
             call.answer.reseeded = [_draw(_call(call.function, call.sample, mode), seed) for seed in seeds[1:]]
     return Answers([call.answer for call in calls], seen.summary(), parameters=_parameters(plain), custom=[*called])
@@ -102,7 +104,7 @@ def _parameters(function: Callable) -> list[str]:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:  # it is written in C++
         return []
-    return [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
+    return [parameter.name for parameter in parameters if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]
 
 
 def _keep_off_the_cpu(function: Any, calls: list[Call]) -> None:

@@ -38,9 +38,9 @@ class Call:
 
     def __init__(self, function: Callable | None, sample: OpCall) -> None:
         self.function, self.sample = function, sample
-        self.arrays = [each.data for each in sample.arrays]
-        self.wanting = [i for i, each in enumerate(sample.arrays) if each.grad]
-        self.strided = any(each.layout != "contiguous" for each in sample.arrays)
+        self.arrays = [array.data for array in sample.arrays]
+        self.wanting = [i for i, array in enumerate(sample.arrays) if array.grad]
+        self.strided = any(array.layout != "contiguous" for array in sample.arrays)
         self.ended = function is None or (sample.aliasing == "view" and not _views_share_memory())
         self.answer = Answer(absent=self.ended)
         self.values: list = []
@@ -49,8 +49,8 @@ class Call:
     @property
     def on_device(self) -> bool:
         """Whether its results lie on the device. A graph's executor does not say."""
-        places = [each.place for each in self.values if isinstance(each, paddle.Tensor)]
-        return device.current().type == "cpu" or (bool(places) and not any(each.is_cpu_place() for each in places))
+        places = [value.place for value in self.values if isinstance(value, paddle.Tensor)]
+        return device.current().type == "cpu" or (bool(places) and not any(place.is_cpu_place() for place in places))
 
     def apply(self, *tensors: Any) -> list:
         assert self.function is not None
@@ -60,7 +60,11 @@ class Call:
         args, kwargs = filled(self.sample.arguments, tensors.__getitem__)
         outputs = flattened(self.function(*args, **kwargs))
         if not aliasing and self.sample.upstream is None:
-            self.declared = {i: (dtype_of(x), x.shape) for i, x in enumerate(outputs) if type(x).__name__ == "Value"}
+            self.declared = {
+                i: (dtype_of(output), output.shape)
+                for i, output in enumerate(outputs)
+                if type(output).__name__ == "Value"
+            }
         if aliasing == "view":
             tensors[0][:] = 0
         return [tensors[0]] if aliasing in ("in-place", "self") else outputs
@@ -95,7 +99,7 @@ class Call:
 
 class EagerCall(Call):
     def prepare(self) -> None:
-        self.tensors = [to_tensor(each.data, each.layout, each.grad) for each in self.sample.arrays]
+        self.tensors = [to_tensor(array.data, array.layout, array.grad) for array in self.sample.arrays]
 
     def forward(self) -> None:
         self.values = self.outputs = self.apply(*self.tensors)
@@ -105,7 +109,7 @@ class EagerCall(Call):
         pool, layout = self.sample.upstream.data, self.sample.upstream.layout
         self.used = differentiated(self.outputs, self.sample.unused)
         shaped = [upstream_for(pool, i, self.outputs[i].shape, dtype_of(self.outputs[i])) for i in self.used]
-        self.upstreams = [to_tensor(each, layout) for each in shaped]
+        self.upstreams = [to_tensor(array, layout) for array in shaped]
 
     def backward(self) -> None:
         outputs, inputs = [self.outputs[i] for i in self.used], [self.tensors[i] for i in self.wanting]
@@ -118,7 +122,7 @@ class EagerCall(Call):
         self.end(Answer(self.read(), changed))
 
     def read(self) -> list:
-        return [None if each is None else to_numpy(each) for each in self.values]
+        return [None if value is None else to_numpy(value) for value in self.values]
 
     def repeated(self, times: int) -> list:
         distinct = [self.answer.values or []]
@@ -129,7 +133,7 @@ class EagerCall(Call):
             if self.sample.upstream is not None:
                 self.backward()
             values = self.read()
-            if len(distinct) < 4 and not any(all(map(_same, values, each)) for each in distinct):
+            if len(distinct) < 4 and not any(all(map(_same, values, other)) for other in distinct):
                 distinct.append(values)
         return distinct[1:]
 
@@ -165,12 +169,16 @@ class GuardedCall(EagerCall):
         if self.sample.upstream:
             call.forward()
             call.prepare_backward()
-        inputs = [x for x in (call.upstreams if self.sample.upstream else call.tensors) if x.size and x.is_contiguous()]
-        arrays = [x.numpy() for x in inputs]
+        inputs = [
+            tensor
+            for tensor in (call.upstreams if self.sample.upstream else call.tensors)
+            if tensor.size and tensor.is_contiguous()
+        ]
+        arrays = [operand.numpy() for operand in inputs]
         _kept = deliver(inputs, arrays)
         call.backward() if self.sample.upstream else call.forward()
         values = call.read()
-        return values if not must_arrive or all(map(_same, (x.numpy() for x in inputs), arrays)) else []
+        return values if not must_arrive or all(map(_same, (operand.numpy() for operand in inputs), arrays)) else []
 
     def _outputs(self, before_step: Callable[[], None]) -> list:
         self.copy = EagerCall(self.function, self.sample)
@@ -212,7 +220,7 @@ class SecondOrderCall(EagerCall):
 
     def read(self) -> list:
         """No gradient is a gradient of zero."""
-        return [np.zeros_like(to_numpy(x)) if g is None else g for x, g in zip(self.sources, super().read())]
+        return [np.zeros_like(to_numpy(source)) if g is None else g for source, g in zip(self.sources, super().read())]
 
     def repeated(self, times: int) -> list:
         return []
@@ -236,7 +244,7 @@ class StretchedCall(Call):
     def collect(self) -> None:
         assert self.sample.stretch
         self.tensors.clear()
-        self.values = [two_periods(to_numpy(each), self.sample.stretch.periods) for each in self.values]
+        self.values = [two_periods(to_numpy(value), self.sample.stretch.periods) for value in self.values]
         self.end(Answer(self.values))
 
 
@@ -250,8 +258,8 @@ class ToStaticCall(EagerCall):
             if module := sys.modules.get(f"paddle.jit.dy2static.{name}"):
                 vars(module)["RETURN_NO_VALUE_MAGIC_NUM"] = math.nan
         specs = [
-            paddle.static.InputSpec(shape, each.dtype, stop_gradient=each.stop_gradient)
-            for shape, each in zip(spec_shapes(self.sample.arrays, self.sample.unknown_axes), self.tensors)
+            paddle.static.InputSpec(shape, tensor.dtype, stop_gradient=tensor.stop_gradient)
+            for shape, tensor in zip(spec_shapes(self.sample.arrays, self.sample.unknown_axes), self.tensors)
         ]
         self.graph = paddle.jit.to_static(_graph, [specs] if self.sample.unknown_axes else None, full_graph=True)
 
@@ -259,7 +267,7 @@ class ToStaticCall(EagerCall):
         global _traced
         _traced = self
         if self.sample.earlier:
-            self.graph([to_tensor(each.data, grad=each.grad) for each in self.sample.earlier])
+            self.graph([to_tensor(array.data, grad=array.grad) for array in self.sample.earlier])
         self.values = self.outputs = flattened(self.graph(self.tensors))
 
     def backward(self) -> None:
@@ -267,10 +275,10 @@ class ToStaticCall(EagerCall):
             return super().backward()
         # Paddle 2.6 raises or hangs at a second `paddle.grad` through one graph.
         inputs = [self.tensors[i] for i in self.wanting]
-        for each in inputs:
-            each.clear_gradient(False)
+        for operand in inputs:
+            operand.clear_gradient(False)
         paddle.autograd.backward([self.outputs[i] for i in self.used], self.upstreams)
-        self.values = [each.grad for each in inputs]
+        self.values = [operand.grad for operand in inputs]
 
 
 _traced: Call  # not in a closure, which Paddle 2.6 loses when it rewrites a function
@@ -335,17 +343,20 @@ class StaticCall(Call):
     def feeds(self) -> list:
         """The inputs of each run."""
         runs = [self.sample.earlier, self.sample.arrays] if self.sample.earlier else [self.sample.arrays]
-        return [{f"x{i}": each.data for i, each in enumerate(arrays)} for arrays in runs]
+        return [{f"x{i}": array.data for i, array in enumerate(arrays)} for arrays in runs]
 
     def execute(self, program: Any, results: list, feeds: list) -> list:
         """The values of `results` in each run."""
-        fetched = [each for each in results if hasattr(each, "stop_gradient")]
+        fetched = [result for result in results if hasattr(result, "stop_gradient")]
         executor = paddle.static.Executor(paddle.set_device(device.current().device))
         executor.run(paddle.static.default_startup_program())
 
         def run(feed: dict) -> list:
             arrays = map(_as_fetched, fetched, executor.run(program, feed, fetched) if fetched else ())
-            return [next(arrays) if hasattr(x, "stop_gradient") else x if x is None else np.asarray(x) for x in results]
+            return [
+                next(arrays) if hasattr(result, "stop_gradient") else result if result is None else np.asarray(result)
+                for result in results
+            ]
 
         return [run(feed) for feed in feeds]
 

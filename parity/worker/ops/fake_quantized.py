@@ -12,8 +12,8 @@ from parity.errors import Unsupported
 
 def _with_scales(out: Any, *scales: Any) -> tuple:
     """Paddle marks the scales as differentiable, but no gradient kernel takes their gradients."""
-    for each in scales:
-        each.stop_gradient = True
+    for scale in scales:
+        scale.stop_gradient = True
     return (out, *scales)
 
 

@@ -11,8 +11,8 @@ from paddle.incubate.nn import functional as fused
 
 def _with_statistics(out: Any, *statistics: Any) -> tuple:
     """Paddle marks a norm's statistics as differentiable, but no gradient kernel takes their gradients."""
-    for each in statistics:
-        each.stop_gradient = True
+    for statistic in statistics:
+        statistic.stop_gradient = True
     return (out, *statistics)
 
 

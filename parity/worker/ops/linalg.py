@@ -8,12 +8,12 @@ import paddle
 
 
 def squared_qr(x: Any) -> list:
-    return [each * each for each in paddle.linalg.qr(x)]
+    return [factor * factor for factor in paddle.linalg.qr(x)]
 
 
 def squared_svd(x: Any) -> list:
-    return [each * each for each in paddle.linalg.svd(x)]
+    return [factor * factor for factor in paddle.linalg.svd(x)]
 
 
 def squared_eigh(x: Any) -> list:
-    return [each * each for each in paddle.linalg.eigh((x + paddle.t(x)) / 2)]
+    return [factor * factor for factor in paddle.linalg.eigh((x + paddle.t(x)) / 2)]

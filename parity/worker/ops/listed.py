@@ -24,9 +24,9 @@ def signature(api: str) -> dict:
         parameters = inspect.signature(functools.reduce(getattr, api.split("."), paddle)).parameters.values()
     except (AttributeError, TypeError, ValueError):  # absent from this version, or written in C++
         return {}
-    positional = itertools.takewhile(lambda each: each.kind <= each.POSITIONAL_OR_KEYWORD, parameters)
-    defaults = {each.name: each.default for each in parameters if isinstance(each.default, _PLAIN)}
-    return {"names": [each.name for each in positional], "defaults": defaults}
+    positional = itertools.takewhile(lambda parameter: parameter.kind <= parameter.POSITIONAL_OR_KEYWORD, parameters)
+    defaults = {parameter.name: parameter.default for parameter in parameters if isinstance(parameter.default, _PLAIN)}
+    return {"names": [parameter.name for parameter in positional], "defaults": defaults}
 
 
 def output_elements(api: str, sample: OpCall) -> int:
@@ -35,7 +35,7 @@ def output_elements(api: str, sample: OpCall) -> int:
         warnings.simplefilter("ignore")
         call = StaticCall(resolve(api), sample)
         try:
-            return sum(math.prod(max(size, 0) for size in each.shape) for each in call.apply(*call.placeholders()))
+            return sum(math.prod(max(size, 0) for size in output.shape) for output in call.apply(*call.placeholders()))
         except Exception:
             return 0
 

@@ -33,13 +33,15 @@ _WITH_BYPRODUCTS = re.compile(
 
 
 def functions(module: Any = _C_ops) -> dict:
-    return {name: each for name, each in vars(module).items() if callable(each) and RECORDABLE.fullmatch(name)}
+    return {
+        name: variable for name, variable in vars(module).items() if callable(variable) and RECORDABLE.fullmatch(name)
+    }
 
 
 def judged(name: str, result: Any) -> list:
     """The positions, among a call's flattened results, of those that its inputs determine."""
     if name == "fused_rotary_position_embedding":
-        return [i for i, each in enumerate(flattened(result)) if each._is_initialized()]
+        return [i for i, output in enumerate(flattened(result)) if output._is_initialized()]
     if name == "rnn":  # its second result is the state of its dropout
         return [i for i in range(len(flattened(result))) if i != 1]
     if name == "coalesce_tensor":  # the last is the buffer in which the others now lie
@@ -81,10 +83,10 @@ def replay(name: str, *args: Any, outputs: list, joined: bool = False, times: fl
     `joined` puts them end to end, for one upstream gradient to cover them all. `times` makes of a slice's mean its part
     in the mean of the whole tensor.
     """
-    tensors = [each for each in flattened(args) if isinstance(each, paddle.Tensor)]
-    widen = any(each.dtype == paddle.float64 for each in tensors)  # the reference has no kernels of mixed dtypes
-    args, kwargs = _revived(args, widen), {key: _revived(each, widen) for key, each in kwargs.items()}
-    if writes_to_input(name) and name.endswith("_") and not all(each.stop_gradient for each in tensors):
+    tensors = [argument for argument in flattened(args) if isinstance(argument, paddle.Tensor)]
+    widen = any(tensor.dtype == paddle.float64 for tensor in tensors)  # the reference has no kernels of mixed dtypes
+    args, kwargs = _revived(args, widen), {key: _revived(argument, widen) for key, argument in kwargs.items()}
+    if writes_to_input(name) and name.endswith("_") and not all(tensor.stop_gradient for tensor in tensors):
         args = (args[0].clone(), *args[1:])  # a leaf of the graph cannot be written to
     if name == ADD_IN_TURN:
         return [functools.reduce(_C_ops.add, args[0])]
@@ -93,7 +95,7 @@ def replay(name: str, *args: Any, outputs: list, joined: bool = False, times: fl
     result = function(*args, **kwargs) if is_eager else _in_a_graph(function, args)
     results = flattened(args[0] if result is None else result)
     chosen = [results[i] if times == 1 else results[i] * times for i in outputs]
-    return [paddle.concat([each.reshape([-1]) for each in chosen])] if joined else chosen
+    return [paddle.concat([output.reshape([-1]) for output in chosen])] if joined else chosen
 
 
 def _in_a_graph(function: Any, args: tuple) -> list:
@@ -115,7 +117,7 @@ def _in_a_graph(function: Any, args: tuple) -> list:
 
 def _revived(value: Any, widen: bool) -> Any:
     if isinstance(value, (list, tuple)):
-        return type(value)(_revived(each, widen) for each in value)
+        return type(value)(_revived(item, widen) for item in value)
     if isinstance(value, paddle.Tensor) and widen and value.is_floating_point():
         return value.astype("float64")
     if isinstance(value, str) and value.startswith(DTYPE):

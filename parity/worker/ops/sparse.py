@@ -20,14 +20,16 @@ def on_sparse(api: str, kernel: str, *args: Any, **kwargs: Any) -> Any:
 
     The result is dense, and so are the gradients. The upstream gradient is stored where the result is.
     """
-    given = {i: each["values"] if isinstance(each, dict) else each for i, each in enumerate(args)}
-    given = {i: each for i, each in given.items() if isinstance(each, paddle.Tensor)}
+    given = {i: argument["values"] if isinstance(argument, dict) else argument for i, argument in enumerate(args)}
+    given = {i: argument for i, argument in given.items() if isinstance(argument, paddle.Tensor)}
     dtype, arguments = dtype_name(given[0]), list(args)
-    for i, each in given.items():
-        arguments[i] = _operand(args[i]) if isinstance(args[i], dict) else each.detach()
-        arguments[i].stop_gradient = each.stop_gradient
+    for i, tensor in given.items():
+        arguments[i] = _operand(args[i]) if isinstance(args[i], dict) else tensor.detach()
+        arguments[i].stop_gradient = tensor.stop_gradient
     _require(kernel, dtype)
-    if paddle.__version__.startswith("2.") and any(0 in x.shape and not x.stop_gradient for x in given.values()):
+    if paddle.__version__.startswith("2.") and any(
+        0 in tensor.shape and not tensor.stop_gradient for tensor in given.values()
+    ):
         raise Unsupported("Paddle 2's PyLayer, through which the gradient is read, crashes on an empty tensor")
     result = _unless_a_stub(resolve(api), *arguments, **kwargs)
     _report(kernel, dtype, [result])
@@ -36,9 +38,11 @@ def on_sparse(api: str, kernel: str, *args: Any, **kwargs: Any) -> Any:
         name = kernel if kernel.startswith("scale") else kernel + "_grad"
         _require(name, dtype)
         _unless_a_stub(paddle.autograd.backward, [result], [_stored_like(result, upstream.numpy())])
-        gradients = [None if each.stop_gradient else arguments[i].grad for i, each in given.items()]
-        _report(name, dtype, [each for each in gradients if each is not None])
-        return tuple(None if x.stop_gradient else _gradient(x, g) for x, g in zip(given.values(), gradients))
+        gradients = [None if tensor.stop_gradient else arguments[i].grad for i, tensor in given.items()]
+        _report(name, dtype, [gradient for gradient in gradients if gradient is not None])
+        return tuple(
+            None if tensor.stop_gradient else _gradient(tensor, g) for tensor, g in zip(given.values(), gradients)
+        )
 
     dense = _dense(result)
     return paddle.to_tensor(dense) if result.stop_gradient else _Densified.apply(dense, backward, *given.values())
@@ -72,7 +76,7 @@ def _unless_a_stub(function: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _report(kernel: str, dtype: str, results: list) -> None:
     """Paddle's log names only the function. But the result of a sparse kernel that ran on the CPU stays there."""
-    on_device = current().type == "cpu" or not any(each.place.is_cpu_place() for each in results)
+    on_device = current().type == "cpu" or not any(result.place.is_cpu_place() for result in results)
     report([Launch(kernel, dtype, on_device)])
 
 

@@ -19,16 +19,16 @@ def filled(tree: Any, fill: Callable[[int], Any]) -> Any:
     if isinstance(tree, Slot):
         return fill(tree.index)
     if isinstance(tree, dict):
-        return {name: filled(each, fill) for name, each in tree.items()}
+        return {name: filled(item, fill) for name, item in tree.items()}
     if isinstance(tree, (list, tuple)):
-        return type(tree)([filled(each, fill) for each in tree])
+        return type(tree)([filled(item, fill) for item in tree])
     return tree
 
 
 def flattened(result: Any) -> list:
     """An op's results in order, without those that are None."""
     if isinstance(result, (list, tuple)):
-        return [leaf for each in result for leaf in flattened(each)]
+        return [leaf for item in result for leaf in flattened(item)]
     return [] if result is None else [result]
 
 
@@ -79,8 +79,8 @@ def differentiated(outputs: list, skipped: list) -> list:
     """The positions of the outputs that take an upstream gradient."""
     used = [
         i
-        for i, each in enumerate(outputs)
-        if i not in skipped and not getattr(each, "stop_gradient", True) and dtype_of(each) in _FLOATS
+        for i, output in enumerate(outputs)
+        if i not in skipped and not getattr(output, "stop_gradient", True) and dtype_of(output) in _FLOATS
     ]
     if not used:
         raise Unsupported(f"it has no gradient in Paddle {paddle.__version__}")

@@ -49,17 +49,17 @@ def update(kernel: str, **given: Any) -> list:
     values.update(method="l2_decay" if given.get("decay") else "", with_decay=bool(given.get("decay")))
     if kernel == "merged_momentum":
         decays: Any = values["decay"] if isinstance(given["decay"], list) else [values["decay"]] * len(given["param"])
-        values.update(decay=decays, method=["l2_decay" if each else "" for each in decays])
+        values.update(decay=decays, method=["l2_decay" if decay else "" for decay in decays])
     getattr(_C_ops, f"{kernel}_")(*map(values.get, names))
     return written(given)
 
 
 def step_groups(kind: str, params: list, gradients: list, rate: float, usual: dict, groups: list) -> list:
     """The parameters after an optimizer's steps, each in a group of its own and with a row of gradients for a step."""
-    held = [paddle.base.framework.EagerParamBase.from_tensor(each) for each in params]
-    listed = [{"params": [each], **group} for each, group in zip(held, groups)]
+    held = [paddle.base.framework.EagerParamBase.from_tensor(param) for param in params]
+    listed = [{"params": [parameter], **group} for parameter, group in zip(held, groups)]
     optimizer = getattr(paddle.optimizer, kind)(rate, parameters=listed, **usual)
-    for rows in zip(*(each.numpy() for each in gradients)):
+    for rows in zip(*(gradient.numpy() for gradient in gradients)):
         for param, row in zip(held, rows):
             param.grad = paddle.to_tensor(row)
         optimizer.step()
@@ -67,7 +67,9 @@ def step_groups(kind: str, params: list, gradients: list, rate: float, usual: di
 
 
 def written(given: dict) -> list:
-    return [each for name, each in given.items() if isinstance(_first(each), paddle.Tensor) and name not in _READ_ONLY]
+    return [
+        value for name, value in given.items() if isinstance(_first(value), paddle.Tensor) and name not in _READ_ONLY
+    ]
 
 
 def as_given(name: str, args: tuple) -> dict | None:
@@ -77,7 +79,7 @@ def as_given(name: str, args: tuple) -> dict | None:
     given = {key: value for key, value in zip(_names(name[:-1]), args) if value is not None and not _is_empty(value)}
     if name == "merged_momentum_":
         methods = given.get("method") or [""] * len(given["param"])
-        given["decay"] = [_l2_decay(*each) for each in zip(methods, given.get("decay") or methods)]
+        given["decay"] = [_l2_decay(*pair) for pair in zip(methods, given.get("decay") or methods)]
     elif name == "momentum_":
         given["decay"] = _l2_decay(given["method"], given["decay"])
     if given.get("with_decay") is False:
@@ -107,7 +109,7 @@ def _names(kernel: str) -> list:
 
 
 def _is_empty(value: Any) -> bool:
-    return isinstance(value, list) and all(each is None for each in value)
+    return isinstance(value, list) and all(item is None for item in value)
 
 
 def _first(tensors: Any) -> Any:

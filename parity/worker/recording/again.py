@@ -24,7 +24,7 @@ def observe(calls: list[Observation]) -> Iterator[list[Observation | Tally]]:
         # The recorder notes what a kernel raises, and a call that has no kernel here launches nothing.
         with placement.observe(), recorder.recording(call.site.step), contextlib.suppress(Exception):
             _make(call)
-        yield [replace(each, site=call.site) if isinstance(each, Observation) else each for each in entries]
+        yield [replace(entry, site=call.site) if isinstance(entry, Observation) else entry for entry in entries]
         entries.clear()
 
 
@@ -42,12 +42,14 @@ def observe_op(function: Any, sample: OpCall) -> tuple[list[Observation | Tally]
 
 
 def _make(call: Observation) -> None:
-    tensors = [to_tensor(each.data, grad=each.grad) for each in call.arrays]
+    tensors = [to_tensor(array.data, grad=array.grad) for array in call.arrays]
     args, kwargs = filled(call.arguments, tensors.__getitem__)
     kwargs.pop("kept", None)
     results = [
-        each for each in replay(call.name, *args, outputs=list(call.outputs), **kwargs) if not each.stop_gradient
+        output for output in replay(call.name, *args, outputs=list(call.outputs), **kwargs) if not output.stop_gradient
     ]
     if call.upstream and results:
-        upstreams = [to_tensor(upstream_for(call.upstream.data, 0, each.shape, dtype_of(each))) for each in results]
+        upstreams = [
+            to_tensor(upstream_for(call.upstream.data, 0, result.shape, dtype_of(result))) for result in results
+        ]
         paddle.autograd.backward(results, upstreams)

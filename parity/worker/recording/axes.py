@@ -39,8 +39,8 @@ def labelled(name: str, arguments: Any, inputs: Sequence[Shape], outputs: Sequen
     except (TypeError, ValueError, IndexError, ZeroDivisionError):
         return whole
     # An axis of size one is broadcast, and so belongs to every slice. An empty one, as of a workspace, has no slices.
-    labels = [tuple(None if size <= 1 else label for label, size in zip(*each)) for each in zip(labels, shapes)]
-    sizes = {(label, size) for each in zip(labels, shapes) for label, size in zip(*each) if label is not None}
+    labels = [tuple(None if size <= 1 else label for label, size in zip(*pair)) for pair in zip(labels, shapes)]
+    sizes = {(label, size) for pair in zip(labels, shapes) for label, size in zip(*pair) if label is not None}
     fits = list(map(len, labels)) == list(map(len, shapes)) and len(sizes) == len(dict(sizes))
     return labels if fits else whole
 
@@ -63,7 +63,9 @@ def _image(shape: Shape, data_format: str, n: Hashable, c: Hashable) -> list:
 
 
 def _layout(args: Sequence) -> str:
-    return next((each for each in args if isinstance(each, str) and re.fullmatch("N[CDHWL]+", each)), "NCHW")
+    return next(
+        (argument for argument in args if isinstance(argument, str) and re.fullmatch("N[CDHWL]+", argument)), "NCHW"
+    )
 
 
 def _convolution(transposed: bool) -> Rule:
@@ -91,7 +93,7 @@ def _per_channel(n: Hashable, c: Hashable) -> Rule:
 
 
 def _resampling(inputs: list, outputs: list, *args: Any) -> list:
-    return [_image(x, _layout(args), "n", "c") if len(x) > 2 else _leading(x) for x in inputs + outputs]
+    return [_image(shape, _layout(args), "n", "c") if len(shape) > 2 else _leading(shape) for shape in inputs + outputs]
 
 
 def _grid_sample(inputs: list, outputs: list, *_: Any, **__: Any) -> list:
@@ -100,7 +102,7 @@ def _grid_sample(inputs: list, outputs: list, *_: Any, **__: Any) -> list:
 
 
 def _product(inputs: list, outputs: list, *args: Any, transpose_x: bool = False, transpose_y: bool = False) -> list:
-    flags = [each for each in args if isinstance(each, bool)]
+    flags = [argument for argument in args if isinstance(argument, bool)]
     if flags:
         transpose_x, transpose_y = [False, *flags][-2:] if len(inputs) > 2 else [*flags, transpose_y][:2]
     m, n = ("m" if len(inputs[0]) > 1 else ""), ("n" if len(inputs[1]) > 1 else "")  # a vector has only `k`
@@ -116,9 +118,11 @@ def _along(position: int, default: Any = -1) -> Rule:
         axis, rank = args[position] if len(args) > position else axis, max(len(inputs[0]), len(outputs[0]))
         if axis is None or axis in ([], ()) or others.keys() - {"dtype", "name", "kept"}:
             return []
-        axes = [each % rank for each in (axis if isinstance(axis, (list, tuple)) else [axis])]
-        kept = [None if each in axes else each for each in range(rank)]
-        return [kept if len(x) == rank else [each for each in kept if each is not None] for x in inputs + outputs]
+        axes = [named % rank for named in (axis if isinstance(axis, (list, tuple)) else [axis])]
+        kept = [None if position in axes else position for position in range(rank)]
+        return [
+            kept if len(shape) == rank else [label for label in kept if label is not None] for shape in inputs + outputs
+        ]
 
     return rule
 
@@ -165,7 +169,7 @@ def _per_image(inputs: list, outputs: list, *_: Any) -> list:
 
 def _rows(inputs: list, outputs: list, count: int) -> list:
     """The first `count` axes of the first input, and of the results, are independent."""
-    return [_leading(x, *range(count * (i == 0 or i >= len(inputs)))) for i, x in enumerate(inputs + outputs)]
+    return [_leading(shape, *range(count * (i == 0 or i >= len(inputs)))) for i, shape in enumerate(inputs + outputs)]
 
 
 def _layer_norm(inputs: list, outputs: list, *args: Any) -> list:
@@ -184,7 +188,7 @@ def _with_residual(position: int) -> Rule:
     """A norm from the axis that this argument names. A residual has the shape of the first input."""
 
     def rule(inputs: list, outputs: list, *args: Any) -> list:
-        return [_leading(x, *range(args[position] if x == inputs[0] else 0)) for x in inputs + outputs]
+        return [_leading(shape, *range(args[position] if shape == inputs[0] else 0)) for shape in inputs + outputs]
 
     return rule
 
@@ -192,16 +196,16 @@ def _with_residual(position: int) -> Rule:
 def _rotary(inputs: list, outputs: list, q: Any, k: Any, v: Any, sin: Any, cos: Any, ids: Any, *rest: Any) -> list:
     """It is sliced by sequence. Without position ids, a token's index is its position, so that axis stays whole."""
     heads = [None, "n", None, None] if rest[1] else ["n", None, None, None]
-    tables = [_leading(x) for x in inputs[len(outputs) : len(inputs) - (ids is not None)]]
+    tables = [_leading(operand) for operand in inputs[len(outputs) : len(inputs) - (ids is not None)]]
     return [*[heads] * len(outputs), *tables, *([] if ids is None else [["n", None]]), *[heads] * len(outputs)]
 
 
 def _slice(inputs: list, outputs: list, x: Any, axes: list, *_: Any) -> list:
-    return _rows(inputs, outputs, min(each % len(inputs[0]) for each in axes))
+    return _rows(inputs, outputs, min(axis % len(inputs[0]) for axis in axes))
 
 
 def _transpose(inputs: list, outputs: list, x: Any, order: list) -> list:
-    return [range(len(order)), [each % len(order) for each in order]]
+    return [range(len(order)), [axis % len(order) for axis in order]]
 
 
 def _one_hot(inputs: list, outputs: list, *_: Any) -> list:
@@ -214,7 +218,7 @@ def _matrices(inputs: list, outputs: list, *_: Any) -> list:
 
 def _subscript(inputs: list, outputs: list, x: Any, index: Any) -> list:
     index = list(index) if isinstance(index, tuple) else [index]
-    if len(inputs) > 1 or any(isinstance(each, (list, bool)) for each in index):
+    if len(inputs) > 1 or any(isinstance(item, (list, bool)) for item in index):
         return []
     at = index.index(...) if ... in index else len(index)
     index[at : at + 1] = [slice(None)] * (len(inputs[0]) - sum(part not in (None, ...) for part in index))
@@ -238,7 +242,7 @@ def _attention(inputs: list, outputs: list, *_: Any) -> list:
     """The heads divide unless some share a key. A fourth tensor is a mask, whose heads are its second axis."""
     heads = "heads" if inputs[0][2] == inputs[1][2] else None
     tokens = ["n", None, heads, None]
-    return [*[tokens] * 3, *(_leading(each, "n", heads) for each in inputs[3:]), *[tokens] * len(outputs)]
+    return [*[tokens] * 3, *(_leading(operand, "n", heads) for operand in inputs[3:]), *[tokens] * len(outputs)]
 
 
 _RULES: dict[str, Rule] = {

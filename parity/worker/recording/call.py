@@ -54,10 +54,14 @@ class Call:
         if self._update:
             args, kwargs = (), self._update
         self.tensors: list = []
-        self.arguments = self._plain((args, {key: each for key, each in kwargs.items() if key not in ("name", "out")}))
-        self.inputs = [read(each) for each in self.tensors]
-        self.manners = [(not each.stop_gradient, _layout(each)) for each in self.tensors]  # `Array`'s grad and layout
-        self.sources = [None if each.stop_gradient else each.grad_fn for each in self.tensors]
+        self.arguments = self._plain(
+            (args, {key: argument for key, argument in kwargs.items() if key not in ("name", "out")})
+        )
+        self.inputs = [read(tensor) for tensor in self.tensors]
+        self.manners = [
+            (not tensor.stop_gradient, _layout(tensor)) for tensor in self.tensors
+        ]  # `Array`'s grad and layout
+        self.sources = [None if tensor.stop_gradient else tensor.grad_fn for tensor in self.tensors]
 
     def results(self, returned: Any, to_repeat: bool) -> tuple[list, list[int]]:
         """Returns the tensors that the call gave, and the positions of those that are to be judged.
@@ -105,7 +109,7 @@ class Call:
         if isinstance(value, (list, tuple)):
             return (tuple if isinstance(value, tuple) else list)(map(self._plain, value))
         if isinstance(value, dict):
-            return {key: self._plain(each) for key, each in value.items()}
+            return {key: self._plain(item) for key, item in value.items()}
         return recorded.plain(value)
 
 

@@ -108,7 +108,9 @@ class CustomCall:
         step = _STEPS[dtype] * (min(np.sqrt(np.mean(x * x)), 1) or 1)
 
         def weighted(steps: int) -> np.ndarray:
-            inputs = [x + steps * step * direction if i == position else each for i, each in enumerate(self._inputs)]
+            inputs = [
+                x + steps * step * direction if i == position else operand for i, operand in enumerate(self._inputs)
+            ]
             pairs = zip(self._in_dtype(inputs, dtype), upstreams)
             return np.concatenate(
                 [(_wide(y) * _wide(upstream)).ravel() for y, upstream in pairs if upstream is not None]
@@ -136,7 +138,9 @@ class CustomCall:
 
         def evaluate(way: int) -> list[np.ndarray]:
             pairs = enumerate(zip(self._inputs, signs))
-            inputs = [_wide(x) * (1 + way * _NUDGE * sign) if i in self._floats else x for i, (x, sign) in pairs]
+            inputs = [
+                _wide(array) * (1 + way * _NUDGE * sign) if i in self._floats else array for i, (array, sign) in pairs
+            ]
             with _leaving_no_trace(), framework._dygraph_place_guard(paddle.CPUPlace()), paddle.set_grad_enabled(True):
                 tensors = self._copies(inputs, paddle.CPUPlace())
                 with custom.calls() as called:
@@ -150,7 +154,9 @@ class CustomCall:
 
     def _copies(self, inputs: Sequence[np.ndarray], place: Any = None) -> list:
         pairs = enumerate(zip(inputs, self.tensors))
-        return [paddle.to_tensor(x, None, place or tensor.place, i not in self.wanting) for i, (x, tensor) in pairs]
+        return [
+            paddle.to_tensor(array, None, place or tensor.place, i not in self.wanting) for i, (array, tensor) in pairs
+        ]
 
     def _call(self, function: Any, tensors: list) -> list:
         copies = iter(tensors)

@@ -76,11 +76,13 @@ class Pending:
 
         return replace(
             call,
-            arrays=[replace(each, grad=i in shares) for i, each in enumerate(call.arrays)],
+            arrays=[replace(array, grad=i in shares) for i, array in enumerate(call.arrays)],
             outputs={i: call.outputs[i] for i in upstreams},
             values=[cut(share, i) for i, share in shares.items()],
-            upstream=Array(np.concatenate([cut(each, self.results[i]).ravel() for i, each in upstreams.items()])),
-            overflowed=self.finite and any(first_not_finite(each) is not None for each in shares.values()),
+            upstream=Array(
+                np.concatenate([cut(upstream, self.results[i]).ravel() for i, upstream in upstreams.items()])
+            ),
+            overflowed=self.finite and any(first_not_finite(share) is not None for share in shares.values()),
             in_backward=True,
         )
 

@@ -131,10 +131,13 @@ class GraphRun:
             self._forwards[short_name(op)].append(
                 _Forward(
                     op,
-                    {name: _named(value) for name, value in {**{x: given[x] for x in parameters}, **made}.items()},
+                    {
+                        name: _named(value)
+                        for name, value in {**{parameter: given[parameter] for parameter in parameters}, **made}.items()
+                    },
                     slots,
                     {
-                        name: [positions[x.name] for x in flattened(own) if x.name in positions]
+                        name: [positions[value.name] for value in flattened(own) if value.name in positions]
                         for name, own in made.items()
                     },
                     Pending.of(whole, followed, [i for i, tensor in enumerate(call.tensors) if _is_float(tensor)]),

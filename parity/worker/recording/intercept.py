@@ -28,7 +28,7 @@ class Interceptor:
 
     def methods(self, owner: Any, names: Mapping[str, str]) -> None:
         """`names` has the name to report for each attribute."""
-        for attribute in (each for each in names if hasattr(owner, each)):
+        for attribute in (name for name in names if hasattr(owner, name)):
             original = getattr(owner, attribute)
             self._replacements.append((owner, attribute, original, self._wrapped(names[attribute], original)))
 
@@ -37,7 +37,7 @@ class Interceptor:
         wrappers = {id(function): self._wrapped(name, function) for name, function in named.items()}
         for name, module in list(sys.modules.items()):
             if name.startswith(modules) and ".libpaddle" not in name:
-                wrapped = (each for each in list(getattr(module, "__dict__", {}).items()) if id(each[1]) in wrappers)
+                wrapped = (item for item in list(getattr(module, "__dict__", {}).items()) if id(item[1]) in wrappers)
                 self._replacements += [(module, key, value, wrappers[id(value)]) for key, value in wrapped]
 
     def switch(self, on: bool) -> None:

@@ -83,7 +83,7 @@ class Launches:
         self.seen, self.harmless = Counter(), Counter()
 
     def skip(self, launches: Sequence[Launch], why: str, suffix: str = "") -> None:
-        self.skipped.update({each.kernel + suffix: why for each in launches})
+        self.skipped.update({launch.kernel + suffix: why for launch in launches})
 
     def latest(self) -> list[Launch]:
         self.catch_up()
@@ -119,8 +119,8 @@ def launch_at(kernel: str, dtype: str, place: Any) -> Launch:
 
 def dtypes_launched(dtypes: Sequence[str], launches: Sequence[Launch]) -> list[str]:
     """The dtypes in which a kernel got its inputs. AMP and type promotion cast them inside the call, in order."""
-    casts = Counter(each.dtype for each in launches[:-1] if each.kernel == "cast")
-    wanted = next((each.dtype for each in launches if each.kernel not in ("cast", "full")), "")
+    casts = Counter(launch.dtype for launch in launches[:-1] if launch.kernel == "cast")
+    wanted = next((launch.dtype for launch in launches if launch.kernel not in ("cast", "full")), "")
     launched = []
     for dtype in dtypes:
         is_cast = bool(wanted) and dtype != wanted and casts[dtype] > 0

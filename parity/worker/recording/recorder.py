@@ -90,8 +90,8 @@ class Recorder:
         """What has been launched since the last tally."""
         launches = self.launches
         launches.catch_up()
-        on_cpu = (each for each in launches.seen if not each.on_device)
-        fell_back = [each.kernel for each in on_cpu if each.dtype not in device.kernels().get(each.kernel, ())]
+        on_cpu = (launch for launch in launches.seen if not launch.on_device)
+        fell_back = [launch.kernel for launch in on_cpu if launch.dtype not in device.kernels().get(launch.kernel, ())]
         harmless = [(launch, count, why) for (launch, why), count in launches.harmless.items()]
         tally = Tally(self.step, list(launches.seen.items()), launches.skipped, fell_back=fell_back)
         tally = replace(tally, raised=self._raised, harmless=harmless)
@@ -117,7 +117,7 @@ class Recorder:
                 return function(*args, **kwargs)
         except Exception as error:
             in_kernel = is_native(error) and not before_kernels(error)
-            self._raised.update({each.kernel: _gist(error) for each in self.launches.latest() if in_kernel})
+            self._raised.update({launch.kernel: _gist(error) for launch in self.launches.latest() if in_kernel})
             raise
 
     def call(self, name: str, function: Callable, args: tuple, kwargs: dict) -> Any:
@@ -200,7 +200,7 @@ class Recorder:
 
     def _observe_error(self, call: Call, error: Exception) -> None:
         launches, site = self.launches.new(), self.site()
-        if launches and all(each.size <= LARGEST for each in call.inputs):
+        if launches and all(operand.size <= LARGEST for operand in call.inputs):
             launches = self._apply_casts(call, launches, site)
             whole = UncutCall(call.name, call.arguments, call.inputs, [], launches, site, call.manners)
             self._emit(replace(whole.cut({}, {0: ""}), raised=_gist(error)))
@@ -210,16 +210,16 @@ class Recorder:
 
         A cast inside a call is out of sight, so it is made again, and judged.
         """
-        before = [dtype_name(each) for each in call.tensors]
+        before = [dtype_name(tensor) for tensor in call.tensors]
         is_spent = call.name.endswith("_") and writes_to_input(call.name)  # its input holds its result by now
         after = before if call.name == "cast" or is_spent else dtypes_launched(before, launches)
         for i in (i for i in range(len(before)) if after[i] != before[i]):
             made = read(self._functions["cast"](call.tensors[i].detach(), getattr(paddle, after[i])))
             self.launches.discard()
-            launch = next(each for each in launches if (each.kernel, each.dtype) == ("cast", before[i]))
+            launch = next(launch for launch in launches if (launch.kernel, launch.dtype) == ("cast", before[i]))
             self._emit(observed_cast(call.inputs[i], made, after[i], [launch], site))
             call.inputs[i] = made
-        return [each for each in launches if each.kernel != "cast" or after == before]
+        return [launch for launch in launches if launch.kernel != "cast" or after == before]
 
     @contextlib.contextmanager
     def own_work(self) -> Iterator[None]:

@@ -13,7 +13,7 @@ import paddle
 import parity
 from parity.protocol import EXTENSION, Site
 
-_LIBRARIES = tuple(os.path.dirname(each.__file__ or "") + os.sep for each in (paddle, parity))
+_LIBRARIES = tuple(os.path.dirname(package.__file__ or "") + os.sep for package in (paddle, parity))
 _FRAME = re.compile(r'  File "(.*)", line (\d+)')
 
 
@@ -34,7 +34,7 @@ class Sites:
 
     def _name(self, layer: Any, model: Any) -> str:
         if id(layer) not in self._names:
-            self._names.update({id(each): name for name, each in model.named_sublayers()})
+            self._names.update({id(layer): name for name, layer in model.named_sublayers()})
         name = self._names.setdefault(id(layer), "")
         return f"{name} ({type(layer).__name__})" if name else type(layer).__name__
 

@@ -67,7 +67,7 @@ class UncutCall:
     def __post_init__(self) -> None:
         if _RESHAPES.fullmatch(self.name) and self.inputs[0].size > WHOLE:  # its elements keep their order
             self.name, self.arguments = "reshape", ((self.arguments[0][0], [-1]), {})
-            self.inputs, self.outputs = [self.inputs[0].ravel()], [each.ravel() for each in self.outputs]
+            self.inputs, self.outputs = [self.inputs[0].ravel()], [output.ravel() for output in self.outputs]
             self.labels: list[Labels] = [(0,)] * (1 + len(self.outputs))
         elif self._is_large_total():  # its terms are laid along one axis, on which its gradient can be sliced
             given, longest = self.inputs[0], np.argmax(self.inputs[0].shape)
@@ -75,32 +75,32 @@ class UncutCall:
             along = tuple(0 if axis == longest else None for axis in range(given.ndim))
             self.labels = [along, (None,) * self.outputs[0].ndim]
         else:
-            shapes = [[each.shape for each in arrays] for arrays in (self.inputs, self.outputs)]
+            shapes = [[array.shape for array in arrays] for arrays in (self.inputs, self.outputs)]
             self.labels = labelled(self.name, self.arguments, *shapes)
-        self.shapes = [each.shape for each in (*self.inputs, *self.outputs)]
-        self.wild = [first_not_finite(each) for each in (*self.inputs, *self.outputs)]
+        self.shapes = [tensor.shape for tensor in (*self.inputs, *self.outputs)]
+        self.wild = [first_not_finite(tensor) for tensor in (*self.inputs, *self.outputs)]
 
     def observed(self, judged: Sequence[int], dtypes: dict[int, str], whole: bool = False) -> Observation | None:
         """An observation of the call that has these of its outputs, or None if it is too large."""
-        tensors = [len(self.inputs) + each for each in judged]
+        tensors = [len(self.inputs) + position for position in judged]
         is_total = self._is_large_total()
         is_condensed = is_total and not whole and self.inputs[0].size > _LARGEST_LIGHT
         places = {} if whole or is_total else self.places(tensors)
         if places is None:
             return None
-        finite = bool(self.inputs) and all(each is None for each in self.wild[: len(self.inputs)])
+        finite = bool(self.inputs) and all(place is None for place in self.wild[: len(self.inputs)])
         call = self.cut(places, dtypes)
         return replace(
             call,
             arrays=[Array(_condensed(self.name, self.inputs[0]))] if is_condensed else call.arrays,
             values=[sliced(self.outputs[i], self.labels[tensor], places) for i, tensor in zip(judged, tensors)],
-            overflowed=finite and any(self.wild[each] is not None for each in tensors),
+            overflowed=finite and any(self.wild[tensor] is not None for tensor in tensors),
         )
 
     def places(self, tensors: Sequence[int]) -> Places | None:
         """The slice on which to judge these inputs and outputs. None if the smallest that would do is too large."""
         own = {label for i in tensors for label in self.labels[i] if label is not None}
-        sizes = {label: size for each in zip(self.labels, self.shapes) for label, size in zip(*each) if label in own}
+        sizes = {label: size for pair in zip(self.labels, self.shapes) for label, size in zip(*pair) if label in own}
         counts = _counts(sizes, self.labels, self.shapes, _LARGEST_LIGHT if self.name in _LIGHT else LARGEST)
         if counts is None:
             return None
@@ -122,7 +122,7 @@ class UncutCall:
             kwargs = {**kwargs, "times": len(places[0]) / self.inputs[0].size}
         inputs = zip(self.inputs, self.labels, self.manners)
         arrays = [Array(sliced(array, labels, places), *manner) for array, labels, manner in inputs]
-        shapes = [list(each.shape) for each in self.inputs]
+        shapes = [list(operand.shape) for operand in self.inputs]
         return Observation(self.name, (tuple(args), kwargs), arrays, shapes, dtypes, self.launches, self.site)
 
     def _is_large_total(self) -> bool:
@@ -173,7 +173,7 @@ def _counts(sizes: dict, labels: Sequence[Labels], shapes: Sequence[Shape], larg
 
     for fewest, most in _STAGES:
         for axes, shape in zip(labels, shapes):
-            while size(axes, shape) > most and (long := [each for each in axes if counts.get(each, 0) > fewest]):
+            while size(axes, shape) > most and (long := [axis for axis in axes if counts.get(axis, 0) > fewest]):
                 longest = max(long, key=counts.__getitem__)
                 counts[longest] = max(counts[longest] // 2, fewest)
     return counts if max(map(size, labels, shapes), default=0) <= largest else None

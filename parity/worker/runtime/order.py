@@ -25,7 +25,9 @@ class Delivery:
 
     def __init__(self) -> None:
         self.writer, self.reader, self._values = side_stream(), side_stream(), pattern(_BYTES)
-        self._source, self._target, self._seen = (put(x, place_of()) for x in (self._values, *[poison(_BYTES)] * 2))
+        self._source, self._target, self._seen = (
+            put(array, place_of()) for array in (self._values, *[poison(_BYTES)] * 2)
+        )
 
     def send(self, stream: Any = None) -> None:
         with stream_guard(stream or self.writer):

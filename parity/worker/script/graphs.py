@@ -150,7 +150,9 @@ class Graphs:
         with eager_mode(), second.guarded():
             fetches = (op.attrs() for op in program.global_block().ops if op.name() == "pd_op.fetch")
             real = {attrs["name"]: fetched[attrs["col"]] for attrs in fetches}
-            real = {name: as_tensor(x) if isinstance(x, core.DenseTensor) else x for name, x in real.items()}
+            real = {
+                name: as_tensor(value) if isinstance(value, core.DenseTensor) else value for name, value in real.items()
+            }
             second.compare([(tensor, real[name] if name in real else find(name)) for name, tensor in made.items()])
         return fetched
 

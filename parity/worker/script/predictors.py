@@ -91,7 +91,11 @@ class Predictors:
                 self._watcher.unseen(_NAME, graph)
             return run(predictor, *args, **kwargs)
         names = predictor.get_input_names()
-        shapes = [tensor.shape for tensor in given] if given else [predictor.get_input_handle(x).shape() for x in names]
+        shapes = (
+            [tensor.shape for tensor in given]
+            if given
+            else [predictor.get_input_handle(name).shape() for name in names]
+        )
         if not self._watcher.wants((id(predictor), *map(shape_class, shapes))):
             return run(predictor, *args, **kwargs)
         second, made = SecondRun(self._watcher, _NAME), {}

@@ -57,7 +57,7 @@ def locate(job: protocol.Job, full_graphs: Sequence[bool]) -> WrongStatement | N
         reset()
         with eagerly():
             calls = _calls_of(lambda: objective.apply(model, inputs))
-        searches = (_Search(list(tensors.trainable(model).values()), reset, folder, each) for each in full_graphs)
+        searches = (_Search(list(tensors.trainable(model).values()), reset, folder, graph) for graph in full_graphs)
         return next(filter(None, (search.within(calls) for search in searches)), None)
 
 
@@ -162,9 +162,14 @@ class _Search:
         projections = _project(returned) if whole else returned
         if not projections.stop_gradient:
             projections[0].sum().backward()
-        sources = [x for x in (*_floats(leaves), *self.weights) if not x.stop_gradient]
-        gradients = (np.zeros(x.shape) if x.grad is None else tensors.to_numpy(x.grad) for x in sources)
-        return {"a value": projections.numpy(), **{f"a gradient #{i}": each for i, each in enumerate(gradients)}}
+        sources = [tensor for tensor in (*_floats(leaves), *self.weights) if not tensor.stop_gradient]
+        gradients = (
+            np.zeros(source.shape) if source.grad is None else tensors.to_numpy(source.grad) for source in sources
+        )
+        return {
+            "a value": projections.numpy(),
+            **{f"a gradient #{i}": gradient for i, gradient in enumerate(gradients)},
+        }
 
     def _compiled(self, call: _Call, body: list, result: str) -> Callable:
         """`to_static` reads a function's source, so that must lie in a file."""
@@ -194,7 +199,7 @@ def _cuts(body: Sequence[ast.stmt], call: _Call) -> Iterator[ast.stmt]:
 
 def _up_to(body: Sequence[ast.stmt], last: ast.stmt) -> list:
     kept = []
-    for statement in itertools.takewhile(lambda each: each.lineno <= last.lineno, body):
+    for statement in itertools.takewhile(lambda statement: statement.lineno <= last.lineno, body):
         kept.append(copy.copy(statement))
         for block in ("body", "orelse") if statement is not last else ():
             if isinstance(getattr(statement, block, None), list):
@@ -205,9 +210,9 @@ def _up_to(body: Sequence[ast.stmt], last: ast.stmt) -> list:
 @paddle.jit.not_to_static
 def _project(nest: Any) -> Any:
     """Two rows: each tensor's product with an uneven one, and its squared norm."""
-    flat = [x.reshape([-1]).astype("float32") for x in _floats(nest)]
-    products = [(x * paddle.cos(paddle.cumsum(paddle.ones_like(x)))).sum() for x in flat]
-    return paddle.stack([paddle.stack(products), paddle.stack([(x * x).sum() for x in flat])])
+    flat = [tensor.reshape([-1]).astype("float32") for tensor in _floats(nest)]
+    products = [(tensor * paddle.cos(paddle.cumsum(paddle.ones_like(tensor)))).sum() for tensor in flat]
+    return paddle.stack([paddle.stack(products), paddle.stack([(tensor * tensor).sum() for tensor in flat])])
 
 
 def _floats(nest: Any) -> list:

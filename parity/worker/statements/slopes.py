@@ -155,10 +155,10 @@ class _Model:
             weight.clear_gradient(False)
         if not total.stop_gradient:
             total.backward()
-        return {key: tensors.to_numpy(x.grad) for key, x in self._weights.items() if x.grad is not None}
+        return {key: tensors.to_numpy(weight.grad) for key, weight in self._weights.items() if weight.grad is not None}
 
     def _moved(self, first: _Pass, direction: dict, step: float) -> float:
-        moves = {key: step * each for key, each in direction.items()}
+        moves = {key: step * part for key, part in direction.items()}
         return float(self._run(_Pass(self._excused, first.stop, first), moves).total)
 
     def _run(self, forward: _Pass, moves: dict | None = None) -> _Pass:
@@ -225,8 +225,12 @@ class _Pass:
         if name in self.excused or _OWN_GRADIENT.match(name):
             returned, varies = self._cut(operands, returned), False
         # The rest of a tuple are by-products, such as a batch's mean.
-        results = [x for x in _tensors(returned[0] if isinstance(returned, tuple) else returned) if _holds_floats(x)]
-        if varies and all(x.stop_gradient for x in operands):
+        results = [
+            tensor
+            for tensor in _tensors(returned[0] if isinstance(returned, tuple) else returned)
+            if _holds_floats(tensor)
+        ]
+        if varies and all(operand.stop_gradient for operand in operands):
             self.orphans.update(map(id, results))
         self.results += results if paddle.is_grad_enabled() else []
         if len(self.constants) == self.stop:

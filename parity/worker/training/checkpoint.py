@@ -58,7 +58,10 @@ def read(path: str) -> dict:
 
 
 def _owners(model: Any, optimizers: Sequence, scaler: Any) -> dict:
-    owners = {"model.pdparams": model, **{f"optimizer{index}.pdopt": each for index, each in enumerate(optimizers)}}
+    owners = {
+        "model.pdparams": model,
+        **{f"optimizer{index}.pdopt": optimizer for index, optimizer in enumerate(optimizers)},
+    }
     return {**owners, "scaler.pdscaler": scaler} if scaler else owners
 
 

@@ -43,7 +43,7 @@ class Job(protocol.Job):
         else:
             built = build(model.parameters() if names[:1] == ["params"] else model)
         optimizers = list(built) if isinstance(built, (list, tuple)) else [built]
-        if not optimizers or not all(hasattr(each, "_accumulators") for each in optimizers):
+        if not optimizers or not all(hasattr(optimizer, "_accumulators") for optimizer in optimizers):
             raise UsageError(f"`optimizer` must return a Paddle optimizer or a list of them, but it gave {built!r}")
         return optimizers
 

@@ -52,7 +52,12 @@ def train(
                 record = take_step(driver, feed, step)
                 record.evaluation = _evaluate(driver) if spec.evaluates(step) else None
             record.placement, record.state, record.observed = seen.summary(), driver.state(), observed
-            yield replace(record, exchanges=[replace(x, site=replace(x.site or Site(0), step=step)) for x in exchanges])
+            yield replace(
+                record,
+                exchanges=[
+                    replace(exchange, site=replace(exchange.site or Site(0), step=step)) for exchange in exchanges
+                ],
+            )
             exchanges.clear()
             observed.clear()
         next_step = None

@@ -87,15 +87,21 @@ class _Parameters:
             every = list(inspect.signature(getattr(function, "forward", function)).parameters.values())
         except (TypeError, ValueError):  # it is written in C++, or there is none
             every = [inspect.Parameter("args", inspect.Parameter.VAR_POSITIONAL)]
-        self._positional = [each for each in every[skipped:] if each.kind <= each.POSITIONAL_OR_KEYWORD]
-        by_name = [each for each in every[skipped:] if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
-        self.names = [each.name for each in by_name]
-        self.without_default = [each.name for each in by_name if each.default is each.empty]
-        self._kinds = {each.kind for each in every}
+        self._positional = [
+            parameter for parameter in every[skipped:] if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+        ]
+        by_name = [
+            parameter
+            for parameter in every[skipped:]
+            if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+        ]
+        self.names = [parameter.name for parameter in by_name]
+        self.without_default = [parameter.name for parameter in by_name if parameter.default is parameter.empty]
+        self._kinds = {parameter.kind for parameter in every}
         self._is_open = inspect.Parameter.VAR_POSITIONAL in self._kinds
 
     def required(self, default: int) -> int:
-        return default if self._is_open else sum(each.default is each.empty for each in self._positional)
+        return default if self._is_open else sum(parameter.default is parameter.empty for parameter in self._positional)
 
     def bind(self, keys: Sequence[str], values: Sequence) -> tuple[list, dict]:
         """Named values go by keyword. The others take the free places in order, and after those `**kwargs`."""

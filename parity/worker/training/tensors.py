@@ -66,12 +66,13 @@ def trainable(model: Any) -> dict:
 def model_tensors(model: Any) -> dict:
     """Parameters and buffers. Paddle keeps running statistics as frozen parameters; all of those count as buffers."""
     frozen = _FROZEN.setdefault(model, set())  # a kernel that writes to one may unfreeze it, as those of QAT do
-    frozen.update(name for name, each in model.named_parameters() if each.stop_gradient)
+    frozen.update(name for name, parameter in model.named_parameters() if parameter.stop_gradient)
     parameters = {
-        (State.BUFFER if name in frozen else State.PARAMETER).key(name): each for name, each in model.named_parameters()
+        (State.BUFFER if name in frozen else State.PARAMETER).key(name): parameter
+        for name, parameter in model.named_parameters()
     }
     kept = model.state_dict()  # a buffer that is not persistable is derived, so it is no part of the state
-    return {**parameters, **{State.BUFFER.key(name): each for name, each in model.named_buffers() if name in kept}}
+    return {**parameters, **{State.BUFFER.key(name): buffer for name, buffer in model.named_buffers() if name in kept}}
 
 
 def optimizer_tensors(model: Any, optimizers: Sequence) -> dict:
@@ -82,12 +83,14 @@ def optimizer_tensors(model: Any, optimizers: Sequence) -> dict:
             names[master.name] = names[generated]
             state[State.MASTER.key(names[generated])] = master
         for slot, accumulators in optimizer._accumulators.items():
-            state.update({f"{slot}/{names[owner]}": each for owner, each in accumulators.items() if owner in names})
+            state.update(
+                {f"{slot}/{names[owner]}": accumulator for owner, accumulator in accumulators.items() if owner in names}
+            )
     return state
 
 
 def parameters_of(optimizer: Any) -> list:
-    groups = [each["params"] if isinstance(each, dict) else [each] for each in optimizer._parameter_list]
+    groups = [group["params"] if isinstance(group, dict) else [group] for group in optimizer._parameter_list]
     return [parameter for group in groups for parameter in group if not parameter.stop_gradient]
 
 

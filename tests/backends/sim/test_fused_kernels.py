@@ -34,7 +34,7 @@ def test_the_typical_samples_find_a_fault(sim_env, lab, fault, name):
     def evidence(faults):
         target = Target(sim(faults=faults), "eager", "float32" if "float32" in op.dtypes else op.dtypes[0])
         check = OpCheck(name=name, target=target, variant=variant, op=op, repeats=1)
-        samples = [each for each in check.samples(lab.settings) if each.name == "typical" or "=" in each.name]
+        samples = [sample for sample in check.samples(lab.settings) if sample.name == "typical" or "=" in sample.name]
         return replace(check, given=tuple(samples)).run(lab)
 
     assert not evidence("").wrong

@@ -10,10 +10,10 @@ from parity.errors import Unsupported
 
 def drawn(api, **named):
     """An argument that is a tuple stands for a tensor of that shape."""
-    named = {name: Listed(x, "int32") if isinstance(x, tuple) else x for name, x in named.items()}
+    named = {name: Listed(value, "int32") if isinstance(value, tuple) else value for name, value in named.items()}
     domains, random = constrained(api, named), np.random.default_rng(0)
-    tensors = {name: x for name, x in named.items() if isinstance(x, Listed) and x in domains}
-    return {name: domains[x].draw(random, x.shape, x.dtype) for name, x in tensors.items()}
+    tensors = {name: value for name, value in named.items() if isinstance(value, Listed) and value in domains}
+    return {name: domains[tensor].draw(random, tensor.shape, tensor.dtype) for name, tensor in tensors.items()}
 
 
 def unpadded(tokens, longest):
@@ -50,4 +50,4 @@ def test_edges_end_within_the_size_of_the_result():
 def test_an_unknown_size_of_a_broadcast_is_that_of_its_axis():
     sizes = [Listed((), "int64") for _ in range(3)]
     domains = constrained("expand", {"x": Listed((5, 7), "bool"), "shape": sizes})
-    assert [int(domains[each].draw(np.random.default_rng(0), (), "int64")) for each in sizes] == [1, 5, 7]
+    assert [int(domains[size].draw(np.random.default_rng(0), (), "int64")) for size in sizes] == [1, 5, 7]

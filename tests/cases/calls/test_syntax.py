@@ -39,7 +39,7 @@ def test_tensors():
         'paddle.f(Tensor([],"FP16"), Tensor(paddle.Size([0, 2]),"uint16",place=Place(cpu)), '
         'Tensor([2, 3],"int64",is_contiguous=False,strides=[1, 2]), nan)'
     )
-    assert [(x.shape, x.dtype, x.layout) for x in made.args[:3]] == [
+    assert [(argument.shape, argument.dtype, argument.layout) for argument in made.args[:3]] == [
         ((), "float16", "contiguous"),
         ((0, 2), "bfloat16", "contiguous"),
         ((2, 3), "int64", "transposed"),

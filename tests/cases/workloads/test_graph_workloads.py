@@ -14,7 +14,7 @@ from parity.errors import UsageError
 from parity.settings import Settings
 
 WORKLOADS = {
-    "-".join(filter(None, [each.workload.name, each.variant])): each.workload for each in catalogue(Settings())
+    "-".join(filter(None, [check.workload.name, check.variant])): check.workload for check in catalogue(Settings())
 }
 
 DRIFTING = """

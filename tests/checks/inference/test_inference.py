@@ -34,7 +34,7 @@ def exports(tmp_path_factory):
 @pytest.fixture
 def infer(lab, exports):
     def run(model, *inputs, backend=None, faults="", precision="float32", passes=()):
-        given = [each for text in inputs for each in inputs_named(str(text))]
+        given = [given for text in inputs for given in inputs_named(str(text))]
         deployment = model if isinstance(model, Deployment) else Deployment(export_at(exports / model), given, passes)
         target = Target(backend or sim(faults=faults), "static", precision)
         check = InferenceCheck(name="model", target=target, deployment=deployment)
@@ -63,7 +63,7 @@ def test_control_flow_ties_and_sizes_that_depend_on_values_pass_and_a_wrong_labe
     np.savez(tmp_path / "inputs.npz", rounds=[1, 1], scores=scores)
     assert infer("deciding", tmp_path / "inputs.npz").verdict == "pass"
     wrong = infer("deciding", tmp_path / "inputs.npz", faults="topk:attribute,name=largest,value=false")
-    assert wrong.kernel == "topk" and any(each.tensor == "output 1" for each in wrong.mismatches)
+    assert wrong.kernel == "topk" and any(mismatch.tensor == "output 1" for mismatch in wrong.mismatches)
 
 
 def test_a_slight_fault_is_named_with_its_cause_and_a_gradients_is_not_met(infer):

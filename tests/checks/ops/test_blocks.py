@@ -15,9 +15,9 @@ DIVISIBLE = [(name, False) for name, op in catalogue().items() if op.independent
 @pytest.mark.parametrize(("name", "grad"), [*DIVISIBLE, ("softmax", True), ("multiply", True)])
 def test_blocks_change_neither_values_nor_budgets(name, grad, monkeypatch):
     op = catalogue()[name]
-    drawn = [each for each in samples(op, op.usual_dtype, "smoke", grad=grad) if each.style == "typical"]
-    drawn = [each for each in drawn if each.size < 600 and not each.is_edge]
-    truths = [expect(op, each, Arithmetic()) for each in drawn]
+    drawn = [sample for sample in samples(op, op.usual_dtype, "smoke", grad=grad) if sample.style == "typical"]
+    drawn = [sample for sample in drawn if sample.size < 600 and not sample.is_edge]
+    truths = [expect(op, sample, Arithmetic()) for sample in drawn]
     monkeypatch.setattr(blocks, "BLOCK", 1)
     assert blocks.divide(op, drawn[0])
     for sample, truth in zip(drawn, truths, strict=True):

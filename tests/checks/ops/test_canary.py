@@ -30,6 +30,6 @@ def test_an_op_with_many_right_answers_is_no_canary(lab, worker):
 def test_a_canary_that_differs_in_a_new_process_too_is_given_up(lab, worker):
     check(lab, "tanh", "float32")
     request, values = worker.canary
-    worker.canary = request, [-each for each in values]
+    worker.canary = request, [-value for value in values]
     assert not is_poisoned(worker)
     assert worker.canary is None

@@ -79,15 +79,15 @@ def test_the_second_gradient_has_the_right_value():
 
 def test_past_two_to_the_31_elements_the_judge_holds_a_few_hundred():
     add = catalogue()["add"]
-    sample = stretched.sample(add, "float32", 0, 2**31, lambda each: expect(add, each, Arithmetic()))
+    sample = stretched.sample(add, "float32", 0, 2**31, lambda short: expect(add, short, Arithmetic()))
     assert sample.size < 300 and sample.size // 2 * sample.stretch.periods > 2**31 + 8
-    ones = sample.with_arrays(lambda each: Array(np.ones_like(each.data)))
+    ones = sample.with_arrays(lambda array: Array(np.ones_like(array.data)))
     assert expect(add, ones, Arithmetic())[0].value.flat[-1] == 2
 
 
 def test_an_op_whose_slices_depend_on_each_other_is_not_stretched():
     cumsum = Op("cumsum", lambda x: np.cumsum(x, 0), lambda n=3: tensor(n, 4))
-    assert stretched.sample(cumsum, "float32", 0, 2**31, lambda each: expect(cumsum, each, Arithmetic())) is None
+    assert stretched.sample(cumsum, "float32", 0, 2**31, lambda short: expect(cumsum, short, Arithmetic())) is None
 
 
 def test_every_exponent_occurs_and_a_constant_has_one_value():
@@ -100,5 +100,5 @@ def test_every_exponent_occurs_and_a_constant_has_one_value():
 
 def test_shrinking_keeps_the_truth_finite():
     _, faulty = diagnosed("adamw", "adamw:bias_correction", sample="typical")
-    (line,) = (each for each in faulty.diagnosis["script"].splitlines() if each.startswith("got, want"))
+    (line,) = (line for line in faulty.diagnosis["script"].splitlines() if line.startswith("got, want"))
     assert np.isfinite(float(line.rpartition(", ")[2]))

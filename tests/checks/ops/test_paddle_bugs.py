@@ -55,7 +55,7 @@ def test_a_general_generator_finds_it(check, lab, monkeypatch, name, sample, ver
     op = catalogue()[name]
     (drawn,) = samples(op, how.get("dtype", "float32"), "full", 0, "variant" in how, how.get("mode", "eager"), sample)
     result = check(op, given=(drawn,), **{**how, "backend": backend})
-    assert result.mismatches and all(each.known for each in result.mismatches), result.describe()
+    assert result.mismatches and all(mismatch.known for mismatch in result.mismatches), result.describe()
 
 
 def floats(values, grad=False):
@@ -68,7 +68,7 @@ def whole(values):
 
 def truth(name, *args, **kwargs):
     sample = Sample("", "float32", args, kwargs)
-    if any(each.grad for each in sample.arrays):
+    if any(array.grad for array in sample.arrays):
         sample = replace(sample, upstream=floats([1]))
     return expect(catalogue()[name], sample, Arithmetic())[0].value
 

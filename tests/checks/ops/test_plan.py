@@ -17,12 +17,12 @@ def planned(backend=DEVICE, **settings):
 
 @pytest.mark.parametrize("name", ["softmax", "nn.functional.softmax", "paddle.nn.functional.softmax", "SoftMax"])
 def test_an_api_is_selected_by_any_of_its_names(name):
-    assert {("softmax", ""), ("softmax", "grad")} <= {(each.name, each.variant) for each in planned(ops=(name,))}
+    assert {("softmax", ""), ("softmax", "grad")} <= {(check.name, check.variant) for check in planned(ops=(name,))}
 
 
 def test_a_kernel_name_selects_the_apis_that_launch_it():
-    assert {"max_pool2d", "avg_pool2d"} <= {each.name for each in planned(ops=("pool2d",))}
-    assert {each.variant for each in planned(ops=("conv2d_grad",))} == {"grad"}
+    assert {"max_pool2d", "avg_pool2d"} <= {check.name for check in planned(ops=("pool2d",))}
+    assert {check.variant for check in planned(ops=("conv2d_grad",))} == {"grad"}
 
 
 def test_an_unknown_name_gets_near_ones():
@@ -32,7 +32,7 @@ def test_an_unknown_name_gets_near_ones():
 
 def test_a_quick_run_leaves_graphs_and_rare_dtypes_until_they_are_named():
     def targets(**settings):
-        return {(each.target.mode, each.target.precision) for each in planned(**settings) if each.name == "maximum"}
+        return {(check.target.mode, check.target.precision) for check in planned(**settings) if check.name == "maximum"}
 
     assert targets() == {("eager", "float32"), ("eager", "float16"), ("eager", "int64")}
     assert {("static", "float32"), ("eager", "int32")} <= targets(ops=("maximum",))
@@ -40,26 +40,26 @@ def test_a_quick_run_leaves_graphs_and_rare_dtypes_until_they_are_named():
 
 
 def test_a_device_that_shows_no_gradients_gets_no_gradient_checks():
-    assert {each.variant for each in planned(replace(DEVICE, gradients=False))} == {""}
+    assert {check.variant for check in planned(replace(DEVICE, gradients=False))} == {""}
 
 
 def test_the_cpus_half_precision_kernels_are_audited_only_when_asked_for():
     def dtypes(**settings):
-        return {each.target.precision for each in planned(cpu(Settings()), ops=("tanh",), **settings)}
+        return {check.target.precision for check in planned(cpu(Settings()), ops=("tanh",), **settings)}
 
     assert dtypes() == {"float32", "float64"}
     assert dtypes(precisions=("bfloat16",)) == {"bfloat16"}
 
 
 def test_ids_are_unique():
-    ids = [each.id for each in planned(level="full")]
+    ids = [check.id for check in planned(level="full")]
     assert len(ids) == len(set(ids))
 
 
 def test_sim_gets_every_half_precision_check_only_when_it_runs_alone():
     def in_half(*backends):
         checks = plan_ops(Selection(Settings(), backends))
-        return {each.name for each in checks if each.target.id == "sim-eager-float16"}
+        return {check.name for check in checks if check.target.id == "sim-eager-float16"}
 
     sim = replace(DEVICE, name="sim")
     assert "softmax" in in_half(DEVICE, sim)
@@ -69,7 +69,7 @@ def test_sim_gets_every_half_precision_check_only_when_it_runs_alone():
 def test_smoke_checks_each_registered_kernel_once_in_each_of_its_dtypes():
     kernels = {"tanh": ["float32", "float16"], "tanh_grad": ["float32"], "pool2d": ["float32"]}
     checks = plan_ops(Selection(Settings(level="smoke"), [DEVICE], {DEVICE: kernels}))
-    planned = sorted((each.kernels[0], each.target.precision) for each in checks)
+    planned = sorted((check.kernels[0], check.target.precision) for check in checks)
     assert planned == sorted((kernel, dtype) for kernel, dtypes in kernels.items() for dtype in dtypes)
 
 
@@ -96,7 +96,11 @@ def test_smoke_sees_both_the_values_and_the_indices_of_a_sort():
 
 def test_calls_are_repeated_for_each_kernel_and_not_for_each_alias_and_dtype():
     def repeats(name, dtype, **settings):
-        (check,) = (x for x in planned() if (x.name, x.target.id, x.variant) == (name, f"mydev-eager-{dtype}", ""))
+        (check,) = (
+            check
+            for check in planned()
+            if (check.name, check.target.id, check.variant) == (name, f"mydev-eager-{dtype}", "")
+        )
         return check.repeats_at(Settings(**settings))
 
     assert [repeats("matmul", "float32"), repeats("matmul", "float16"), repeats("mm", "float32")] == [40, 20, 2]
@@ -104,5 +108,5 @@ def test_calls_are_repeated_for_each_kernel_and_not_for_each_alias_and_dtype():
 
 
 def test_the_op_that_is_named_comes_before_those_that_launch_its_kernel():
-    names = list(dict.fromkeys(each.name for each in planned(ops=("softmax",))))
+    names = list(dict.fromkeys(check.name for check in planned(ops=("softmax",))))
     assert names[0] == "softmax" and "scaled_dot_product_attention" in names

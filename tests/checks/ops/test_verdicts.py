@@ -10,7 +10,7 @@ from parity.settings import Settings
 
 
 def samples_of(result):
-    return {each.sample for each in result.mismatches}
+    return {mismatch.sample for mismatch in result.mismatches}
 
 
 @pytest.mark.parametrize("variant", ["", "grad"])
@@ -41,7 +41,7 @@ def test_an_honest_device_passes_with_proof_of_placement(check, dtype, mode, var
 def test_a_fault_fails_with_its_kernel_and_sample(check, op, fault, dtype, variant, sample, said):
     result = check(op, fault, dtype, variant=variant)
     assert (result.verdict, result.kernel) == ("fail", fault.partition(":")[0])
-    assert any(each.sample == sample and said in str(each) for each in result.mismatches), result.describe()
+    assert any(mismatch.sample == sample and said in str(mismatch) for mismatch in result.mismatches), result.describe()
 
 
 @pytest.mark.parametrize("mode", ["to_static", "static"])
@@ -148,6 +148,6 @@ def test_a_check_whose_typical_call_cannot_run_has_tested_nothing(check):
 
 def test_a_message_uses_the_ops_argument_names(check):
     result = check("conv2d", "conv2d_grad:scale", variant="grad")
-    frozen = next(each for each in result.mismatches if each.sample == "frozen:0")
+    frozen = next(mismatch for mismatch in result.mismatches if mismatch.sample == "frozen:0")
     assert frozen.tensor == "gradient 1"
     assert str(frozen).startswith("frozen:0, the gradient of weight, with x frozen: error")

@@ -63,7 +63,7 @@ def test_it_passes_and_says_that_its_ops_decided(train_on, workload, mode):
 def test_a_fault_that_the_whole_would_let_through_fails(train_on, workload, mode, fault):
     result = train_on(workload("deep"), fault, mode, "O2-bfloat16", brief=True)
     assert result.verdict == "fail"
-    assert {each.kernel for each in result.mismatches} == {fault.partition(":")[0]}
+    assert {mismatch.kernel for mismatch in result.mismatches} == {fault.partition(":")[0]}
 
 
 def test_what_stays_inconclusive_says_what_was_verified_and_what_to_try(train_on, workload):

@@ -27,7 +27,7 @@ def test_the_ledger_names_the_element_furthest_over_its_budget():
     ledger = Ledger()
     assert ledger.compare(0, {"a": np.array([1.0, 0.0])}, {"a": np.array([2.0, 0.0])})
     assert not ledger.compare(7, {"a": np.array([5.0, 3.0])}, {"a": np.array([4.0, 1.0])})
-    assert [(each.step, each.error, each.budget) for each in ledger.mismatches] == [(7, 3.0, 1.0)]
+    assert [(mismatch.step, mismatch.error, mismatch.budget) for mismatch in ledger.mismatches] == [(7, 3.0, 1.0)]
     assert ledger.ratio == 3
 
 
@@ -69,7 +69,7 @@ def test_a_reload_may_change_nothing():
     ledger, ones = Ledger(), np.ones(2, np.float32)
     loaded = {"same": ones, "zeroed": 0 * ones, "nudged": np.nextafter(ones, 2 * ones)}
     resume.compare_states(ledger, 3, dict.fromkeys([*loaded, "absent"], ones), loaded)
-    assert {each.tensor: each.note.split()[2] for each in ledger.mismatches} == {
+    assert {mismatch.tensor: mismatch.note.split()[2] for mismatch in ledger.mismatches} == {
         "zeroed": "lost",
         "nudged": "changed",
         "absent": "lost",

@@ -32,7 +32,7 @@ def _reshaped(named: Named) -> Domains:
     unknown = leaves(named["shape"], Listed)
     known = math.prod(leaves(named["shape"], int))
     rest = named["x"].size // known if known > 0 else 1
-    return {each: just([rest if each is unknown[0] else 1] + [1] * each.size) for each in unknown}
+    return {argument: just([rest if argument is unknown[0] else 1] + [1] * argument.size) for argument in unknown}
 
 
 def _expanded(named: Named) -> Domains:
@@ -41,7 +41,7 @@ def _expanded(named: Named) -> Domains:
     if isinstance(shape, Listed):
         return {shape: just(sizes[-shape.size :])}
     pairs = zip(shape[::-1], sizes[::-1], strict=False)
-    return {each: just(size) for each, size in pairs if isinstance(each, Listed)}
+    return {argument: just(size) for argument, size in pairs if isinstance(argument, Listed)}
 
 
 def _distinct(count: int, axis: int | None = None) -> Domain:
@@ -87,7 +87,7 @@ def _coordinates(index: Listed, sizes: Any) -> Domains:
 def _subscript(x: Listed, subscript: Any, value: Any = None) -> Domains:
     """`value` is what is written, if anything is."""
     parts = list(subscript) if isinstance(subscript, tuple) else [subscript]
-    spans = [len(each.shape) if getattr(each, "dtype", "") == "bool" else each not in (None, ...) for each in parts]
+    spans = [len(part.shape) if getattr(part, "dtype", "") == "bool" else part not in (None, ...) for part in parts]
     domains: dict[Listed, Domain] = {}
     sizes, axis = {}, 0
     for part, span in zip(parts, spans, strict=True):
@@ -102,8 +102,8 @@ def _subscript(x: Listed, subscript: Any, value: Any = None) -> Domains:
 
 def _distinct_together(sizes: Mapping[Listed, int]) -> Domains:
     """Indices into axes of these sizes, which between them name no place twice."""
-    if len({each.shape for each in sizes}) > 1:  # they are broadcast
-        return {each: _distinct(size) for each, size in sizes.items()}
+    if len({size.shape for size in sizes}) > 1:  # they are broadcast
+        return {argument: _distinct(size) for argument, size in sizes.items()}
     flat = _distinct(math.prod(sizes.values())).draw(np.random.default_rng(0), next(iter(sizes)).shape, "int64")
     return dict(zip(sizes, map(just, np.unravel_index(flat, tuple(sizes.values()))), strict=True))
 
@@ -127,7 +127,7 @@ def _unpooled(named: Named) -> Domains:
 def _ctc(named: Named) -> Domains:
     (steps, _, classes), longest = named["log_probs"].shape, named["labels"].shape[-1]
     return {
-        named["labels"]: among([each for each in range(classes) if each != named["blank"]]),
+        named["labels"]: among([label for label in range(classes) if label != named["blank"]]),
         named["input_lengths"]: among([steps]),
         named["label_lengths"]: between(1, max(min(longest, steps // 2), 1)),
     }

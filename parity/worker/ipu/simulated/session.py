@@ -71,9 +71,11 @@ class SimulatedSession:
                 fetched.append(values[: len(self._fetches)])
                 gradients.append(values[len(self._fetches) :])
             if self._optimizer:
-                self._update([np.mean(each, axis=0, dtype=np.float32) for each in zip(*gradients)])
+                self._update([np.mean(replicas, axis=0, dtype=np.float32) for replicas in zip(*gradients)])
         leading = ([factor] if accumulating else []) + ([batches] if batches > 1 else [])  # in Paddle's order
-        return [_narrow(np.stack(each).reshape(leading + list(each[0].shape) or [1])) for each in zip(*fetched)]
+        return [
+            _narrow(np.stack(replicas).reshape(leading + list(replicas[0].shape) or [1])) for replicas in zip(*fetched)
+        ]
 
     def weights_to_host(self) -> None:
         if self._optimizer:  # for an inference graph Paddle only logs a warning

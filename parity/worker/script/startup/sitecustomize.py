@@ -18,8 +18,8 @@ class _OnImportOfPaddle:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name != "paddle":
             return None
-        finders = (each for each in sys.meta_path if each is not self and hasattr(each, "find_spec"))
-        spec: Any = next(filter(None, (each.find_spec(name, path, target) for each in finders)), None)
+        finders = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
         if spec is not None:
             run = spec.loader.exec_module
             spec.loader.exec_module = lambda module: _start(lambda: run(module))
@@ -27,7 +27,7 @@ class _OnImportOfPaddle:
 
 
 def _start(import_paddle: Any) -> None:
-    sys.meta_path[:] = [each for each in sys.meta_path if not isinstance(each, _OnImportOfPaddle)]
+    sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _OnImportOfPaddle)]
     package = os.path.abspath(os.path.join(_HERE, "..", "..", "..", "__init__.py"))
     if "parity" not in sys.modules:
         _load(importlib.util.spec_from_file_location("parity", package))
@@ -41,7 +41,7 @@ def _load(spec: Any) -> None:
     spec.loader.exec_module(module)
 
 
-sys.path[:] = [each for each in sys.path if os.path.abspath(each) != _HERE]
+sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != _HERE]
 sys.meta_path.insert(0, _OnImportOfPaddle())
 # The interpreter may have a module of this name, which this one hides.
 _hidden = importlib.machinery.PathFinder.find_spec("sitecustomize")

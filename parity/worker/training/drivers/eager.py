@@ -133,7 +133,9 @@ class Eager(Driver):
         if self.job.options.get("hide_gradients"):  # copying them to the host would count as step time
             return {}
         owned = {id(parameter) for parameter in tensors.parameters_of(optimizer)}
-        gradients = {name: each.grad for name, each in self.model.named_parameters() if id(each) in owned}
+        gradients = {
+            name: parameter.grad for name, parameter in self.model.named_parameters() if id(parameter) in owned
+        }
         arrays = {name: tensors.to_numpy(gradient) for name, gradient in gradients.items() if gradient is not None}
         if self.scaler and self.scaler._found_inf:  # a device may zero the gradients in which it found an overflow
             return {name: np.full(gradient.shape, np.nan, np.float32) for name, gradient in arrays.items()}

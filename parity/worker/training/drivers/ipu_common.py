@@ -43,7 +43,7 @@ def shown(job: Job, losses: dict, recorder: Any, drawn: list) -> StepRecord:
     rows = range(job.accumulate)
     micro = [tensors.each_leaf(lambda value, row=row: value[row], drawn) for row in rows] if rows[1:] else [drawn]
     means = {name: float(np.mean(value, dtype=np.float64)) for name, value in losses.items()}
-    return StepRecord(means, None, [draw for each in micro for draw in recorder.draws(each)])
+    return StepRecord(means, None, [draw for batch in micro for draw in recorder.draws(batch)])
 
 
 def visible(state: dict) -> dict:

@@ -95,7 +95,7 @@ class IpuDynamic(Driver):
         rows = {len(array) if array.ndim else None for array in first}
         if self.job.accumulate > 1 and (len(rows) > 1 or None in rows):
             raise Unsupported("to accumulate gradients in dynamic mode, an IPU needs all inputs to have one batch size")
-        specs = [paddle.static.InputSpec.from_tensor(each, f"input_{index}") for index, each in enumerate(inputs)]
+        specs = [paddle.static.InputSpec.from_tensor(operand, f"input_{index}") for index, operand in enumerate(inputs)]
         for spec in specs if self.job.accumulate > 1 else ():
             spec.shape = (-1, *spec.shape[1:])  # the compiler fills in the micro-batch
         static = paddle.jit.to_static(self._graph, input_spec=specs, full_graph=True)
@@ -127,7 +127,7 @@ class _Graph(paddle.nn.Layer):
 
     def forward(self, a, b=None, c=None, d=None, e=None, f=None, g=None, h=None):  # type: ignore[no-untyped-def]
         with recording() as recorded:
-            losses, _ = self.objective([each for each in (a, b, c, d, e, f, g, h) if each is not None])
+            losses, _ = self.objective([given for given in (a, b, c, d, e, f, g, h) if given is not None])
         wanted = [ipu_common.marked(losses), recorded[1]]
         self.traced.update(wanted=wanted, recorder=recorded[0])
         outputs = tuple(tensors.flatten(wanted, "").values())

@@ -74,7 +74,10 @@ class ModelParallel(Eager):
     def _before_update(self, update: Any, loss: Any, startup_program: Any, params_grads: list, **kwargs: Any) -> Any:
         """Only here have the gradients been reduced, and not yet been clipped."""
         names = {id(parameter): name for name, parameter in self.model.named_parameters()}
-        self._updated = {names[id(x)]: _own_part(tensors.to_numpy(gradient), x) for x, gradient in params_grads}
+        self._updated = {
+            names[id(parameter)]: _own_part(tensors.to_numpy(gradient), parameter)
+            for parameter, gradient in params_grads
+        }
         return update(loss, startup_program, params_grads, **kwargs)
 
     def state(self) -> dict:

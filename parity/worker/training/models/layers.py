@@ -67,7 +67,7 @@ class OneLayer(paddle.nn.Layer):
 
 
 def _leaves(nest: Any) -> list:
-    return [leaf for each in nest for leaf in _leaves(each)] if isinstance(nest, (list, tuple)) else [nest]
+    return [leaf for item in nest for leaf in _leaves(item)] if isinstance(nest, (list, tuple)) else [nest]
 
 
 def _wide(tensor: Any) -> str:

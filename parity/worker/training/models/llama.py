@@ -27,12 +27,15 @@ class Plain:
 
     @staticmethod
     def rotate(query: Any, key: Any, sin: Any, cos: Any) -> Any:
-        halves = [paddle.split(x, 2, -1) for x in (query, key)]
-        return [x * cos + paddle.concat([-second, first], -1) * sin for x, (first, second) in zip((query, key), halves)]
+        halves = [paddle.split(operand, 2, -1) for operand in (query, key)]
+        return [
+            operand * cos + paddle.concat([-second, first], -1) * sin
+            for operand, (first, second) in zip((query, key), halves)
+        ]
 
     @staticmethod
     def attend(query: Any, key: Any, value: Any, mask: Any, softmax: Any = None) -> Any:
-        query, key, value = (x.transpose([0, 2, 1, 3]) for x in (query, key, value))
+        query, key, value = (operand.transpose([0, 2, 1, 3]) for operand in (query, key, value))
         scores = paddle.matmul(query, key, transpose_y=True) * query.shape[-1] ** -0.5
         mask = mask.astype(scores.dtype).expand([scores.shape[0], 1, -1, -1])
         shares = softmax(scores, mask) if softmax else F.softmax(scores + mask)

@@ -24,7 +24,7 @@ def mixup(scores: Any, first: Any, second: Any, weight: Any) -> Any:
 
 
 def three_heads(scores: list, label: Any) -> dict:
-    main, *auxiliary = [F.cross_entropy(each, label) for each in scores]
+    main, *auxiliary = [F.cross_entropy(score, label) for score in scores]
     return {"main": main, "second": auxiliary[0] * 0.25, "third": auxiliary[1] * 0.25}
 
 
@@ -42,7 +42,7 @@ class Distilled(paddle.nn.Layer):
 
 
 def jensen_shannon(scores: list) -> Any:
-    student, teacher = (F.softmax(each) for each in scores)
+    student, teacher = (F.softmax(score) for score in scores)
     log_middle = paddle.log((student + teacher) * 0.5)
     terms = student * (F.log_softmax(scores[0]) - log_middle) + teacher * (F.log_softmax(scores[1]) - log_middle)
     return terms.mean() * (0.5 * terms.shape[-1])

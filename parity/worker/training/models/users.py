@@ -35,7 +35,7 @@ def describe(source: str, most: int) -> NamedModel:
     provided = parts(source)
     inputs = provided.get("inputs", ())
     one_batch = isinstance(inputs, Mapping) or hasattr(inputs, "shape")
-    one_batch |= isinstance(inputs, tuple) and all(hasattr(x, "shape") for x in inputs)
+    one_batch |= isinstance(inputs, tuple) and all(hasattr(operand, "shape") for operand in inputs)
     batches = itertools.islice([inputs] if one_batch and len(inputs) else inputs, most)
     return NamedModel(
         parts=[name for name in _PARTS if provided.get(name) is not None],
@@ -58,11 +58,12 @@ def projection(output: Any) -> Any:
     """A loss for a model that has none: its outputs under uneven weights, so that every gradient is put to the test."""
     outputs = output.values() if isinstance(output, dict) else output if isinstance(output, (list, tuple)) else [output]
     terms = []
-    for each in outputs:
-        if "int" not in str(each.dtype).lower() and "bool" not in str(each.dtype).lower():
-            wide = each.astype("float32") if "16" in str(each.dtype) else each
+    for result in outputs:
+        if "int" not in str(result.dtype).lower() and "bool" not in str(result.dtype).lower():
+            wide = result.astype("float32") if "16" in str(result.dtype) else result
             weights = np.resize(
-                np.array([1, -0.5, 0.25, 2, -1, 0.75, -1.5], "float32"), [max(each.shape[-1], 1)] if each.shape else []
+                np.array([1, -0.5, 0.25, 2, -1, 0.75, -1.5], "float32"),
+                [max(result.shape[-1], 1)] if result.shape else [],
             )
             terms.append(((wide - paddle.assign(weights).astype(wide.dtype)) ** 2).mean())
     return functools.reduce(paddle.add, terms)

@@ -31,7 +31,7 @@ def measure(replica: Replica, results: list) -> dict:
         arguments = tensors.each_leaf(_tensor, [output, *(replica.objective.labels_of(batch) or batch[-1:])])
         if isinstance(metric, paddle.metric.Metric):
             computed = tensors.flatten(metric.compute(*arguments), "")
-            metric.update(*(np.asarray(each) for each in computed.values()))
+            metric.update(*(np.asarray(value) for value in computed.values()))
         else:
             value = metric(*arguments)
             row.update(value if isinstance(value, dict) else {getattr(metric, "__name__", "metric"): value})

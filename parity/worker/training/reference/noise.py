@@ -70,15 +70,15 @@ class Noise:
     def disturb(self, name: str, inputs: list, outputs: list) -> None:
         kernels = _kernels_of(name)
         forward = self.roundoffs.for_kernels(kernels)
-        backward = forward.for_kernels([f"{each}_grad" for each in kernels])
+        backward = forward.for_kernels([f"{kernel}_grad" for kernel in kernels])
         work = _work(name, inputs, outputs[0])
         product = bool(_PRODUCTS.search(name))
-        smallest = min((_size(each) for each in inputs if not each.stop_gradient), default=work)
+        smallest = min((_size(operand) for operand in inputs if not operand.stop_gradient), default=work)
         within = _size(inputs[0]) / min(inputs[0].shape[:2] or [1]) if inputs and _STATISTICS.search(name) else 1
         if "norm" in name and inputs and not inputs[0].is_leaf:  # a hook on a parameter would stay for ever
             inputs[0].register_hook(_on_gradient(self._shift_gradient, backward, within))
         for output in outputs:
-            if any(output._is_shared_buffer_with(each) for each in inputs) or not output.is_contiguous():
+            if any(output._is_shared_buffer_with(operand) for operand in inputs) or not output.is_contiguous():
                 continue
             logarithm = output is outputs[-1] and bool(_LOGARITHMS.search(name))
             if product or logarithm or not _selects(inputs, _memory(output)):
@@ -155,7 +155,9 @@ def _pool() -> np.ndarray:
 
 @functools.lru_cache(maxsize=None)
 def _wrappers() -> list:
-    kernels = [(_C_ops, name) for name, each in vars(_C_ops).items() if callable(each) and not _EXACT.match(name)]
+    kernels = [
+        (_C_ops, name) for name, variable in vars(_C_ops).items() if callable(variable) and not _EXACT.match(name)
+    ]
     operators = [(paddle.Tensor, name) for name in OPERATORS if hasattr(paddle.Tensor, name)]
     return [(owner, name, _noisy(name, getattr(owner, name))) for owner, name in kernels + operators]
 
@@ -193,13 +195,15 @@ def _memory(tensor: Any) -> np.ndarray:
 def _selects(inputs: list, values: np.ndarray) -> bool:
     """Whether an op only picked among its inputs. The gradient of a max finds its way back by that equality."""
     ends = np.abs([values.min(), values.max()])
-    sources = (np.abs(_memory(each)) for each in inputs if each.is_contiguous() and _size(each) >= values.size)
+    sources = (
+        np.abs(_memory(operand)) for operand in inputs if operand.is_contiguous() and _size(operand) >= values.size
+    )
     return any((source == ends[1]).any() and (source == ends[0]).any() for source in sources)
 
 
 def _work(name: str, inputs: list, output: Any) -> float:
     """About how many terms an op adds up in all."""
-    sizes = [_size(each) for each in inputs]
+    sizes = [_size(operand) for operand in inputs]
     if len(inputs) > 1 and "conv" in name:
         return _size(output) * sizes[1] / inputs[1].shape[0]
     if len(inputs) > 1 and _PRODUCTS.search(name):

@@ -48,9 +48,9 @@ def distinct_calls(step: int) -> Iterator[dict[str, Observation]]:
             return
         has_room = (
             len(calls) < _MOST_CALLS
-            and sum(x.data.size for each in calls.values() for x in each.arrays) < _MOST_ELEMENTS
+            and sum(array.data.size for call in calls.values() for array in call.arrays) < _MOST_ELEMENTS
         )
-        if has_room and any(each.data.dtype.kind == "f" for each in seen.arrays):
+        if has_room and any(array.data.dtype.kind == "f" for array in seen.arrays):
             key = repr([seen.name, seen.arguments, list(map(_outline, seen.arrays))])
             calls.setdefault(key, replace(seen, values=[]))
 

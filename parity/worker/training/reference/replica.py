@@ -57,7 +57,10 @@ class Replica:
         tensors.create_accumulators(self.optimizers)
         self.objective = job.objective(self.model)
         self._names = {id(parameter): name for name, parameter in tensors.trainable(self.model).items()}
-        self.owned = [{self._names[id(each)]: each for each in tensors.parameters_of(one)} for one in self.optimizers]
+        self.owned = [
+            {self._names[id(parameter)]: parameter for parameter in tensors.parameters_of(one)}
+            for one in self.optimizers
+        ]
         self._slots = tensors.optimizer_tensors(self.model, self.optimizers)
         self._weights = tensors.model_tensors(self.model)
         self.initial = _values({**self._weights, **self._slots})
@@ -91,7 +94,7 @@ class Replica:
         self._weights = tensors.model_tensors(self.model)  # a model may replace a buffer rather than write to it
         return {
             **results,
-            **_values({key: each for key, each in self._weights.items() if kind_of(key) is State.BUFFER}),
+            **_values({key: weight for key, weight in self._weights.items() if kind_of(key) is State.BUFFER}),
         }
 
     def evaluate(self, state: dict, noise: Noise | None = None) -> list:
@@ -103,7 +106,10 @@ class Replica:
 
     def update(self, state: dict, gradients: dict, rates: dict | None = None, noise: Noise | None = None) -> dict:
         """The parameters and accumulators after an update. An optimizer with no gradients skips its step."""
-        held = {**self._slots, **{key: each for key, each in self._weights.items() if kind_of(key) is State.PARAMETER}}
+        held = {
+            **self._slots,
+            **{key: weight for key, weight in self._weights.items() if kind_of(key) is State.PARAMETER},
+        }
         for key, tensor in held.items():
             tensors.assign(tensor, self._widen(state.get(master_of(key), state[key])))
         changes = [

@@ -65,7 +65,7 @@ def begin(job: protocol.Job) -> ReferenceInfo:
         with _users_fault("the model cannot train even on the CPU"):
             _trainer = ReferenceTrainer(spec, "float32")
     replica = _trainer.replica
-    optimizers = [type(each).__name__ for each in replica.optimizers]
+    optimizers = [type(optimizer).__name__ for optimizer in replica.optimizers]
     return ReferenceInfo(
         obstacle, tensors.needs_closure(replica.optimizers[0]), optimizers, replica.objective.description
     )
@@ -138,7 +138,7 @@ class ReferenceTrainer:
         self._truth = self.replica.update(*self._update)
         self.state = {**self.state, **self._truth}
         norm = math.sqrt(sum(np.square(value).sum() for value in self._update[1].values()))
-        limit = min(getattr(each._grad_clip, "clip_norm", math.inf) for each in self.replica.optimizers)
+        limit = min(getattr(optimizer._grad_clip, "clip_norm", math.inf) for optimizer in self.replica.optimizers)
         return TrueUpdate(self._truth, skipped, max(norm / limit, 1.0))
 
     def probe_update(self, probe: Probe, doubt: dict, units: dict) -> dict:
@@ -147,7 +147,9 @@ class ReferenceTrainer:
         state, gradients, rates = self._update
         slots = {key: noise.rounded(tensors.widen(state[key]), unit) for key, unit in units.items() if key in state}
         gradients = {name: value + doubt[name] * noise.like(value) for name, value in gradients.items()}
-        clips = {each._grad_clip for each in self.replica.optimizers if hasattr(each._grad_clip, "clip_norm")}
+        clips = {
+            optimizer._grad_clip for optimizer in self.replica.optimizers if hasattr(optimizer._grad_clip, "clip_norm")
+        }
         limits = [(clip, "clip_norm", float(noise.rounded(np.array(clip.clip_norm), units["norm"]))) for clip in clips]
         with patched(limits):  # an error in the norm acts as one in its limit
             noisy = self.replica.update({**state, **slots}, gradients, rates, noise)

@@ -44,7 +44,7 @@ class Programs(Driver):
             self.build()
             held = tensors.model_tensors(self.train.model)
             # In a program, a recurrent layer has a buffer of scratch that it lacks in eager mode.
-            held = {key: each for key, each in held.items() if name_of(key) in job.weights}
+            held = {key: variable for key, variable in held.items() if name_of(key) in job.weights}
             held.update(tensors.optimizer_tensors(self.train.model, self.optimizers))
             with programs.tracing():  # a few optimizers keep their state in values that have no name
                 self.names = {**{key: variable.name for key, variable in held.items()}, **self.precision.scaler()}
@@ -99,7 +99,7 @@ class Programs(Driver):
         self._modes.close()
 
     def _schedules(self) -> dict:
-        rates = {f"schedule/{index}": each._learning_rate for index, each in enumerate(self.optimizers)}
+        rates = {f"schedule/{index}": optimizer._learning_rate for index, optimizer in enumerate(self.optimizers)}
         return {key: rate for key, rate in rates.items() if isinstance(rate, paddle.optimizer.lr.LRScheduler)}
 
 
@@ -153,17 +153,17 @@ class Static(Programs):
         """Returns copies of the gradients, taken before unscaling and clipping overwrite them."""
         loss, parameters = self.train.losses["loss"], tensors.trainable(self.train.model)
         decorated = self.precision.decorate(list(self.optimizers), loss)
-        owned = [{each.name for each in tensors.parameters_of(optimizer)} for optimizer in self.optimizers]
-        trained = [each for each in parameters.values() if any(each.name in names for names in owned)]
+        owned = [{parameter.name for parameter in tensors.parameters_of(optimizer)} for optimizer in self.optimizers]
+        trained = [parameter for parameter in parameters.values() if any(parameter.name in names for names in owned)]
         pairs = decorated[0].backward(loss, self.startup, trained)
         shown = [] if self.job.options.get("hide_gradients") else pairs
         with program.copies_of({parameter.name: gradient for parameter, gradient in shown}) as copies:
             for optimizer, names in zip(decorated, owned):
                 optimizer.apply_gradients([pair for pair in pairs if pair[0].name in names])
-        return {name: copies[each.name] for name, each in parameters.items() if each.name in copies}
+        return {name: copies[parameter.name] for name, parameter in parameters.items() if parameter.name in copies}
 
     def _run(self, runnable: Any, forward: program.Forward, arrays: Sequence, fetches: list) -> list:
-        feed = {each.name: _like(array, convert_dtype(each.dtype)) for each, array in zip(forward.feeds, arrays)}
+        feed = {feed.name: _like(array, convert_dtype(feed.dtype)) for feed, array in zip(forward.feeds, arrays)}
         return self.executor.run(runnable, feed=feed, fetch_list=fetches)
 
 

@@ -24,7 +24,7 @@ def _strategy(switches: Mapping[str, Any]) -> Any:
     strategy = paddle.static.BuildStrategy()
     for name, value in switches.items():
         if not hasattr(strategy, name):
-            raise unknown("BuildStrategy switch", name, (each for each in dir(strategy) if each[0].islower()))
+            raise unknown("BuildStrategy switch", name, (option for option in dir(strategy) if option[0].islower()))
         setattr(strategy, name, value)
     return strategy
 

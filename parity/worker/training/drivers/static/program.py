@@ -49,7 +49,7 @@ def forward(job: Job, precision: Precision, batches: Sequence, *, training: bool
             recorders.append(recorder)
     losses, output = results[0]
     if copies > 1:
-        losses = {name: paddle.add_n([each[name] for each, _ in results]) * (1 / copies) for name in losses}
+        losses = {name: paddle.add_n([named[name] for named, _ in results]) * (1 / copies) for name in losses}
     return Forward(paddle.static.default_main_program(), model, [*chain(*feeds)], losses, output, recorders)
 
 
@@ -81,15 +81,15 @@ def cloned_for_test(train: Forward) -> Forward:
 def copies_of(variables: dict) -> Iterator[dict]:
     """Copies of `variables` as they are before the ops that the block adds, which may overwrite them."""
     if paddle.framework.in_pir_mode():
-        yield {key: paddle.assign(each) for key, each in variables.items()}
+        yield {key: paddle.assign(variable) for key, variable in variables.items()}
         return
     # Legacy AMP refuses a gradient that anything reads, and moves the op that writes it. So these go in afterwards.
     block = paddle.static.default_main_program().global_block()
-    copies = {key: block.create_var(dtype=each.dtype, shape=each.shape) for key, each in variables.items()}
+    copies = {key: block.create_var(dtype=variable.dtype, shape=variable.shape) for key, variable in variables.items()}
     yield copies
-    for key, each in variables.items():
-        reader = next(op for op in block.ops if each.name in op.input_arg_names and op._is_optimize_op())
-        ends = {"inputs": {"X": each}, "outputs": {"Out": copies[key]}}
+    for key, variable in variables.items():
+        reader = next(op for op in block.ops if variable.name in op.input_arg_names and op._is_optimize_op())
+        ends = {"inputs": {"X": variable}, "outputs": {"Out": copies[key]}}
         block._insert_op(reader.idx, type="assign", attrs={"op_role": reader.attr("op_role")}, **ends)
 
 
