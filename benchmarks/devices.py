@@ -20,9 +20,9 @@ from parity.backends.sim.backend import sim
 from parity.backends.sim.faults import KINDS
 from parity.checks.base import execute
 from parity.diagnose.locate import direct_checks
-from parity.runner.lab import Lab
+from parity.families import HELPERS
+from parity.runner.pool import WorkerPool
 from parity.settings import Settings
-from parity.vocabulary import HELPERS
 
 # What is planted in every kernel that computes, and the declaration that a finding should name.
 TRAITS = {
@@ -45,7 +45,7 @@ def left_out(kernels, draws):
     return sorted(name for kernel in chosen for name in (kernel, f"{kernel}_grad") if name in kernels)
 
 
-def shows(lab, without, kernel, fault):
+def shows(pool, without, kernel, fault):
     """Whether the fault, alone on that device, fails its kernel's own check. Many change nothing there.
 
     One that hangs is passed over, since each check that meets it would take the whole timeout.
@@ -53,24 +53,24 @@ def shows(lab, without, kernel, fault):
     device = sim(faults=fault, without=without)
     checks = direct_checks("add" if kernel == "strided_copy" else kernel, Target(device, "eager", "float32"))[:1]
     try:
-        return any(execute(check, lab).verdict in ("fail", "crash") for check in checks)
+        return any(execute(check, pool).verdict in ("fail", "crash") for check in checks)
     finally:
-        lab.worker(device).close()
+        pool.worker(device).close()
 
 
-def faults_for(lab, without, kernels, draws):
+def faults_for(pool, without, kernels, draws):
     """Three to five, in as many kernels: one of the process, in half of the devices one in a helper, and the rest."""
     numeric = sorted(name for name, kind in KINDS.items() if kind.scored and not kind.honest and name != "tf32")
-    wanted = [(draws.choice(OF_THE_PROCESS), False)] + [(draws.choice(OF_HELPERS), True)] * draws.randrange(2)
+    asked_for = [(draws.choice(OF_THE_PROCESS), False)] + [(draws.choice(OF_HELPERS), True)] * draws.randrange(2)
     count, planted = draws.randint(3, 5), {}
     while len(planted) < count:
-        name, in_helper = wanted.pop() if wanted else (draws.choice(numeric), False)
+        name, in_helper = asked_for.pop() if asked_for else (draws.choice(numeric), False)
         kind = KINDS[name]
         places = HELPERS if in_helper else sorted(kind.kernels - set(HELPERS))
         places = [place for place in places if "float32" in kernels.get(place, ()) and place not in planted]
         for kernel in draws.sample(places, min(len(places), 5)) if "float32" in kind.dtypes else ():
             fault = kind.spec(kernel, "float32")
-            if shows(lab, without, kernel, fault.replace("overrun", "crash")):
+            if shows(pool, without, kernel, fault.replace("overrun", "crash")):
                 planted[kernel] = fault
                 break
     return planted
@@ -101,7 +101,7 @@ def run(options, **switches):
         return json.loads(Path(folder, "report.json").read_text())
 
 
-def honest(lab, without, kernels, draws, options):
+def honest(pool, without, kernels, draws, options):
     report = run(options, without=without)
     verdicts = Counter(result["verdict"] for result in report["results"])
     alarms = [result for result in report["results"] if result["verdict"] in ("fail", "crash", "timeout", "error")]
@@ -116,8 +116,8 @@ def honest(lab, without, kernels, draws, options):
     return Counter(checks=len(report["results"]), alarms=len(alarms))
 
 
-def faulty(lab, without, kernels, draws, options):
-    faults = faults_for(lab, without, kernels, draws)
+def faulty(pool, without, kernels, draws, options):
+    faults = faults_for(pool, without, kernels, draws)
     traits = traits_for(kernels, faults, draws)
     report = run(options, without=without, faults=";".join([*traits.values(), *faults.values()]))
     unfound, count = {**faults, **traits}, Counter(planted=len(faults) + len(traits))
@@ -164,10 +164,10 @@ def main():
     for seed in range(*args.seeds):
         print(f"seed {seed}", flush=True)
         draws = random.Random(f"{args.what} {seed}")
-        with Lab(Settings(timeout=10)) as lab:
-            without = ",".join(left_out(lab.facts(sim()).kernels, draws))
-            kernels = lab.facts(sim(without=without)).kernels
-            total += {"honest": honest, "faulty": faulty}[args.what](lab, without, kernels, draws, options)
+        with WorkerPool(Settings(timeout=10)) as pool:
+            without = ",".join(left_out(pool.facts(sim()).kernels, draws))
+            kernels = pool.facts(sim(without=without)).kernels
+            total += {"honest": honest, "faulty": faulty}[args.what](pool, without, kernels, draws, options)
         print(f"  so far: {dict(total)}", flush=True)
     if args.what == "faulty":
         print(f"precision {total['right'] / total['findings']:.1%}, recall {total['right'] / total['planted']:.1%}")

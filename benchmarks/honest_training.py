@@ -10,7 +10,7 @@ from parity.backends.sim.backend import sim
 from parity.checks.base import execute
 from parity.checks.selection import Selection
 from parity.checks.training.plan import plan_training
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.settings import Settings
 
 
@@ -21,12 +21,12 @@ def main() -> int:
     parser.add_argument("--mode", default="eager")
     arguments = parser.parse_args()
     verdicts: collections.Counter[tuple[str, str]] = collections.Counter()
-    with Lab() as lab:
+    with WorkerPool() as pool:
         for seed in range(arguments.seeds):
-            lab.settings = Settings(seed=seed, modes=(arguments.mode,))
-            for check in plan_training(Selection(lab.settings, [sim()])):
+            pool.settings = Settings(seed=seed, modes=(arguments.mode,))
+            for check in plan_training(Selection(pool.settings, [sim()])):
                 if check.name in arguments.workloads:
-                    result = execute(check, lab)
+                    result = execute(check, pool)
                     verdicts[check.name, result.verdict.value] += 1
                     if result.verdict != "pass":
                         print(f"seed {seed}, {result.id}: {result.describe()}", flush=True)

@@ -21,7 +21,7 @@ from parity.checks.base import execute
 from parity.checks.inference.check import InferenceCheck, InferenceTrial
 from parity.checks.inference.files import export_at, inputs_named
 from parity.diagnose.doctor import Doctor
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.selftest.population import plantable
 
 
@@ -36,9 +36,9 @@ def on_sim(check, faults):
     return replace(check, target=Target(sim(faults=faults), "static", "float32"))
 
 
-def outputs(check, lab):
+def outputs(check, pool):
     """Of the predictor alone, to tell a fault that changes nothing in this model."""
-    prediction = InferenceTrial(check, lab).predict(optimise=False)
+    prediction = InferenceTrial(check, pool).predict(optimise=False)
     return (
         None
         if prediction.error
@@ -48,7 +48,7 @@ def outputs(check, lab):
 
 def faults(models, count, seed):
     draws, total = random.Random(seed), Counter()
-    with Lab() as lab:
+    with WorkerPool() as pool:
         honest = []
         for model, shape in models:
             deployment = Deployment(export_at(Path(model)), list(inputs_named(shape)))
@@ -57,21 +57,21 @@ def faults(models, count, seed):
             )
             launched = {
                 kernel: ["float32"]
-                for kernel, dtypes in execute(check, lab).placement.device.items()
+                for kernel, dtypes in execute(check, pool).placement.device.items()
                 if "float32" in dtypes
             }
             candidates = [planted for planted in plantable(launched) if not KINDS[planted.kind].honest]
-            honest.append((check, outputs(check, lab), candidates))
+            honest.append((check, outputs(check, pool), candidates))
         while total["faulty"] < count:
             check, right, candidates = draws.choice(honest)
             kind = draws.choice(sorted({candidate.kind for candidate in candidates}))
             planted = draws.choice([candidate for candidate in candidates if candidate.kind == kind])
             candidates.remove(planted)
             faulty = on_sim(check, planted.spec)
-            if outputs(faulty, lab) == right:
+            if outputs(faulty, pool) == right:
                 total.update(unchanged=1)
                 continue
-            result = Doctor(lab).diagnose(faulty, execute(faulty, lab))
+            result = Doctor(pool).diagnose(faulty, execute(faulty, pool))
             named = result.verdict.failed and result.kernel == planted.kernel
             total.update(faulty=1, caught=result.verdict.failed, named=named)
             print(
@@ -83,7 +83,7 @@ def faults(models, count, seed):
                 "" if named else "MISSED",
                 flush=True,
             )
-            lab.worker(faulty.target).close()
+            pool.worker(faulty.target).close()
     print(dict(total))
 
 

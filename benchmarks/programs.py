@@ -19,7 +19,7 @@ from parity.checks.base import execute
 from parity.checks.programs.plan import plan_programs
 from parity.checks.selection import Selection
 from parity.known.entries import Known, paddle_bugs
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.settings import Settings
 
 _SUITE = "parity/suite/test_programs.py"
@@ -34,13 +34,13 @@ def cost(_):
 
 def chains(seed):
     caught = Counter()
-    with Lab(Settings(seed=seed)) as lab:
+    with WorkerPool(Settings(seed=seed)) as pool:
         for kind in CHAINS:
             for kernel in sorted(kind.kernels):
                 backend = sim(faults=kind.spec(kernel, "float32"))
-                results = (execute(check, lab) for check in plan_programs(Selection(lab.settings, [backend])))
+                results = (execute(check, pool) for check in plan_programs(Selection(pool.settings, [backend])))
                 failed = next((result for result in results if result.verdict.failed), None)
-                lab.worker(backend).close()
+                pool.worker(backend).close()
                 caught[bool(failed)] += 1
                 print(kind.name, kernel, f"{failed.id}: {failed.faults[0].sample}" if failed else "MISSED", flush=True)
     print(f"{caught[True]} of {caught.total()} caught")
@@ -50,9 +50,9 @@ def listed(seed):
     of_ops = [entry for entry in paddle_bugs() if "program" not in entry.patterns.get("kind", ())]
     unmet, met, programs = [entry for entry in paddle_bugs() if entry not in of_ops], [], 0
     for turn in range(seed, seed + 4):
-        with Lab(Settings(seed=turn)) as lab:
-            for check in plan_programs(Selection(lab.settings, [cpu(lab.settings)])):
-                result = execute(replace(check, bugs=Known([*of_ops, *met])), lab)
+        with WorkerPool(Settings(seed=turn)) as pool:
+            for check in plan_programs(Selection(pool.settings, [cpu(pool.settings)])):
+                result = execute(replace(check, bugs=Known([*of_ops, *met])), pool)
                 programs += result.details["programs"]["right"] + len(result.details["shrunk"])
                 for entry in [entry for entry in unmet if entry.concerns(result.subject)]:
                     if any(entry.covers(mismatch, "fail") for mismatch in result.mismatches):

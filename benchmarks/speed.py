@@ -27,7 +27,7 @@ from parity.checks.ops.plan import plan_ops
 from parity.checks.selection import Selection
 from parity.checks.training.plan import plan_training
 from parity.report.document import Report
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.runner.process import WorkerCrash
 from parity.settings import Settings
 
@@ -119,8 +119,8 @@ def for_paddle(data):
 
 def crashes(_):
     count = 40
-    with Lab() as lab:
-        worker = lab.worker(sim())
+    with WorkerPool() as pool:
+        worker = pool.worker(sim())
         worker.ready()
         began = time.perf_counter()
         for _ in range(count):
@@ -188,8 +188,8 @@ def judge(name, shapes, attributes):
 
 
 def passes(check):
-    with Lab() as lab:
-        result = execute(check, lab)
+    with WorkerPool() as pool:
+        result = execute(check, pool)
         assert result.verdict == "pass", result.describe()
 
 

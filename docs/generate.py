@@ -10,7 +10,7 @@ from parity.cases.ops import catalogue
 from parity.cases.scope import unchecked, vendor_kernels
 from parity.checks.ops.census import Census, take_census
 from parity.known.entries import Entry, paddle_bugs
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 
 REFERENCE = Path(__file__).parent / "reference"
 _NOTICE = "<!-- Written by `python docs/generate.py`; edit that, or the data that it reads. -->"
@@ -77,14 +77,14 @@ def _bug(entry: Entry) -> list[str]:
 
 
 def catalogue_page(census: Census) -> str:
-    wanted = vendor_kernels()
+    vendors = vendor_kernels()
     figures = {
         "Distinct public functions that are checked": len(census.checked),
         "... against a NumPy or SciPy definition": len(census.defined),
         "In-place variants that are checked with them": len(census.in_place),
         "Public functions that are not checked, for the reasons below": len(census.listed),
         "Declarations, counting optimizers and other kernels": len(catalogue()),
-        "Vendors' kernels that are launched": f"{len(wanted & census.launched)} of {len(wanted)}",
+        "Vendors' kernels that are launched": f"{len(vendors & census.launched)} of {len(vendors)}",
         "[Layers](layers.md)": len(LAYERS),
     }
     lines = [
@@ -126,5 +126,5 @@ def _text(text: str) -> str:
 
 if __name__ == "__main__":
     (REFERENCE / "paddle-bugs.md").write_text(bugs_page(), encoding="utf-8")
-    with Lab() as lab:
-        (REFERENCE / "catalogue.md").write_text(catalogue_page(take_census(lab)), encoding="utf-8")
+    with WorkerPool() as pool:
+        (REFERENCE / "catalogue.md").write_text(catalogue_page(take_census(pool)), encoding="utf-8")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 import importlib
 import os
-import pkgutil
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 from typing import NoReturn
 
 import parity
@@ -34,21 +34,31 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(argv: list[str]) -> int:
-    names = [module.name for module in pkgutil.iter_modules(commands.__path__) if not module.name.startswith("_")]
-    if argv and not argv[0].startswith("-"):
-        if argv[0] not in names:
-            raise unknown("command", argv[0], names)
-        names = argv[:1]  # the others' imports would only slow this one down
-    parser = _Parser(prog="parity", description=parity.__doc__)
-    parser.add_argument("--version", action="version", version=f"paddle-parity {parity.__version__}")
-    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name in names:
-        command = importlib.import_module(f"{commands.__name__}.{name}")
-        summary = (command.__doc__ or "").partition("\n")[0]
-        subparser = subparsers.add_parser(name, help=summary, description=command.__doc__)
-        subparser.set_defaults(command=command)
-        command.configure(subparser)
-    if names == ["run"]:  # all its arguments are pytest's, --help included
-        return command.run(argparse.Namespace(arguments=argv[1:]))
-    args = parser.parse_args(argv)
-    return args.command.run(args)
+    names = [name for group in commands.BY_READER.values() for name in group]
+    if not argv or argv[0].startswith("-"):
+        parser = _Parser(prog="parity", description=_overview(), formatter_class=argparse.RawDescriptionHelpFormatter)
+        parser.add_argument("--version", action="version", version=f"paddle-parity {parity.__version__}")
+        parser.add_argument("command", metavar="COMMAND", help="one of those above; `parity COMMAND --help` says more")
+        name = parser.parse_args(argv).command
+    else:
+        name = argv[0]
+    if name not in names:
+        raise unknown("command", name, names)
+    command, arguments = _command(name), argv[argv.index(name) + 1 :]
+    if name == "run":  # all its arguments are pytest's, --help included
+        return command.run(argparse.Namespace(arguments=arguments))
+    parser = _Parser(prog=f"parity {name}", description=command.__doc__)
+    command.configure(parser)
+    return command.run(parser.parse_args(arguments))
+
+
+def _command(name: str) -> ModuleType:
+    return importlib.import_module(f"{commands.__name__}.{name}")
+
+
+def _overview() -> str:
+    lines = [str(parity.__doc__)]
+    for reader, names in commands.BY_READER.items():
+        summaries = {name: str(_command(name).__doc__).partition("\n")[0] for name in names}
+        lines += ["", f"{reader}:", *(f"  {name:<11} {summary}" for name, summary in summaries.items())]
+    return "\n".join(lines)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields, is_dataclass, replace
 from enum import Enum
 from typing import Any, NamedTuple
 
-from parity.protocol import Placement
+from parity.protocol.devices import Placement
 from parity.vocabulary import HALVES, card_of
 
 _LONGEST_SHOWN = 3000  # characters of a reproducer that has no report to lie in
@@ -42,6 +42,13 @@ class Verdict(str, Enum):
     def ran(self) -> bool:
         """Whether the device was really put to the test."""
         return self not in (Verdict.FALLBACK, Verdict.UNSUPPORTED, Verdict.INCONCLUSIVE, Verdict.ERROR)
+
+
+class Reason(str, Enum):
+    """What a mismatch is about, where that is not the values of a result."""
+
+    CHANGED_INPUT = "changed_input"
+    SAME_DRAWS = "same_draws"
 
 
 class Failure(str, Enum):
@@ -86,12 +93,12 @@ class Severity(str, Enum):
         return self.value
 
     @classmethod
-    def of(cls, edges: Iterable[bool]) -> Severity:
+    def from_edges(cls, edges: Iterable[bool]) -> Severity:
         return cls.EDGE if all(edges) else cls.ORDINARY
 
 
 class Action(str, Enum):
-    MEND = "mend"  # a kernel
+    FIX = "mend"  # a kernel; reports have always stored it under this word
     DECLARE = "declare"  # a trait of the device's arithmetic
     REGISTER = "register"  # a kernel that Paddle's fallback cannot stand in for
 
@@ -151,6 +158,7 @@ class Mismatch:
     sample: str | None = None
     note: str = ""
     failure: Failure = Failure.VALUE
+    reason: Reason | None = None
     kernel: str | None = None  # the one that raised, crashed, hung or fell back
     known: bool = False  # whether a known failure covers it
     outgrown: str = ""  # which known failure would cover it but for its size, in words
@@ -290,7 +298,7 @@ class Result(Outcome):
         values["placement"] = Placement(**entry.get("placement", {}))
         for key in ("mismatches", "gaps"):
             values[key] = [
-                Mismatch(**stored | {name: read(stored[name]) for name, read in _READERS.items()})
+                Mismatch(**stored | {name: read(stored[name]) for name, read in _READERS.items() if stored.get(name)})
                 for stored in entry.get(key, [])
             ]
         values["severity"] = entry.get("severity") and Severity(entry["severity"])
@@ -303,7 +311,7 @@ class Result(Outcome):
         return cls(**values)
 
 
-_READERS: dict[str, Any] = {"error": float, "budget": float, "failure": Failure}
+_READERS: dict[str, Any] = {"error": float, "budget": float, "failure": Failure, "reason": Reason}
 
 
 def _plain(value: Any) -> Any:

@@ -12,7 +12,7 @@ from parity.checks.health import Health
 from parity.checks.ops.check import OpCheck
 from parity.errors import DeviceLost
 from parity.result import Result, Subject
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.verdict.evidence import Evidence
 from parity.vocabulary import COLLECTIVE
 
@@ -23,14 +23,14 @@ if TYPE_CHECKING:
 class Session:
     """Applies the known failures, has each verdict decided, watches the device's health, and diagnoses failures."""
 
-    def __init__(self, lab: Lab) -> None:
-        self.lab, self.settings, self.known = lab, lab.settings, lab.known
-        self._health = Health(lab)
+    def __init__(self, pool: WorkerPool) -> None:
+        self.pool, self.settings, self.known = pool, pool.settings, pool.known
+        self._health = Health(pool)
 
     def run(self, check: Check) -> Result:
         """Raises `DeviceLost` if the device has stopped working, since no later result could then be believed."""
-        self.lab.turn_to(check.target.backend, keeps_ranks=check.kind == COLLECTIVE)
-        result, settings = execute(check, self.lab, self.known), self.settings
+        self.pool.turn_to(check.target.backend, keeps_ranks=check.kind == COLLECTIVE)
+        result, settings = execute(check, self.pool, self.known), self.settings
         if trouble := self._health.after(result, check.target.backend):
             raise DeviceLost(f"{trouble}\n{result.title}: {result.describe()}")
         if result.verdict.failed:
@@ -39,7 +39,7 @@ class Session:
         if wants_reproducer and isinstance(check, OpCheck) and result.verdict.ran:
             from parity.diagnose.requested import with_reproducer
 
-            return with_reproducer(check, result, self.lab)
+            return with_reproducer(check, result, self.pool)
         return result
 
     def conclude(self, id: str, subject: Subject, evidence: Evidence, device: Backend | None = None) -> Result:
@@ -55,4 +55,4 @@ class Session:
     def _doctor(self) -> Doctor:
         from parity.diagnose.doctor import Doctor  # a green run does not pay for its imports
 
-        return Doctor(self.lab)
+        return Doctor(self.pool)

@@ -20,19 +20,6 @@ GRAPH_MODES = ("to_static", "static")
 
 VARIANTS = ("", "grad", "double_grad")  # of an op check, by the order of the derivative
 
-# The kernels that others rest on, each before those that rest on it.
-OF_VIEWS = ("contiguous", "strided_copy")
-HELPERS = ("contiguous", "fill", "strided_copy", "assign", "full", "cast")
-# The kernels that do most of a model's work: products, convolutions and attention.
-PRODUCTS = re.compile(
-    r"matmul|gemm|conv[123]d|rnn|attention|attn|(?<!quantize_)linear(?!_interp)|"
-    r"^(fc|mv|dot|einsum|bmm|addmm|baddbmm)(_grad)?$"
-)
-# The entries of a plug-in's runtime, as Paddle's device_ext.h names them.
-ENTRIES = re.compile(r"(async_)?memory_copy_|device_memory_|xccl_|\w+_(stream|event|device)$")
-DRAWING = re.compile(r"(truncated_)?gaussian|uniform|bernoulli|rand")
-# In eager mode Paddle makes a view in place of these kernels and their gradients, yet its log names them.
-VIEWS = ("diagonal", "flatten", "reshape", "slice", "squeeze", "strided_slice", "transpose", "unbind", "unsqueeze")
 COPY = ".copy"  # ends the name of an op that reaches one of those in eager mode, with views switched off
 CROSSED = "crossed"  # a part of the name of each sample that changes several things at once
 RAW = "_raw"  # ends the name of a kernel that only the operators of the legacy IR launch

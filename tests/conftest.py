@@ -10,13 +10,13 @@ from pathlib import Path
 import pytest
 
 from parity.result import Result, Verdict
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 
 
 @pytest.fixture(scope="session")
-def lab():
-    with Lab() as lab:
-        yield lab
+def pool():
+    with WorkerPool() as pool:
+        yield pool
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ def truths(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def run(lab, truths, monkeypatch):
+def run(pool, truths, monkeypatch):
     """A check's result, and the samples whose truths it asked to have computed."""
     computed, expect = [], trial.Trial.expect
     monkeypatch.setattr(trial.Trial, "expect", lambda self, x: computed.append(x.name) or expect(self, x))
@@ -28,7 +28,7 @@ def run(lab, truths, monkeypatch):
     def run(op=None, faults="", dtype="float16", variant=""):
         computed.clear()
         target = Target(sim(faults=faults), "eager", dtype)
-        result = execute(OpCheck(name="tanh", op=op or catalogue()["tanh"], target=target, variant=variant), lab)
+        result = execute(OpCheck(name="tanh", op=op or catalogue()["tanh"], target=target, variant=variant), pool)
         return result, set(computed)
 
     return run

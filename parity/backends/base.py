@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from parity.protocol import DeviceSetUp
+from parity.protocol.devices import DeviceSetUp
 from parity.settings import Settings
 from parity.vocabulary import MODES, OP_MODES, PRECISIONS, card_of
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from parity.backends.base import Backend
-from parity.protocol import CINN
+from parity.protocol.devices import CINN
 from parity.settings import Settings
 
 _ARITHMETIC = (

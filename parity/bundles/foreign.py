@@ -22,7 +22,7 @@ from parity.errors import UsageError, unknown
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.compare import Expected
 from parity.judge.formats import numpy_dtype
-from parity.protocol import Answer
+from parity.protocol.ops import Answer
 from parity.vocabulary import FLOATS
 
 Arrays = Mapping[str, np.ndarray]
@@ -40,7 +40,7 @@ def against_bundle(bundle: Bundle, key: str, results: Arrays, only: str | None) 
         if sample not in stored:
             raise unknown("sample", sample, stored) if sample else _unnamed(name)
         by_sample.setdefault(sample, {})[tensor] = array
-    truths = {name: call.wanted for name, call in stored.items() if isinstance(call.wanted, list)}
+    truths = {name: call.expected for name, call in stored.items() if isinstance(call.expected, list)}
     given = (name for name in truths if name in by_sample)
     records = [_judged(Call(op, stored[name].sample, arithmetic), truths[name], by_sample[name]) for name in given]
     return records, [] if only else [name for name in truths if name not in by_sample]
@@ -69,15 +69,15 @@ def against_definition(
     sample = Sample(op.name, dtype, made.args, made.kwargs, pool)
     arithmetic = Arithmetic.declared(declared, [kernel + end for kernel in op.kernels for end in ("", "_grad")])
     try:
-        wanted = expect(op, replace(sample, upstream=None), arithmetic)
-        if upstream is not None and isinstance(wanted, list):
-            _require_upstream_of(op, wanted, upstream)
-            wanted = expect(op, sample, arithmetic)
+        expected = expect(op, replace(sample, upstream=None), arithmetic)
+        if upstream is not None and isinstance(expected, list):
+            _require_upstream_of(op, expected, upstream)
+            expected = expect(op, sample, arithmetic)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise UsageError(f"{op.name}{sample} has no answer: {error}. A valid call: {_example(op)}") from None
-    if not isinstance(wanted, list):
+    if not isinstance(expected, list):
         raise UsageError(f"{op.name}{sample} has no defined answer")
-    return _judged(Call(op, sample, arithmetic), wanted, results)
+    return _judged(Call(op, sample, arithmetic), expected, results)
 
 
 def _declaration(name: str, made: call, dtype: str) -> Op:

@@ -16,9 +16,9 @@ from parity.checks.ops.check import OpCheck, batches
 from parity.checks.ops.plan import plan_ops
 from parity.checks.selection import Selection
 from parity.errors import Unsupported
-from parity.protocol import Answer
+from parity.protocol.ops import Answer
 from parity.runner.discovery import as_declared
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.runner.process import WorkerLost
 from parity.settings import Settings
 
@@ -40,16 +40,16 @@ def _planned_as(device: str, settings: Settings) -> list[Backend]:
     return [_ANY_DEVICE, replace(_ANY_DEVICE, tf32=settings.tf32)]
 
 
-def record(check: OpCheck, lab: Lab) -> list[StoredCall]:
-    return [call for batch in batches(check.samples(lab.settings)) for call in _stored_calls(check, lab, batch)]
+def record(check: OpCheck, pool: WorkerPool) -> list[StoredCall]:
+    return [call for batch in batches(check.samples(pool.settings)) for call in _stored_calls(check, pool, batch)]
 
 
-def _stored_calls(check: OpCheck, lab: Lab, batch: Sequence[Sample]) -> Iterator[StoredCall]:
-    trial = check.trial(lab)
-    with lab.case():
+def _stored_calls(check: OpCheck, pool: WorkerPool, batch: Sequence[Sample]) -> Iterator[StoredCall]:
+    trial = check.trial(pool)
+    with pool.case():
         records = [Record(trial.call(sample), trial.expect(sample)) for sample in batch]
     # A device is compared with the CPU in its own mode, and the cpu backend's graphs with its eager mode.
-    answers = {mode: _cpu_answers(lab, records, mode) for mode in dict.fromkeys([check.target.mode, "eager"])}
+    answers = {mode: _cpu_answers(pool, records, mode) for mode in dict.fromkeys([check.target.mode, "eager"])}
     for index, record in enumerate(records):
         wrong = {
             mode + suffix: answer
@@ -58,15 +58,15 @@ def _stored_calls(check: OpCheck, lab: Lab, batch: Sequence[Sample]) -> Iterator
             for suffix, answer in zip(("", IN_FLOAT32), by_record[index], strict=False)
         }
         if any(answer.values is not None for answer in wrong.values()):
-            lab.reference().close()  # a wrong kernel may have written out of bounds
+            pool.reference().close()  # a wrong kernel may have written out of bounds
         yield StoredCall(record.sample, record.truth, wrong)
 
 
-def _cpu_answers(lab: Lab, records: Sequence[Record], mode: str) -> list[list[Answer]]:
+def _cpu_answers(pool: WorkerPool, records: Sequence[Record], mode: str) -> list[list[Answer]]:
     try:
-        with lab.case():
-            return LiveCpu(lab).answers(records, mode)
+        with pool.case():
+            return LiveCpu(pool).answers(records, mode)
     except (WorkerLost, Unsupported) as error:
         if len(records) == 1:
             return [[Answer(unsupported=str(error))]]
-        return [answers for record in records for answers in _cpu_answers(lab, [record], mode)]
+        return [answers for record in records for answers in _cpu_answers(pool, [record], mode)]

@@ -13,7 +13,7 @@ import numpy as np
 from parity.calls.truth import NoAnswer
 from parity.cases.samples import Array, Sample
 from parity.judge.compare import Expected
-from parity.protocol import Answer
+from parity.protocol.ops import Answer
 
 IN_FLOAT32 = " in float32"  # after a mode: the CPU's float32 answer to a half-precision sample
 
@@ -21,14 +21,19 @@ IN_FLOAT32 = " in float32"  # after a mode: the CPU's float32 answer to a half-p
 @dataclass(frozen=True)
 class StoredCall:
     sample: Sample
-    wanted: list[Expected] | NoAnswer
+    expected: list[Expected] | NoAnswer
     cpu: Mapping[str, Answer]  # by mode, and only where the CPU's answer is not right
 
 
 # The names under which bundles have always stored these classes, and these fields of an `Answer`.
 _CLASSES = {"Record": StoredCall, "Sample": Sample, "Array": Array, "Expected": Expected, "Answer": Answer}
 _NAMES = {kind: name for name, kind in _CLASSES.items()}
-_STORED_AS = {"unsupported": "lacking", "unsupported_on_device": "lacking_on_device"}
+_STORED_AS = {
+    "expected": "wanted",
+    "other_values": "again",
+    "unsupported": "lacking",
+    "unsupported_on_device": "lacking_on_device",
+}
 _FIELD_OF = {stored: name for name, stored in _STORED_AS.items()}
 _BUILDERS: dict[str, Any] = {
     "tuple": lambda *items: items,
@@ -47,11 +52,11 @@ def pack(records: Sequence[StoredCall]) -> tuple[list[Any], dict[str, np.ndarray
 
 
 def _packed(record: StoredCall, arrays: dict[str, np.ndarray]) -> Any:
-    sample, wanted = record.sample, record.wanted if isinstance(record.wanted, list) else []
+    sample, expected = record.sample, record.expected if isinstance(record.expected, list) else []
     labelled = [(array.data, f"input {i}") for i, array in enumerate(sample.arrays)]
     labelled += [(sample.upstream.data, "upstream")] if sample.upstream else []
-    labelled += [(want.value, f"{want.name}/truth") for want in wanted]
-    labelled += [(want.budget, f"{want.name}/budget") for want in wanted if want.budget is not None]
+    labelled += [(want.value, f"{want.name}/truth") for want in expected]
+    labelled += [(want.budget, f"{want.name}/budget") for want in expected if want.budget is not None]
     labels = {id(array): label for array, label in reversed(labelled)}
     others = (f"other {i}" for i in itertools.count())
 

@@ -16,8 +16,8 @@ from parity.checks.ops.check import OpCheck
 from parity.checks.ops.plan import plan_ops
 from parity.checks.selection import Selection
 from parity.errors import UsageError
-from parity.protocol import Answer
-from parity.runner.lab import Lab
+from parity.protocol.ops import Answer
+from parity.runner.pool import WorkerPool
 from parity.settings import Settings
 from parity.verdict.evidence import Evidence
 
@@ -40,12 +40,12 @@ class RecordedCheck(OpCheck):
     bundle: Bundle = field(repr=False)
     stored: Sequence[StoredCall] = ()  # only while it runs
 
-    def run(self, lab: Lab) -> Evidence:
-        key = key_of(self, lab.settings)
+    def run(self, pool: WorkerPool) -> Evidence:
+        key = key_of(self, pool.settings)
         if key not in self.bundle.checks:
             why = f"the bundle does not hold {key}"
             return Evidence(not_run=[why], left_out=why, details={"left_out": why})
-        return OpCheck.run(replace(self, stored=self.bundle.read(key)), lab)
+        return OpCheck.run(replace(self, stored=self.bundle.read(key)), pool)
 
     def samples(self, settings: Settings) -> Iterable[Sample]:
         return [call.sample for call in self.stored if is_named(call.sample.name, settings.sample)]
@@ -53,7 +53,7 @@ class RecordedCheck(OpCheck):
     def typical(self, settings: Settings) -> list[Sample]:
         return [call.sample for call in self.stored[:1]]
 
-    def reference(self, lab: Lab) -> Reference:
+    def reference(self, pool: WorkerPool) -> Reference:
         return _StoredReference(self.stored)
 
 
@@ -64,7 +64,7 @@ class _StoredReference(Reference):
         self._calls = {call.sample: call for call in calls}
 
     def truth(self, call: Call) -> Truth:
-        return self._calls[call.sample].wanted if call.sample in self._calls else super().truth(call)
+        return self._calls[call.sample].expected if call.sample in self._calls else super().truth(call)
 
     def answers(self, records: Sequence[Record], mode: str) -> list[list[Answer]]:
         stored = (self._calls[record.sample].cpu if record.sample in self._calls else {} for record in records)

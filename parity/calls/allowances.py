@@ -30,9 +30,9 @@ def without_subnormals(sample: Sample) -> Sample | None:
     return None if (seen.arrays, seen.upstream) == (sample.arrays, sample.upstream) else seen
 
 
-def or_else(wanted: Sequence[Expected], others: Sequence[Expected]) -> list[Expected] | None:
-    """`wanted`, with budgets that reach the other right answer too; None if that has other shapes."""
-    if [want.value.shape for want in wanted] != [other.value.shape for other in others]:
+def or_else(expected: Sequence[Expected], others: Sequence[Expected]) -> list[Expected] | None:
+    """`expected`, with budgets that reach the other right answer too; None if that has other shapes."""
+    if [want.value.shape for want in expected] != [other.value.shape for other in others]:
         return None
 
     def widened(want: Expected, other: Expected) -> Expected:
@@ -42,7 +42,7 @@ def or_else(wanted: Sequence[Expected], others: Sequence[Expected]) -> list[Expe
         gap = np.where(same, 0.0, np.where(gap < np.inf, gap, np.inf))
         return replace(want, budget=np.maximum(_budget(want), gap + _budget(other)), signed_zeros=False)
 
-    return list(map(widened, wanted, others))
+    return list(map(widened, expected, others))
 
 
 def past_int32(sample: Sample) -> bool:

@@ -13,7 +13,8 @@ import numpy as np
 from parity.cases.op import Op
 from parity.cases.samples import Sample
 from parity.judge.formats import numpy_dtype
-from parity.protocol import POISON, Answer, Answers, OpCall, Placement, Slot
+from parity.protocol.devices import Placement
+from parity.protocol.ops import POISON, Answer, Answers, OpCall, Slot
 from parity.runner.process import RemoteError, WorkerCrash
 from parity.runner.worker import Worker
 from parity.vocabulary import kernel_of
@@ -151,12 +152,12 @@ def _normalised(op: Op, samples: Sequence[Sample], reply: Answers) -> Answers:
     for sample, answer in zip(samples, reply.answers, strict=True):
         if sample.variant == "grad" and answer.values is not None:
             inputs = [array.data for array in sample.arrays if array.grad]
-            for values in (answer.values, *answer.again):  # no gradient is a gradient of zero
+            for values in (answer.values, *answer.other_values):  # no gradient is a gradient of zero
                 values[:] = [
                     np.zeros_like(operand) if g is None else g for operand, g in zip(inputs, values, strict=True)
                 ]
         elif sample.dtype in op.widens and answer.values is not None:
-            for values in (answer.values, *answer.again):
+            for values in (answer.values, *answer.other_values):
                 values[:] = [
                     value.astype(numpy_dtype(sample.dtype)) if value.dtype == np.float32 else value for value in values
                 ]

@@ -19,41 +19,43 @@ from parity.judge.compare import MARGIN, Expected, alike, copies, judge
 from parity.judge.tracked import Tracked, constant
 from parity.judge.tracked.array import rounding
 from parity.known.entries import signature
-from parity.protocol import Answer
-from parity.result import Failure, Mismatch
+from parity.protocol.ops import Answer
+from parity.result import Failure, Mismatch, Reason
 
 REPEATED = "repeated"  # the sample that a mismatch of a repeated call is filed under
 SEED = "seed"  # the tensor that a mismatch in seeding is filed under
 GUARDS, ALLOCATED = "guard bytes", "allocated memory"  # those of an overrun and of a leak
 ORDER, EARLY = "order", "it read its inputs before the stream had written them"
-CHANGED = "the call changed it"
-SAME_DRAWS = "the next call gave the same values"
 ACCEPTED = "it returned numbers for an invalid argument, where the CPU raises or gives NaN"
 
 
 def examine(
-    op: Op, sample: Sample, wanted: Sequence[Expected], answer: Answer, arithmetic: Arithmetic
+    op: Op, sample: Sample, expected: Sequence[Expected], answer: Answer, arithmetic: Arithmetic
 ) -> tuple[float, list[Mismatch]]:
     """The worst error as a share of its budget, and each mismatch, for an answer that has values."""
     assert answer.values is not None
-    if len(answer.values) != len(wanted):
-        note = f"{len(answer.values)}, not {len(wanted)}"
+    if len(answer.values) != len(expected):
+        note = f"{len(answer.values)}, not {len(expected)}"
         return np.inf, [Mismatch("outputs", sample=sample.name, note=note, failure=Failure.SHAPE)]
-    judged = [judge(want, got, sample.name) for want, got in zip(wanted, answer.values, strict=True)]
+    judged = [judge(want, got, sample.name) for want, got in zip(expected, answer.values, strict=True)]
     flushed = without_subnormals(sample) if arithmetic.flush_to_zero else None
     if not any(mismatch for _, mismatch in judged):
-        for i, (want, got) in enumerate(zip(wanted, answer.values, strict=True)):
+        for i, (want, got) in enumerate(zip(expected, answer.values, strict=True)):
             judged.append((0.0, bias(want, got, partial(common_error, op, sample, arithmetic, i), sample.name)))
         if op.holds is not None and sample.upstream is None:
             claims = list(_properties(op, sample, answer.values, arithmetic))
             if flushed and any(mismatch for _, mismatch in claims):
                 claims = list(_properties(op, flushed, answer.values, arithmetic))
             judged += claims
-    judged += _repetitions(sample, wanted, answer)
+    judged += _repetitions(sample, expected, answer)
     mismatches = [mismatch for _, mismatch in judged if mismatch]
     # A kernel that writes a tensor back, as a batch norm does its statistics, flushes it on the way.
     changed = (i for i in answer.changed if not flushed or flushed.arrays[i] is sample.arrays[i])
-    mismatches += [Mismatch(f"input {i}", sample=sample.name, note=CHANGED) for i in changed if _is_kept(op, sample, i)]
+    mismatches += [
+        Mismatch(f"input {i}", sample=sample.name, note="the call changed it", reason=Reason.CHANGED_INPUT)
+        for i in changed
+        if _is_kept(op, sample, i)
+    ]
     if answer.overrun:
         mismatches.append(Mismatch(GUARDS, sample=sample.name, note=answer.overrun))
     if answer.early:
@@ -84,10 +86,12 @@ def fail_alike(a: Answer, b: Answer) -> bool:
     return bool(a.crashed and b.crashed) and (a.kernel == b.kernel or None in (a.kernel, b.kernel))
 
 
-def _repetitions(sample: Sample, wanted: Sequence[Expected], answer: Answer) -> Iterator[tuple[float, Mismatch | None]]:
+def _repetitions(
+    sample: Sample, expected: Sequence[Expected], answer: Answer
+) -> Iterator[tuple[float, Mismatch | None]]:
     """A repeated call that is wrong as the first was has nothing to add."""
-    for values in answer.again:
-        for want, first, got in zip(wanted, answer.values or (), values, strict=False):
+    for values in answer.other_values:
+        for want, first, got in zip(expected, answer.values or (), values, strict=False):
             share, mismatch = judge(want, got, REPEATED)
             if not (mismatch and copies(want, got, first)):
                 yield (
@@ -138,13 +142,13 @@ def _seeding(sample: Sample, answer: Answer) -> Iterator[Mismatch]:
     if reseeded != first:
         yield Mismatch(SEED, sample=sample.name, note="the same seed gave other values")
     if following == first and sample.name == "typical":
-        yield Mismatch(SEED, sample=sample.name, note=SAME_DRAWS)
+        yield Mismatch(SEED, sample=sample.name, note="the next call gave the same values", reason=Reason.SAME_DRAWS)
 
 
 def inherits(
     op: Op,
     sample: Sample,
-    wanted: Sequence[Expected],
+    expected: Sequence[Expected],
     answer: Answer,
     mismatches: Sequence[Mismatch],
     cpu: Answer,
@@ -159,8 +163,8 @@ def inherits(
         or any(mismatch.sample == REPEATED for mismatch in mismatches)
     ):
         return False
-    compared = {triple[0].name: triple for triple in zip(wanted, answer.values, cpu.values, strict=False)}
-    wrong_on_cpu = {mismatch.tensor for mismatch in examine(op, sample, wanted, cpu, arithmetic)[1]}
+    compared = {triple[0].name: triple for triple in zip(expected, answer.values, cpu.values, strict=False)}
+    wrong_on_cpu = {mismatch.tensor for mismatch in examine(op, sample, expected, cpu, arithmetic)[1]}
 
     def shared(mismatch: Mismatch) -> bool:
         if mismatch.tensor in compared:

@@ -13,7 +13,7 @@ from parity.calls.truth import NoAnswer, Truth
 from parity.calls.wording import in_words
 from parity.cases.samples import FROM_MODEL, Sample
 from parity.judge.compare import Expected, is_slightly_wrong
-from parity.protocol import Answer
+from parity.protocol.ops import Answer
 from parity.result import Failure, Mismatch
 
 

@@ -12,7 +12,7 @@ from parity.cases.op import Op
 from parity.cases.samples import Sample
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.compare import Expected
-from parity.protocol import Answer
+from parity.protocol.ops import Answer
 from parity.result import Mismatch
 
 

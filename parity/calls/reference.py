@@ -18,8 +18,9 @@ from parity.cases.samples import INVALID, Array, Sample
 from parity.errors import UsageError
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.formats import numpy_dtype
-from parity.protocol import Answer, Answers, Placement
-from parity.runner.lab import Lab
+from parity.protocol.devices import Placement
+from parity.protocol.ops import Answer, Answers
+from parity.runner.pool import WorkerPool
 from parity.vocabulary import HALVES
 
 # A truth is kept for as long as its sample lives, so that the next backend does not pay for it again.
@@ -48,8 +49,8 @@ class Reference:
 
 
 class LiveCpu(Reference):
-    def __init__(self, lab: Lab) -> None:
-        self._lab = lab
+    def __init__(self, pool: WorkerPool) -> None:
+        self._pool = pool
 
     def truth(self, call: Call) -> Truth:
         """The definition's, or else that of the CPU in float64. The CPU also decides what is invalid."""
@@ -103,12 +104,12 @@ class LiveCpu(Reference):
     def _refusal(self, call: Call) -> NoAnswer:
         (cpu,) = self._ask(call.op, [call.sample], "eager")
         if not cpu.raised:  # it may have left its memory
-            self._lab.reference().close()
+            self._pool.reference().close()
         return NoAnswer.INVALID if refuses(cpu) else NoAnswer.REDUNDANT
 
     def _ask(self, op: Op, samples: Sequence[Sample], mode: str, is_truth: bool = False) -> list[Answer]:
         safe = [sample for sample in samples if not sample.not_on_cpu]
-        reply = ask(self._lab.reference(), op, safe, mode)() if safe else Answers([], Placement())
+        reply = ask(self._pool.reference(), op, safe, mode)() if safe else Answers([], Placement())
         if is_truth and reply.custom:
             advice = "give it a NumPy definition, or a `reference` that is made of Paddle's own ops"
             raise UsageError(f"the custom op {reply.custom[0]} cannot be its own truth: {advice}")

@@ -66,7 +66,7 @@ class Summary:
             right=self.counts[Status.RIGHT],
             wrong=self.mismatches(Status.WRONG),
             inherited=self.mismatches(Status.INHERITED),
-            stranded=self.mismatches(Status.MISSING_KERNEL),
+            missing_kernel=self.mismatches(Status.MISSING_KERNEL),
             ratio=self.ratio if self.judged else None,
         )
         # A call that this Paddle refuses on any device is no gap in the test of one, unless it is all there is.

@@ -9,7 +9,7 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from parity.judge.formats import FORMATS, numpy_dtype
-from parity.protocol import POINT_TO_POINT, CollectiveCall
+from parity.protocol.collectives import POINT_TO_POINT, CollectiveCall
 
 REDUCING = ("all_reduce", "reduce", "reduce_scatter")
 ROOTED = ("broadcast", "reduce", "gather", "scatter")

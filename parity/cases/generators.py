@@ -22,6 +22,7 @@ from parity.cases.recipes import (
     SUBNORMAL,
     Recipe,
     attrs_label,
+    is_included,
     is_named,
     realize,
     reason_for,
@@ -29,10 +30,10 @@ from parity.cases.recipes import (
     takes_any_rank,
     tensors_of,
     typical_sizes,
-    wanted,
 )
 from parity.cases.samples import FROZEN, GIANT, SUBNORMAL_UPSTREAM, Sample, replaced
-from parity.vocabulary import CROSSED, FLOATS, HALVES, VIEWS
+from parity.families import VIEWS
+from parity.vocabulary import CROSSED, FLOATS, HALVES
 
 TILES = (8, 15, 16, 17, 31, 33, 64, 65, 127, 129, 255, 256, 257, 511, 513, 1023, 1024, 1025)
 PAST_HALF = 4099  # terms: a float16 accumulator stalls at 2048, and a bfloat16 one at 256
@@ -80,7 +81,7 @@ def suitable(
     for recipe in candidates():
         if (recipe.one_dtype and dtype != op.usual_dtype) or (second_order and not _is_smooth(recipe)):
             continue
-        if suits(recipe, dtype, grad) and (not grad or wanted(op, recipe.name, grad)):
+        if suits(recipe, dtype, grad) and (not grad or is_included(op, recipe.name, grad)):
             yield recipe
 
 
@@ -104,7 +105,7 @@ def _enlarged(op: Op, small: Iterable[Recipe]) -> Iterator[Recipe]:
         choices = (tuple(side + 2 * (i % 3) for i in range(len(recipe.sizes))) for side in (33, 17, 9))
         name = recipe.name.replace(CROSSED, f"large:all/{CROSSED}")
         for large in _affordable(op, recipe, name, choices, most_work=1 << 17, one_dtype=True):
-            yield from [large] if wanted(op, name) and is_defined(op, large) else ()
+            yield from [large] if is_included(op, name) and is_defined(op, large) else ()
 
 
 def _is_smooth(recipe: Recipe) -> bool:
@@ -123,7 +124,7 @@ def _for_graphs(op: Op, level: str, mode: str) -> Iterator[Recipe]:
         of_attrs = recipe.attrs and recipe.name == attrs_label(recipe.attrs)
         if level == "full" or recipe.name.endswith("typical") or of_attrs:
             yield recipe
-    yield from (size for size in _run_time_sizes(op, level == "full") if wanted(op, size.name))
+    yield from (size for size in _run_time_sizes(op, level == "full") if is_included(op, size.name))
 
 
 def _run_time_sizes(op: Op, full: bool) -> Iterator[Recipe]:
@@ -169,7 +170,7 @@ def recipes(op: Op, level: str) -> list[Recipe]:
             name = f"{form}/{recipe.name}" if form else recipe.name
             if level != "full" and reason_for(op.only_at_full, name):
                 continue
-            if (level != "smoke" or _is_telling(op, recipe)) and wanted(op, name):
+            if (level != "smoke" or _is_telling(op, recipe)) and is_included(op, name):
                 by_name.setdefault(name, replace(recipe, name=name))
     return list(by_name.values())
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from parity.cases.training import Code, Workload
-from parity.protocol import Export
+from parity.protocol.inference import Export
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from parity.cases.op import Op, Tensor
-from parity.cases.recipes import Recipe, realize, tensors_of, typical_sizes, wanted
+from parity.cases.recipes import Recipe, is_included, realize, tensors_of, typical_sizes
 from parity.cases.samples import INVALID, Array, Sample
 from parity.vocabulary import FLOATS
 
@@ -21,7 +21,7 @@ def invalid_samples(op: Op, dtype: str, seed: int) -> Iterator[Sample]:
         return
     for position, (declared, array) in enumerate(zip(tensors_of(op, recipe), valid.arrays, strict=True)):
         for label, value in _bad_values(op, declared, array, dtype):
-            if array.data.size and wanted(op, name := f"invalid:{position}={label}"):
+            if array.data.size and is_included(op, name := f"invalid:{position}={label}"):
                 yield _with_first_element(replace(valid, name=name, style=INVALID), array, value)
 
 

@@ -65,15 +65,15 @@ def realize(op: Op, recipe: Recipe, dtype: str, seed: int, grad: bool, mode: str
     random = np.random.default_rng([seed, zlib.crc32(f"{op.name} {recipe.name}".encode())])
     position, arrays = itertools.count(), list[Array]()
 
-    def draw(wanted: Tensor) -> Array:
-        index, own = next(position), wanted.dtype or dtype
+    def draw(declared: Tensor) -> Array:
+        index, own = next(position), declared.dtype or dtype
         style = recipe.style if recipe.operand in (None, index) else "typical"
-        if own not in FORMATS and wanted.dtype is not None and own != "bool":
+        if own not in FORMATS and declared.dtype is not None and own != "bool":
             style = "typical"  # an index keeps to its range
-        data = wanted.domain.draw(random, recipe.shapes.get(index, wanted.shape), own, style)
+        data = declared.domain.draw(random, recipe.shapes.get(index, declared.shape), own, style)
         if recipe.aliasing == "self" and arrays:
             data = arrays[0].data
-        arrays.append(Array(data, grad and wanted.grad and own in FLOATS and index != recipe.frozen, recipe.layout))
+        arrays.append(Array(data, grad and declared.grad and own in FLOATS and index != recipe.frozen, recipe.layout))
         return arrays[-1]
 
     try:
@@ -119,7 +119,7 @@ def is_named(name: str, pattern: str | None) -> bool:
     return pattern is None or name == pattern or fnmatchcase(name, pattern)
 
 
-def wanted(op: Op, name: str, grad: bool = False) -> bool:
+def is_included(op: Op, name: str, grad: bool = False) -> bool:
     return not reason_for(op.without, name, *(["grad"] if grad else []))
 
 

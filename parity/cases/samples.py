@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from parity.protocol import Array, Stretch
+from parity.protocol.ops import Array, Stretch
 
 # The styles at which no gradient is agreed on.
 EXTREME = (

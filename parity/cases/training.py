@@ -49,7 +49,7 @@ class Data:
     keys: Sequence[str] = ()  # the names of a batch's arrays, if batches were given as dicts
 
     @classmethod
-    def of(cls, batches: Sequence[Any], held_out: Sequence[Any] = ()) -> Data:
+    def from_batches(cls, batches: Sequence[Any], held_out: Sequence[Any] = ()) -> Data:
         """Build it from batches that are each a tuple or a dict of arrays. Dicts may list their keys in any order."""
         keys = list(batches[0]) if batches and isinstance(batches[0], Mapping) else []
 

@@ -19,7 +19,7 @@ import cloudpickle
 from parity.cases.training import Code
 from parity.custom import REFERENCES
 from parity.errors import UsageError
-from parity.protocol import EXTENSION
+from parity.protocol.recording import EXTENSION
 
 _CACHED: Any = type(functools.cache(id))
 

@@ -12,9 +12,9 @@ from parity.backends.base import Target
 from parity.errors import Unavailable, Unsupported
 from parity.known.entries import Entry, Known, paddle_bugs
 from parity.known.excuse import Excuses
-from parity.protocol import gist
+from parity.protocol.requests import gist
 from parity.result import Failure, Mismatch, Result, Subject, Verdict
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.runner.process import RemoteError, WorkerError, WorkerTimeout
 from parity.settings import Settings
 from parity.verdict.decide import decide
@@ -37,7 +37,7 @@ class Check(ABC):
         return "-".join(filter(None, [self.name, self.variant, self.target.id]))
 
     @abstractmethod
-    def run(self, lab: Lab) -> Evidence:
+    def run(self, pool: WorkerPool) -> Evidence:
         """Gather evidence. To keep what it has after one of the `INTERRUPTIONS`, a check calls `interrupted`."""
 
 
@@ -48,16 +48,16 @@ class Visit(NamedTuple):
     kernels: list[str]
 
 
-def execute(check: Check, lab: Lab, known: Known | None = None) -> Result:
+def execute(check: Check, pool: WorkerPool, known: Known | None = None) -> Result:
     """Run a check, and have its evidence decided."""
     target, backend = check.target, check.target.backend
     began = time.monotonic()
-    paddle, worker = "", lab.worker(target)
+    paddle, worker = "", pool.worker(target)
     earlier = list(worker.history) if worker.alive else []
-    with lab.case():
+    with pool.case():
         try:
-            paddle = lab.facts(backend).paddle_version
-            evidence = Evidence(not_run=[f"{backend.label} has no {target.lacks}"]) if target.lacks else check.run(lab)
+            paddle = pool.facts(backend).paddle_version
+            evidence = Evidence(not_run=[f"{backend.label} has no {target.lacks}"]) if target.lacks else check.run(pool)
         except INTERRUPTIONS as error:
             evidence = interrupted(Evidence(), error)
     if on_host := [kernel for kernel in backend.on_host if kernel in evidence.placement.device]:
@@ -65,7 +65,7 @@ def execute(check: Check, lab: Lab, known: Known | None = None) -> Result:
     worker.history.append(Visit(check, list(evidence.placement.device)))
     subject = Subject(check.name, check.kind, check.variant, backend.name, target.mode, target.precision, paddle)
     entries = [*(known.about(subject) if known else ()), *paddle_bugs().about(subject)]
-    result = decided(subject, replace(evidence, users_own=check.users_own), entries, lab.settings)
+    result = decided(subject, replace(evidence, users_own=check.users_own), entries, pool.settings)
     return replace(
         result,
         id=f"{check.kind}:{check.id}",

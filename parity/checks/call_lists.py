@@ -30,7 +30,7 @@ from parity.errors import ParityError, Unsupported, UsageError
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.formats import numpy_dtype
 from parity.result import Failure, Mismatch
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.runner.process import WorkerCrash
 from parity.verdict.evidence import Evidence
 from parity.vocabulary import FLOATS
@@ -39,7 +39,7 @@ LINES_IN_A_TEST = 100  # pytest would take minutes and gigabytes to collect a te
 _REPEATS = 3  # real calls are large and many; the catalogue looks for rare faults
 # In these, a 0-D operand takes the other's dtype, as a Python number does.
 _NOT_PROMOTED_BY_0D = ("add", "copysign", "divide", "hypot", "multiply", "pow", "remainder", "subtract")
-_PRODUCTS = (
+_OF_ONE_DTYPE = (
     *("matmul", "mm", "bmm", "mv", "dot", "addmm", "baddbmm", "einsum", "linear", "bilinear", "fused_linear"),
     *(f"conv{rank}d{end}" for rank in (1, 2, 3) for end in ("", "_transpose")),
 )
@@ -98,14 +98,14 @@ class CallCheck(Check):
     line: Line
     kind: str = "op"
 
-    def run(self, lab: Lab) -> Evidence:
+    def run(self, pool: WorkerPool) -> Evidence:
         place = f"line {self.line.number}"
         details = {"line": self.line.number, "call": self.line.text[:1000]}
         try:
-            op, sample = _prepared(self, lab)
-            evidence = replace(self.of(op), given=(sample,), repeats=_REPEATS).run(lab)
+            op, sample = _prepared(self, pool)
+            evidence = replace(self.op_check(op), given=(sample,), repeats=_REPEATS).run(pool)
             if any(mismatch.failure is Failure.EXCEPTION for mismatch in evidence.wrong):
-                _require_valid_shapes(self.of(op).trial(lab), sample)
+                _require_valid_shapes(self.op_check(op).trial(pool), sample)
         except UsageError as error:
             bad = Mismatch("", note=f"{place}: {error}", failure=Failure.BAD_LINE)
             return Evidence(wrong=[bad], left_out=bad.note, details=details | {"left_out": bad.note})
@@ -124,7 +124,7 @@ class CallCheck(Check):
             details=evidence.details | details,
         )
 
-    def of(self, op: Op) -> OpCheck:
+    def op_check(self, op: Op) -> OpCheck:
         """The check is of the call, whichever kernels its arguments lead to."""
         return OpCheck(name=self.name, target=self.target, variant=self.variant, op=op, must_launch=False)
 
@@ -177,15 +177,15 @@ def _tensors(made: call) -> list[Listed]:
     return leaves((made.args, made.kwargs), Listed)
 
 
-def _prepared(check: CallCheck, lab: Lab) -> tuple[Op, Sample]:
+def _prepared(check: CallCheck, pool: WorkerPool) -> tuple[Op, Sample]:
     """A sample for the line, and the op that has a truth for it: by a definition, or else by the CPU."""
     line, dtype, grad = check.line, check.target.precision, check.variant == "grad"
     made = _parsed(line)
-    _require_small("inputs", sum(tensor.size for tensor in _tensors(made)), lab)
+    _require_small("inputs", sum(tensor.size for tensor in _tensors(made)), pool)
     _require_one_dtype(declarations(line.api)[0], _tensors(made))
-    usages = [Usage(op, _signature(op.api, lab)) for op in declarations(line.api)]
+    usages = [Usage(op, _signature(op.api, pool)) for op in declarations(line.api)]
     usages.sort(key=lambda reading: (dtype not in reading.op.dtypes, grad and not reading.op.grad))
-    _require_small("attention scores", memory.attention_scores(usages[0].op, made), lab)
+    _require_small("attention scores", memory.attention_scores(usages[0].op, made), pool)
     readings = [read(line.api, made, usage, grad) for usage in usages]
     exact = next((reading for reading in readings if reading.defined and not reading.untried), None)
     nearest = exact or min(readings, key=lambda match: (len(match.untried), match.usage.op.random))
@@ -196,7 +196,7 @@ def _prepared(check: CallCheck, lab: Lab) -> tuple[Op, Sample]:
         raise Unsupported(why)
 
     def drawn(grad: bool) -> Sample:
-        random = np.random.default_rng([lab.settings.seed, zlib.crc32("".join(line.text.lower().split()).encode())])
+        random = np.random.default_rng([pool.settings.seed, zlib.crc32("".join(line.text.lower().split()).encode())])
         return values.draw(f"line {line.number}", nearest.made, nearest.usage, dtype, random, grad)
 
     forward = drawn(grad=False)
@@ -204,14 +204,14 @@ def _prepared(check: CallCheck, lab: Lab) -> tuple[Op, Sample]:
     if grad and not any(array.grad for array in sample.arrays):
         raise Unsupported("none of its tensors takes a gradient")
     with contextlib.suppress(WorkerCrash):  # the run itself will show that
-        size = lab.reference().call(f"{_WORKER}:output_elements", api=line.api, sample=packed(declared, forward))
-        _require_small("outputs", size, lab)
+        size = pool.reference().call(f"{_WORKER}:output_elements", api=line.api, sample=packed(declared, forward))
+        _require_small("outputs", size, pool)
     by_definition = exact and not (grad and memory.too_many_slopes(declared, made))
     candidates = [nearest.usage.adapted(memory.definition(declared))] if by_definition else []
     writes = in_place(line.api) or _WRITING & nearest.usage.signature.chosen(made.args, made.kwargs).keys()
     for op in (*candidates, replace(declared, truth=None, holds=None, composite=True)):  # its steps are not known
         op = _as_called(op, line.api, nearest.run, bool(writes))
-        trial = check.of(op).trial(lab)
+        trial = check.op_check(op).trial(pool)
         if _has_truth(trial, forward) and (not grad or _has_truth(trial, sample)):
             return op, sample
     raise Unsupported("neither a definition nor the CPU in float64 gives a truth for these arguments")
@@ -231,12 +231,12 @@ def _as_called(op: Op, api: str, run: str | None, writes: bool) -> Op:
 def _has_truth(trial: Trial, sample: Sample) -> bool:
     """One of another shape or dtype than the CPU's result has misread the arguments."""
     record = Record(trial.call(sample), trial.reference.truth_of_unusual(trial.call(sample)))
-    wanted, (cpu,) = record.expected, LiveCpu(trial.lab).nearest([record], trial.cpu_mode)
-    if cpu.raised and not (wanted and sample.empty):
+    expected, (cpu,) = record.expected, LiveCpu(trial.pool).nearest([record], trial.cpu_mode)
+    if cpu.raised and not (expected and sample.empty):
         raise Unsupported(f"Paddle's CPU refuses it: {cpu.raised}")
-    if cpu.values is None or not wanted:
-        return bool(wanted)
-    return [(want.value.shape, want.dtype) for want in wanted] == [
+    if cpu.values is None or not expected:
+        return bool(expected)
+    return [(want.value.shape, want.dtype) for want in expected] == [
         (value.shape, value.dtype.name) for value in cpu.values
     ]
 
@@ -244,7 +244,7 @@ def _has_truth(trial: Trial, sample: Sample) -> bool:
 def _require_one_dtype(op: Op, tensors: Sequence[Listed]) -> None:
     """Paddle hands a product's kernel its operands as they are, and what it makes of two dtypes is not defined."""
     if (
-        op.api.rpartition(".")[2] in _PRODUCTS
+        op.api.rpartition(".")[2] in _OF_ONE_DTYPE
         and len({tensor.dtype for tensor in tensors if tensor.dtype in FLOATS}) > 1
     ):
         raise Unsupported("its operands differ in dtype, as they may only under AMP, which casts them first")
@@ -252,19 +252,19 @@ def _require_one_dtype(op: Op, tensors: Sequence[Listed]) -> None:
 
 def _require_valid_shapes(trial: Trial, sample: Sample) -> None:
     """Paddle checks shapes only once it has found a kernel. So where the CPU has none, only the device can tell."""
-    (cpu,) = LiveCpu(trial.lab).nearest([Record(trial.call(sample), [])], trial.cpu_mode)
+    (cpu,) = LiveCpu(trial.pool).nearest([Record(trial.call(sample), [])], trial.cpu_mode)
     if cpu.unsupported and trial.target.backend.driver == "paddle":
         request = {"function": function_of(trial.op), "sample": packed(trial.op, sample)}
         with contextlib.suppress(WorkerCrash):
-            if why := trial.lab.worker(trial.target).call(f"{_WORKER}:refused_shapes", **request):
+            if why := trial.pool.worker(trial.target).call(f"{_WORKER}:refused_shapes", **request):
                 raise Unsupported(f"Paddle refuses it on any device: {why}")
 
 
-def _require_small(what: str, elements: int, lab: Lab) -> None:
-    if elements > (limit := lab.settings.cases_limit):
+def _require_small(what: str, elements: int, pool: WorkerPool) -> None:
+    if elements > (limit := pool.settings.cases_limit):
         raise Unsupported(f"its {what} have {elements:,} elements, past the limit of {limit:,} (--parity-cases-limit)")
 
 
 @lru_cache(maxsize=64)
-def _signature(api: str, lab: Lab) -> Signature:
-    return Signature(**lab.reference().call(f"{_WORKER}:signature", api=api))
+def _signature(api: str, pool: WorkerPool) -> Signature:
+    return Signature(**pool.reference().call(f"{_WORKER}:signature", api=api))

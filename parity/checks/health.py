@@ -7,7 +7,7 @@ from collections import Counter
 from parity.backends.base import Backend
 from parity.errors import ParityError
 from parity.result import Result
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.runner.process import RemoteError, WorkerLost
 
 _KERNELS = ("add", "multiply", "relu")  # a device on which any one of them works is alive
@@ -16,8 +16,8 @@ _SECONDS = 60
 
 
 class Health:
-    def __init__(self, lab: Lab) -> None:
-        self._lab = lab
+    def __init__(self, pool: WorkerPool) -> None:
+        self._pool = pool
         self._failures: Counter[Backend] = Counter()
 
     def after(self, result: Result, backend: Backend) -> str | None:
@@ -33,7 +33,7 @@ class Health:
         if not all(fault.failure.lost_worker for fault in faults):  # known or not, a lost worker may be a dead device
             if self._failures[backend] % _FAILURES_IN_A_ROW:
                 return None
-            self._lab.worker(backend).close()
+            self._pool.worker(backend).close()
         trouble = None
         for kernel in _KERNELS:
             if (trouble := self._trouble(backend, kernel)) is None:
@@ -41,9 +41,9 @@ class Health:
         return f"{backend.label} failed a health check in a fresh worker, so the run ends here: {trouble}"
 
     def _trouble(self, backend: Backend, kernel: str) -> str | None:
-        with self._lab.case(min(self._lab.settings.timeout, _SECONDS)):
+        with self._pool.case(min(self._pool.settings.timeout, _SECONDS)):
             try:
-                works = self._lab.worker(backend).call("parity.worker.health:computes", kernel=kernel)
+                works = self._pool.worker(backend).call("parity.worker.health:computes", kernel=kernel)
             except (WorkerLost, RemoteError, ParityError) as error:
                 return str(error)
         return None if works else f"{kernel} of three small numbers is wrong"

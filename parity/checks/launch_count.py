@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from parity.protocol import DRAWS, Launch, Tally
+from parity.protocol.devices import Launch
+from parity.protocol.recording import DRAWS, Tally
 
 OUT_OF_SIGHT = "it was launched outside any call that can be seen"
 
@@ -20,6 +21,7 @@ class LaunchCount:
         self.launched, self.judged, self.gaps = Counter[Launch](), Counter[Launch](), Counter[Launch]()
         self.reasons: dict[Launch, str] = {}  # of the first gap
         self.harmless: dict[Launch, str] = {}  # why some of its launches cannot matter
+        self.custom: set[str] = set()  # a user's own ops, of which some launch was not judged
         self._claimed: dict[object, Counter[Launch]] = defaultdict(Counter)  # in each process's open step
 
     def claim(self, launches: Sequence[Launch], process: object, was_judged: bool) -> None:
@@ -33,6 +35,7 @@ class LaunchCount:
 
     def close_step(self, tally: Tally, process: object) -> None:
         claimed = self._claimed.pop(process, Counter())
+        self.custom.update(tally.custom)
         for launch, count, why in tally.harmless:
             claimed[launch] += count
             self.harmless.setdefault(launch, why)

@@ -11,7 +11,7 @@ from parity.cases.layers import LAYERS, Layer
 from parity.checks.selection import Selection
 from parity.checks.training.check import TrainingCheck
 from parity.result import Mismatch
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.verdict.evidence import Evidence, OfModel
 from parity.vocabulary import AMP, FLOATS, OP_MODES
 
@@ -27,8 +27,8 @@ class LayerCheck(TrainingCheck):
     kind: str = "layer"
     brief: bool = True
 
-    def run(self, lab: Lab) -> Evidence:
-        evidence = super().run(lab)
+    def run(self, pool: WorkerPool) -> Evidence:
+        evidence = super().run(pool)
         return replace(
             evidence,
             wrong=_in_layer_terms(evidence.wrong),

@@ -7,7 +7,7 @@ import argparse
 from parity.backends.base import Backend
 from parity.errors import Unavailable
 from parity.runner import discovery
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.settings import Settings
 
 GATE = ("known", "strict", "gate", "report", "arithmetic")  # every command that judges takes these
@@ -30,9 +30,9 @@ def settings_from(args: argparse.Namespace) -> Settings:
     return Settings.parse({name: getattr(args, option.key, None) for name, option in Settings.options().items()})
 
 
-def named_backends(lab: Lab, default: str = "sim") -> list[Backend]:
+def named_backends(pool: WorkerPool, default: str = "sim") -> list[Backend]:
     """The backends that `--device` names. One that is absent ends the command with status 5."""
-    discovered = discovery.find(lab, lab.settings.devices or [default])
+    discovered = discovery.find(pool, pool.settings.devices or [default])
     for name, why in discovered.absent.items():
         raise Unavailable(f"nothing ran on {name}: {why}")
     return discovered.backends

@@ -16,7 +16,7 @@ from parity.report.environment import describe
 from parity.report.folder import Folder
 from parity.report.terminal import errors, summary, unlaunched
 from parity.runner.discovery import Discovery
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.session import Session
 from parity.settings import Settings
 from parity.verdict.exit import exit_status
@@ -40,15 +40,15 @@ def reporting(path: Path | None) -> Iterator[Folder | None]:
 @contextlib.contextmanager
 def judging(settings: Settings) -> Iterator[tuple[Session, Folder | None]]:
     """The session of a command that judges, and its report's folder."""
-    with reporting(settings.report) as folder, Lab(settings) as lab:
-        yield Session(lab), folder
+    with reporting(settings.report) as folder, WorkerPool(settings) as pool:
+        yield Session(pool), folder
 
 
 def run_checks(checks: Iterable[Check], backends: Sequence[Backend], session: Session, folder: Folder | None) -> int:
     """Run each check of a user's model, print its result, and conclude. Each must be put to the test."""
     planned = [replace(check, users_own=True) for check in checks]
     asked = {"named": [backend.label for backend in backends], "required": [check.id for check in planned]}
-    report = Report(describe(session.lab, Discovery(list(backends))) | asked, [])
+    report = Report(describe(session.pool, Discovery(list(backends))) | asked, [])
     try:
         for check in planned:
             report.results.append(result := replace(session.run(check), id=check.id))

@@ -11,7 +11,7 @@ import textwrap
 
 from parity.commands._options import add_settings, named_backends, settings_from
 from parity.errors import Unavailable, UsageError
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.traits.device import on_device
 from parity.traits.measure import Measurement, line_to_paste, measure
 
@@ -24,9 +24,9 @@ def run(args: argparse.Namespace) -> int:
     settings = settings_from(args)
     if len(settings.devices) > 1:
         raise UsageError("name one device, since each has a line of its own")
-    with Lab(settings) as lab:
-        (backend,) = named_backends(lab)
-        measurement = measure(on_device(lab, backend), backend.precisions)
+    with WorkerPool(settings) as pool:
+        (backend,) = named_backends(pool)
+        measurement = measure(on_device(pool, backend), backend.precisions)
     if not (measurement.broken or measurement.sound):
         raise Unavailable(f"nothing ran on {backend.label}: it has none of the kernels that are probed")
     print(f"The arithmetic of {backend.label}{' (simulated)' * backend.simulated}\n")

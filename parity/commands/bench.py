@@ -22,9 +22,9 @@ from parity.checks.training.job import prepare, samples_per_step
 from parity.commands._options import add_settings, named_backends, settings_from
 from parity.errors import ParityError, UsageError, unknown
 from parity.judge.training.ledger import Ledger
-from parity.protocol import Placement
+from parity.protocol.devices import Placement
 from parity.result import Failure
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.runner.process import RemoteError, WorkerLost
 from parity.settings import Settings
 from parity.verdict import proof
@@ -56,19 +56,19 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"--steps must be at least 1, not {args.steps}")
     trace = _trace_file(args)
     workload = replace(entry.workload, steps=WARM_UP + args.steps)
-    with Lab(settings) as lab:
-        lab.warm(REFERENCE)
-        targets = [target for backend in named_backends(lab) for target in _targets(entry, backend, settings)]
+    with WorkerPool(settings) as pool:
+        pool.warm(REFERENCE)
+        targets = [target for backend in named_backends(pool) for target in _targets(entry, backend, settings)]
         if trace and len(targets) > 1:
             raise UsageError("--profile takes one device, one mode and one dtype")
-        rows = [_measure(lab, workload, target, target.id, args.profile, trace) for target in targets]
+        rows = [_measure(pool, workload, target, target.id, args.profile, trace) for target in targets]
         plain = {
             name: value
             for name, value in workload.options.items()
             if name not in ("ranks", "parallel", "build_strategy")
         }
         baseline = Target(REFERENCE, targets[0].mode, "float32")
-        rows.append(_measure(lab, replace(workload, options=plain), baseline, f"reference-{baseline.mode}-float32"))
+        rows.append(_measure(pool, replace(workload, options=plain), baseline, f"reference-{baseline.mode}-float32"))
     print(f"{args.workload}: the mean of {args.steps} steps, after {WARM_UP} to warm up")
     _print(rows)
     if trace:
@@ -114,15 +114,20 @@ def _targets(entry: Entry, backend: Backend, settings: Settings) -> list[Target]
 
 
 def _measure(
-    lab: Lab, workload: Workload, target: Target, label: str, profiler: str | None = None, trace: Path | None = None
+    pool: WorkerPool,
+    workload: Workload,
+    target: Target,
+    label: str,
+    profiler: str | None = None,
+    trace: Path | None = None,
 ) -> Row:
     tracing = {"profiler": profiler, "output": str(trace and trace.resolve())}
     try:
-        with lab.case():
-            job = prepare(workload, target, lab)
+        with pool.case():
+            job = prepare(workload, target, pool)
             history, placement, progress = History(samples_per_step(job)), Placement(), Progress(label, workload.steps)
             span: dict[str, Any] = {"start": 0, "stop": workload.steps, "warm_up": WARM_UP, **tracing}
-            with ranks.training(lab, target.backend, job, Ledger(), loop=_TIMING, **span) as records:
+            with ranks.training(pool, target.backend, job, Ledger(), loop=_TIMING, **span) as records:
                 for step, record in enumerate(records):
                     placement |= record.placement
                     history.add(record, timed=step >= WARM_UP)

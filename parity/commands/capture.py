@@ -16,7 +16,7 @@ from parity.cases.calls.apis import callable_apis
 from parity.checks.training.named_model import workload_of
 from parity.commands._options import add_settings, named_backends, settings_from
 from parity.errors import ParityError, UsageError
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.runner.process import RemoteError, WorkerLost
 from parity.settings import path
 from parity.vocabulary import AMP, precision_named
@@ -37,12 +37,12 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("--steps must be at least 1")
     if args.amp and args.amp not in AMP:
         raise UsageError(f"--amp takes one of {', '.join(AMP)}, not {args.amp}")
-    with Lab(settings_from(args)) as lab:
-        backend = named_backends(lab)[0] if args.amp or lab.settings.devices else REFERENCE
+    with WorkerPool(settings_from(args)) as pool:
+        backend = named_backends(pool)[0] if args.amp or pool.settings.devices else REFERENCE
         if args.amp and args.amp not in backend.precisions:
             raise UsageError(f"{backend.label} has no {args.amp}; leave out --device, and sim will stand in")
         try:
-            data = workload_of(lab, args.model, args.input, args.steps).data(np.random.default_rng(0))
+            data = workload_of(pool, args.model, args.input, args.steps).data(np.random.default_rng(0))
             request = {
                 "source": str(path(args.model)),
                 "batches": data.batches,
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
                 "train": not args.eval,
                 "precision": args.amp or "float32",
             }
-            captured = lab.worker(backend).call("parity.worker.capture:calls", apis=callable_apis(), **request)
+            captured = pool.worker(backend).call("parity.worker.capture:calls", apis=callable_apis(), **request)
         except (RemoteError, WorkerLost) as error:
             raise UsageError(
                 f"{args.model} did not run on {'the CPU' if backend == REFERENCE else backend.label}: {error}"

@@ -30,8 +30,8 @@ def run(args: argparse.Namespace) -> int:
     if args.steps < 1:
         raise UsageError("--steps must be at least 1")
     with judging(settings) as (session, folder):
-        backends = named_backends(session.lab)
-        workload = workload_of(session.lab, args.model, args.input, args.steps, args.reference)
+        backends = named_backends(session.pool)
+        workload = workload_of(session.pool, args.model, args.input, args.steps, args.reference)
         if ".py:" not in args.model:
             print("This trains the export. To run it as a deployment does, use `parity infer`.\n", flush=True)
         precisions = (*FLOATS, *AMP) if settings.precisions else ["float32"]

@@ -22,7 +22,7 @@ from parity.errors import UsageError, unknown
 from parity.report import coverage
 from parity.report.document import Report
 from parity.result import Result
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.settings import Settings
 
 
@@ -53,13 +53,13 @@ def run(args: argparse.Namespace) -> int:
 
 def _measure(settings: Settings) -> Iterator[_Run]:
     console = Console(stderr=True)
-    with Lab(settings) as lab:
-        for backend in named_backends(lab):
+    with WorkerPool(settings) as pool:
+        for backend in named_backends(pool):
             wide = replace(settings, precisions=settings.precisions or backend.precisions)  # so that each is tried
             checks = list(plan_ops(Selection(wide, [backend])))
             shown = track(checks, backend.label, console=console, transient=True, disable=not console.is_terminal)
-            results = [execute(check, lab, lab.known) for check in shown]
-            yield _Run(backend.label, backend.simulated, results, lab.facts(backend).kernels)
+            results = [execute(check, pool, pool.known) for check in shown]
+            yield _Run(backend.label, backend.simulated, results, pool.facts(backend).kernels)
 
 
 def _read(source: Path, settings: Settings) -> Iterator[_Run]:

@@ -9,7 +9,7 @@ from parity.backends.base import Backend
 from parity.commands._options import add_settings, settings_from
 from parity.errors import Unavailable
 from parity.runner import discovery
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.vocabulary import BACKENDS, OTHER_DTYPES
 
 
@@ -18,13 +18,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with Lab(settings_from(args)) as lab:
-        discovery.find(lab, discovery.SOFTWARE)  # these load side by side, and the survey needs the CPU's
+    with WorkerPool(settings_from(args)) as pool:
+        discovery.find(pool, discovery.SOFTWARE)  # these load side by side, and the survey needs the CPU's
         cards: dict[str, int] = {}
         with contextlib.suppress(Unavailable):  # each backend's own line will say why
-            cards = discovery.hardware(lab)
-        discovered = discovery.find(lab, [*BACKENDS, *cards])
-        lines = {backend.name: _present(lab, backend, cards) for backend in discovered.backends}
+            cards = discovery.hardware(pool)
+        discovered = discovery.find(pool, [*BACKENDS, *cards])
+        lines = {backend.name: _present(pool, backend, cards) for backend in discovered.backends}
     lines |= {name: f"absent     {why}" for name, why in discovered.absent.items()}
     width = max(map(len, lines))
     for name, line in lines.items():
@@ -32,8 +32,8 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _present(lab: Lab, backend: Backend, cards: dict[str, int]) -> str:
-    facts = lab.facts(backend)
+def _present(pool: WorkerPool, backend: Backend, cards: dict[str, int]) -> str:
+    facts = pool.facts(backend)
     parts = [
         f"{cards[backend.name]} card(s)" if cards.get(backend.name) else "",
         f"Paddle {facts.paddle_version}, {len(facts.kernels)} kernels",

@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     inputs = [given for text in args.input for given in inputs_named(text)]
     deployment = Deployment(layer if ".py:" in path.name else export_at(path), inputs, args.passes)
     with judging(settings) as (session, folder):
-        backends = named_backends(session.lab)
+        backends = named_backends(session.pool)
         targets = Selection(settings, backends).targets(["static"], settings.precisions or ["float32"])
         checks = [InferenceCheck(name=path.absolute().name, target=target, deployment=deployment) for target in targets]
         return run_checks(checks, backends, session, folder)

@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"--{name.removeprefix('parity_')} does not go with {'--bundle' if args.bundle else '--op'}")
     with judging(settings_from(args)) as (session, folder):
         results = list(_against_bundle(args, session)) if args.bundle else [_against_definition(args, session)]
-        environment = describe(session.lab, Discovery([])) | {"required": [result.id for result in results]}
+        environment = describe(session.pool, Discovery([])) | {"required": [result.id for result in results]}
         return conclude(Report(environment, results), folder, session.settings.known)
 
 

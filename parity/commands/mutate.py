@@ -19,7 +19,7 @@ from parity.errors import Unavailable, UsageError
 from parity.mutation import scores
 from parity.mutation.gate import Gate
 from parity.mutation.scores import Fate, Row
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.settings import Settings
 
 if TYPE_CHECKING:
@@ -80,12 +80,14 @@ def _drawn(args: argparse.Namespace, equivalent: dict[str, str]) -> list[Mutant]
 def _measure(args: argparse.Namespace, drawn: Sequence[Mutant]) -> Iterator[Row]:
     from parity.mutation.plugin import Plugin
 
-    with Lab(replace(settings_from(args), seed=Settings.seed)) as lab:  # the seed draws the mutants, not the samples
-        plugin = Plugin(args.source, args.build, args.library, lab.scratch)
+    with WorkerPool(
+        replace(settings_from(args), seed=Settings.seed)
+    ) as pool:  # the seed draws the mutants, not the samples
+        plugin = Plugin(args.source, args.build, args.library, pool.scratch)
         os.environ["CUSTOM_DEVICE_ROOT"] = str(plugin.library)
         mutated = {kernel for mutant in drawn for kernel in mutant.function.kernels}
-        gate = Gate(lab, named_backends(lab)[0], mutated, plugin.original_library)
-        print(f"as it is, the plug-in has {len(lab.known)} known failures", file=sys.stderr)
+        gate = Gate(pool, named_backends(pool)[0], mutated, plugin.original_library)
+        print(f"as it is, the plug-in has {len(pool.known)} known failures", file=sys.stderr)
         for mutant in drawn:
             before, kernels = plugin.line(mutant), mutant.function.kernels
             with plugin.mutated(mutant) as compiles:

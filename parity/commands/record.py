@@ -16,7 +16,7 @@ from parity.bundles.folder import write
 from parity.bundles.recording import planned, record
 from parity.commands._options import add_settings, settings_from
 from parity.errors import UsageError
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.settings import path
 
 
@@ -29,10 +29,10 @@ def run(args: argparse.Namespace) -> int:
     settings = settings_from(args)
     if not (checks := planned(settings)):
         raise UsageError("these options select no op check")
-    with Lab(settings) as lab:
+    with WorkerPool(settings) as pool:
         shown = track(checks, "recording", console=Console(stderr=True), disable=not sys.stderr.isatty())
-        paddle = lab.facts(REFERENCE).paddle_version
-        bundle = write(args.folder, settings, paddle, ((check, record(check, lab)) for check in shown))
+        paddle = pool.facts(REFERENCE).paddle_version
+        bundle = write(args.folder, settings, paddle, ((check, record(check, pool)) for check in shown))
     size = sum(file.stat().st_size for file in bundle.folder.iterdir())
     print(f"{args.folder}: {len(checks)} op checks, {size / 1e6:.1f} MB, with Paddle {paddle} as the reference")
     return 0

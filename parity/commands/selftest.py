@@ -15,7 +15,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from parity.commands._options import add_settings, count, settings_from
 from parity.errors import UsageError
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.selftest.measure import Extent, prepare
 from parity.selftest.pytorch.host import pytorch
 from parity.selftest.scores import Job, Scores, merged
@@ -53,7 +53,7 @@ def _measure(args: argparse.Namespace) -> Scores:
         raise UsageError(f"--json: {args.json} is not a file in a folder that exists")
     with contextlib.ExitStack() as stack:
         torch = stack.enter_context(pytorch(args.torch, settings.timeout)) if args.torch else None
-        scores, jobs = prepare(stack.enter_context(Lab(settings)), extent, torch)
+        scores, jobs = prepare(stack.enter_context(WorkerPool(settings)), extent, torch)
         if not jobs:
             raise UsageError("there is nothing to plant in what is selected")
         try:

@@ -28,7 +28,7 @@ from parity.report.folder import Folder
 from parity.result import Result
 from parity.runner import discovery
 from parity.runner.discovery import Discovery
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.settings import path
 from parity.verdict.exit import Status
 from parity.vocabulary import type_of
@@ -66,17 +66,17 @@ def run(args: argparse.Namespace) -> int:
     Arithmetic.declared(settings.arithmetic)
     settings = replace(settings, python=settings.python or (script.interpreter_of(command) if command else None))
     with judging(settings) as (session, folder):
-        lab = session.lab
+        pool = session.pool
         if args.recorded:
             recording = Recording.open(args.recorded)
-            backend = _device(lab) if settings.devices else None
-            environment = describe(lab, Discovery([backend] if backend else []))
+            backend = _device(pool) if settings.devices else None
+            environment = describe(pool, Discovery([backend] if backend else []))
             verdicts = Verdicts(session, _as_run(backend, recording), recording)
         else:
-            backend = _device(lab)
-            environment = describe(lab, Discovery([backend]))
-            lab.worker(backend).close()  # the card may admit only one process
-            place = args.record or lab.scratch / "recording"
+            backend = _device(pool)
+            environment = describe(pool, Discovery([backend]))
+            pool.worker(backend).close()  # the card may admit only one process
+            place = args.record or pool.scratch / "recording"
             recording = Recording.create(place, script.about(command, backend), is_kept=bool(args.record))
             verdicts = Verdicts(session, _as_run(backend, recording), recording)
             with script.running(recording, backend, _window(args), args.stop) as process:
@@ -146,11 +146,11 @@ def _check_usage(args: argparse.Namespace, command: list[str], devices: int) -> 
         raise UsageError("--record judges nothing, so give --report to `parity watch --from` instead")
 
 
-def _device(lab: Lab) -> Backend:
-    device_type = type_of(discovery.canonical(lab.settings.devices[0]))
-    if "eager" not in discovery.as_declared(device_type, lab.settings).modes:
+def _device(pool: WorkerPool) -> Backend:
+    device_type = type_of(discovery.canonical(pool.settings.devices[0]))
+    if "eager" not in discovery.as_declared(device_type, pool.settings).modes:
         raise UsageError("this backend runs only graphs, whose ops cannot be watched; try `parity check`")
-    return named_backends(lab)[0]
+    return named_backends(pool)[0]
 
 
 def _as_run(backend: Backend | None, recording: Recording) -> Backend:

@@ -82,7 +82,7 @@ def _rows(path: Path, text: str) -> list[Line]:
         raise UsageError(f"{path} needs a first row that names its columns, such as: step,loss")
     if len(named := [name.lower() for name in names if name]) > len(set(named)):
         raise UsageError(f"{path} has two columns of one name")
-    column = next((name for wanted in _STEP_COLUMNS for name in names if name.lower() == wanted), None)
+    column = next((name for usual in _STEP_COLUMNS for name in names if name.lower() == usual), None)
     lines: list[Line] = []
     for cells in (cells for cells in table if any(map(str.strip, cells))):
         if any(map(str.strip, cells[len(names) :])):
@@ -109,19 +109,19 @@ def _curve(path: Path, source: str, lines: Sequence[Line], series: str | None, i
     return Curve(path, source, series, steps, values, is_averaged, resolution)
 
 
-def _chosen(path: Path, names: Sequence[str], wanted: str | None) -> str:
+def _chosen(path: Path, names: Sequence[str], requested: str | None) -> str:
     if not names:
         raise UsageError(f"{path} holds no numbers")
-    exact = [name for name in names if name.lower() == (wanted or "loss").lower()]
+    exact = [name for name in names if name.lower() == (requested or "loss").lower()]
     others = [name for name in names if not _NO_LOSS.search(name)]
     losses, values = (
         [name for name in names if "loss" in name.lower()],
         [name for name in names if name.lower() == "value"],
     )
-    for candidates in [exact] if wanted else [exact, losses or values or others]:
+    for candidates in [exact] if requested else [exact, losses or values or others]:
         if len(candidates) == 1:
             return candidates[0]
-    problem = f"has no series {wanted!r}" if wanted else "does not tell which series is the loss"
+    problem = f"has no series {requested!r}" if requested else "does not tell which series is the loss"
     raise UsageError(f"{path} {problem}; name one with --series: {abridged(names, _MOST_NAMED)}")
 
 

@@ -36,21 +36,22 @@ from parity.diagnose.repeatability import with_unrepeatable_marked
 from parity.diagnose.root_cause import RootCauses
 from parity.diagnose.runtime import RuntimeFaults, own_blames
 from parity.diagnose.symptoms import by_symptom, with_lost_nans
+from parity.families import ENTRIES, HELPERS
 from parity.judge.causes import CAUSES
-from parity.protocol import Launch
+from parity.protocol.devices import Launch
 from parity.result import Action, Blame, Failure, Result, Severity
-from parity.runner.lab import Lab
-from parity.vocabulary import ENTRIES, HELPERS, compute_dtype
+from parity.runner.pool import WorkerPool
+from parity.vocabulary import compute_dtype
 
 
 class Doctor:
-    def __init__(self, lab: Lab) -> None:
-        self._lab, self._locator = lab, Locator(lab)
-        self._causes, self._hunter = RootCauses(lab, self._locator), Hunter(lab)
-        self._leniency, self._examiner = Leniency(lab), Examiner()
+    def __init__(self, pool: WorkerPool) -> None:
+        self._pool, self._locator = pool, Locator(pool)
+        self._causes, self._hunter = RootCauses(pool, self._locator), Hunter(pool)
+        self._leniency, self._examiner = Leniency(pool), Examiner()
         self._retrial = Retrial(self._locator, self._causes, self._leniency, self._examiner)
-        self._thorough = Locator(lab, repeats_graphs=True)  # a predictor has no eager run to compare with
-        self._runtime = RuntimeFaults(lab)
+        self._thorough = Locator(pool, repeats_graphs=True)  # a predictor has no eager run to compare with
+        self._runtime = RuntimeFaults(pool)
         self._confirmed: set[tuple[Backend, str | None, Failure]] = set()
 
     def diagnose(self, check: Check, result: Result) -> Result:
@@ -60,20 +61,20 @@ class Doctor:
             return bare
         if isinstance(check, RuntimeCheck):
             self._runtime.remember(check, result)
-            entry = self._runtime.behind(check, result)
+            entry = self._runtime.find_entry(check, result)
             return blamed(bare, list(map(Examination, [entry] if entry else own_blames(result))))
-        if not (entry := self._runtime.behind(check, result, may_probe=False)):
+        if not (entry := self._runtime.find_entry(check, result, may_probe=False)):
             diagnosed = self._diagnose_safely(check, result, bare)
-            if not (entry := self._runtime.behind(check, result)):
+            if not (entry := self._runtime.find_entry(check, result)):
                 return diagnosed
         note = f"no kernel can be judged until {entry.subject} is fixed, which this check relies on"
         return blamed(replace(bare, notes=[*bare.notes, note]), [Examination(entry)])
 
     def _diagnose_safely(self, check: Check, result: Result, bare: Result) -> Result:
-        began, requests = time.monotonic(), self._lab.worker(check.target).requests
+        began, requests = time.monotonic(), self._pool.worker(check.target).requests
         try:
-            with self._lab.case():
-                diagnosed = with_unrepeatable_marked(check, self._diagnose(check, result), self._lab)
+            with self._pool.case():
+                diagnosed = with_unrepeatable_marked(check, self._diagnose(check, result), self._pool)
             seconds = round(result.seconds + time.monotonic() - began, 4)
             return replace(diagnosed, trial=None, preceded_by=[], seconds=seconds)
         except Exception as error:  # the failure itself must be reported, whatever becomes of this
@@ -89,7 +90,7 @@ class Doctor:
         own = Launch(result.kernel or "", result.precision, on_device=True)
         calls = audit.scores[own].wrong if audit else []
         try:
-            with self._lab.case(), self._leniency.towards(backend) if backend else contextlib.nullcontext():
+            with self._pool.case(), self._leniency.towards(backend) if backend else contextlib.nullcontext():
                 if all(fault.shared for fault in result.faults):
                     return blamed(bare, self._of_shared(result))
                 if not calls:  # it crashed, or raised in a backward pass
@@ -113,12 +114,12 @@ class Doctor:
                 Culprit.of_call(call) for score in scores for call in score.inherited[:1] if call.kernel in kernels
             ]
         return [self._examiner.describe(culprit, cause) for culprit in culprits] or [
-            Examination(Blame(Action.MEND, None, cause))
+            Examination(Blame(Action.FIX, None, cause))
         ]
 
     def _clear_up(self, check: Check, result: Result, requests_before: int) -> None:
         """The experiments have run faulty kernels, whose damage must not reach the next check."""
-        worker = self._lab.worker(check.target)
+        worker = self._pool.worker(check.target)
         wrong = result.trial.wrong if isinstance(result.trial, OpTrial) else []
         # A process is kept where it can be, since the damage of a kernel that passed shows only while it lives.
         harmless = worker.requests == requests_before and wrong and all(record.answer.raised for record in wrong)
@@ -143,7 +144,7 @@ class Doctor:
                 return blamed(result, self._examiner.examined(result, copy[:1]))
             if kernel := self._hunter.poisoner(check, result.preceded_by):
                 why = f"{result.title} is right in a new process, and goes wrong after {kernel} has run."
-                return blamed(result, [Examination(Blame(Action.MEND, kernel, CAUSES["damages_process"], why))])
+                return blamed(result, [Examination(Blame(Action.FIX, kernel, CAUSES["damages_process"], why))])
             result = replace(result, notes=[*result.notes, "it did not go wrong again in a new process"])
         with self._leniency.towards(check.target.backend):
             if isinstance(result.trial, OpTrial) and (faulty := _with_faults_alone(result.trial, result)).wrong:
@@ -158,7 +159,7 @@ class Doctor:
         """Its entry is innocent if it goes wrong only where Paddle also launches a kernel that is wrong alone."""
         if result.trial and all(sample.launches_kernels for sample in result.trial):
             launched = {kernel: [result.precision, "int64"] for kernel in AROUND_COLLECTIVES}
-            self._lab.turn_to(check.target.backend, keeps_ranks=False)
+            self._pool.turn_to(check.target.backend, keeps_ranks=False)
             if culprits := _catalogued(self._locator, check.target.backend, launched, in_graph=False):
                 return self._examiner.examined(result, _without_echoes(culprits))
         return list(map(Examination, own_blames(result)))
@@ -169,14 +170,14 @@ class Doctor:
             return []
         with self._leniency.towards(check.target.backend):
             narrow = self._leniency.declaring("narrow_int64")
-            return narrow if narrow and not execute(check, self._lab).faults else []
+            return narrow if narrow and not execute(check, self._pool).faults else []
 
     def _crashing_copy(self, check: Check) -> list[Culprit]:
         return [transfer for transfer in self._locator.transfers(check.target) if transfer.symptom.cause == "crashes"]
 
     def _recurs(self, check: Check, result: Result) -> bool:
         """Whether the failure is the check's own, and not the work of an earlier one in its process."""
-        worker, fault, trial = self._lab.worker(check.target), result.faults[0], result.trial
+        worker, fault, trial = self._pool.worker(check.target), result.faults[0], result.trial
         faulty = _with_faults_alone(trial, result).wrong if isinstance(trial, OpTrial) else []
         key = check.target.backend, fault.kernel, fault.failure
         if not result.preceded_by or (faulty and key in self._confirmed):
@@ -192,9 +193,9 @@ class Doctor:
         worker.close()
         recurs = False
         if faulty:  # one sample is usually enough
-            (again := trial.empty_copy()).add([faulty[0].sample], REPEATS["quick"])
-            recurs = bool(again.wrong)
-        recurs = recurs or bool(execute(check, self._lab).faults)
+            (repeated := trial.empty_copy()).add([faulty[0].sample], REPEATS["quick"])
+            recurs = bool(repeated.wrong)
+        recurs = recurs or bool(execute(check, self._pool).faults)
         if recurs and fault.kernel:
             self._confirmed.add(key)
         return recurs
@@ -204,11 +205,11 @@ class Doctor:
         examinations = []
         for group in by_symptom(trial).values():
             at_edges = all(record.sample.is_edge for record in group.wrong)
-            late = list(map(Examination, self._hunter.behind_late_crash(group)))
+            late = list(map(Examination, self._hunter.blames_for_late_crash(group)))
             culprits = [] if late else self._causes.find(group)
             examined = late or self._examiner.examined(result, culprits)
             for examination in examined or [Examination(no_culprit(group.target.backend, result))]:
-                severity = Severity.of([at_edges or examination.blame.severity is Severity.EDGE])
+                severity = Severity.from_edges([at_edges or examination.blame.severity is Severity.EDGE])
                 own = with_lost_nans(group).wrong if examination.blame.cause == CAUSES["nan_handling"] else []
                 blame = replace(examination.blame, severity=severity).showing((own or group.wrong)[0].mismatches[0])
                 examinations.append(replace(examination, blame=blame))
@@ -222,7 +223,7 @@ class Doctor:
     def _sufficient_declarations(self, check: Check) -> list[Examination]:
         """The traits of the device's arithmetic, if the check passes once they are declared."""
         declarations = self._leniency.relevant(check.target)
-        return list(map(Examination, declarations)) if declarations and not execute(check, self._lab).faults else []
+        return list(map(Examination, declarations)) if declarations and not execute(check, self._pool).faults else []
 
     def _of_programs(self, check: Check, result: Result) -> list[Examination]:
         if declarations := self._sufficient_declarations(check):
@@ -233,19 +234,19 @@ class Doctor:
     def _of_training(self, check: Check, result: Result) -> Result:
         backend, judged = check.target.backend, result
         if declarations := self._leniency.relevant(check.target):
-            judged = execute(check, self._lab)
+            judged = execute(check, self._pool)
             if not judged.faults:
                 return blamed(result, list(map(Examination, declarations)))
         if isinstance(judged.trial, TrainingTrial) and judged.trial.ops.wrong:
             return blamed(result, self._retrial.of_run(result, judged.trial.ops))
-        culprits = list(self._behind_training(backend, judged)) if isinstance(judged.trial, TrainingTrial) else []
+        culprits = list(self._culprits_of_training(backend, judged)) if isinstance(judged.trial, TrainingTrial) else []
         examinations = self._examiner.examined(result, _without_echoes(culprits))
         examinations = [
             replace(examination, blame=replace(examination.blame, severity=Severity.ORDINARY))
             for examination in examinations
         ]
         may_locate = not examinations and check.users_own and "eager" in backend.modes
-        if may_locate and (wrong := statements.in_graph(result.trial.job, check.target, self._lab)):
+        if may_locate and (wrong := statements.in_graph(result.trial.job, check.target, self._pool)):
             blame = of_statement(
                 wrong, "to_static", f"Each op is right alone, but {wrong.what} differs from eager mode"
             )
@@ -266,7 +267,7 @@ class Doctor:
         alone = _catalogued(self._thorough, backend, trial.plain.placement.device, in_graph=True)
         return self._examiner.examined(result, _without_echoes(alone)) or [Examination(no_culprit(backend, result))]
 
-    def _behind_training(self, backend: Backend, result: Result) -> Iterator[Culprit]:
+    def _culprits_of_training(self, backend: Backend, result: Result) -> Iterator[Culprit]:
         launched, trial = result.placement.device, result.trial
         at: tuple[int, Any] = min(
             trial.suspects.items(), key=lambda observed: observed[0] != result.faults[0].step, default=(0, {})
@@ -279,7 +280,7 @@ class Doctor:
             *(replace(by_name.get(culprit.kernel, culprit), layer=culprit.layer) for culprit in replayed),
             *catalogued,
         ):
-            yield from (replace(root, layer=culprit.layer) for root in self._causes.confirm(culprit))
+            yield from (replace(root_cause, layer=culprit.layer) for root_cause in self._causes.confirm(culprit))
         if not (replayed or catalogued):
             yield from filter(_could_mislead, self._causes.helpers.broken(backend, compute_dtype(result.precision)))
 
@@ -294,13 +295,13 @@ class Doctor:
 
         def alone() -> Iterator[Culprit]:
             logged = {fault.kernel: dtypes} if fault.kernel else {}
-            yield from self._locator.among(backend, logged)
+            yield from self._locator.run_alone(backend, logged)
             yield from self._locator.transfers(target)
             if target.mode != "eager" and "static" in backend.modes:
-                yield from self._locator.among(backend, logged, "static")
+                yield from self._locator.run_alone(backend, logged, "static")
 
         if NO_MEMORY.search(error):
-            earlier = self._locator.among(backend, result.placement.device)
+            earlier = self._locator.run_alone(backend, result.placement.device)
             if hollow := [culprit for culprit in earlier if culprit.symptom.cause == "unwritten"]:
                 return self._examiner.examined(result, [min(hollow, key=lambda culprit: culprit.kernel in HELPERS)])
         culprits = list(
@@ -309,27 +310,29 @@ class Doctor:
         if not culprits and isinstance(result.trial, TrainingTrial):  # it may have raised at what another handed it
             replayed = self._locator.in_model(backend, {"": dtypes}, result.trial.job, (0, {}))
             culprits = [culprit for culprit in replayed if culprit.trial.wrong[0].answer.values is None]
-        roots = [
-            replace(root, layer=culprit.layer) for culprit in culprits[:1] for root in self._causes.confirm(culprit)
+        root_causes = [
+            replace(root_cause, layer=culprit.layer)
+            for culprit in culprits[:1]
+            for root_cause in self._causes.confirm(culprit)
         ]
-        is_unexplained = not roots and fault.failure is Failure.CRASH
+        is_unexplained = not root_causes and fault.failure is Failure.CRASH
         if is_unexplained and (late := self._hunter.damaging(target, self._kernels(result))):
             return list(map(Examination, late))
-        return self._examiner.examined(result, roots) or [Examination(as_logged(result))]
+        return self._examiner.examined(result, root_causes) or [Examination(as_logged(result))]
 
     def _kernels(self, result: Result) -> list[str]:
         """The kernels of a check that crashed. A training run may have died before it could list them."""
         if result.placement.device or not isinstance(result.trial, TrainingTrial):
             return list(result.placement.device)
-        calls = self._lab.reference().call(RECORD, job=result.trial.job, step=0, state={})
+        calls = self._pool.reference().call(RECORD, job=result.trial.job, step=0, state={})
         return list({launch.kernel + end: None for end in ("", "_grad") for call in calls for launch in call.launches})
 
 
 def _catalogued(locator: Locator, backend: Backend, launched: Launched, in_graph: bool) -> list[Culprit]:
     """The kernels that their own checks find wrong. A reshape, say, has a kernel only in a graph."""
-    suspected = list(filter(_could_mislead, locator.among(backend, launched)))
+    suspected = list(filter(_could_mislead, locator.run_alone(backend, launched)))
     if not suspected and in_graph and "eager" in backend.modes:
-        suspected = list(filter(_could_mislead, locator.among(backend, launched, "static")))
+        suspected = list(filter(_could_mislead, locator.run_alone(backend, launched, "static")))
     return suspected
 
 

@@ -17,7 +17,7 @@ from parity.checks.ops.trial import Trial
 from parity.judge.causes import Clues, Witness
 from parity.judge.compare import Expected
 from parity.judge.formats import FORMATS, Format
-from parity.protocol import POISON
+from parity.protocol.ops import POISON
 
 REPEATS = 45
 _LARGEST = 1 << 20  # elements of a tensor that is searched for a pattern
@@ -33,7 +33,9 @@ def witnesses(record: Record) -> Iterator[Witness]:
     arrays = [array.data for array in sample.arrays]
     named = {mismatch.tensor for mismatch in mismatches}
     for index, want in enumerate(expected):
-        calls = [values[index] for values in (answer.values or [], *answer.again) if len(values) == len(expected)]
+        calls = [
+            values[index] for values in (answer.values or [], *answer.other_values) if len(values) == len(expected)
+        ]
         alike = [got for got in calls if (got.shape, got.dtype.name) == (want.value.shape, want.dtype) and got.size]
         if (want.name in named or not named) and alike:
             terms = _terms(sample, want)
@@ -107,7 +109,7 @@ def _varies(trial: Trial, record: Record) -> bool:
         return False
     # Separate calls rather than repetitions, which an op that writes to its inputs does not get.
     count = REPEATS if size_of(record) < 20_000 and trial.target.mode == "eager" else 3
-    answers = ask(trial.lab.worker(trial.target), trial.op, [record.sample] * count, trial.target.mode)().answers
+    answers = ask(trial.pool.worker(trial.target), trial.op, [record.sample] * count, trial.target.mode)().answers
     calls = [answer.values for answer in (record.answer, *answers) if answer.values is not None]
     for want, *seen in zip(record.expected, *calls, strict=False):
         if want.dtype in FORMATS and all(got.shape == want.value.shape for got in seen):
@@ -121,7 +123,7 @@ def _varies(trial: Trial, record: Record) -> bool:
 
 def _unwritten(trial: Trial, record: Record) -> bool:
     """Whether an output shows the bytes that free memory was filled with."""
-    (answer,) = ask(trial.lab.worker(trial.target), trial.op, [record.sample], trial.target.mode)().answers
+    (answer,) = ask(trial.pool.worker(trial.target), trial.op, [record.sample], trial.target.mode)().answers
     bytes_of = (np.frombuffer(value.tobytes(), np.uint8) for value in answer.values or () if value.nbytes >= 8)
     return any(np.mean(element == POISON) >= 0.5 for element in bytes_of)
 

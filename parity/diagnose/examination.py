@@ -40,7 +40,7 @@ class Examiner:
         """The first few kernels among these, each once."""
         listed = {
             mismatch.kernel for mismatch in result.mismatches if mismatch.known
-        }  # these are not what there is to mend
+        }  # these are not what there is to fix
         firsts: dict[str, Culprit] = {}
         for culprit in sorted(culprits, key=lambda culprit: culprit.kernel in listed):
             first = firsts.setdefault(culprit.kernel, culprit)
@@ -76,35 +76,33 @@ class Examiner:
                 gathered = evidence.gather(_with_every_sample(trial), culprit.kernel)
                 self._causes[key] = (*name_cause(gathered), evidence.error_map(gathered.witnesses))
         cause, why, error_map = self._causes[key]
-        severity = Severity.of([cause in _ONLY_AT_EDGES or not culprit.on_ordinary_inputs])
+        severity = Severity.from_edges([cause in _ONLY_AT_EDGES or not culprit.on_ordinary_inputs])
         blame = replace(self._reproduced(culprit, cause), evidence=why, severity=severity, numbers=symptom.numbers)
         return Examination(blame, error_map)
 
     def _reproduced(self, culprit: Culprit, cause: str, shrink: bool = True) -> Blame:
         trial, backend = culprit.trial, culprit.trial.target.backend
-        key, settings, varies = (backend, culprit.kernel, cause), trial.lab.settings, cause in _NOT_EVERY_CALL
+        key, settings, varies = (backend, culprit.kernel, cause), trial.pool.settings, cause in _NOT_EVERY_CALL
         if key not in self._reproducers:
             # Only the reference can tell that a shrunk call is still valid; and each try may cost a real process.
             costly = not backend.forkable and any(
                 record.answer.crashed or record.answer.sticky for record in trial.wrong
             )
-            example = smallest(trial, varies, SECONDS if shrink and trial.lab.has_reference and not costly else 0)
+            example = smallest(trial, varies, SECONDS if shrink and trial.pool.has_reference and not costly else 0)
             title = f"{culprit.kernel} on {backend.label}{' (simulated)' * backend.simulated}; cause: {cause}"
             script = reproducer.script(trial, example, title, varies, cause == CAUSES["unwritten"])
             is_another = any(reproducer[:2] == key[:2] for reproducer in self._reproducers)
             name = re.sub(r"\W+", "_", f"{culprit.kernel}_{backend.label}" + (f"_{cause}" if is_another else ""))
             repro = f"repro/{name}.py" if script and settings.report else None
             call = f"{trial.op.api}{example.sample}"
-            self._reproducers[key] = Blame(
-                Action.MEND, culprit.kernel, cause, smallest=call, script=script, repro=repro
-            )
+            self._reproducers[key] = Blame(Action.FIX, culprit.kernel, cause, smallest=call, script=script, repro=repro)
         return self._reproducers[key]
 
 
 def _with_every_sample(trial: Trial) -> Trial:
     """A cause shows in which inputs go wrong and which do not, so the one that `--parity-sample` names cannot tell."""
-    settings, first, target = trial.lab.settings, trial.wrong[0], trial.target
-    if not settings.sample or not trial.lab.has_reference or settings.cases or not is_shipped(trial.op):
+    settings, first, target = trial.pool.settings, trial.wrong[0], trial.target
+    if not settings.sample or not trial.pool.has_reference or settings.cases or not is_shipped(trial.op):
         return trial
     grad, second_order = first.sample.upstream is not None, first.sample.second_order
     whole = trial.empty_copy()

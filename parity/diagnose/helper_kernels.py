@@ -9,20 +9,21 @@ from parity.cases.ops import by_kernel
 from parity.checks.ops.trial import Trial
 from parity.diagnose.locate import Culprit, Locator, explaining
 from parity.diagnose.symptoms import Symptom
+from parity.families import HELPERS, OF_VIEWS
 from parity.known.entries import signature
-from parity.runner.lab import Lab
-from parity.vocabulary import HELPERS, OF_VIEWS, split_kernel
+from parity.runner.pool import WorkerPool
+from parity.vocabulary import split_kernel
 
 
 class HelperKernels:
-    def __init__(self, lab: Lab, locator: Locator) -> None:
-        self._lab, self._locator = lab, locator
+    def __init__(self, pool: WorkerPool, locator: Locator) -> None:
+        self._pool, self._locator = pool, locator
 
-    def broken(self, backend: Backend, dtype: str, among: Sequence[str] = HELPERS) -> list[Culprit]:
+    def broken(self, backend: Backend, dtype: str, run_alone: Sequence[str] = HELPERS) -> list[Culprit]:
         """Those that fail their own checks, and not for another's fault."""
-        registered = self._lab.facts(backend).kernels
-        launched = {kernel: [dtype] for kernel in among if dtype in registered.get(kernel, ())}
-        culprits = self._locator.among(backend, launched)
+        registered = self._pool.facts(backend).kernels
+        launched = {kernel: [dtype] for kernel in run_alone if dtype in registered.get(kernel, ())}
+        culprits = self._locator.run_alone(backend, launched)
         return [culprit for culprit in culprits if not self._is_echo(culprit, culprits)]
 
     def raising(self, backend: Backend, dtype: str, error: str, kernel: str | None) -> list[Culprit]:
@@ -30,7 +31,7 @@ class HelperKernels:
         if not error or backend.device == "cpu":
             return []
         alike = [helper for helper in self.broken(backend, dtype) if signature(error) in _errors_of(helper)]
-        if kernel in self._lab.facts(backend).kernels:
+        if kernel in self._pool.facts(backend).kernels:
             alike = [helper for helper in alike if helper.kernel == kernel or helper.kernel in error]
         return alike[:1]
 
@@ -70,7 +71,7 @@ class HelperKernels:
     def _is_echo(self, helper: Culprit, others: Sequence[Culprit]) -> bool:
         """The check of one helper rests on those before it, as that of `fill` does on `contiguous`."""
         earlier = [other for other in others if HELPERS.index(other.kernel) < HELPERS.index(helper.kernel)]
-        registered = self._lab.facts(helper.backend).kernels
+        registered = self._pool.facts(helper.backend).kernels
         raised_in = {record.answer.kernel for record in helper.trial.wrong} & set(registered)
         if raised_in and helper.kernel not in raised_in and helper.kernel not in OF_VIEWS:  # no log shows those
             return True

@@ -12,31 +12,31 @@ from parity.checks.ops.trial import Trial
 from parity.checks.training.check import dtypes_of
 from parity.judge.arithmetic import Arithmetic
 from parity.result import Action, Blame, Severity
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.traits.device import on_device
 from parity.traits.measure import Trait, measure
 
 
 class Leniency:
-    def __init__(self, lab: Lab) -> None:
-        self._lab, self._declared = lab, lab.settings.arithmetic
+    def __init__(self, pool: WorkerPool) -> None:
+        self._pool, self._declared = pool, pool.settings.arithmetic
         self._measured: dict[Backend, list[Trait]] = {}
         self._traits: list[Trait] = []
 
     @contextlib.contextmanager
     def towards(self, backend: Backend) -> Iterator[None]:
         """Inside it, checks are judged as if the device's traits were declared, so no kernel is blamed for one."""
-        settings = self._lab.settings
+        settings = self._pool.settings
         if backend not in self._measured:
-            can_measure = backend.name != "cpu" and self._lab.has_reference
-            traits = measure(on_device(self._lab, backend), backend.precisions).traits if can_measure else []
+            can_measure = backend.name != "cpu" and self._pool.has_reference
+            traits = measure(on_device(self._pool, backend), backend.precisions).traits if can_measure else []
             self._measured[backend] = [trait for trait in traits if trait.declarations]
         self._declared, self._traits = settings.arithmetic, self._measured[backend]
-        self._lab.settings = replace(settings, arithmetic=self._with(self._traits))
+        self._pool.settings = replace(settings, arithmetic=self._with(self._traits))
         try:
             yield
         finally:
-            self._lab.settings = settings
+            self._pool.settings = settings
 
     def explain(self, trial: Trial) -> tuple[list[Blame], Trial]:
         """The traits that some wrong samples are due to, and the trial of those that are still wrong."""
@@ -75,19 +75,19 @@ class Leniency:
         return (*self._declared, *(declaration for trait in traits for declaration in trait.declarations))
 
     def _arithmetic(self, trial: Trial, traits: Collection[Trait]) -> Arithmetic:
-        settings = replace(self._lab.settings, arithmetic=self._with(traits))
+        settings = replace(self._pool.settings, arithmetic=self._with(traits))
         return trial.declared(settings)
 
     def _rejudged(self, trial: Trial, traits: Collection[Trait]) -> Trial:
         arithmetic = self._arithmetic(trial, traits)
         if arithmetic == trial.arithmetic:
             return trial
-        again = replace(trial, arithmetic=arithmetic, wrong=[], inherited=[])
-        again.summary, again.right_sizes = copy.deepcopy(trial.summary), list(trial.right_sizes)
-        again.take([record.sample for record in trial.wrong], [record.answer for record in trial.wrong])
-        return replace(again, wrong=again.faults())
+        rejudged = replace(trial, arithmetic=arithmetic, wrong=[], inherited=[])
+        rejudged.summary, rejudged.right_sizes = copy.deepcopy(trial.summary), list(trial.right_sizes)
+        rejudged.take([record.sample for record in trial.wrong], [record.answer for record in trial.wrong])
+        return replace(rejudged, wrong=rejudged.faults())
 
 
 def _blame(trait: Trait, edge: bool) -> Blame:
-    severity = Severity.of([edge or trait.only_at_edges])
+    severity = Severity.from_edges([edge or trait.only_at_edges])
     return Blame(Action.DECLARE, " ".join(trait.declarations), trait.name, " ".join(trait.evidence), severity)

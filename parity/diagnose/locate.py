@@ -22,8 +22,9 @@ from parity.checks.ops.trial import Trial
 from parity.checks.training.ops import RECORD
 from parity.diagnose.evidence import witnesses
 from parity.diagnose.symptoms import Symptom, by_symptom, symptom_of
-from parity.protocol import Job, Observation
-from parity.runner.lab import Lab
+from parity.protocol.recording import Observation
+from parity.protocol.training import Job
+from parity.runner.pool import WorkerPool
 from parity.runner.process import WorkerError
 from parity.vocabulary import FLOATS, HALVES, compute_dtype, split_kernel
 
@@ -63,25 +64,25 @@ class Locator:
     With `repeats_graphs`, it also looks for faults that come now and then in graph modes, which is slow.
     """
 
-    def __init__(self, lab: Lab, repeats_graphs: bool = False) -> None:
-        self._lab = lab
+    def __init__(self, pool: WorkerPool, repeats_graphs: bool = False) -> None:
+        self._pool = pool
         self._alone: dict[tuple[Backend, str, str, str], list[Culprit]] = {}
         self._repeats_graphs = repeats_graphs
 
     def alone(self, backend: Backend, kernel: str, dtype: str, mode: str) -> list[Culprit]:
         """The kernel under the catalogue's most direct check of it, once for each way in which that finds it wrong."""
-        if not self._lab.has_reference:  # with no reference, the CPU's own faults would be blamed on the device
+        if not self._pool.has_reference:  # with no reference, the CPU's own faults would be blamed on the device
             return []
         key = backend, kernel, dtype, mode
         if key not in self._alone:
-            quick = replace(self._lab.settings, level="quick", sample=None)
+            quick = replace(self._pool.settings, level="quick", sample=None)
             checks = direct_checks(kernel, Target(backend, mode, dtype))
             trials = (self._run(check, list(check.samples(quick))) for check in checks)
             wrong = self._written_back(backend, dtype) if kernel == "strided_copy" else _first_wrong(trials)
             self._alone[key] = [Culprit(kernel, alike) for alike in by_symptom(wrong).values()] if wrong else []
         return self._alone[key]
 
-    def among(self, backend: Backend, launched: Launched, mode: str | None = None) -> list[Culprit]:
+    def run_alone(self, backend: Backend, launched: Launched, mode: str | None = None) -> list[Culprit]:
         """The launched kernels that fail their own checks. The default mode is eager, if the backend has it."""
         mode = mode or ("eager" if "eager" in backend.modes else "static")
         pairs = ((kernel, dtype) for kernel, dtypes in launched.items() for dtype in dtypes)
@@ -91,7 +92,7 @@ class Locator:
         """The faults of the copy that ends every graph. No placement lists it, and its damage shows elsewhere."""
         backend, dtype = target.backend, compute_dtype(target.precision)
         copies = target.mode != "eager" and backend.device != "cpu" and "eager" in backend.modes
-        if copies and dtype in self._lab.facts(backend).kernels.get(TO_HOST.name, ()):
+        if copies and dtype in self._pool.facts(backend).kernels.get(TO_HOST.name, ()):
             return self.alone(backend, TO_HOST.name, dtype, "eager")
         return []
 
@@ -99,16 +100,16 @@ class Locator:
         """The kernels that are wrong on the model's own calls at a step, in the order in which training runs them."""
         if "eager" not in backend.modes:
             return []
-        return self._replayed(backend, launched, self._lab.reference().call(RECORD, job=job, step=at[0], state=at[1]))
+        return self._replayed(backend, launched, self._pool.reference().call(RECORD, job=job, step=at[0], state=at[1]))
 
     def in_op(self, trial: Trial) -> list[Culprit]:
         """The kernels that are wrong on the calls that make up an op's first wrong sample."""
         backend, sample = trial.target.backend, trial.wrong[0].sample
-        if "eager" not in backend.modes or not self._lab.has_reference or sample.not_on_cpu or sample.aliasing:
+        if "eager" not in backend.modes or not self._pool.has_reference or sample.not_on_cpu or sample.aliasing:
             return []
         call = packed(trial.op, in_float32(sample) if sample.dtype in HALVES else sample)
         try:
-            calls = self._lab.reference().call(f"{RECORD}_op", function=function_of(trial.op), sample=call)
+            calls = self._pool.reference().call(f"{RECORD}_op", function=function_of(trial.op), sample=call)
         except WorkerError:
             return []
         return self._replayed(backend, {"": [sample.dtype]}, calls)
@@ -122,35 +123,36 @@ class Locator:
             return
         used = launched.get(main_launch(call).kernel) or [dtype for dtypes in launched.values() for dtype in dtypes]
         for dtype in (dtype for dtype in FLOATS if dtype in used):
-            again = in_dtype(call, dtype, grad)
-            op, sample = replace(op_of(again, by_definition=False), mutates=True), sample_of(again)
+            replayed = in_dtype(call, dtype, grad)
+            op, sample = replace(op_of(replayed, by_definition=False), mutates=True), sample_of(replayed)
             trial = self._run(_check(op, Target(backend, "eager", dtype), "grad" if grad else ""), [sample])
             ran = trial.placement.device
             if any(dtype not in launched.get(launched_kernel, [dtype]) for launched_kernel in ran):
                 continue  # the model never ran this call in that dtype
             if any(record.answer.values is None or any(witnesses(record)) for record in trial.wrong):
                 # Of a call that is several kernels, those that are wrong alone; or else the call's own.
-                parts = self.among(backend, ran) if len(ran) > 1 else []
+                parts = self.run_alone(backend, ran) if len(ran) > 1 else []
                 whole = Culprit(trial.kernel, trial)
                 guilty = [part for part in parts if part.on_ordinary_inputs] or [whole]
                 yield from (replace(culprit, layer=call.site.layer) for culprit in guilty)
 
     def _written_back(self, backend: Backend, dtype: str) -> Trial | None:
         """No API calls `strided_copy` alone. It is all that an in-place call on a slice has over one on a copy."""
-        registered = self._lab.facts(backend).kernels
+        registered = self._pool.facts(backend).kernels
         for op in (catalogue()[name] for name in _IN_PLACE if dtype in registered.get(name, ())):
             if dtype not in op.dtypes or "eager" not in backend.modes:
                 continue
             check = _check(op, Target(backend, "eager", dtype), "")
             drawn = {
-                sample.name: sample for sample in check.samples(replace(self._lab.settings, level="quick", sample=None))
+                sample.name: sample
+                for sample in check.samples(replace(self._pool.settings, level="quick", sample=None))
             }
             if not self._run(check, [drawn["sliced"], drawn["in-place"]]).wrong:
                 return _first_wrong([self._run(check, [drawn["in-place/sliced"]])])
         return None
 
     def _run(self, check: OpCheck, drawn: list[Sample]) -> Trial:
-        trial = check.trial(self._lab)
+        trial = check.trial(self._pool)
         if len(drawn) > 1:  # a kernel that cannot survive its typical call would cost a process for each sample
             (first := trial.empty_copy()).add(drawn[:1])
             if crashes := [record for record in first.faults() if record.answer.crashed]:
@@ -158,8 +160,8 @@ class Locator:
         if drawn:
             # A graph is not repeated, nor an op that writes to its inputs, so they get the first sample again instead.
             is_once = (check.op.mutates and check.op.truth) or (self._repeats_graphs and check.target.mode != "eager")
-            again = drawn[:1] * REPEATS["quick"] if is_once else []
-            trial.add([*drawn, *again], repeats=REPEATS["quick"])
+            repeats = drawn[:1] * REPEATS["quick"] if is_once else []
+            trial.add([*drawn, *repeats], repeats=REPEATS["quick"])
         return replace(trial, wrong=trial.faults())
 
 

@@ -17,7 +17,7 @@ from parity.diagnose.leniency import Leniency
 from parity.diagnose.locate import Culprit, Locator
 from parity.diagnose.root_cause import RootCauses
 from parity.judge.causes import CAUSES
-from parity.protocol import CUSTOM
+from parity.protocol.recording import CUSTOM
 from parity.result import Result, Severity
 
 _LARGEST_RETRIED = 1 << 21  # elements of a call at its full size
@@ -61,7 +61,7 @@ class Retrial:
         first, backend = calls[0], calls[0].trial.target.backend
         launched = {launch.kernel: [launch.dtype] for launch in first.seen.launches}
         # The catalogue's samples say more of the cause than a model's do.
-        faulty = [culprit for culprit in self._locator.among(backend, launched) if culprit.on_ordinary_inputs]
+        faulty = [culprit for culprit in self._locator.run_alone(backend, launched) if culprit.on_ordinary_inputs]
         if not faulty and first.seen.repeatable:
             samples = [call.trial.wrong[0].sample for call in calls]
             retried = (_retried(first.trial, retried) for retried in (samples[:1], _at_full_size(first)))
@@ -71,10 +71,10 @@ class Retrial:
 
 
 def _retried(trial: Trial, samples: Sequence[Sample]) -> Trial:
-    again = trial.empty_copy()
+    retrial = trial.empty_copy()
     if samples:
-        again.add(samples, REPEATS["quick"])
-    return again
+        retrial.add(samples, REPEATS["quick"])
+    return retrial
 
 
 def _at_full_size(call: WrongCall) -> list[Sample]:

@@ -15,14 +15,14 @@ def faulty_passes(trial: InferenceTrial) -> Blame | None:
     # Some run even with the passes off, and the predictor cannot do without them.
     names = [name for name in trial.optimised.optimised.ran if name not in trial.plain.optimised.ran]
     guilty: list[str] = []
-    while not guilty or trial.is_wrong(mended := trial.predict(deleted=guilty)):
+    while not guilty or trial.is_wrong(without_guilty := trial.predict(deleted=guilty)):
         left = [name for name in names if name not in guilty]
         # The shortest beginning of the list with which it goes wrong ends with the pass.
         count = bisect.bisect(range(len(left)), False, key=lambda n: _is_wrong_without(trial, [*guilty, *left[n:]]))
         if not count:
             return None
         guilty.append(left[count - 1])
-    made = [kernel for kernel in trial.optimised.placement.device if kernel not in mended.placement.launched]
+    made = [kernel for kernel in trial.optimised.placement.device if kernel not in without_guilty.placement.launched]
     remedies = [
         f'config.delete_pass("{name}")' if name not in trial.added else f"a list without {name}" for name in guilty
     ]
@@ -30,7 +30,7 @@ def faulty_passes(trial: InferenceTrial) -> Blame | None:
     why = "The graph is right with the passes off, and with all but that."
     if made:
         why += f" It brings in {', '.join(made)}."
-    return Blame(Action.MEND, made[0] if len(made) == 1 else None, cause, why)
+    return Blame(Action.FIX, made[0] if len(made) == 1 else None, cause, why)
 
 
 def with_instruction(blame: Blame, trial: InferenceTrial, backend: Backend) -> Blame:

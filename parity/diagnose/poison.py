@@ -12,15 +12,15 @@ from parity.checks.ops.trial import Trial
 from parity.diagnose.locate import direct_checks
 from parity.judge.causes import CAUSES
 from parity.result import Action, Blame
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.vocabulary import compute_dtype
 
 _MANY_CALLS = 300
 
 
 class Hunter:
-    def __init__(self, lab: Lab) -> None:
-        self._lab = lab
+    def __init__(self, pool: WorkerPool) -> None:
+        self._pool = pool
         self._poisoners: dict[Backend, list[str]] = {}
         self._harmless: set[tuple[Target, str]] = set()
 
@@ -52,14 +52,14 @@ class Hunter:
     def damaging(self, target: Target, kernels: Iterable[str]) -> list[Blame]:
         kernel = self._among(target, kernels)
         why = f"The process dies some time after {kernel} has run, in whichever kernel is running then."
-        return [Blame(Action.MEND, kernel, CAUSES["damages_process"], why)] if kernel else []
+        return [Blame(Action.FIX, kernel, CAUSES["damages_process"], why)] if kernel else []
 
-    def behind_late_crash(self, trial: Trial) -> list[Blame]:
+    def blames_for_late_crash(self, trial: Trial) -> list[Blame]:
         """Blames the cause of a crash that comes only after other calls. The log then names an innocent kernel."""
         has_rival = len(trial.placement.device) > 1 or self._poisoners.get(trial.target.backend)
-        if not (trial.wrong[0].answer.crashed and has_rival) or not self._lab.has_reference:
+        if not (trial.wrong[0].answer.crashed and has_rival) or not self._pool.has_reference:
             return []
-        self._lab.worker(trial.target).close()
+        self._pool.worker(trial.target).close()
         once = trial.alone(trial.wrong[0].sample)
         return [] if once.answers[0].crashed else self.damaging(trial.target, trial.placement.device)
 
@@ -67,7 +67,7 @@ class Hunter:
         """The one that a process does not survive; or else one known for it, since no log shows every launch."""
         poisoners, alone = self._poisoners.setdefault(target.backend, []), _for_one_kernel(target)
         kernels = dict.fromkeys(name for kernel in kernels for name in (kernel.removesuffix("_grad"), kernel))
-        registered = self._lab.facts(target.backend).kernels
+        registered = self._pool.facts(target.backend).kernels
         untried = (kernel for kernel in kernels if kernel in registered and (alone, kernel) not in self._harmless)
         for kernel in sorted(untried, key=lambda candidate: candidate not in poisoners):
             if kernel in poisoners or any(map(self._spoils, direct_checks(kernel, alone)[:1])):
@@ -88,25 +88,25 @@ class Hunter:
 
     def _spoils(self, check: OpCheck) -> bool:
         """Damage to memory shows only when that memory is used again. So one call works, and many do not."""
-        typical = tuple(check.typical(self._lab.settings))
+        typical = tuple(check.typical(self._pool.settings))
         once, often = (replace(check, given=typical * count, repeats=1) for count in (1, _MANY_CALLS))
         return bool(typical) and not self._loses_process(once) and self._loses_process(often)
 
     def _loses_process(self, check: Check) -> bool:
-        worker = self._lab.worker(check.target)
+        worker = self._pool.worker(check.target)
         worker.close()
         try:
-            return any(fault.failure.lost_worker for fault in execute(check, self._lab).faults)
+            return any(fault.failure.lost_worker for fault in execute(check, self._pool).faults)
         finally:
             worker.close()
 
     def _goes_wrong(self, checks: Sequence[Check]) -> bool:
         """Whether, in a new process, the last check fails or any loses the process. Alone, none of them does."""
-        worker = self._lab.worker(checks[-1].target)
+        worker = self._pool.worker(checks[-1].target)
         worker.close()
         try:
             for check in checks:
-                faults = execute(check, self._lab).faults
+                faults = execute(check, self._pool).faults
                 if any(fault.failure.lost_worker for fault in faults) or (faults and check is checks[-1]):
                     return True
             return False

@@ -19,7 +19,7 @@ from parity.judge.formats import FORMATS
 from parity.programs.ground import inapplicable
 from parity.programs.program import JIT_LOAD, PREDICTOR
 from parity.programs.truth import parts_of_history
-from parity.protocol import POISON
+from parity.protocol.ops import POISON
 from parity.result import Action, Blame, Result
 from parity.vocabulary import kernel_of
 
@@ -39,7 +39,7 @@ def examine(result: Result, trial: ProgramTrial, locator: Locator, examiner: Exa
     samples, backend = {mismatch.sample for mismatch in result.faults}, trial.check.target.backend
     for fault in (fault for fault in trial.faults if fault.mismatches[0].sample in samples):
         launched = fault.attempt.reply.placement.device
-        culprits = [culprit for culprit in locator.among(backend, launched) if culprit.on_ordinary_inputs]
+        culprits = [culprit for culprit in locator.run_alone(backend, launched) if culprit.on_ordinary_inputs]
         for examination in examiner.examined(result, culprits) or [Examination(_of_chain(fault, trial))]:
             yield replace(examination, blame=examination.blame.showing(fault.mismatches[0]))
 
@@ -55,9 +55,9 @@ def _of_chain(fault: Fault, trial: ProgramTrial) -> Blame:
     script = "\n".join(
         [f"# {title}", *environment(backend, bool(fault.attempt.answer.crashed)), *_reproducer(fault, backend.device)]
     )
-    repro = f"repro/{name}.py" if trial.lab.settings.report else None
+    repro = f"repro/{name}.py" if trial.pool.settings.report else None
     smallest = "; ".join(line.strip() for line in str(program).splitlines())
-    return Blame(Action.MEND, kernel, cause, why, smallest=smallest, script=f"{script}\n", repro=repro)
+    return Blame(Action.FIX, kernel, cause, why, smallest=smallest, script=f"{script}\n", repro=repro)
 
 
 def _first_wrong_way(fault: Fault, trial: ProgramTrial) -> tuple[list[str], str]:

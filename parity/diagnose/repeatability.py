@@ -16,7 +16,7 @@ from parity.checks.ops.trial import Trial
 from parity.judge.causes import CAUSES
 from parity.judge.compare import Expected, excess
 from parity.result import Failure, Mismatch, Result
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 
 _REPEATS = 2
 _NOISE = 0.01  # of a true value or of an error; another order of adding changes a result by less
@@ -24,13 +24,13 @@ _OTHER_POISON = 0x3C
 _OF_MEMORY = (CAUSES["varies"], CAUSES["unwritten"])
 
 
-def with_unrepeatable_marked(check: Check, result: Result, lab: Lab) -> Result:
+def with_unrepeatable_marked(check: Check, result: Result, pool: WorkerPool) -> Result:
     """The diagnosed result, with `repeatable = False` on each fault that gives other wrong numbers next time."""
     faults = [fault for fault in result.faults if fault.failure is Failure.VALUE]
     if isinstance(result.trial, Trial):
         varying = set(_in_calls(result.trial, faults))
     elif faults and any(blame.cause in _OF_MEMORY for blame in result.blames):
-        varying = set(_in_runs(faults, execute(check, lab).faults))
+        varying = set(_in_runs(faults, execute(check, pool).faults))
     else:
         return result
     marked = {fault: replace(fault, repeatable=False) for fault in faults if _place(fault) in varying}
@@ -53,12 +53,12 @@ def _in_calls(trial: Trial, faults: Sequence[Mismatch]) -> Iterator[tuple[str | 
     names = {_place(fault)[0] for fault in faults}
     records = {record.sample: record for record in trial.wrong if record.sample.name in names and _can_repeat(record)}
     for batch in batches(records):
-        worker, mode = trial.lab.worker(trial.target), trial.target.mode
+        worker, mode = trial.pool.worker(trial.target), trial.target.mode
         answers = ask(worker, trial.op, batch * _REPEATS, mode, poison=_OTHER_POISON)().answers
         for index, record in enumerate(records[sample] for sample in batch):
-            again = [answer.values for answer in answers[index :: len(batch)] if answer.values]
+            repeated = [answer.values for answer in answers[index :: len(batch)] if answer.values]
             for want, *seen in zip(
-                record.expected, record.answer.values or (), *record.answer.again, *again, strict=False
+                record.expected, record.answer.values or (), *record.answer.other_values, *repeated, strict=False
             ):
                 if _wrong_answers_differ(want, seen):
                     yield record.sample.name, want.name

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from parity.backends.base import ONE_THREAD, Backend
-from parity.calls.comparison import CHANGED, SAME_DRAWS
 from parity.calls.record import Record
 from parity.cases.op import Op
 from parity.cases.samples import INVALID, Array, Sample
@@ -22,7 +21,9 @@ from parity.diagnose.shrink import PERIOD, is_periodic
 from parity.diagnose.source import standalone
 from parity.judge.causes import Witness
 from parity.judge.formats import FLOAT8, FORMATS
-from parity.protocol import CUSTOM, POISON, spec_shapes
+from parity.protocol.ops import POISON, spec_shapes
+from parity.protocol.recording import CUSTOM
+from parity.result import Reason
 
 _LONGEST_LITERAL = 200  # elements; more are packed
 _LONGEST_SCRIPT = 200_000
@@ -221,16 +222,16 @@ def _backward(sample: Sample, upstream: Array, mode: str) -> Iterator[str]:
     yield f"ys = {{i: y for i, y in enumerate(results) if {used}}}"
     seed = _tensor(f"np.resize({_values(upstream.data)}[i:], y.shape)", upstream, mode)
     yield f"upstream = [{seed}.astype(y.dtype) for i, y in ys.items()]"
-    wanted = ", ".join(f"x{i}" for i, array in enumerate(sample.arrays) if array.grad)
+    leaves = ", ".join(f"x{i}" for i, array in enumerate(sample.arrays) if array.grad)
     function, keyword = ("paddle.static.gradients", "") if mode == "static" else ("paddle.grad", ", allow_unused=True")
     if not sample.second_order:
-        yield f"results = {function}(list(ys.values()), [{wanted}], upstream{keyword})"
+        yield f"results = {function}(list(ys.values()), [{leaves}], upstream{keyword})"
         return
     yield "upstream[0].stop_gradient = False"
-    yield f"gradients = {function}(list(ys.values()), [{wanted}], upstream{', create_graph=True' * (mode != 'static')})"
+    yield f"gradients = {function}(list(ys.values()), [{leaves}], upstream{', create_graph=True' * (mode != 'static')})"
     weights = f"np.resize({_values(upstream.data[::-1])}[i:], g.shape)"
     yield f"weights = [{'fed' if mode == 'static' else 'paddle.to_tensor'}({weights}) for i, g in enumerate(gradients)]"
-    yield f"results = {function}(gradients, [{wanted}, upstream[0]], weights{keyword})"
+    yield f"results = {function}(gradients, [{leaves}, upstream[0]], weights{keyword})"
 
 
 def _tensor(values: str, array: Array, mode: str) -> str:
@@ -278,12 +279,12 @@ def _verdict(record: Record) -> list[str] | None:
         return _MEMORY
     if answer.early:
         return None
-    if any(mismatch.note == SAME_DRAWS for mismatch in mismatches):
+    if any(mismatch.reason is Reason.SAME_DRAWS for mismatch in mismatches):
         return _SAME_DRAWS
     seen = max(witnesses(record), key=lambda witness: witness.shares.max(), default=None)
     if seen and (seen.wrong.any() or not mismatches):
         return _element(seen, expected.index(seen.want))
-    for index in answer.changed if any(mismatch.note == CHANGED for mismatch in mismatches) else ():
+    for index in answer.changed if any(mismatch.reason is Reason.CHANGED_INPUT for mismatch in mismatches) else ():
         lines = [
             f"got, want = x{index}.numpy(), {_values(sample.arrays[index].data)}",
             "print('the input is', got, 'and was', want)",

@@ -10,20 +10,20 @@ from parity.checks.base import INTERRUPTIONS
 from parity.checks.ops.check import OpCheck
 from parity.diagnose import reproducer
 from parity.result import Result
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 
 
-def with_reproducer(check: OpCheck, result: Result, lab: Lab) -> Result:
+def with_reproducer(check: OpCheck, result: Result, pool: WorkerPool) -> Result:
     """The result with a reproducer of its first wrong sample, or else of its first sample.
 
     The script exits 1 while the device's answer is wrong.
     """
-    wrong, trial = {mismatch.sample for mismatch in result.mismatches}, check.trial(lab)
-    sample = next((sample for sample in check.samples(lab.settings) if sample.name in wrong or not wrong), None)
+    wrong, trial = {mismatch.sample for mismatch in result.mismatches}, check.trial(pool)
+    sample = next((sample for sample in check.samples(pool.settings) if sample.name in wrong or not wrong), None)
     if sample is None or sample.not_on_cpu:
         return result
     try:
-        with lab.case():
+        with pool.case():
             record = judge(trial.call(sample), trial.expect(sample), trial.alone(sample).answers[0])
     except INTERRUPTIONS:
         return result

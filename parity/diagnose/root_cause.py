@@ -16,15 +16,15 @@ from parity.checks.ops.trial import Trial
 from parity.diagnose.helper_kernels import HelperKernels, is_strided
 from parity.diagnose.locate import TO_HOST, Culprit, Locator, explaining
 from parity.diagnose.symptoms import by_symptom, symptom_of
-from parity.runner.lab import Lab
-from parity.vocabulary import HELPERS
+from parity.families import HELPERS
+from parity.runner.pool import WorkerPool
 
 _MOST_RETRIED = 4  # samples
 
 
 class RootCauses:
-    def __init__(self, lab: Lab, locator: Locator) -> None:
-        self.lab, self.locator, self.helpers = lab, locator, HelperKernels(lab, locator)
+    def __init__(self, pool: WorkerPool, locator: Locator) -> None:
+        self.pool, self.locator, self.helpers = pool, locator, HelperKernels(pool, locator)
 
     def find(self, trial: Trial) -> list[Culprit]:
         """The kernels to blame for wrong samples of one symptom. There are none if each kernel is right alone."""
@@ -60,7 +60,7 @@ class _Fault:
     def launched(self) -> dict[str, list[str]]:
         """The device's launches for the first wrong sample alone, unless finding them would cost a process."""
         trial, placement, kernel = self.trial, self.trial.placement, self.answer.kernel
-        if len(placement.launched) > 1 and trial.lab.has_reference and not (self.answer.crashed or self.answer.sticky):
+        if len(placement.launched) > 1 and trial.pool.has_reference and not (self.answer.crashed or self.answer.sticky):
             placement = trial.alone(trial.wrong[0].sample).placement
         # The copy to the host has been tried alone. Memory that an earlier kernel damaged often shows there.
         is_unlisted = kernel not in (*placement.launched, TO_HOST.name)
@@ -70,7 +70,7 @@ class _Fault:
     @cached_property
     def own(self) -> dict[str, list[str]]:
         """Those of the launched kernels that are the device's, and not Paddle's."""
-        registered, compiles = self.trial.lab.facts(self.backend).kernels, not self.backend.dispatches_kernels
+        registered, compiles = self.trial.pool.facts(self.backend).kernels, not self.backend.dispatches_kernels
         return {kernel: dtypes for kernel, dtypes in self.launched.items() if kernel in registered or compiles}
 
     @cached_property
@@ -100,7 +100,7 @@ def _forward_kernel_that_raised(fault: _Fault) -> list[Culprit]:
 def _wrong_forward_result(fault: _Fault) -> list[Culprit]:
     """A gradient kernel is not to blame for a wrong result that it was handed."""
     trial = fault.trial
-    if trial.wrong[0].sample.upstream is None or fault.answer.kernel or not trial.lab.has_reference:
+    if trial.wrong[0].sample.upstream is None or fault.answer.kernel or not trial.pool.has_reference:
         return []
     forward = fault.forward_trial()
     varies = any(mismatch.sample == REPEATED for record in forward.wrong for mismatch in record.mismatches)
@@ -123,7 +123,7 @@ def _forward_kernel_that_overwrites_a_copy(fault: _Fault) -> list[Culprit]:
         return []
     gradients = (pair for pair in trial.placement.device.items() if pair[0].endswith("_grad"))
     forward = {kernel.removesuffix("_grad"): dtypes for kernel, dtypes in gradients}
-    return [part for part in fault.locator.among(fault.backend, forward) if part.symptom.cause == "changes_input"]
+    return [part for part in fault.locator.run_alone(fault.backend, forward) if part.symptom.cause == "changes_input"]
 
 
 def _helper_with_the_same_exception(fault: _Fault) -> list[Culprit]:
@@ -150,7 +150,7 @@ def _only_kernel(fault: _Fault) -> list[Culprit]:
     is_direct = culprit.kernel == trial.kernels[0] and not trial.op.composite and len(trial.placement.launched) < 2
     if not (is_direct and trial.right + len(trial.wrong) > _MOST_RETRIED):  # a direct check says more of the cause
         dtypes = trial.placement.device.get(culprit.kernel, [trial.target.precision])
-        direct = explaining(trial, fault.locator.among(fault.backend, {culprit.kernel: dtypes}))
+        direct = explaining(trial, fault.locator.run_alone(fault.backend, {culprit.kernel: dtypes}))
         culprit = next((other for other in direct if other.symptom == culprit.symptom), culprit)
     return fault.causes.helpers.in_place_of(culprit)
 
@@ -159,8 +159,8 @@ def _kernels_that_are_wrong_alone(fault: _Fault) -> list[Culprit]:
     """The kernel that raised may only have been handed a result that another had left unwritten."""
     trial, causes = fault.trial, fault.causes
     logged = {kernel: dtypes for kernel, dtypes in fault.own.items() if kernel == fault.answer.kernel}
-    alike = [part for part in fault.locator.among(fault.backend, logged) if part.symptom == fault.symptom]
-    parts = explaining(trial, alike) or explaining(trial, fault.locator.among(fault.backend, fault.own))
+    alike = [part for part in fault.locator.run_alone(fault.backend, logged) if part.symptom == fault.symptom]
+    parts = explaining(trial, alike) or explaining(trial, fault.locator.run_alone(fault.backend, fault.own))
     faults = {part.kernel: _Fault(causes, part.trial) for part in parts}
     # A convolution's own check fails with a bias too, if the kernel that adds one is wrong.
     rivals = faults.keys() - set(HELPERS)  # nearly every check launches a helper

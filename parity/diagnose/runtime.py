@@ -16,7 +16,7 @@ from parity.checks.runtime.plan import check_of
 from parity.checks.training.check import TrainingCheck
 from parity.result import Action, Blame, Result
 from parity.runner import cards
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.vocabulary import COLLECTIVE
 
 # A plug-in's kernels copy for themselves, where no log shows it.
@@ -26,15 +26,15 @@ _SLACK = 512  # bytes that a probe copies beside those under test
 
 
 class RuntimeFaults:
-    def __init__(self, lab: Lab) -> None:
-        self._lab = lab
+    def __init__(self, pool: WorkerPool) -> None:
+        self._pool = pool
         self._results: dict[tuple[Backend, Probe, bool], Result] = {}  # the last key is whether all sizes were tried
 
     def remember(self, check: RuntimeCheck, result: Result) -> None:
         for is_whole in (True, False):
             self._results[check.target.backend, check.probe, is_whole] = result
 
-    def behind(self, check: Check, result: Result, may_probe: bool = True) -> Blame | None:
+    def find_entry(self, check: Check, result: Result, may_probe: bool = True) -> Blame | None:
         """The first broken entry that the check uses, if it goes wrong at a size that the check reaches."""
         size = _bytes_of(check, result)
         for backend, probe in itertools.product(self._cards_of(check), _used_by(check)):
@@ -42,7 +42,7 @@ class RuntimeFaults:
             if key not in self._results and may_probe:
                 self._results[key] = self._confirmed(probe, backend, is_whole=key[2])
             if (probed := self._results.get(key)) and probed.faults and probed.details["bytes"] <= size + _SLACK:
-                blame = self.behind(check_of(probe, backend), probed, may_probe) or own_blames(probed)[0]
+                blame = self.find_entry(check_of(probe, backend), probed, may_probe) or own_blames(probed)[0]
                 return replace(blame, card=blame.card or probed.label)
         return None
 
@@ -53,22 +53,22 @@ class RuntimeFaults:
         of_ranks = check.kind == COLLECTIVE or (isinstance(check, TrainingCheck) and "ranks" in check.workload.options)
         if not (of_ranks or (isinstance(check, RuntimeCheck) and check.probe.between_cards)):
             return [backend]
-        others = (card for card in cards.free_cards(self._lab, backend) if card != self._lab.facts(backend).card)
+        others = (card for card in cards.free_cards(self._pool, backend) if card != self._pool.facts(backend).card)
         return [backend, *(cards.on_card(backend, card) for card in others)]
 
     def _confirmed(self, probe: Probe, backend: Backend, is_whole: bool) -> Result:
         """A failure counts only in a new process, since a faulty kernel may have spoilt this one."""
         check = replace(check_of(probe, backend), largest=math.inf if is_whole else SMALL)
-        self._lab.turn_to(backend, keeps_ranks=False)
-        result = execute(check, self._lab, self._lab.known)
-        return execute(check, self._lab, self._lab.known) if result.faults else result
+        self._pool.turn_to(backend, keeps_ranks=False)
+        result = execute(check, self._pool, self._pool.known)
+        return execute(check, self._pool, self._pool.known) if result.faults else result
 
 
 def own_blames(result: Result) -> list[Blame]:
     """The blames of a check that names its entries itself. Each entry is one finding, however it goes wrong."""
     firsts = {fault.kernel: fault for fault in reversed(result.faults)}
     return [
-        Blame(Action.MEND, entry).showing(firsts[entry])
+        Blame(Action.FIX, entry).showing(firsts[entry])
         for entry in dict.fromkeys(fault.kernel for fault in result.faults)
     ]
 

@@ -15,16 +15,18 @@ def standalone(module: str, name: str) -> list[str]:
     statements = ast.parse(
         Path(parity.__file__).parent.parent.joinpath(*module.split(".")).with_suffix(".py").read_text()
     )
-    wanted, needed = {name}, []
+    names_used, needed = {name}, []
     while more := [
-        statement for statement in statements.body if statement not in needed and _binds(statement) & wanted
+        statement for statement in statements.body if statement not in needed and _binds(statement) & names_used
     ]:
         needed += more
-        wanted |= {node.id for statement in more for node in ast.walk(_bare(statement)) if isinstance(node, ast.Name)}
+        names_used |= {
+            node.id for statement in more for node in ast.walk(_bare(statement)) if isinstance(node, ast.Name)
+        }
     lines = []
     for statement in sorted(needed, key=lambda statement: statement.lineno):
         if isinstance(statement, ast.ImportFrom) and (origin := statement.module or "").startswith("parity."):
-            for used in _binds(statement) & wanted:
+            for used in _binds(statement) & names_used:
                 lines += [f"{used} = RuntimeError"] if origin == _OUR_ERRORS else standalone(origin, used)
         else:
             lines.append(ast.unparse(statement))

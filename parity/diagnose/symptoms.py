@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from parity.calls.comparison import CHANGED, SAME_DRAWS, SEED
+from parity.calls.comparison import SEED
 from parity.calls.record import Record
 from parity.cases.samples import INVALID
 from parity.checks.ops.trial import Trial
-from parity.result import Failure
+from parity.result import Failure, Reason
 
 
 class Symptom(NamedTuple):
@@ -38,8 +38,8 @@ def symptom_of(record: Record) -> Symptom:
     if failures & {Failure.SHAPE, Failure.DTYPE}:
         return Symptom("shape" if Failure.SHAPE in failures else "dtype")
     if seeding := [mismatch for mismatch in mismatches if mismatch.tensor == SEED]:
-        return Symptom("same_draws" if seeding[-1].note == SAME_DRAWS else "seeding")
-    if any(mismatch.note == CHANGED for mismatch in mismatches):
+        return Symptom("same_draws" if seeding[-1].reason is Reason.SAME_DRAWS else "seeding")
+    if any(mismatch.reason is Reason.CHANGED_INPUT for mismatch in mismatches):
         return Symptom("changes_input")
     dtypes = [sample.dtype, *(want.dtype for want in expected)]
     if any(dtype.startswith("complex") for dtype in dtypes):

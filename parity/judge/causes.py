@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from parity.families import OF_EXPONENTIALS, OF_VARIANCES
 from parity.judge.compare import Expected, excess
 from parity.judge.formats import FORMATS, TF32, Format
 from parity.vocabulary import HALVES
@@ -52,8 +52,6 @@ CAUSES = {
 }
 UNKNOWN = "unknown"
 _NEARLY_ALL = 0.9
-_OF_EXPONENTIALS = re.compile(r"softmax|sumexp|attention|attn")
-_OF_VARIANCES = re.compile(r"(batch|layer|group|instance)_norm|^(var|variance|std)(_grad)?$")
 _OFF_CENTRE = 10  # standard deviations
 _LEAST_LIMIT = 64  # elements; a fault that spares only smaller tensors is one of a tail or a slice
 
@@ -206,7 +204,7 @@ def _no_maximum(clues: Clues) -> Cause:
         return bool(past and not np.isfinite(witness.wide[witness.wrong]).all())
 
     finite = [witness for witness in clues.witnesses if not witness.special]
-    if _OF_EXPONENTIALS.search(clues.kernel) and _most(finite, overflows):
+    if OF_EXPONENTIALS.search(clues.kernel) and _most(finite, overflows):
         return "no_maximum", "It gives NaN or infinity just where the exponential of an input leaves the range."
     return None
 
@@ -218,7 +216,7 @@ def _one_pass_variance(clues: Clues) -> Cause:
 
     moderate = [witness for witness in clues.witnesses if not witness.special and 0 < witness.largest_input < 1e6]
     worst = sorted(moderate, key=lambda witness: witness.shares.max())[-1:]
-    if _OF_VARIANCES.search(clues.kernel) and clues.breadth < 0.25 and _most(worst, off_centre):
+    if OF_VARIANCES.search(clues.kernel) and clues.breadth < 0.25 and _most(worst, off_centre):
         return "one_pass_variance", "It is worst where the mean is far larger than the spread, as E[x²] − E[x]² is."
     return None
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from parity.judge.formats import FORMATS
-from parity.protocol import POINT_TO_POINT, POISON, Exchange, entry_of_call
+from parity.protocol.collectives import POINT_TO_POINT, Exchange, entry_of_call
+from parity.protocol.ops import POISON
 from parity.result import Failure, Mismatch
 
 Bounded = tuple[np.ndarray, np.ndarray | None]  # a truth and its budget; with none, the bits must be the same

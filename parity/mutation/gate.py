@@ -13,12 +13,13 @@ from parity.checks.ops.check import OpCheck
 from parity.checks.ops.plan import plan_ops
 from parity.checks.selection import Selection
 from parity.errors import DeviceLost, Unavailable
+from parity.families import OF_VIEWS
 from parity.known.entries import load
 from parity.known.update import update
 from parity.result import Action, Result
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.session import Session
-from parity.vocabulary import OF_VIEWS, RAW
+from parity.vocabulary import RAW
 
 _CONTROLS = 6
 
@@ -38,27 +39,27 @@ class Gate:
     in which the plug-in's library stays as it is now.
     """
 
-    def __init__(self, lab: Lab, backend: Backend, kernels: Collection[str], original: Path) -> None:
+    def __init__(self, pool: WorkerPool, backend: Backend, kernels: Collection[str], original: Path) -> None:
         self._control = replace(backend, env={**backend.env, "CUSTOM_DEVICE_ROOT": str(original)})
-        self._lab, self._backend, self._registered = lab, backend, lab.facts(backend).kernels
-        planned = plan_ops(Selection(lab.settings, [backend], {backend: self._registered}))
+        self._pool, self._backend, self._registered = pool, backend, pool.facts(backend).kernels
+        planned = plan_ops(Selection(pool.settings, [backend], {backend: self._registered}))
         self._checks = [check for check in planned if {*check.kernels} & self._registered.keys()]
-        wanted = {check.id for kernel in kernels for check in self._checks_of([kernel])}
-        self._checks = [check for check in self._checks if check.id in wanted]
-        if not lab.settings.known:
-            lab.known = load(self._accept_failures())
-        self.unsteady = [check.id for check in self._checks if execute(check, lab, lab.known).verdict.failed]
+        check_ids = {check.id for kernel in kernels for check in self._checks_of([kernel])}
+        self._checks = [check for check in self._checks if check.id in check_ids]
+        if not pool.settings.known:
+            pool.known = load(self._accept_failures())
+        self.unsteady = [check.id for check in self._checks if execute(check, pool, pool.known).verdict.failed]
         self._checks = [check for check in self._checks if check.id not in self.unsteady]
 
     def _accept_failures(self) -> Path:
-        session, file = Session(self._lab), self._lab.scratch / "known.toml"
+        session, file = Session(self._pool), self._pool.scratch / "known.toml"
         update(file, [session.run(check) for check in self._checks], accept=True, prune=False, reason=None)
         return file
 
     def catch(self, kernels: Collection[str]) -> Catch | None:
         """The first failure among the checks of these kernels, in a process that loads the plug-in anew."""
-        self._lab.release(self._backend)
-        session = Session(self._lab)
+        self._pool.release(self._backend)
+        session = Session(self._pool)
         for check in self._checks_of(kernels):
             try:
                 result = session.run(check)
@@ -73,7 +74,7 @@ class Gate:
         if not any(mismatch.failure.lost_worker or not mismatch.repeatable for mismatch in result.mismatches):
             return False
         control = replace(check, target=replace(check.target, backend=self._control))
-        if any(execute(control, self._lab, self._lab.known).verdict.failed for _ in range(_CONTROLS)):
+        if any(execute(control, self._pool, self._pool.known).verdict.failed for _ in range(_CONTROLS)):
             self.unsteady.append(check.id)
             self._checks.remove(check)
         return check.id in self.unsteady
@@ -92,4 +93,4 @@ class Gate:
 
 
 def _blamed(result: Result) -> Iterator[str]:
-    return (blame.subject for blame in result.blames if blame.action is Action.MEND and blame.subject)
+    return (blame.subject for blame in result.blames if blame.action is Action.FIX and blame.subject)

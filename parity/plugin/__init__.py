@@ -69,7 +69,7 @@ def parity(request: pytest.FixtureRequest, parity_target: Target) -> Parity:
     from parity.fixture import Parity
 
     session = _session(request.config)
-    return Parity(parity_target, session.lab, lambda check: session.run(check, request.node))
+    return Parity(parity_target, session.pool, lambda check: session.run(check, request.node))
 
 
 def _session(config: pytest.Config) -> CheckRunner:

@@ -12,41 +12,43 @@ from parity.errors import Unavailable
 from parity.plugin import markers
 from parity.runner import discovery
 from parity.runner.discovery import Discovery
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.vocabulary import BACKENDS, type_of
 
 _HARDWARE = "the hardware"  # its name where a plug-in will not load, and so cannot give one
 
 
-def choose(config: pytest.Config, lab: Lab) -> tuple[list[str], Discovery]:
+def choose(config: pytest.Config, pool: WorkerPool) -> tuple[list[str], Discovery]:
     """Returns the names of the backends on which something must run, and the backends that were discovered."""
     expression = config.option.markexpr
-    devices = [discovery.canonical(name) for name in lab.settings.devices]
+    devices = [discovery.canonical(name) for name in pool.settings.devices]
     types = list(dict.fromkeys(map(type_of, devices)))
     marked = [name for name in markers.named(expression) if name in BACKENDS and name not in types]
-    if lab.has_reference:  # it will be needed, and can load while the devices do
+    if pool.has_reference:  # it will be needed, and can load while the devices do
         with contextlib.suppress(Unavailable):
-            lab.warm(REFERENCE)
+            pool.warm(REFERENCE)
     if devices and hasattr(config, "workerinput"):
-        discovered = discovery.find(lab, _own_cards(devices, lab.turn[0]))
+        discovered = discovery.find(pool, _own_cards(devices, pool.turn[0]))
         return [*types, *marked], Discovery(
             discovered.backends, {type_of(name): why for name, why in discovered.absent.items()}
         )
     if devices:
-        return [*devices, *marked], discovery.find(lab, devices)
+        return [*devices, *marked], discovery.find(pool, devices)
 
-    def wanted(name: str) -> bool:
+    def is_selected(name: str) -> bool:
         return markers.may_select(expression, name, BACKENDS)
 
-    discovered = discovery.find(lab, filter(wanted, ["cpu", "sim", *marked]))
-    if not wanted("any other device"):
+    discovered = discovery.find(pool, filter(is_selected, ["cpu", "sim", *marked]))
+    if not is_selected("any other device"):
         return marked, discovered
     try:
-        cards = discovery.hardware(lab)
+        cards = discovery.hardware(pool)
     except Unavailable as error:
         return [*marked, _HARDWARE], Discovery(discovered.backends, {**discovered.absent, _HARDWARE: str(error)})
     empty = {name: "Paddle can drive it, but sees no card" for name, count in cards.items() if not count}
-    more = discovery.find(lab, [name for name, count in cards.items() if count and name not in marked and wanted(name)])
+    more = discovery.find(
+        pool, [name for name, count in cards.items() if count and name not in marked and is_selected(name)]
+    )
     # A card that is there and will not start must not leave the run green.
     return [*marked, *more.absent], Discovery(
         discovered.backends + more.backends, empty | discovered.absent | more.absent

@@ -25,7 +25,7 @@ from parity.plugin.choice import choose
 from parity.report.environment import checksum_of, describe, differences
 from parity.result import Result, Verdict
 from parity.runner.cards import further_cards
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.session import Session
 from parity.verdict.exit import is_gated
 from parity.vocabulary import BACKENDS, KINDS
@@ -37,8 +37,8 @@ class CheckRunner:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
         self.settings = options.settings(config)
-        self.lab = Lab(self.settings, _turn(config))
-        config.add_cleanup(self.lab.close)
+        self.pool = WorkerPool(self.settings, _turn(config))
+        config.add_cleanup(self.pool.close)
         self.briefing = config.stash[BRIEFING] = Briefing()
         self._earlier: dict[str, dict[str, Any]] = {}
         self._results: dict[pytest.Item, list[Result]] = defaultdict(list)
@@ -46,14 +46,14 @@ class CheckRunner:
 
     @cached_property
     def selection(self) -> Selection:
-        self._session = Session(self.lab)  # here, where a bad file of known failures ends the run as bad usage
-        self.briefing.named, discovered = choose(self.config, self.lab)
+        self._session = Session(self.pool)  # here, where a bad file of known failures ends the run as bad usage
+        self.briefing.named, discovered = choose(self.config, self.pool)
         self.briefing.absent = discovered.absent
-        self.briefing.environment = describe(self.lab, discovered) | {"named": self.briefing.named}
+        self.briefing.environment = describe(self.pool, discovered) | {"named": self.briefing.named}
         backends = discovered.backends
-        kernels = {backend: self.lab.facts(backend).kernels for backend in backends}
+        kernels = {backend: self.pool.facts(backend).kernels for backend in backends}
         return Selection(
-            self.settings, backends, kernels, {backend: further_cards(self.lab, backend) for backend in backends}
+            self.settings, backends, kernels, {backend: further_cards(self.pool, backend) for backend in backends}
         )
 
     def parametrize(self, metafunc: pytest.Metafunc) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from parity.cases.op import DtypeUnderTest, Op, Tensor, call
 from parity.cases.ops import catalogue, is_shipped
-from parity.cases.recipes import attrs_label, reason_for, takes_any_rank, typical_sizes, wanted
+from parity.cases.recipes import attrs_label, is_included, reason_for, takes_any_rank, typical_sizes
 from parity.cases.samples import leaves, replaced
 from parity.judge.tracked import plain
 from parity.programs.draft import Draft
@@ -66,7 +66,7 @@ def catalogue_call(draft: Draft) -> None:
     sample = "/".join(filter(None, [form, attrs_label(attrs), *_styles(draft, names), CROSSED]))
     grad, prefixes = draft.has_gradients, (dtype, ground.subject.mode, *["grad"] * draft.has_gradients)
     if (
-        not wanted(op, sample, grad)
+        not is_included(op, sample, grad)
         or reason_for(op.not_on_cpu, sample, *prefixes)
         or ground.is_listed(op, sample, grad)
     ):
@@ -101,17 +101,17 @@ def _fitted(draft: Draft, op: Op, form: str, attrs: dict[str, Any]) -> tuple[cal
     return made, in_hand
 
 
-def _fitting(draft: Draft, wanted: Tensor) -> list[str]:
+def _fitting(draft: Draft, declared: Tensor) -> list[str]:
     """The draft's tensors that have this one's sizes, and lie well inside its domain."""
-    domain = wanted.domain
-    if wanted.dtype or domain.source:
+    domain = declared.domain
+    if declared.dtype or domain.source:
         return []
 
     def is_inside(values: np.ndarray) -> bool:
         clear_of_zero = domain.zero or np.abs(values).min() > 0.05
         return domain.low + 0.01 < values.min() and values.max() < domain.high - 0.01 and clear_of_zero
 
-    return draft.floats(lambda x: x.shape == list(wanted.shape) and is_inside(plain(x.read())))
+    return draft.floats(lambda x: x.shape == list(declared.shape) and is_inside(plain(x.read())))
 
 
 def _styles(draft: Draft, names: Sequence[str]) -> Iterator[str]:

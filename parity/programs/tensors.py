@@ -17,11 +17,11 @@ import numpy as np
 from parity.cases.op import Op
 from parity.cases.ops import catalogue
 from parity.cases.samples import leaves, replaced
+from parity.families import VIEWS
 from parity.judge.arithmetic import working
 from parity.judge.formats import FORMATS, Format
 from parity.judge.tracked import Tracked, constant, detached, plain, stored
 from parity.judge.tracked.array import derive, rounding
-from parity.vocabulary import VIEWS
 
 _LARGEST = 1000.0  # a value; products of two still fit in float32 with room to spare
 _MOST_ELEMENTS = 2000

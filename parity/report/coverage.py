@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from parity.cases.scope import vendor_kernels
+from parity.families import VIEWS
 from parity.result import Result, Verdict
-from parity.vocabulary import COPY, FLOATS, VIEWS, compute_dtype, split_kernel
+from parity.vocabulary import COPY, FLOATS, compute_dtype, split_kernel
 
 # Where results differ, the earlier state stands.
 STATES = {
@@ -65,6 +66,6 @@ def table(coverage: Coverage) -> Iterator[str]:
 def summary(coverage: Coverage) -> Iterator[str]:
     counts = Counter(state for states in coverage.values() for state in states.values())
     yield from (f"{counts[state]:>6}  {state:<10}  {meaning}" for state, meaning in STATES.items())
-    wanted = vendor_kernels()
-    ran = [kernel for kernel in wanted if set(coverage.get(kernel, {}).values()) - {"fallback", "registered"}]
-    yield f"Of the {len(wanted)} kernels that vendors commonly implement, {len(ran)} ran on the device."
+    vendors = vendor_kernels()
+    ran = [kernel for kernel in vendors if set(coverage.get(kernel, {}).values()) - {"fallback", "registered"}]
+    yield f"Of the {len(vendors)} kernels that vendors commonly implement, {len(ran)} ran on the device."

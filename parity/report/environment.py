@@ -17,7 +17,7 @@ from parity.vocabulary import type_of
 
 if TYPE_CHECKING:
     from parity.runner.discovery import Discovery
-    from parity.runner.lab import Lab
+    from parity.runner.pool import WorkerPool
     from parity.settings import Settings
 
 _STEERING = ("FLAGS_", "CUSTOM_DEVICE_", "PARITY_SIM_")  # the variables that change what a device computes
@@ -26,10 +26,10 @@ _STORED_AS = {"continue_run": "go_on"}  # the names that reports have always use
 _DECIDING = ("seed", "level", "strict", "tf32", "shard", "cases_limit", "gate", "nondeterministic")
 
 
-def describe(lab: Lab, discovered: Discovery) -> dict[str, Any]:
+def describe(pool: WorkerPool, discovered: Discovery) -> dict[str, Any]:
     backends = {}
     for backend in discovered.backends:
-        facts = {name: value for name, value in vars(lab.facts(backend)).items() if name != "known_kernels"}
+        facts = {name: value for name, value in vars(pool.facts(backend)).items() if name != "known_kernels"}
         known = {"device": backend.device, "simulated": backend.simulated, **facts, "kernels": len(facts["kernels"])}
         registered = {kernel: " ".join(dtypes) for kernel, dtypes in facts["kernels"].items()}
         backends[backend.label] = known | {"registered": registered}
@@ -38,10 +38,10 @@ def describe(lab: Lab, discovered: Discovery) -> dict[str, Any]:
         "started": datetime.now(timezone.utc).isoformat(timespec="seconds"),
         "platform": platform.platform(),
         "python": platform.python_version(),
-        "settings": {_STORED_AS.get(name, name): _plain(value) for name, value in vars(lab.settings).items()},
+        "settings": {_STORED_AS.get(name, name): _plain(value) for name, value in vars(pool.settings).items()},
         "backends": backends,
         "absent": discovered.absent,
-        "checksums": _checksums(lab.settings),
+        "checksums": _checksums(pool.settings),
     }
 
 

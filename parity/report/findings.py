@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from parity.cases.ops import is_named, naming_rank
+from parity.families import ENTRIES
 from parity.judge.causes import CAUSES, UNKNOWN
 from parity.result import Action, Blame, Result, Severity, Verdict
-from parity.vocabulary import ENTRIES, PROGRAM, RUNTIME, kernel_of, sample_parts
+from parity.vocabulary import PROGRAM, RUNTIME, kernel_of, sample_parts
 
 _WORKLOADS = ("train", "resume")
 _OF_THE_PROCESS = (CAUSES["sticky"], CAUSES["crashes"])
@@ -62,7 +63,7 @@ class Finding:
 
     @property
     def severity(self) -> Severity:
-        return Severity.of(blame.severity is Severity.EDGE for _, blame in self.cases)
+        return Severity.from_edges(blame.severity is Severity.EDGE for _, blame in self.cases)
 
     @property
     def workloads(self) -> list[str]:
@@ -153,9 +154,9 @@ def _blames(result: Result) -> list[Blame]:
     """A failure that was not diagnosed has only its own kernel to go by."""
     if result.verdict.failed and all(blame.action is Action.REGISTER for blame in result.blames):
         why, severity = result.diagnosis.get("evidence", ""), result.severity or Severity.ORDINARY
-        own = Blame(Action.MEND, result.kernel, result.cause, why, severity, result.headline, repro=result.repro)
-        stranded_alone = result.kernel in {blame.subject for blame in result.blames} and not result.faults
-        return result.blames if stranded_alone else [own, *result.blames]
+        own = Blame(Action.FIX, result.kernel, result.cause, why, severity, result.headline, repro=result.repro)
+        only_lacks_kernel = result.kernel in {blame.subject for blame in result.blames} and not result.faults
+        return result.blames if only_lacks_kernel else [own, *result.blames]
     return result.blames
 
 
@@ -186,11 +187,11 @@ def _shape(finding: Finding) -> set[str]:
 
 
 def _could_explain(finding: Finding, nameless: Finding) -> bool:
-    numbers, wanted = {blame.numbers for _, blame in finding.cases} - {""}, nameless.blame.numbers
-    if not wanted:
+    numbers, own_numbers = {blame.numbers for _, blame in finding.cases} - {""}, nameless.blame.numbers
+    if not own_numbers:
         return nameless.blame.cause != CAUSES["damages_process"] or finding.blame.cause in _OF_THE_PROCESS
     in_range = finding.severity is Severity.ORDINARY or nameless.severity is Severity.EDGE
     of_any_sort = (
-        numbers and "complex" not in {wanted, *numbers} and finding.blame.cause != CAUSES["integers_via_float"]
+        numbers and "complex" not in {own_numbers, *numbers} and finding.blame.cause != CAUSES["integers_via_float"]
     )
-    return in_range and bool(wanted in numbers or of_any_sort)
+    return in_range and bool(own_numbers in numbers or of_any_sort)

@@ -98,7 +98,7 @@ def _finding(number: int, finding: Finding, folder: Path | None) -> Iterator[str
     remark = " (edge inputs only)" if finding.severity is Severity.EDGE else ""
     yield f"{number}. {finding.title}: {finding.extent}{remark}"
     yield f"  {example.verdict.upper()} {example.title}: {seen}"
-    if blame.cause and blame.action is Action.MEND:
+    if blame.cause and blame.action is Action.FIX:
         yield f"  cause: {blame.cause}"
     yield from [f"  {mismatch.outgrown}" for mismatch in example.mismatches if mismatch.outgrown][:1]
     if blame.repro and folder:
@@ -112,15 +112,15 @@ def _to_do(ranked: Sequence[Finding]) -> Iterator[str]:
         chosen = (finding for finding in ranked if finding.blame.action is action and finding.severity in severities)
         return list(dict.fromkeys(finding.subject for finding in chosen))
 
-    first, declarations = subjects(Action.MEND, Severity.ORDINARY), subjects(Action.DECLARE, *Severity)
+    first, declarations = subjects(Action.FIX, Severity.ORDINARY), subjects(Action.DECLARE, *Severity)
     steps = {
-        "mend, since ordinary inputs go wrong": abridged(first, _MOST_NAMED),
+        "fix first (wrong on ordinary inputs)": abridged(first, _MOST_NAMED),
         "register, since Paddle cannot do without": abridged(subjects(Action.REGISTER, *Severity), _MOST_NAMED),
         "declare, if the hardware is meant to be so": f"parity_arithmetic = {' '.join(declarations)}"
         if declarations
         else "",
-        "then mend, for NaN, infinities, subnormals, empty or huge inputs": abridged(
-            subjects(Action.MEND, Severity.EDGE), _MOST_NAMED
+        "then fix (wrong only on NaN, infinities, subnormals, empty or huge inputs)": abridged(
+            subjects(Action.FIX, Severity.EDGE), _MOST_NAMED
         ),
     }
     if ranked:

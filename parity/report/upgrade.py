@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from parity.protocol import gist
+from parity.protocol.requests import gist
 
 Entry = dict[str, Any]
 _BY_NOTE = {"shape ": "shape", "dtype ": "dtype"}

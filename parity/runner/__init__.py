@@ -1,1 +1,1 @@
-"""The host's side of running: worker processes, and the lab that keeps them."""
+"""The host's side of running: worker processes, and the pool that keeps them."""

@@ -14,7 +14,7 @@ from parity.backends.installation import locate, may_have_hardware
 from parity.backends.plugin import plugin
 from parity.backends.sim.backend import sim, stand_in
 from parity.errors import Unavailable, UsageError, unknown
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.settings import Settings
 from parity.vocabulary import BACKENDS, BUILT_IN, WITHOUT_CARDS, card_of, compute_dtype, type_of
 
@@ -29,36 +29,36 @@ class Discovery:
     absent: dict[str, str] = field(default_factory=dict)  # the reason, by name
 
 
-def find(lab: Lab, names: Iterable[str]) -> Discovery:
+def find(pool: WorkerPool, names: Iterable[str]) -> Discovery:
     """The backends with these names, each `TYPE[:N]`. All start loading before any is waited for."""
     backends, absent, loading = [], {}, {}
     for name in dict.fromkeys(map(canonical, names)):
         try:
-            loading[name] = _with_card(name, lab.settings)
-            lab.warm(_as_started(loading[name]))
+            loading[name] = _with_card(name, pool.settings)
+            pool.warm(_as_started(loading[name]))
         except Unavailable as error:
             absent[name] = str(error)
     for name, backend in loading.items():
         try:
-            backends.append(_present(lab, backend))
+            backends.append(_present(pool, backend))
         except Unavailable as error:
             absent[name] = str(error)
     cards = Counter(backend.name for backend in backends)
     return Discovery([replace(backend, one_of_several=cards[backend.name] > 1) for backend in backends], absent)
 
 
-def hardware(lab: Lab) -> dict[str, int]:
+def hardware(pool: WorkerPool) -> dict[str, int]:
     """The accelerator types that the Paddle under test can drive, each with its number of cards."""
-    python = lab.settings.python
+    python = pool.settings.python
     # The CPU's worker hides all cards, but it is running anyway and knows whether there is any use in looking.
-    if not locate(python).has_plugins and list(lab.ask(cpu(lab.settings), "parity.worker.device:cards")) == ["cpu"]:
+    if not locate(python).has_plugins and list(pool.ask(cpu(pool.settings), "parity.worker.device:cards")) == ["cpu"]:
         return {}
     survey = Backend("survey", "cpu", python)
     try:
-        cards = lab.ask(survey, "parity.worker.device:cards")
-        libraries = lab.ask(survey, "parity.worker.device:plugin_libraries")
+        cards = pool.ask(survey, "parity.worker.device:cards")
+        libraries = pool.ask(survey, "parity.worker.device:plugin_libraries")
     finally:
-        lab.worker(survey).close()
+        pool.worker(survey).close()
     if libraries and set(cards) <= {"cpu", *BUILT_IN}:  # Paddle passes over such a library with a warning
         raise Unavailable(f"Paddle loaded no device from the plug-in {', '.join(libraries)}")
     return {name.lower(): count for name, count in cards.items() if name != "cpu"}
@@ -97,23 +97,23 @@ def _as_started(backend: Backend) -> Backend:
     return replace(backend, env=PLAIN, shell_flags=False, forkable=CAN_FORK)
 
 
-def _present(lab: Lab, backend: Backend) -> Backend:
+def _present(pool: WorkerPool, backend: Backend) -> Backend:
     try:
-        return _as_registered(lab, _as_started(backend))
+        return _as_registered(pool, _as_started(backend))
     except Unavailable as error:
         if backend.name in SOFTWARE:
             raise
-        if backend.name not in (*BACKENDS, *_PUBLISHED) and backend.name not in (installed := hardware(lab)):
+        if backend.name not in (*BACKENDS, *_PUBLISHED) and backend.name not in (installed := hardware(pool)):
             raise unknown("device", backend.name, [*BACKENDS, *installed, *_PUBLISHED]) from None
-        if not lab.settings.simulate:
+        if not pool.settings.simulate:
             simulate = "; or add --parity-simulate to stand sim in" if locate(backend.python).takes_plugins else ""
             raise Unavailable(f"{error}. To try: {backend.advice}{simulate}") from None
-    return _as_registered(lab, stand_in(backend, lab.settings))
+    return _as_registered(pool, stand_in(backend, pool.settings))
 
 
-def _as_registered(lab: Lab, backend: Backend) -> Backend:
+def _as_registered(pool: WorkerPool, backend: Backend) -> Backend:
     """The backend without the precisions in which its device has no kernel at all."""
-    facts = lab.facts(backend)
+    facts = pool.facts(backend)
     dtypes = {dtype for dtypes in facts.kernels.values() for dtype in dtypes}
     if facts.compute_capability and facts.compute_capability < 80:
         dtypes.discard("bfloat16")  # Paddle registers these kernels on any card, and supports them from 8.0 on

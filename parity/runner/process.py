@@ -17,7 +17,8 @@ from typing import Any
 import ml_dtypes
 
 from parity import errors, wire
-from parity.protocol import CALLING, Raised, Reply, Request, called_entry, last_kernel, left_on_cpu, raising_kernel
+from parity.protocol.log import CALLING, called_entry, last_kernel, left_on_cpu, raising_kernel
+from parity.protocol.requests import Raised, Reply, Request
 from parity.runner.reaper import Reaper, kill_group
 
 _ENTRY = Path(__file__).parent.with_name("worker") / "__main__.py"

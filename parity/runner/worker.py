@@ -10,7 +10,8 @@ from functools import partial
 from typing import Any, NoReturn
 
 from parity.errors import ParityError
-from parity.protocol import Reply, called_entry
+from parity.protocol.log import called_entry
+from parity.protocol.requests import Reply
 from parity.runner.process import Countdown, Process, WorkerCrash, WorkerError
 
 # Paddle's names for an error of the device's runtime, after which its context may be unusable.

@@ -19,9 +19,10 @@ from parity.cases.samples import Array, Sample
 from parity.checks.ops.check import OpCheck, batches
 from parity.checks.ops.trial import Trial
 from parity.judge.compare import Expected
-from parity.protocol import Answer, Answers, Placement
+from parity.protocol.devices import Placement
+from parity.protocol.ops import Answer, Answers
 from parity.result import Mismatch, Subject
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.selftest.peers import PEERS, accepts
 from parity.selftest.scores import OURS, Honest
 from parity.verdict.decide import decide
@@ -44,7 +45,7 @@ class Batch:
         check = self.bench.check
         # A sample that crashes with nothing planted would take the fault with it.
         alive = [i for i in range(len(self.samples)) if not (faults and self.plain.answers[i].crashed)]
-        worker = self.bench.lab.worker(check.target)
+        worker = self.bench.pool.worker(check.target)
         worker.call("parity.worker.planting:plant", library=LIBRARY, faults=faults)
         if not faults:
             return ask(worker, check.op, self.samples, "eager", self.repeats)()
@@ -81,16 +82,16 @@ class Batch:
         def exact(output: int) -> Callable[[], np.ndarray | None]:
             return lambda: (values := self.in_float64[index].values) and values[output]  # type: ignore[return-value]
 
-        runs = (answer.values, *answer.again)
+        runs = (answer.values, *answer.other_values)
         return not all(accepts(rule, got, reference[i], exact(i)) for run in runs for i, got in enumerate(run))
 
 
 class Bench:
     """Samples are drawn, run and judged only as far as some question needs."""
 
-    def __init__(self, check: OpCheck, lab: Lab, level: str) -> None:
-        self.check, self.lab, self.level = check, lab, level
-        settings = replace(lab.settings, level=level, ops=())  # a run that names no op repeats the least
+    def __init__(self, check: OpCheck, pool: WorkerPool, level: str) -> None:
+        self.check, self.pool, self.level = check, pool, level
+        settings = replace(pool.settings, level=level, ops=())  # a run that names no op repeats the least
         shared = (sample for sample in check.samples(settings) if not sample.not_on_cpu)
         groups = batches(shared, _BATCH_ELEMENTS, _BATCH_SAMPLES)  # every peer needs the CPU's answer
         drawn = (Batch(self, group, 0 if i else check.repeats_at(settings)) for i, group in enumerate(groups))
@@ -101,7 +102,7 @@ class Bench:
         return from_the_start
 
     def trial(self) -> Trial:
-        return self.check.trial(self.lab)
+        return self.check.trial(self.pool)
 
     def record(self, sample: Sample, answer: Answer) -> Record:
         """The product's own judgement of an answer, no matter whose fault it is."""
@@ -109,7 +110,7 @@ class Bench:
         return judge(trial.call(sample), trial.expect(sample), answer)
 
     def on_cpu(self, samples: Sequence[Sample]) -> list[Answer]:
-        return LiveCpu(self.lab).nearest([self.record(sample, Answer()) for sample in samples], "eager")
+        return LiveCpu(self.pool).nearest([self.record(sample, Answer()) for sample in samples], "eager")
 
     @cached_property
     def baseline(self) -> Trial:
@@ -159,11 +160,11 @@ class Bench:
     def _peer_alarms(self, batch: Batch, index: int, answer: Answer) -> Collection[str]:
         """A peer answers neither for a reference that is wrong, nor for elements that have no agreed value."""
         sample, cpu = batch.samples[index], batch.on_cpu[index]
-        wanted = self.trial().expect(sample)
-        if not isinstance(wanted, list) or answer.values is None or cpu.values is None or _same(answer, cpu):
+        expected = self.trial().expect(sample)
+        if not isinstance(expected, list) or answer.values is None or cpu.values is None or _same(answer, cpu):
             return ()
-        if len(wanted) == len(answer.values) == len(cpu.values):
-            answer = replace(answer, values=list(map(_where_agreed, wanted, answer.values, cpu.values)))
+        if len(expected) == len(answer.values) == len(cpu.values):
+            answer = replace(answer, values=list(map(_where_agreed, expected, answer.values, cpu.values)))
         alarms = [rule for rule in PEERS if batch.fails(rule, index, answer)]
         return () if not alarms or self.record(sample, cpu).mismatches else alarms
 
@@ -182,7 +183,7 @@ def _same(a: Answer, b: Answer) -> bool:
     """Bit for bit, but one NaN is as good as another."""
     if a.values is None or b.values is None:
         return a.values is b.values
-    if a.changed != b.changed or len(a.again) != len(b.again) or len(a.values) != len(b.values):
+    if a.changed != b.changed or len(a.other_values) != len(b.other_values) or len(a.values) != len(b.values):
         return False
     return all(map(_identical, a.values, b.values))
 

@@ -8,7 +8,7 @@ from parity.backends.sim.backend import sim
 from parity.backends.sim.faults import KINDS
 from parity.checks.ops.plan import selected
 from parity.errors import unknown
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.selftest.ops import OpMeasurement
 from parity.selftest.population import Planted, drawn, faulty_kernels, honest_kernels
 from parity.selftest.pytorch.host import PyTorch
@@ -19,7 +19,7 @@ from parity.selftest.training import TrainingMeasurement
 
 @dataclass(frozen=True)
 class Extent:
-    """How much to measure. The lab's settings add the seed, and may name ops and dtypes."""
+    """How much to measure. The pool's settings add the seed, and may name ops and dtypes."""
 
     per_kind: int = 22  # faulty kernels
     runs: int = 204  # honest training runs
@@ -28,31 +28,31 @@ class Extent:
     training_only: bool = False
 
 
-def prepare(lab: Lab, extent: Extent, torch: PyTorch | None = None) -> tuple[Scores, list[Job]]:
+def prepare(pool: WorkerPool, extent: Extent, torch: PyTorch | None = None) -> tuple[Scores, list[Job]]:
     """Empty scores, and the jobs whose rows fill them."""
-    settings = lab.settings
+    settings = pool.settings
     for name in extent.kinds:
         if name not in KINDS:
             raise unknown("kind of fault", name, KINDS)
     ops, device = selected(settings.ops), sim(settings, faults="")
-    facts = lab.facts(device)
+    facts = pool.facts(device)
 
-    def wanted(planted: Planted) -> bool:
+    def is_selected(planted: Planted) -> bool:
         return planted.kind in (extent.kinds or KINDS) and not (extent.tuning and planted.held_out)
 
     def chosen(planted: Planted) -> bool:
         named = planted.variant in ops.get(planted.ops[0], ()) and planted.dtype in (
             settings.precisions or [planted.dtype]
         )
-        return named and wanted(planted)
+        return named and is_selected(planted)
 
     faulty = list(filter(chosen, faulty_kernels(facts.kernels)))
     honest = list(filter(chosen, honest_kernels(facts.kernels)))
     shown = {op: variants for op, variants in ops.items() if not (extent.tuning and held_out(op.kernels[0]))}
-    jobs = OpMeasurement(lab, device, torch).jobs(shown, drawn(faulty, extent.per_kind, settings.seed), honest)
+    jobs = OpMeasurement(pool, device, torch).jobs(shown, drawn(faulty, extent.per_kind, settings.seed), honest)
     jobs = [] if extent.training_only else jobs
     if not settings.ops:
-        jobs += TrainingMeasurement(lab, device, wanted).jobs(extent.runs)
+        jobs += TrainingMeasurement(pool, device, is_selected).jobs(extent.runs)
     jobs.sort(key=lambda job: lot(settings.seed, job.label))  # so that any beginning is a fair sample
     index, count = settings.shard or (1, 1)
     setting = {"paddle": facts.paddle_version, "pytorch": torch and torch.version, "seed": settings.seed}

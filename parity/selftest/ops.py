@@ -14,8 +14,8 @@ from parity.cases.op import Op
 from parity.checks.ops.check import OpCheck
 from parity.checks.ops.plan import checks
 from parity.checks.selection import Selection
-from parity.protocol import Answer
-from parity.runner.lab import Lab
+from parity.protocol.ops import Answer
+from parity.runner.pool import WorkerPool
 from parity.runner.process import WorkerLost
 from parity.selftest.bench import Batch, Bench
 from parity.selftest.peers import PEERS
@@ -35,13 +35,13 @@ class Station:
 
 
 class OpMeasurement:
-    def __init__(self, lab: Lab, sim: Backend, torch: PyTorch | None) -> None:
-        self._lab, self._sim, self._torch = lab, sim, torch
+    def __init__(self, pool: WorkerPool, sim: Backend, torch: PyTorch | None) -> None:
+        self._pool, self._sim, self._torch = pool, sim, torch
 
     def jobs(self, ops: Mapping[Op, set[str]], faulty: Iterable[Planted], honest: Iterable[Planted]) -> list[Job]:
         """The jobs that measure `ops`. PyTorch runs those of them, and of their variants, that it has."""
         stations: dict[OpCheck, Station] = defaultdict(Station)
-        selection = Selection(self._lab.settings, [self._sim])
+        selection = Selection(self._pool.settings, [self._sim])
         for op in (op for op in ops if self._torch and op.name in self._torch.ops):
             for target in selection.targets(["eager"], [dtype for dtype in op.dtypes if dtype in FLOATS]):
                 stations |= {check: Station() for check in checks(op, target) if check.variant in ops[op]}
@@ -52,8 +52,8 @@ class OpMeasurement:
         return [Job(_label(check), partial(self._visit, check, station)) for check, station in stations.items()]
 
     def _visit(self, check: OpCheck, station: Station) -> Iterator[Faulty | Honest]:
-        bench = cache(lambda check, level: Bench(check, self._lab, level))
-        yield from self._honest(bench(check, self._lab.settings.level), station.honest)
+        bench = cache(lambda check, level: Bench(check, self._pool, level))
+        yield from self._honest(bench(check, self._pool.settings.level), station.honest)
         for planted in station.faulty:
             yield self._faulty(planted, bench)
         bench.cache_clear()
@@ -64,14 +64,14 @@ class OpMeasurement:
         def row(implementation: str, kind: str = "") -> Honest:
             return Honest(implementation, _label(check), bench.level, held_out(check.kernels[0], kind))
 
-        with self._lab.case():
+        with self._pool.case():
             yield bench.score(row(PLAIN))
         for planted in variants:
-            with self._lab.case():
+            with self._pool.case():
                 yield bench.score(row(planted.kind, planted.kind), partial(_answers, planted))
         if torch and check.name in torch.ops and check.target.precision in FLOATS:
             for name, listed in ((PYTORCH, False), (LISTED, True))[: 1 + torch.has_differences(check)]:
-                with self._lab.case():
+                with self._pool.case():
                     yield bench.score(row(name), partial(_of_pytorch, torch, check, listed))
 
     def _faulty(self, planted: Planted, bench: Callable[[OpCheck, str], Bench]) -> Faulty:
@@ -79,7 +79,7 @@ class OpMeasurement:
         for op in planted.ops:
             check = self._check(planted, op)
             try:
-                with self._lab.case():
+                with self._pool.case():
                     changed, caught = _catch(planted, bench(check, "quick"), bench(check, "full"))
                     # The smoke level has only the most direct op.
                     is_in_smoke = op is planted.ops[0] and caught["quick"]

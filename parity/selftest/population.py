@@ -12,7 +12,7 @@ from parity.cases.ops import by_kernel
 from parity.selftest.split import held_out, lot
 from parity.vocabulary import split_kernel
 
-Registered = Mapping[str, Collection[str]]  # dtypes by kernel, as in `lab.facts(sim()).kernels`
+Registered = Mapping[str, Collection[str]]  # dtypes by kernel, as in `pool.facts(sim()).kernels`
 
 _POOL = 1 / 12  # of the kernels and dtypes; a kind draws from these first, so that kinds share their truths
 

@@ -18,7 +18,7 @@ from parity.checks.selection import Selection
 from parity.checks.training.check import TrainingCheck
 from parity.checks.training.plan import plan_resume, plan_training
 from parity.result import Result, Verdict
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.selftest.population import Planted, plantable
 from parity.selftest.scores import LOSS_CURVE, OURS, PLAIN, TRAINING, Faulty, Honest, Job
 from parity.selftest.split import held_out, lot
@@ -29,13 +29,13 @@ FAULTS_PER_CHECK = 14
 
 @dataclass(frozen=True)
 class TrainingMeasurement:
-    lab: Lab
+    pool: WorkerPool
     sim: Backend
-    wanted: Callable[[Planted], bool]
+    is_selected: Callable[[Planted], bool]
 
     def jobs(self, runs: int) -> list[Job]:
         """Enough checks for this many honest runs, taking each workload in turn."""
-        settings = replace(self.lab.settings, modes=("eager",))
+        settings = replace(self.pool.settings, modes=("eager",))
         selection, by_workload = Selection(settings, [self.sim]), defaultdict(list)
         planned = chain(plan_training(selection), plan_resume(selection))
         for check in sorted(planned, key=lambda check: lot(settings.seed, check.id)):
@@ -56,22 +56,22 @@ class TrainingMeasurement:
             specs = [candidate.spec for candidate in candidates if candidate.kind in (order, "ulp")]
             yield _honest(order, self._run(check, ";".join(specs)))
         # A kind first and then a kernel, or the few kinds that fit an optimizer would seldom be drawn.
-        seed = self.lab.settings.seed
+        seed = self.pool.settings.seed
         faults = sorted(candidates, key=lambda planted: lot(seed, check.id, planted.spec))
         by_kind = {fault.kind: fault for fault in faults if not KINDS[fault.kind].honest}
         for kind in sorted(by_kind, key=lambda kind: lot(seed, check.id, kind))[:FAULTS_PER_CHECK]:
-            if self.wanted(planted := by_kind[kind]):
+            if self.is_selected(planted := by_kind[kind]):
                 result = self._run(check, planted.spec)
                 caught = sorted(_failing(result) - _failing(plain))
                 changed = bool(caught) or not _alike(result, plain)
                 yield Faulty(kind, planted.spec, check.id, planted.held_out, changed, {TRAINING: caught})
 
     def _run(self, check: TrainingCheck, faults: str) -> Result:
-        backend = sim_backend(self.lab.settings, faults)
+        backend = sim_backend(self.pool.settings, faults)
         try:
-            return execute(replace(check, target=Target(backend, "eager", check.target.precision)), self.lab)
+            return execute(replace(check, target=Target(backend, "eager", check.target.precision)), self.pool)
         finally:
-            self.lab.worker(backend).close()
+            self.pool.worker(backend).close()
 
 
 def _failing(result: Result) -> set[str]:

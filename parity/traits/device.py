@@ -6,15 +6,15 @@ from parity.backends.base import Backend
 from parity.calls.answers import ask
 from parity.cases.op import Op
 from parity.cases.samples import Sample
-from parity.protocol import Answer
-from parity.runner.lab import Lab
+from parity.protocol.ops import Answer
+from parity.runner.pool import WorkerPool
 from parity.runner.process import WorkerError
 from parity.traits.probes import Compute
 
 _SECONDS = 30  # for one call
 
 
-def on_device(lab: Lab, backend: Backend) -> Compute:
+def on_device(pool: WorkerPool, backend: Backend) -> Compute:
     """A function that runs a probe on the backend.
 
     It gives None if the kernel is absent, falls back or has failed before, since that says nothing of the device's
@@ -24,7 +24,7 @@ def on_device(lab: Lab, backend: Backend) -> Compute:
 
     def compute(op: Op, sample: Sample) -> Answer | None:
         kernels = [f"{kernel}_grad" if sample.upstream else kernel for kernel in op.kernels]
-        registered, mode = lab.facts(backend).kernels, backend.modes[0]
+        registered, mode = pool.facts(backend).kernels, backend.modes[0]
         present = (
             op.view
             or not backend.dispatches_kernels
@@ -33,8 +33,8 @@ def on_device(lab: Lab, backend: Backend) -> Compute:
         if kernels[0] in broken or not present or mode not in op.modes or (sample.aliasing and mode == "static"):
             return None
         try:
-            with lab.case(min(_SECONDS, lab.settings.timeout)):
-                reply = ask(lab.worker(backend), op, [sample], mode)()
+            with pool.case(min(_SECONDS, pool.settings.timeout)):
+                reply = ask(pool.worker(backend), op, [sample], mode)()
         except WorkerError as error:
             broken.add(kernels[0])
             return Answer(crashed=str(error))

@@ -139,7 +139,7 @@ def _in_kernels(declaration: str, kernels: Collection[str], measured: Collection
 
 
 def _seen_in(readings: Readings, least: int = 2) -> str:
-    seen, not_seen = ([kernel for kernel, shows in readings.items() if shows is wanted] for wanted in (True, False))
+    seen, not_seen = ([kernel for kernel, shows in readings.items() if shows is outcome] for outcome in (True, False))
     if not seen:
         return f"no, in {len(not_seen)} kernel{'s' if len(not_seen) > 1 else ''}"
     if len(seen) < least:

@@ -21,7 +21,7 @@ from parity.cases.samples import Array, Sample
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.compare import Expected
 from parity.judge.formats import FORMATS, numpy_dtype
-from parity.protocol import Answer
+from parity.protocol.ops import Answer
 from parity.vocabulary import kernel_of
 
 Compute = Callable[[Op, Sample], Answer | None]  # None where the device has no kernel of its own for the call
@@ -267,9 +267,9 @@ def _fault_in(op: Op, sample: Sample, answer: Answer) -> str:
     if answer.values is None:
         return (answer.raised or answer.crashed).partition("\n")[0]
     for arithmetic in (replace(_LOOSEST, unbiased_variance=True), _LOOSEST):
-        wanted = expect(op, sample, arithmetic)
-        assert isinstance(wanted, list)
-        if not (mismatches := examine(op, sample, list(map(_capped, wanted)), answer, arithmetic)[1]):
+        expected = expect(op, sample, arithmetic)
+        assert isinstance(expected, list)
+        if not (mismatches := examine(op, sample, list(map(_capped, expected)), answer, arithmetic)[1]):
             return ""
     return str(mismatches[0])
 

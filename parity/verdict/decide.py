@@ -47,7 +47,7 @@ def decide(subject: Subject, evidence: Evidence, known: Sequence[Entry] = (), st
         fields = {name: getattr(evidence, name) for name in ("ratio", "placement", "left_out", "details")}
         notes, trial = [*evidence.notes, *triage.notes], evidence.trial if verdict.failed else None
         deciding = [mismatch for mismatch in mismatches if not mismatch.known] or mismatches
-        fields["severity"] = Severity.of(mismatch.edge for mismatch in deciding) if deciding else None
+        fields["severity"] = Severity.from_edges(mismatch.edge for mismatch in deciding) if deciding else None
         fields |= {"blames": _kernels_to_register(evidence), "gaps": gaps}
         return Outcome(
             verdict, message, mismatches, kernel=kernel or evidence.kernel, notes=notes, trial=trial, **fields
@@ -72,12 +72,12 @@ def decide(subject: Subject, evidence: Evidence, known: Sequence[Entry] = (), st
 
 def _gaps(subject: Subject, evidence: Evidence, strict: bool) -> Iterator[Mismatch]:
     """Yields each way in which the check fell short of a test of the device."""
-    yield from (_without_kernel(mismatch) for mismatch in evidence.stranded)
+    yield from (_without_kernel(mismatch) for mismatch in evidence.missing_kernel)
     yield from (Mismatch("", note=why, failure=Failure.UNSUPPORTED) for why in evidence.not_run)
     yield from (Mismatch("", note=why, failure=Failure.INCONCLUSIVE) for why in evidence.undecided)
     if evidence.right or any(mismatch.failure.has_result for mismatch in (*evidence.wrong, *evidence.inherited)):
         yield from proof.gaps(evidence.under_test, evidence.placement, subject.precision, strict)
-    elif not (evidence.wrong or evidence.stranded or evidence.not_run or evidence.undecided):
+    elif not (evidence.wrong or evidence.missing_kernel or evidence.not_run or evidence.undecided):
         refusals = [f"refused, as on the CPU: {mismatch.note}" for mismatch in evidence.inherited]
         yield Mismatch("", note=[*refusals, "no sample has a defined answer"][0], failure=Failure.UNSUPPORTED)
 
@@ -99,10 +99,12 @@ def _without_kernel(mismatch: Mismatch) -> Mismatch:
 def _kernels_to_register(evidence: Evidence) -> list[Blame]:
     examples = {
         mismatch.kernel: mismatch
-        for mismatch in sorted(reversed(evidence.stranded), key=lambda mismatch: not mismatch.edge)
+        for mismatch in sorted(reversed(evidence.missing_kernel), key=lambda mismatch: not mismatch.edge)
     }
     return [
-        Blame(Action.REGISTER, kernel, "a missing kernel", severity=Severity.of([example.edge])).showing(example)
+        Blame(Action.REGISTER, kernel, "a missing kernel", severity=Severity.from_edges([example.edge])).showing(
+            example
+        )
         for kernel, example in examples.items()
     ]
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from parity.protocol import Placement
+from parity.protocol.devices import Placement
 from parity.result import Mismatch
 
 
@@ -34,7 +34,9 @@ class Evidence:
     right: int = 0
     wrong: list[Mismatch] = field(default_factory=list)
     inherited: list[Mismatch] = field(default_factory=list)  # the CPU's answer is wrong in the same way
-    stranded: list[Mismatch] = field(default_factory=list)  # wrong only because a kernel is missing; each names it
+    missing_kernel: list[Mismatch] = field(
+        default_factory=list
+    )  # wrong only because a kernel is missing; each names it
     not_run: list[str] = field(default_factory=list)  # the reasons
     undecided: list[str] = field(default_factory=list)  # why a wrong answer might have passed
     placement: Placement = field(default_factory=Placement)

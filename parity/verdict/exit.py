@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
+from parity.families import ENTRIES
 from parity.result import Result, Severity
-from parity.vocabulary import COLLECTIVE, ENTRIES, RUNTIME
+from parity.vocabulary import COLLECTIVE, RUNTIME
 
 
 class Status(IntEnum):

@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from parity.protocol import Placement
+from parity.families import BOOKKEEPING, HEAVY
+from parity.protocol.devices import Placement
 from parity.result import Failure, Mismatch
 from parity.verdict.evidence import OfKernels, OfModel
-from parity.vocabulary import HALVES, PRODUCTS, compute_dtype
-
-# Kernels that run wherever the tensors are, whether or not the model does.
-BOOKKEEPING = re.compile(
-    r"(cast|full.*|fill.*|assign.*|memcpy.*|empty.*|scale|shape.*|data|feed|fetch|shadow_.*|share_.*|contiguous|"
-    r"strided_copy|(reshape|flatten|squeeze|unsqueeze|view).*|check_finite_and_unscale|update_loss_scaling|bitwise_or|"
-    r"(merged_)?(sgd|momentum|adam.?|adamax|adagrad|adadelta|rmsprop|lamb|[nr]adam|asgd|rprop))_?(_grad)?"
-)
+from parity.vocabulary import HALVES, compute_dtype
 
 
 def gaps(
@@ -44,7 +37,7 @@ def _of_kernels(kernels: Sequence[str], placement: Placement) -> Iterator[Mismat
 def _of_model(harness: Sequence[str], placement: Placement, dtype: str) -> Iterator[Mismatch]:
     device, fallback = _computing(placement.device, harness), _computing(placement.fallback, harness)
     # Half precision is for the products. AMP quietly runs them in float32 where the device has no other kernel.
-    products = [kernel for kernel in {**device, **fallback} if PRODUCTS.search(kernel)]
+    products = [kernel for kernel in {**device, **fallback} if HEAVY.search(kernel)]
     heavy = products if products and dtype in HALVES else list(device)
     used = sorted({dtype for kernel in heavy for dtype in device.get(kernel, ())})
     if not (device or fallback):

@@ -8,7 +8,7 @@ from typing import Any
 
 from parity.cases.kernels import main_launch, where
 from parity.checks.ops.audit import Audit
-from parity.protocol import IN_GRAPH
+from parity.protocol.recording import IN_GRAPH
 from parity.report.sign_off import judged_in_words
 from parity.vocabulary import abridged
 from parity.watch.recording import RecordingInfo

@@ -18,18 +18,18 @@ from parity import wire
 from parity.backends.base import Backend
 from parity.cases.kernels import main_launch, sample_of
 from parity.errors import UsageError
-from parity.protocol import (
+from parity.protocol.collectives import Exchange
+from parity.protocol.log import last_kernel
+from parity.protocol.recording import (
     RECORDABLE,
     RECORDING_FORMAT,
     STOPPED,
     UNCAUGHT,
-    Exchange,
     Losses,
     Observation,
     Tally,
     Unseen,
     Watched,
-    last_kernel,
 )
 
 _ABOUT = "recording.json"

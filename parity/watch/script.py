@@ -19,7 +19,8 @@ import filelock
 import parity
 from parity.backends.base import Backend
 from parity.errors import UsageError
-from parity.protocol import WATCH_VARIABLE, without_trace
+from parity.protocol.log import without_trace
+from parity.protocol.recording import WATCH_VARIABLE
 from parity.watch.recording import Recording, RecordingInfo
 
 _STARTUP = Path(parity.__file__).with_name("worker") / "script" / "startup"

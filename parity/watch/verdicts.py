@@ -10,12 +10,14 @@ from parity.backends.base import Backend
 from parity.cases.kernels import main_launch
 from parity.checks.collectives.joining import Joined
 from parity.checks.ops.audit import Audit
-from parity.protocol import IN_GRAPH, Exchange, Launch, Losses, Placement, Unseen, Watched
+from parity.families import BOOKKEEPING, DRAWING, HEAVY
+from parity.protocol.collectives import Exchange
+from parity.protocol.devices import Launch, Placement
+from parity.protocol.recording import IN_GRAPH, Losses, Unseen, Watched
 from parity.result import Failure, Mismatch, Result, Subject, Verdict
 from parity.session import Session
 from parity.verdict.evidence import Evidence, OfKernels
-from parity.verdict.proof import BOOKKEEPING
-from parity.vocabulary import DRAWING, PRODUCTS, abridged, split_kernel
+from parity.vocabulary import abridged, split_kernel
 from parity.watch.recording import Recording
 
 _MOST_NAMED = 6
@@ -32,10 +34,10 @@ class Verdicts:
 
     def catch_up(self) -> Iterator[str]:
         """Judge what has been recorded since the last call. Yields a line for each kernel when it first goes wrong."""
-        lab = self._session.lab
+        pool = self._session.pool
         for name, entry in self._recording.unread_entries():
             process = self._recording.processes[name]
-            audit = self.audits.setdefault(process, Audit(lab, self._backend))
+            audit = self.audits.setdefault(process, Audit(pool, self._backend))
             if isinstance(entry, Unseen):
                 self._unseen.setdefault(process, {})[entry.name] = entry.why
             elif isinstance(entry, Exchange):
@@ -50,7 +52,7 @@ class Verdicts:
                 self.losses.setdefault(process, {}).update(zip(entry.steps, entry.values.tolist(), strict=False))
             else:
                 reported, before = {call.kernel for call in audit.wrong}, len(audit.wrong)
-                with lab.case():
+                with pool.case():
                     audit.add([entry], name)
                 for call in (call for call in audit.wrong[before:] if call.kernel not in reported):
                     first = replace(call.trial.wrong[0].mismatches[0], step=call.seen.site.step)
@@ -86,7 +88,7 @@ class Verdicts:
                 yield process, replace(_WHOLE, kernel=name), Evidence(undecided=[f"it was not judged: {why}"])
             if elsewhere := _work_done_elsewhere(audit):
                 why = f"the model ran on the CPU: {abridged(elsewhere, _MOST_NAMED)}"
-                yield process, _WHOLE, Evidence(undecided=[why], placement=Placement.of(audit.scores))
+                yield process, _WHOLE, Evidence(undecided=[why], placement=Placement.from_launches(audit.scores))
 
     @property
     def _all_ranks(self) -> Watched:
@@ -124,7 +126,7 @@ def _of_kernel(process: Watched, launch: Launch, audit: Audit) -> Evidence:
     evidence, launches = score.summary.evidence(), max(count.launched[launch], count.judged[launch])
     raised = [score.raised] if score.raised else []
     if not launch.on_device:
-        evidence.right, evidence.stranded = evidence.right or 1, [*evidence.stranded, *raised]
+        evidence.right, evidence.missing_kernel = evidence.right or 1, [*evidence.missing_kernel, *raised]
     elif raised:
         evidence.wrong += raised
     elif gaps := count.gaps[launch]:
@@ -136,7 +138,7 @@ def _of_kernel(process: Watched, launch: Launch, audit: Audit) -> Evidence:
         evidence,
         wrong=[_with_rank(mismatch, process) for mismatch in evidence.wrong],
         inherited=[_with_rank(mismatch, process) for mismatch in evidence.inherited],
-        placement=Placement.of([launch]),
+        placement=Placement.from_launches([launch]),
         under_test=OfKernels([launch.kernel]),
         users_own=True,
         kernel=launch.kernel,
@@ -156,7 +158,7 @@ def _work_done_elsewhere(audit: Audit) -> list[str]:
     computing = [
         launch for launch in floats if not (BOOKKEEPING.fullmatch(launch.kernel) or DRAWING.match(launch.kernel))
     ]
-    heavy = [launch for launch in computing if PRODUCTS.search(launch.kernel)] or computing
+    heavy = [launch for launch in computing if HEAVY.search(launch.kernel)] or computing
     on_cpu = [launch for launch in heavy if not launch.on_device]
     on_device = sum(launched[launch] for launch in heavy if launch.on_device)
     by_choice = sum(launched[launch] for launch in on_cpu if not audit.scores[launch].fell_back)

@@ -5,16 +5,16 @@ from __future__ import annotations
 import paddle
 from paddle.base import core
 
-from parity.protocol import DeviceSetUp
+from parity.protocol.devices import DeviceSetUp
 from parity.worker import device, legacy_ir
 
 
-def activate(wanted: DeviceSetUp) -> None:
-    device.adopt(wanted)
+def activate(asked: DeviceSetUp) -> None:
+    device.adopt(asked)
     chosen = device.current()
     if chosen.type == "gpu":
         for switch in ("set_cublas_switch", "set_cudnn_switch"):  # Paddle 2.6 has no flags for these
-            getattr(core, switch, lambda _: None)(wanted.tf32)
+            getattr(core, switch, lambda _: None)(asked.tf32)
     if not chosen.is_ipu:
         paddle.set_device(chosen.device)
         return

@@ -17,7 +17,7 @@ from paddle.base import core
 from paddle.utils import cpp_extension
 
 from parity.errors import Unsupported
-from parity.protocol import RUN_VARIABLE
+from parity.protocol.recording import RUN_VARIABLE
 
 Handler = Callable[[str, Callable, tuple], Any]  # takes an op's name, its function and its arguments, and calls it
 _apply = core.eager.PyLayer.__dict__["apply"]

@@ -16,7 +16,7 @@ import paddle
 from paddle.base import core
 
 from parity.errors import Unavailable
-from parity.protocol import CINN, DeviceSetUp, Facts
+from parity.protocol.devices import CINN, DeviceSetUp, Facts
 from parity.vocabulary import BUILT_IN, card_of, ipu_model_is_on, type_of
 
 
@@ -49,13 +49,13 @@ def current() -> Device:
     return _current
 
 
-def adopt(wanted: DeviceSetUp) -> None:
+def adopt(asked: DeviceSetUp) -> None:
     """Take this as the device under test, and leave Paddle's settings as they are."""
     global _current
-    if wanted.env.get(CINN) == "1" and not paddle.is_compiled_with_cinn():
+    if asked.env.get(CINN) == "1" and not paddle.is_compiled_with_cinn():
         raise Unavailable(f"this Paddle ({paddle.__version__}) is built without CINN")
-    os.environ.update(wanted.env)
-    _current = Device(wanted.name, _as_paddle_spells(wanted.device), wanted.simulated, wanted.driver)
+    os.environ.update(asked.env)
+    _current = Device(asked.name, _as_paddle_spells(asked.device), asked.simulated, asked.driver)
     kernels.cache_clear()
 
 
@@ -130,11 +130,11 @@ def _count(function: str) -> int:
 
 
 def _as_paddle_spells(device: str) -> str:
-    wanted, card = type_of(device), card_of(device)
+    asked, card = type_of(device), card_of(device)
     counts = cards()
-    name = next((name for name in counts if name.lower() == wanted.lower()), None)
+    name = next((name for name in counts if name.lower() == asked.lower()), None)
     if name is None:
-        lack = f"is not built for the {wanted.upper()}" if wanted in BUILT_IN else f"has no {wanted} plug-in"
+        lack = f"is not built for the {asked.upper()}" if asked in BUILT_IN else f"has no {asked} plug-in"
         raise Unavailable(f"this Paddle ({paddle.__version__}) {lack}")
     if int(card[1:] or 0) >= counts[name]:
         raise Unavailable(f"Paddle sees {counts[name]} {name} card(s), so there is no {name}{card or ':0'}")

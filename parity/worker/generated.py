@@ -14,7 +14,9 @@ from typing import Any
 import paddle
 from paddle.jit.dy2static.utils import get_temp_dir
 
-from parity.protocol import POISON, Answer, ProgramAnswer, gist, raising_kernel
+from parity.protocol.log import raising_kernel
+from parity.protocol.ops import POISON, Answer, ProgramAnswer
+from parity.protocol.requests import gist
 from parity.worker import log, memory, placement, programs
 from parity.worker.code import import_file
 from parity.worker.missing import absent_function, is_native, missing_inside, missing_kernel, refusal

@@ -12,7 +12,7 @@ from typing import Any, Iterator
 import paddle
 
 from parity.errors import Unsupported
-from parity.protocol import gist
+from parity.protocol.requests import gist
 from parity.worker import device
 from parity.worker.capability import is_beyond
 

@@ -16,7 +16,8 @@ import paddle
 from paddle.base import core
 
 from parity.errors import Blind
-from parity.protocol import Launch, Placement, begun_kernels
+from parity.protocol.devices import Launch, Placement
+from parity.protocol.log import begun_kernels
 from parity.worker import device, log
 
 # Paddle has read it by now. A process that inherited it, such as an extension's build, could abort as it exits.
@@ -45,7 +46,7 @@ class Seen:
         self.launches: list[Launch] = []
 
     def summary(self) -> Placement:
-        return Placement.of(self.launches)
+        return Placement.from_launches(self.launches)
 
 
 _depth = 0

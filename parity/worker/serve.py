@@ -22,7 +22,7 @@ from typing import Iterator, NoReturn
 
 from parity import wire
 from parity.errors import ParityError
-from parity.protocol import Raised, Reply, Request
+from parity.protocol.requests import Raised, Reply, Request
 from parity.worker import log
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep

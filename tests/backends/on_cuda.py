@@ -5,7 +5,7 @@ from pathlib import Path
 
 import paddle
 
-from parity.protocol import Export
+from parity.protocol.inference import Export
 from parity.worker import device
 from parity.worker.inference import exporting, fusable, predictor
 

@@ -28,7 +28,7 @@ from parity.judge.tracked.array import RULES, derive, plain
 from parity.judge.tracked.sums import _var
 from parity.known.entries import paddle_bugs
 from parity.known.excuse import Excuses
-from parity.protocol import Answer
+from parity.protocol.ops import Answer
 from parity.result import Subject
 from parity.runner import discovery
 from parity.settings import Settings
@@ -94,12 +94,12 @@ def test_a_refusal_is_excused_only_on_the_cards_that_the_source_refuses(message,
 
 
 @pytest.fixture
-def ask(lab):
+def ask(pool):
     """Calls a function of `on_cuda.py` in a backend's worker, which is then not used again."""
     used = []
 
     def ask(backend, function, **arguments):
-        used.append(lab.worker(backend))
+        used.append(pool.worker(backend))
         code = {"file": ON_CUDA, "name": function}
         return used[-1].call("parity.worker.code:load", code={**code, "kwargs": arguments, "call": True})
 
@@ -109,44 +109,44 @@ def ask(lab):
 
 
 @pytest.mark.parametrize(("card", "verdict"), [(RTX_4090, "unsupported"), (A100, "fail")])
-def test_paddles_own_refusal_of_a_card_is_unsupported(lab, ask, card, verdict):
+def test_paddles_own_refusal_of_a_card_is_unsupported(pool, ask, card, verdict):
     run = {"file": ON_CUDA, "name": "weight_only_linear", "kwargs": {"arch": 89}}
     op = replace(catalogue()["nn.quant.weight_only_linear"], run=run)
     ask(sim(), "have_capability", capability=card)
     check = OpCheck(name=op.name, op=op, variant="grad", target=Target(sim(), "eager", "float16"))
-    result = execute(replace(check, given=tuple(check.typical(lab.settings))), lab)
+    result = execute(replace(check, given=tuple(check.typical(pool.settings))), pool)
     assert result.verdict == verdict and "only support arch = 80, 86" in result.message
 
 
 @pytest.mark.parametrize(("card", "has_bfloat16"), [(T4, False), (A100, True), (None, True)])
 def test_bfloat16_is_checked_on_the_cards_on_which_paddle_supports_it(card, has_bfloat16):
-    lab = mock.Mock(**{"facts.return_value": mock.Mock(kernels={"add": HALVES}, compute_capability=card)})
-    precisions = discovery._as_registered(lab, GPU).precisions
+    pool = mock.Mock(**{"facts.return_value": mock.Mock(kernels={"add": HALVES}, compute_capability=card)})
+    precisions = discovery._as_registered(pool, GPU).precisions
     assert "float16" in precisions and ("bfloat16" in precisions) == has_bfloat16
 
 
-def test_ops_pass_with_the_kernels_that_a_cuda_build_calls(lab, ask):
-    ask(backend := cpu(lab.settings), "take_cuda_branches")
+def test_ops_pass_with_the_kernels_that_a_cuda_build_calls(pool, ask):
+    ask(backend := cpu(pool.settings), "take_cuda_branches")
     for name, kernel in {"var": "var", "std": "std", "nansum": "nansum", "nanmean": "nansum"}.items():
         for variant in ("", "grad"):
             check = OpCheck(
                 name=name, op=catalogue()[name], variant=variant, target=Target(backend, "eager", "float32")
             )
-            result = execute(replace(check, given=tuple(check.typical(lab.settings)), repeats=1), lab)
+            result = execute(replace(check, given=tuple(check.typical(pool.settings)), repeats=1), pool)
             assert result.verdict == "pass", result.describe()
             assert kernel + "_grad" * bool(variant) in result.placement.device
 
 
-def test_a_cuda_build_exports_a_product_and_a_sum_for_the_passes_to_fuse(lab, ask, tmp_path):
-    ask(backend := cpu(lab.settings), "take_cuda_branches")
+def test_a_cuda_build_exports_a_product_and_a_sum_for_the_passes_to_fuse(pool, ask, tmp_path):
+    ask(backend := cpu(pool.settings), "take_cuda_branches")
     program = ask(backend, "exported", model="matmul_bias", prefix=str(tmp_path / "model"))
     assert "matmul" in program and "linear_v2" not in program
 
 
-def test_an_xpus_predictor_has_no_half_precision(lab, ask):
-    assert "enable_xpu" in ask(cpu(lab.settings), "xpu_settings", precision="float32")
+def test_an_xpus_predictor_has_no_half_precision(pool, ask):
+    assert "enable_xpu" in ask(cpu(pool.settings), "xpu_settings", precision="float32")
     with pytest.raises(Unsupported, match="cannot be told to compute in float16"):
-        ask(cpu(lab.settings), "xpu_settings", precision="float16")
+        ask(cpu(pool.settings), "xpu_settings", precision="float16")
 
 
 # Steps of the kernels in NumPy, with the roundings and the indices that their source has

@@ -18,8 +18,8 @@ from parity.checks.selection import Selection
 from parity.checks.training.plan import plan_resume
 from parity.errors import Unavailable
 from parity.runner import discovery
-from parity.runner.lab import Lab
 from parity.runner.launch import cards_for_ranks
+from parity.runner.pool import WorkerPool
 from parity.runner.process import Process
 from parity.settings import Settings
 from parity.vocabulary import ipu_model_is_on
@@ -42,8 +42,8 @@ def installed(tmp_path, monkeypatch):
 
 
 def test_a_paddle_that_is_too_old_is_refused_with_what_to_build(installed):
-    with Lab(installed("paddle/fluid")) as lab:
-        assert "older than 2.6" in (why := discovery.find(lab, ["ipu"]).absent["ipu"]) and "-DWITH_IPU=ON" in why
+    with WorkerPool(installed("paddle/fluid")) as pool:
+        assert "older than 2.6" in (why := discovery.find(pool, ["ipu"]).absent["ipu"]) and "-DWITH_IPU=ON" in why
 
 
 def test_sim_is_not_advised_for_a_wheel_that_loads_no_plugin(installed):
@@ -51,8 +51,8 @@ def test_sim_is_not_advised_for_a_wheel_that_loads_no_plugin(installed):
     assert not installation.locate(settings.python).takes_plugins
     with pytest.raises(Unavailable, match="GPU and XPU wheels load none"):
         sim(settings)
-    with Lab(settings) as lab:
-        assert "--parity-simulate" not in discovery.find(lab, ["gpu"]).absent["gpu"]
+    with WorkerPool(settings) as pool:
+        assert "--parity-simulate" not in discovery.find(pool, ["gpu"]).absent["gpu"]
 
 
 def test_the_switches_follow_the_options(monkeypatch):
@@ -68,19 +68,19 @@ def test_the_switches_follow_the_options(monkeypatch):
     assert not ipu_model_is_on()
 
 
-def test_a_card_that_keeps_the_variance_as_cudnn_does_passes_as_a_gpu(lab):
+def test_a_card_that_keeps_the_variance_as_cudnn_does_passes_as_a_gpu(pool):
     card = replace(sim(faults="batch_norm:unbiased_variance"), arithmetic=gpu(Settings()).arithmetic)
     op = catalogue()["batch_norm.statistics"]
-    assert execute(OpCheck(name=op.name, op=op, target=Target(card, "eager", "float32")), lab).verdict == "pass"
+    assert execute(OpCheck(name=op.name, op=op, target=Target(card, "eager", "float32")), pool).verdict == "pass"
     handed_over = [
         check for check in plan_resume(Selection(Settings(), [card])) if check.variant in ("to_cpu", "from_cpu")
     ]
-    assert {execute(check, lab).verdict.value for check in handed_over} == {"pass"}
+    assert {execute(check, pool).verdict.value for check in handed_over} == {"pass"}
 
 
-def test_a_kernel_that_computes_on_the_host_is_named(lab):
+def test_a_kernel_that_computes_on_the_host_is_named(pool):
     card, op = replace(sim(), on_host=npu(Settings()).on_host), catalogue()["uniform"]
-    result = execute(OpCheck(name=op.name, op=op, target=Target(card, "eager", "float32")), lab)
+    result = execute(OpCheck(name=op.name, op=op, target=Target(card, "eager", "float32")), pool)
     assert "uniform may compute on the host" in result.notes[-1]
 
 
@@ -96,10 +96,10 @@ def test_a_kernel_that_computes_on_the_host_is_named(lab):
         (("sim:0", "sim:1", "sim:2", "sim:3"), (0, 2), [2, 0]),
     ],
 )
-def test_ranks_take_only_cards_that_were_named_and_that_no_other_worker_holds(lab, monkeypatch, named, turn, cards):
-    monkeypatch.setattr(lab, "settings", Settings(devices=named))
-    monkeypatch.setattr(lab, "turn", turn)
-    assert cards_for_ranks(lab, replace(sim(devices="4"), simulated=False), 4) == cards
+def test_ranks_take_only_cards_that_were_named_and_that_no_other_worker_holds(pool, monkeypatch, named, turn, cards):
+    monkeypatch.setattr(pool, "settings", Settings(devices=named))
+    monkeypatch.setattr(pool, "turn", turn)
+    assert cards_for_ranks(pool, replace(sim(devices="4"), simulated=False), 4) == cards
 
 
 @pytest.fixture
@@ -115,9 +115,9 @@ def card(tmp_path):
 
 
 @pytest.fixture
-def started(lab, monkeypatch):
+def started(pool, monkeypatch):
     """The types of the devices for which an interpreter is started."""
-    lab.facts(sim())
+    pool.facts(sim())
     types, spawn = [], Process.spawn
 
     def counted(python, env, reaper):
@@ -128,11 +128,11 @@ def started(lab, monkeypatch):
     return types
 
 
-def test_all_reloads_share_two_processes_of_a_real_device(lab, card, started):
+def test_all_reloads_share_two_processes_of_a_real_device(pool, card, started):
     planned = plan_resume(Selection(Settings(), [card("open('/dev/zero')")]))
     checks = [check for check in planned if check.variant in ("Adam", "Momentum", "Lamb")]
     assert len(checks) > 2
-    assert {execute(check, lab).verdict.value for check in checks} == {"pass"}
+    assert {execute(check, pool).verdict.value for check in checks} == {"pass"}
     assert started.count("mydev") == 2
 
 
@@ -140,9 +140,9 @@ def test_all_reloads_share_two_processes_of_a_real_device(lab, card, started):
     ("loading", "interpreters"),
     [("None", 1), ("threading.Thread(target=time.sleep, args=[600], daemon=True).start()", 2), ("mmap.mmap(-1, 8)", 2)],
 )
-def test_a_plugin_is_forked_only_if_it_holds_nothing_once_it_has_loaded(lab, card, started, loading, interpreters):
+def test_a_plugin_is_forked_only_if_it_holds_nothing_once_it_has_loaded(pool, card, started, loading, interpreters):
     device = card(loading)
     for _ in range(2):
-        with lab.fresh(device) as worker:
+        with pool.fresh(device) as worker:
             worker.call("parity.worker.device:take_card")
     assert started == ["mydev"] * interpreters

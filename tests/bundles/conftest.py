@@ -8,6 +8,6 @@ SETTINGS = Settings(ops=("relu", "tanh"), precisions=("float32", "bfloat16"), mo
 
 
 @pytest.fixture(scope="session")
-def bundle(lab, tmp_path_factory):
-    checks = ((check, record(check, lab)) for check in planned(SETTINGS))
+def bundle(pool, tmp_path_factory):
+    checks = ((check, record(check, pool)) for check in planned(SETTINGS))
     return write(tmp_path_factory.mktemp("bundles") / "我的 bundle", SETTINGS, "3", checks)

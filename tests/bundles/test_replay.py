@@ -22,7 +22,7 @@ from parity.checks.ops import check as checks
 from parity.checks.ops.plan import plan_ops
 from parity.checks.selection import Selection
 from parity.errors import Damaged, ParityError, Unsupported, UsageError
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.settings import Settings
 
 KEY = "tanh-eager-float32"
@@ -39,18 +39,18 @@ def flip_a_bit(file):
     file.write_bytes(data)
 
 
-def test_the_results_are_those_of_a_plain_run_with_no_reference_and_no_truth_computed(lab, bundle, monkeypatch):
+def test_the_results_are_those_of_a_plain_run_with_no_reference_and_no_truth_computed(pool, bundle, monkeypatch):
     settings = bundle.completing({"bundle": str(bundle.folder)})
     selection = Selection(settings, [sim(settings, faults="tanh_grad@float32:scale,factor=1.001")])
 
-    def summary(plan, lab):
-        results = (execute(check, lab) for check in plan(selection))
+    def summary(plan, pool):
+        results = (execute(check, pool) for check in plan(selection))
         return {
             result.id: (result.verdict, result.ratio, result.mismatches, result.details.get("samples"))
             for result in results
         }
 
-    plain = summary(plan_ops, lab)
+    plain = summary(plan_ops, pool)
     assert {verdict for verdict, *_ in plain.values()} == {"pass", "fail", "inherited"}
     real = reference.expect
 
@@ -60,20 +60,20 @@ def test_the_results_are_those_of_a_plain_run_with_no_reference_and_no_truth_com
 
     monkeypatch.setattr(reference, "expect", expect)
     monkeypatch.setattr(checks, "samples", None)
-    monkeypatch.setattr(lab, "settings", settings)
-    monkeypatch.setattr(lab, "reference", None)
-    assert summary(plan_recorded, lab) == plain
+    monkeypatch.setattr(pool, "settings", settings)
+    monkeypatch.setattr(pool, "reference", None)
+    assert summary(plan_recorded, pool) == plain
 
 
 def test_whatever_needs_the_reference_is_unsupported(bundle):
-    with Lab(Settings(bundle=bundle.folder)) as lab, pytest.raises(Unsupported, match="from a bundle"):
-        lab.reference().call("os:getpid")
+    with WorkerPool(Settings(bundle=bundle.folder)) as pool, pytest.raises(Unsupported, match="from a bundle"):
+        pool.reference().call("os:getpid")
 
 
-def test_a_check_that_was_not_recorded_is_never_a_pass(lab, bundle):
+def test_a_check_that_was_not_recorded_is_never_a_pass(pool, bundle):
     settings = Settings(bundle=bundle.folder, ops=("exp", "tanh"), precisions=("float32",), modes=("eager",))
     selection = Selection(settings, [sim(settings, faults="")])
-    found = execute(plan_recorded(selection)[0], lab)
+    found = execute(plan_recorded(selection)[0], pool)
     assert (found.verdict, found.message) == ("unsupported", "the bundle does not hold exp-eager-float32")
     with pytest.raises(UsageError, match="holds none of the selected checks"):
         plan_recorded(replace(selection, settings=replace(settings, ops=("exp",))))
@@ -87,7 +87,7 @@ def test_every_sort_of_argument_survives():
     described, tensors = pack([StoredCall(Sample("a/b", "complex128", args, {"tensor": None}), NoAnswer.UNDEFINED, {})])
     (back,) = unpack(json.loads(json.dumps(described, allow_nan=False)), arrays.decode(arrays.encode(tensors)))
     assert repr((back.sample.args, back.sample.kwargs)) == repr((args, {"tensor": None}))
-    assert back.wanted is NoAnswer.UNDEFINED
+    assert back.expected is NoAnswer.UNDEFINED
 
 
 def test_damage_is_named(copy):

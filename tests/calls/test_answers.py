@@ -7,7 +7,8 @@ import numpy as np
 from parity.calls.answers import ask
 from parity.cases.ops import catalogue
 from parity.cases.samples import Array, Sample
-from parity.protocol import Answer, Answers, Placement
+from parity.protocol.devices import Placement
+from parity.protocol.ops import Answer, Answers
 from parity.runner.process import WorkerCrash
 from parity.runner.worker import Pending
 

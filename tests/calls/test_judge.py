@@ -12,7 +12,9 @@ from parity.cases.samples import Array, Sample
 from parity.checks.launch_count import LaunchCount
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.compare import Expected
-from parity.protocol import Answer, Launch, Tally
+from parity.protocol.devices import Launch
+from parity.protocol.ops import Answer
+from parity.protocol.recording import Tally
 
 X = np.float32([1, 2, 3])
 CALL = Call(catalogue()["abs"], Sample("typical", "float32", (Array(X),)), Arithmetic())

@@ -34,14 +34,14 @@ def with_each_attribute(op, grad):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_definition_agrees_with_the_unfused_ops(lab, name):
-    if not lab.facts(REFERENCE).paddle_version.startswith("3.3."):
+def test_a_definition_agrees_with_the_unfused_ops(pool, name):
+    if not pool.facts(REFERENCE).paddle_version.startswith("3.3."):
         pytest.skip("the definitions follow Paddle 3.3")
     op = catalogue()[name]
     unfused = replace(op, run={"file": str(UNFUSED), "name": name.rpartition(".")[2]})
     for grad in {False, op.grad}:
         samples = list(with_each_attribute(op, grad))
-        for sample, answer in zip(samples, ask(lab.reference(), unfused, samples, "eager")().answers, strict=True):
+        for sample, answer in zip(samples, ask(pool.reference(), unfused, samples, "eager")().answers, strict=True):
             assert answer.values, f"{sample.name}: {answer}"
             for want, got in zip(expect(op, sample, Arithmetic()), answer.values, strict=True):
                 assert got.shape == want.value.shape

@@ -175,11 +175,11 @@ def in_float64(op):
 
 
 @pytest.mark.parametrize("name", UNFUSED)
-def test_a_definition_agrees_with_the_unfused_ops(lab, name):
+def test_a_definition_agrees_with_the_unfused_ops(pool, name):
     op, unfused = catalogue()[name], UNFUSED[name]
     run = pack(lambda *args, **kwargs: unfused(importlib.import_module("paddle"), *args, **kwargs), "op", True)
     for sample in in_float64(op):
-        (answer,) = ask(lab.reference(), replace(op, run=run), [sample], "eager")().answers
+        (answer,) = ask(pool.reference(), replace(op, run=run), [sample], "eager")().answers
         assert answer.values, f"{sample}: {answer}"
         for want, got in zip(expect(op, sample, Arithmetic()), answer.values, strict=True):
             judged = np.ones(got.size, bool) if want.budget is None else np.isfinite(want.budget).ravel()

@@ -23,8 +23,8 @@ OPS = [op for name, op in catalogue().items() if f"\ndef {name.rpartition('.')[2
 
 
 @pytest.fixture(autouse=True)
-def paddle_3_3(lab):
-    if not lab.facts(REFERENCE).paddle_version.startswith("3.3."):
+def paddle_3_3(pool):
+    if not pool.facts(REFERENCE).paddle_version.startswith("3.3."):
         pytest.skip("the definitions follow Paddle 3.3")
 
 
@@ -44,23 +44,23 @@ def test_every_unfused_function_is_used():
 
 
 @pytest.mark.parametrize("op", OPS, ids=lambda op: op.name.rpartition(".")[2])
-def test_against_paddles_plain_ops(op, lab):
+def test_against_paddles_plain_ops(op, pool):
     unfused = replace(op, run={"file": str(UNFUSED), "name": op.name.rpartition(".")[2]})
     dtype = "int64" if "int64" in op.dtypes else "float64"
     for grad in (False, True) if op.grad and dtype == "float64" else (False,):
         samples = [sample.with_arrays(in_float64) for sample in with_each_attribute(op, dtype, grad)]
-        for sample, answer in zip(samples, ask(lab.reference(), unfused, samples, "eager")().answers, strict=True):
+        for sample, answer in zip(samples, ask(pool.reference(), unfused, samples, "eager")().answers, strict=True):
             assert answer.values, answer
             for want, got in zip(expect(op, sample, Arithmetic()), answer.values, strict=True):
                 assert got.shape == want.value.shape
                 np.testing.assert_allclose(got, want.value, 1e-6, 1e-9, err_msg=f"{sample.name}, {want.name}")
 
 
-def test_weight_quantize_against_the_cpus_kernel_in_cudas_layouts(lab):
+def test_weight_quantize_against_the_cpus_kernel_in_cudas_layouts(pool):
     op = catalogue()["nn.quant.weight_quantize"]
     given = [sample for sample in with_each_attribute(op, "float16") if "arch" in sample.kwargs]
-    check = OpCheck(name=op.name, op=op, target=Target(cpu(lab.settings), "eager", "float16"), given=given)
-    assert check.run(lab).right == len(given) == 5
+    check = OpCheck(name=op.name, op=op, target=Target(cpu(pool.settings), "eager", "float16"), given=given)
+    assert check.run(pool).right == len(given) == 5
 
 
 @pytest.mark.parametrize("dtype", FLOAT8)

@@ -11,7 +11,7 @@ from parity.cases.ops import catalogue
 from parity.cases.samples import Array, Sample
 from parity.checks.ops.check import OpCheck
 from parity.judge.arithmetic import Arithmetic
-from parity.protocol import Answer
+from parity.protocol.ops import Answer
 
 nan, inf = np.nan, np.inf
 
@@ -98,9 +98,9 @@ def test_factors_may_have_either_sign_but_must_multiply_to_the_matrix():
     assert faults("linalg.qr", sample, [[1.2], [1.6]], [[2.5]])
 
 
-def test_a_graph_that_declares_another_dtype_than_its_kernel_gives_is_found(lab):
-    if not lab.facts(REFERENCE).paddle_version.startswith("3.3."):
+def test_a_graph_that_declares_another_dtype_than_its_kernel_gives_is_found(pool):
+    if not pool.facts(REFERENCE).paddle_version.startswith("3.3."):
         pytest.skip("the bug is Paddle 3.3's")
     op = catalogue()["linalg.matrix_rank"]
-    evidence = OpCheck(name=op.name, target=Target(cpu(lab.settings), "to_static", "float32"), op=op).run(lab)
+    evidence = OpCheck(name=op.name, target=Target(cpu(pool.settings), "to_static", "float32"), op=op).run(pool)
     assert "declares output 0 as float32, but its kernel gives int64" in evidence.wrong[0].note

@@ -72,12 +72,12 @@ def test_a_permutation_must_be_whole_and_shuffled():
         ("update_loss_scaling", "float32", "update_loss_scaling:attribute,name=decr_ratio,value=0.5"),
     ],
 )
-def test_a_planted_fault_fails(lab, name, dtype, fault):
+def test_a_planted_fault_fails(pool, name, dtype, fault):
     check = OpCheck(name=name, op=catalogue()[name], target=Target(sim(), "eager", dtype))
-    assert not execute(check, lab).verdict.failed
-    worker = lab.worker(sim())
+    assert not execute(check, pool).verdict.failed
+    worker = pool.worker(sim())
     worker.call("parity.worker.planting:plant", library=build.LIBRARY, faults=fault)
     try:
-        assert execute(check, lab).verdict is Verdict.FAIL
+        assert execute(check, pool).verdict is Verdict.FAIL
     finally:
         worker.call("parity.worker.planting:plant", library=build.LIBRARY, faults="")

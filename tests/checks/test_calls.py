@@ -17,10 +17,10 @@ X = 'Tensor([4, 6],"float32")'
 FUSED = "incubate.nn.functional"
 
 
-def results(lab, text, backend=None):
-    line, target = Line(7, text), Target(backend or sim(lab.settings, faults=""), "eager", "float32")
+def results(pool, text, backend=None):
+    line, target = Line(7, text), Target(backend or sim(pool.settings, faults=""), "eager", "float32")
     return [
-        execute(check, lab)
+        execute(check, pool)
         for check in Calls(api=line.api, lines=[line], target=target, variants=["", "grad"]).checks()
     ]
 
@@ -49,8 +49,8 @@ def results(lab, text, backend=None):
     ],
     ids=lambda text: text.partition("(")[0],
 )
-def test_a_call_is_judged_by_its_definition_however_it_is_spelt(lab, text):
-    assert [(result.verdict, result.details["truth"]) for result in results(lab, text)] == [
+def test_a_call_is_judged_by_its_definition_however_it_is_spelt(pool, text):
+    assert [(result.verdict, result.details["truth"]) for result in results(pool, text)] == [
         ("pass", "the definition")
     ] * 2
 
@@ -65,28 +65,28 @@ def test_a_call_is_judged_by_its_definition_however_it_is_spelt(lab, text):
     ],
     ids=lambda text: text.partition("(")[0],
 )
-def test_the_cpu_stands_in_where_no_definition_takes_the_arguments(lab, text):
-    assert [(result.verdict, result.details["truth"]) for result in results(lab, text)] == [
+def test_the_cpu_stands_in_where_no_definition_takes_the_arguments(pool, text):
+    assert [(result.verdict, result.details["truth"]) for result in results(pool, text)] == [
         ("pass", "the CPU in float64")
     ] * 2
 
 
-def test_no_element_is_a_rounding_of_the_number_that_it_is_compared_with(lab):
-    (found,) = results(lab, 'paddle.Tensor.__gt__(Tensor([100000],"float16"), 0.3, )')
+def test_no_element_is_a_rounding_of_the_number_that_it_is_compared_with(pool):
+    (found,) = results(pool, 'paddle.Tensor.__gt__(Tensor([100000],"float16"), 0.3, )')
     assert found.verdict == "pass"
 
 
-def test_the_cpu_does_not_pass_by_agreeing_with_itself(lab):
+def test_the_cpu_does_not_pass_by_agreeing_with_itself(pool):
     text = 'paddle.Tensor.__rmatmul__(Tensor([3, 3],"float64"), Tensor([3, 3],"float64"), )'
-    assert {result.verdict for result in results(lab, text, cpu(lab.settings))} == {"inconclusive"}
+    assert {result.verdict for result in results(pool, text, cpu(pool.settings))} == {"inconclusive"}
 
 
 @pytest.mark.parametrize("api", ["matmul", "Tensor.__rmatmul__"])
-def test_a_fault_at_a_listed_size_fails_by_either_truth(lab, api):
-    faulty = sim(lab.settings, faults="matmul:scale,factor=1.001,above=500")
+def test_a_fault_at_a_listed_size_fails_by_either_truth(pool, api):
+    faulty = sim(pool.settings, faults="matmul:scale,factor=1.001,above=500")
     small, large = (f'paddle.{api}(Tensor([{n}, {n}],"float32"), Tensor([{n}, {n}],"float32"), )' for n in (5, 30))
-    assert results(lab, small, faulty)[0].verdict == "pass"
-    found = results(lab, large, faulty)[0]
+    assert results(pool, small, faulty)[0].verdict == "pass"
+    found = results(pool, large, faulty)[0]
     assert (found.verdict, found.kernel, found.mismatches[0].sample) == ("fail", "matmul", "line 7")
 
 
@@ -104,8 +104,8 @@ def test_a_fault_at_a_listed_size_fails_by_either_truth(lab, api):
         (f'paddle.scatter({X}, Tensor([9],"int64"), Tensor([9, 6],"float32"), )', "unsupported", "twice"),
     ],
 )
-def test_a_line_that_is_not_checked_says_why(lab, text, verdict, why):
-    for found in results(lab, text):
+def test_a_line_that_is_not_checked_says_why(pool, text, verdict, why):
+    for found in results(pool, text):
         assert found.verdict == verdict
         assert found.message.startswith("line 7: ") and why in found.details["left_out"]
 
@@ -136,9 +136,9 @@ def test_a_long_list_makes_few_tests_and_options_select_from_it(tmp_path):
     ],
     ids=lambda text: text.partition("(")[0],
 )
-def test_promotion_randomness_and_complex_numbers_raise_no_alarm(lab, text):
+def test_promotion_randomness_and_complex_numbers_raise_no_alarm(pool, text):
     random = "lowrank" in text  # sim has no SVD, and the draws leave nothing to compare
-    found = results(lab, text, cpu(lab.settings) if random else None)
+    found = results(pool, text, cpu(pool.settings) if random else None)
     assert {result.verdict for result in found} == {"inconclusive" if random else "pass"}
 
 
@@ -149,8 +149,8 @@ def spelt(short):
 
 
 @pytest.fixture
-def own_kernels(lab):
-    if "flash_attn" not in lab.facts(sim(lab.settings, faults="")).kernels:
+def own_kernels(pool):
+    if "flash_attn" not in pool.facts(sim(pool.settings, faults="")).kernels:
         pytest.skip("sim has these kernels only for the Paddle that they are written for")
 
 
@@ -169,9 +169,9 @@ OF_LANGUAGE_MODELS = {
 
 
 @pytest.mark.parametrize("kernel", OF_LANGUAGE_MODELS)
-def test_a_call_that_the_cpu_cannot_make_passes_by_its_definition_and_fails_with_a_fault(lab, own_kernels, kernel):
-    text, faulty = spelt(OF_LANGUAGE_MODELS[kernel]), sim(lab.settings, faults=f"{kernel}:scale,factor=1.05")
-    honest, found = results(lab, text)[0], results(lab, text, faulty)[0]
+def test_a_call_that_the_cpu_cannot_make_passes_by_its_definition_and_fails_with_a_fault(pool, own_kernels, kernel):
+    text, faulty = spelt(OF_LANGUAGE_MODELS[kernel]), sim(pool.settings, faults=f"{kernel}:scale,factor=1.05")
+    honest, found = results(pool, text)[0], results(pool, text, faulty)[0]
     assert (honest.verdict, honest.details["truth"]) == ("pass", "the definition")
     assert (found.verdict, found.kernel) == ("fail", kernel)
 
@@ -189,38 +189,38 @@ def test_a_call_that_the_cpu_cannot_make_passes_by_its_definition_and_fails_with
     ],
     ids=lambda text: text.partition("(")[0],
 )
-def test_structured_arguments_have_a_result_and_a_gradient_by_definition(lab, short):
-    found = results(lab, spelt(short), cpu(lab.settings))
+def test_structured_arguments_have_a_result_and_a_gradient_by_definition(pool, short):
+    found = results(pool, spelt(short), cpu(pool.settings))
     assert [(result.verdict, result.details["truth"]) for result in found] == [("pass", "the definition")] * 2
 
 
-def test_shapes_that_paddle_refuses_are_not_blamed_on_the_only_device_with_the_kernel(lab, own_kernels):
+def test_shapes_that_paddle_refuses_are_not_blamed_on_the_only_device_with_the_kernel(pool, own_kernels):
     call = FUSED + ".fused_layer_norm(h[2,8], f[8], f[8], 1e-05, residual=h[{}])"
-    (found,) = results(lab, spelt(call.format("2,1,8")))
+    (found,) = results(pool, spelt(call.format("2,1,8")))
     assert found.verdict == "unsupported" and "Paddle refuses it on any device" in found.message
-    raising = sim(lab.settings, faults="fused_bias_residual_layernorm:raise")
-    assert results(lab, spelt(call.format("2,8")), raising)[0].verdict == "fail"
+    raising = sim(pool.settings, faults="fused_bias_residual_layernorm:raise")
+    assert results(pool, spelt(call.format("2,8")), raising)[0].verdict == "fail"
 
 
-def test_a_gradient_that_paddle_lacks_for_these_attributes_is_not_asked_for(lab, own_kernels):
+def test_a_gradient_that_paddle_lacks_for_these_attributes_is_not_asked_for(pool, own_kernels):
     forward, grad = results(
-        lab, spelt("nn.quant.weight_only_linear(h[3,128], b[32,128], None, h[2,32], group_size=64)")
+        pool, spelt("nn.quant.weight_only_linear(h[3,128], b[32,128], None, h[2,32], group_size=64)")
     )
     assert (forward.verdict, grad.verdict) == ("pass", "unsupported")
     assert "only for a scale by channel" in grad.message
 
 
-def test_an_attention_is_too_large_by_its_scores(lab):
+def test_an_attention_is_too_large_by_its_scores(pool):
     found = results(
-        lab, spelt("nn.functional.scaled_dot_product_attention(h[1,4000,1,8], h[1,4000,1,8], h[1,4000,1,8])")
+        pool, spelt("nn.functional.scaled_dot_product_attention(h[1,4000,1,8], h[1,4000,1,8], h[1,4000,1,8])")
     )
     assert all("attention scores have 16,000,000 elements" in result.message for result in found)
 
 
-def test_a_weight_s_gradient_is_not_held_for_each_matrix_of_a_large_batch(lab):
+def test_a_weight_s_gradient_is_not_held_for_each_matrix_of_a_large_batch(pool):
     tracemalloc.start()
     try:
-        found = results(lab, spelt("nn.functional.linear(f[1000,1,64], f[64,64], f[64])"))
+        found = results(pool, spelt("nn.functional.linear(f[1000,1,64], f[64,64], f[64])"))
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
@@ -228,19 +228,19 @@ def test_a_weight_s_gradient_is_not_held_for_each_matrix_of_a_large_batch(lab):
     assert peak < 1000 * 64 * 64 * 8
 
 
-def test_a_gradient_that_takes_the_cpu_minutes_is_checked_on_the_device_alone(lab):
+def test_a_gradient_that_takes_the_cpu_minutes_is_checked_on_the_device_alone(pool):
     text = spelt("max(f[20000])")
-    assert [result.verdict for result in results(lab, text)] == ["pass", "pass"]
-    assert [result.verdict for result in results(lab, text, cpu(lab.settings))] == ["pass", "unsupported"]
+    assert [result.verdict for result in results(pool, text)] == ["pass", "pass"]
+    assert [result.verdict for result in results(pool, text, cpu(pool.settings))] == ["pass", "unsupported"]
 
 
 @pytest.mark.parametrize(
     "short", ["linalg.matrix_power(f[500,4,4], 3)", "nn.functional.lp_pool2d(f[1,2,4,4], math.inf, 2)"]
 )
-def test_the_cpu_stands_in_for_a_definition_that_would_be_too_slow_or_wrong(lab, short):
-    found = results(lab, spelt(short), cpu(lab.settings))
+def test_the_cpu_stands_in_for_a_definition_that_would_be_too_slow_or_wrong(pool, short):
+    found = results(pool, spelt(short), cpu(pool.settings))
     assert (found[1].verdict, found[1].details["truth"]) == ("pass", "the CPU in float64")
 
 
-def test_a_call_may_write_to_the_tensor_that_it_is_given_for_its_result(lab):
-    assert results(lab, spelt("assign(f[12], f[12])"))[0].verdict == "pass"
+def test_a_call_may_write_to_the_tensor_that_it_is_given_for_its_result(pool):
+    assert results(pool, spelt("assign(f[12], f[12])"))[0].verdict == "pass"

@@ -17,13 +17,13 @@ BY_NAME = {layer.api: layer for layer in LAYERS}
 
 
 @pytest.fixture
-def run(lab):
+def run(pool):
     def plant(faults):
-        lab.worker(sim()).call("parity.worker.planting:plant", library=build.LIBRARY, faults=faults)
+        pool.worker(sim()).call("parity.worker.planting:plant", library=build.LIBRARY, faults=faults)
 
     def run(name, variant="train", faults="", precision="float32"):
         plant(faults)
-        return execute(check_of(BY_NAME[name], variant, Target(sim(), "eager", precision)), lab)
+        return execute(check_of(BY_NAME[name], variant, Target(sim(), "eager", precision)), pool)
 
     yield run
     plant("")
@@ -56,17 +56,17 @@ def test_half_precision_is_judged_and_proved(run):
     assert run("LayerNorm", faults="layer_norm:scale,factor=1.05", precision="float16").verdict is Verdict.FAIL
 
 
-def test_the_kernels_around_a_layer_are_no_proof_that_it_ran(lab):
+def test_the_kernels_around_a_layer_are_no_proof_that_it_ran(pool):
     backend = sim(without="gelu,gelu_grad")
-    result = execute(check_of(BY_NAME["GELU"], "train", Target(backend, "eager", "float32")), lab)
-    lab.worker(backend).close()
+    result = execute(check_of(BY_NAME["GELU"], "train", Target(backend, "eager", "float32")), pool)
+    pool.worker(backend).close()
     assert result.verdict is Verdict.FALLBACK
     assert "multiply" in result.placement.device and "gelu" in result.message
 
 
 @pytest.mark.parametrize("mode", ["to_static", "static"])
-def test_a_layer_runs_as_a_graph(lab, mode):
-    result = execute(check_of(BY_NAME["BatchNorm2D"], "train", Target(cpu(lab.settings), mode, "float32")), lab)
+def test_a_layer_runs_as_a_graph(pool, mode):
+    result = execute(check_of(BY_NAME["BatchNorm2D"], "train", Target(cpu(pool.settings), mode, "float32")), pool)
     assert result.verdict is Verdict.PASS, result.describe()
 
 

@@ -10,14 +10,14 @@ from parity.commands import bench
 
 
 @pytest.fixture(autouse=True)
-def warm_workers(lab, monkeypatch):
+def warm_workers(pool, monkeypatch):
     """Each command would otherwise import Paddle twice."""
 
     def shared(settings):
-        monkeypatch.setattr(lab, "settings", settings)
-        return contextlib.nullcontext(lab)
+        monkeypatch.setattr(pool, "settings", settings)
+        return contextlib.nullcontext(pool)
 
-    monkeypatch.setattr(bench, "Lab", shared)
+    monkeypatch.setattr(bench, "WorkerPool", shared)
 
 
 def test_it_gives_the_devices_figures_beside_the_references(capsys):

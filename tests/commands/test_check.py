@@ -46,9 +46,9 @@ def test_a_faulty_kernel_is_named_and_its_reproducer_runs_on_its_own(project, mo
 
 
 @pytest.mark.slow
-def test_a_saved_model_passes_on_an_honest_device_and_fails_on_a_faulty_one(lab, project, model, monkeypatch, capsys):
+def test_a_saved_model_passes_on_an_honest_device_and_fails_on_a_faulty_one(pool, project, model, monkeypatch, capsys):
     saved = str(project.path / "saved")
-    with lab.case(), lab.fresh(REFERENCE) as worker:
+    with pool.case(), pool.fresh(REFERENCE) as worker:
         code = {"file": str(model), "name": "save", "kwargs": {"path": saved}, "call": True}
         worker.call("parity.worker.code:load", code=code)
     assert main(["check", saved, "--steps=2", "--dtype=fp32,fp16"]) == 0
@@ -68,6 +68,6 @@ def test_a_saved_model_passes_on_an_honest_device_and_fails_on_a_faulty_one(lab,
         (".saved", [], "neither FILE.py:NAME nor a saved model"),
     ],
 )
-def test_a_bad_model_is_explained(lab, model, name, inputs, message):
-    with lab.case(), pytest.raises(UsageError, match=message):
-        workload_of(lab, f"{model}{name}", inputs, steps=1)
+def test_a_bad_model_is_explained(pool, model, name, inputs, message):
+    with pool.case(), pytest.raises(UsageError, match=message):
+        workload_of(pool, f"{model}{name}", inputs, steps=1)

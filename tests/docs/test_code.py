@@ -57,17 +57,17 @@ def test_a_users_test_passes(page, selection, project, code):
 
 
 @pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/kernels/ops.md"])
-def test_the_declarations_of_ops_pass(page, code, lab):
+def test_the_declarations_of_ops_pass(page, code, pool):
     declared = []
     names = {**vars(declare), "np": np, "softmax": softmax}
     exec(code(page, 'op("log'), {**names, "op": lambda *args, **kwargs: declared.append(declare.Op(*args, **kwargs))})
     planned = [check for op in declared for check in checks(op, Target(sim(), "eager", "float32"))]
-    assert {execute(check, lab).verdict for check in planned} - {"inherited", "fallback"} == {"pass"}
+    assert {execute(check, pool).verdict for check in planned} - {"inherited", "fallback"} == {"pass"}
 
 
-def test_the_declaration_of_a_layer_passes(code, lab):
+def test_the_declaration_of_a_layer_passes(code, pool):
     declared = eval(code("docs/reference/layers.md", "layer("), {"layer": layer})
-    assert execute(check_of(declared, "train", Target(sim(), "eager", "float32")), lab).verdict == "pass"
+    assert execute(check_of(declared, "train", Target(sim(), "eager", "float32")), pool).verdict == "pass"
 
 
 def test_the_new_backend_is_one(code):
@@ -75,8 +75,8 @@ def test_the_new_backend_is_one(code):
     assert (names["mlu"](Settings()).name, *names["mlu"](Settings()).env) == ("mlu", "SOME_DETERMINISM_SWITCH")
 
 
-def test_a_program_can_go_through_the_faulty_kernels(code, lab):
-    exec(code("docs/reference/selftest.md", "faulty_kernels"), names := {"lab": lab, "sim": sim})
+def test_a_program_can_go_through_the_faulty_kernels(code, pool):
+    exec(code("docs/reference/selftest.md", "faulty_kernels"), names := {"pool": pool, "sim": sim})
     assert names["each"].kernel in names["each"].spec
 
 

@@ -9,14 +9,14 @@ from parity.judge.arithmetic import Arithmetic
 from parity.judge.bias import bias
 from parity.judge.compare import Expected
 from parity.judge.formats import FLOAT16
-from parity.protocol import Answer
+from parity.protocol.ops import Answer
 
 
 def notes(formula, x, got):
     op, sample = Op("f", formula, composite=True), Sample("s", "float16", (Array(x),))
-    wanted = expect(op, sample, Arithmetic())
+    expected = expect(op, sample, Arithmetic())
     return [
-        mismatch.note for mismatch in examine(op, sample, wanted, Answer([got.astype(np.float16)]), Arithmetic())[1]
+        mismatch.note for mismatch in examine(op, sample, expected, Answer([got.astype(np.float16)]), Arithmetic())[1]
     ]
 
 

@@ -18,8 +18,8 @@ def want(function, *arrays, stepwise=False, **declared):
         return expected("y", function(*map(Tracked, arrays)), dtype)
 
 
-def passes(wanted, got):
-    return judge(wanted, np.asarray(got).astype(numpy_dtype(wanted.dtype)))[1] is None
+def passes(truth, got):
+    return judge(truth, np.asarray(got).astype(numpy_dtype(truth.dtype)))[1] is None
 
 
 def matrices(dtype, k, same_sign=False):
@@ -50,9 +50,9 @@ ORDERS = {
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 def test_every_order_of_summation_passes(dtype, k, same_sign):
     a, b = matrices(dtype, k, same_sign)
-    wanted = want(np.matmul, a, b)
-    assert wanted.conclusive
-    assert [name for name, order in ORDERS.items() if not passes(wanted, order(a, b))] == []
+    truth = want(np.matmul, a, b)
+    assert truth.conclusive
+    assert [name for name, order in ORDERS.items() if not passes(truth, order(a, b))] == []
 
 
 @pytest.mark.parametrize("term", [0.1, 1 / 3, 0.7, 1.0001])
@@ -107,21 +107,21 @@ def test_a_function_gets_the_ulps_that_are_declared(dtype):
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_truncation_and_a_small_bias_fail_in_half_precision(dtype, stepwise):
     a, b = matrices(dtype, 64)
-    wanted = want(np.matmul, a, b, stepwise=stepwise)
-    assert not passes(wanted, truncated(wanted.value, dtype))
-    assert not passes(wanted, wanted.value * 1.001)
+    truth = want(np.matmul, a, b, stepwise=stepwise)
+    assert not passes(truth, truncated(truth.value, dtype))
+    assert not passes(truth, truth.value * 1.001)
 
 
 def test_a_bias_shows_over_many_elements_though_each_is_within_budget():
     x, y, z = np.random.default_rng(0).uniform(1, 2, (3, 2000)).astype(np.float16)
-    wanted = want(lambda x, y, z: x * y * z, x, y, z, stepwise=True)
-    cut = truncated(wanted.value, "float16").astype(np.float16)
-    assert passes(wanted, cut)
-    assert "cut, not rounded" in bias(wanted, cut, lambda: np.zeros(2000), "").note
-    low = (wanted.value * (1 - 2**-11)).astype(np.float16)
-    assert passes(wanted, low)
-    assert "too small" in bias(wanted, low, lambda: np.zeros(2000), "").note
-    assert bias(wanted, x * y * z, lambda: np.zeros(2000), "") is None
+    truth = want(lambda x, y, z: x * y * z, x, y, z, stepwise=True)
+    cut = truncated(truth.value, "float16").astype(np.float16)
+    assert passes(truth, cut)
+    assert "cut, not rounded" in bias(truth, cut, lambda: np.zeros(2000), "").note
+    low = (truth.value * (1 - 2**-11)).astype(np.float16)
+    assert passes(truth, low)
+    assert "too small" in bias(truth, low, lambda: np.zeros(2000), "").note
+    assert bias(truth, x * y * z, lambda: np.zeros(2000), "") is None
 
 
 @pytest.mark.parametrize(
@@ -143,11 +143,11 @@ def test_special_values(truth, got, right):
 
 
 def test_integers_shapes_and_dtypes_are_exact():
-    wanted = expected("y", np.array([3**35]), "int64")
-    assert passes(wanted, [3**35])
-    assert not passes(wanted, [3**35 - 1])
-    assert judge(wanted, np.array(3**35))[1].note == "shape [], not [1]"
-    assert judge(wanted, np.array([1], np.int32))[1].note == "dtype int32, not int64"
+    truth = expected("y", np.array([3**35]), "int64")
+    assert passes(truth, [3**35])
+    assert not passes(truth, [3**35 - 1])
+    assert judge(truth, np.array(3**35))[1].note == "shape [], not [1]"
+    assert judge(truth, np.array([1], np.int32))[1].note == "dtype int32, not int64"
 
 
 def test_a_budget_that_admits_zeros_is_inconclusive():
@@ -158,8 +158,8 @@ def test_a_budget_that_admits_zeros_is_inconclusive():
 
 @pytest.mark.parametrize(("got", "inherited"), [([1, 64], True), ([1, 65], False), ([2, 64], False)])
 def test_only_the_cpus_own_mistake_is_inherited(got, inherited):
-    wanted = Expected("y", "float32", np.array([1.0, 100.0]), np.full(2, 1e-5))
-    assert copies(wanted, np.array(got, np.float32), np.array([1, 64], np.float32)) is inherited
+    truth = Expected("y", "float32", np.array([1.0, 100.0]), np.full(2, 1e-5))
+    assert copies(truth, np.array(got, np.float32), np.array([1, 64], np.float32)) is inherited
 
 
 def test_a_declaration_is_for_the_device_or_for_the_kernels_that_it_names():

@@ -12,7 +12,7 @@ from parity.cases.op import Op
 from parity.cases.ops import catalogue
 from parity.cases.samples import Array, Sample
 from parity.judge.arithmetic import Arithmetic
-from parity.protocol import Answer
+from parity.protocol.ops import Answer
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -71,10 +71,10 @@ def test_adam_may_square_the_gradient_first(name, seed):
 def test_a_product_may_take_its_factors_in_any_order(factors):
     op, x = Op("product", lambda a, b, c: a * b * c), [np.float32([factor]) for factor in factors]
     sample = Sample("s", "float32", tuple(map(Array, x)))
-    wanted = expect(op, sample, Arithmetic())
+    expected = expect(op, sample, Arithmetic())
     for a, b, c in itertools.permutations(x):
-        assert not examine(op, sample, wanted, Answer([a * b * c]), Arithmetic())[1]
-    assert (wanted[0].budget < 1e-5 * wanted[0].value) == (factors[0] == 0.5)
+        assert not examine(op, sample, expected, Answer([a * b * c]), Arithmetic())[1]
+    assert (expected[0].budget < 1e-5 * expected[0].value) == (factors[0] == 0.5)
 
 
 def test_the_gradient_of_hypot_may_multiply_before_it_divides():

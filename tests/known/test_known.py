@@ -157,13 +157,13 @@ def test_a_bug_of_paddles_cuda_kernels_is_narrow_and_says_that_it_has_not_run():
 
 
 @pytest.mark.parametrize(
-    ("backend", "kernels_right", "wanted"),
+    ("backend", "kernels_right", "expected"),
     [("npu", True, "known"), ("npu", False, "fail"), ("npu", None, "inconclusive"), ("cpu", None, "known")],
 )
-def test_an_audited_entry_holds_only_for_right_kernels(file, make_result, backend, kernels_right, wanted):
+def test_an_audited_entry_holds_only_for_right_kernels(file, make_result, backend, kernels_right, expected):
     file.write_text('[[known]]\nname="softmax"\nreason="r"\naudited=true')
     result = make_result("fail", backend=backend, mismatches=[Mismatch("out", kernels_right=kernels_right)])
-    assert verdict(result, file) == wanted
+    assert verdict(result, file) == expected
 
 
 def test_each_shipped_entry_says_how_its_check_goes_wrong_and_in_which_versions():
@@ -192,7 +192,7 @@ def test_an_update_holds_each_result_against_its_own_entries_alone(file, failing
 
 
 @pytest.mark.parametrize(
-    ("keys", "listed", "error", "wanted"),
+    ("keys", "listed", "error", "expected"),
     [
         ("", "2", 1.0, "known"),
         ("", "2", 3.0, "fail"),
@@ -200,10 +200,10 @@ def test_an_update_holds_each_result_against_its_own_entries_alone(file, failing
         ('failure="value"\ninputs=2', "2", 1.0, "fail"),
     ],
 )
-def test_a_sample_newer_than_its_entry_may_be_only_as_wrong(file, make_result, update, keys, listed, error, wanted):
+def test_a_sample_newer_than_its_entry_may_be_only_as_wrong(file, make_result, update, keys, listed, error, expected):
     file.write_text(f'[[known]]\nname="softmax"\nreason="r"\n{keys}\nerrors={{"typical / out"={listed}}}')
     result = make_result("fail", mismatches=[Mismatch("out", error, 1e-6, sample="exponents")])
-    assert verdict(result, file) == wanted
+    assert verdict(result, file) == expected
     assert (update([result], "--accept"), verdict(result, file)) == (0, "known")
 
 

@@ -25,45 +25,45 @@ def check_of(name, patterns, faults="", dtype="float32", variant=""):
 
 
 @pytest.mark.parametrize(("faults", "verdict"), [("", "known"), ("log@float16:scale,factor=1.1", "fail")])
-def test_a_bug_of_paddles_python_is_known_only_if_each_kernel_is_right(lab, faults, verdict):
+def test_a_bug_of_paddles_python_is_known_only_if_each_kernel_is_right(pool, faults, verdict):
     check = check_of("soft_margin_loss", ["wide"], faults, "float16")
-    with contextlib.closing(lab.worker(check.target)):
-        assert execute(check, lab).verdict == verdict
+    with contextlib.closing(pool.worker(check.target)):
+        assert execute(check, pool).verdict == verdict
 
 
-def test_the_kernels_after_an_honest_overflow_need_only_pass_it_on(lab):
-    result = execute(check_of("cosine_similarity", ["large:0"], dtype="float16", variant="grad"), lab)
+def test_the_kernels_after_an_honest_overflow_need_only_pass_it_on(pool):
+    result = execute(check_of("cosine_similarity", ["large:0"], dtype="float16", variant="grad"), pool)
     assert [mismatch.kernels_right for mismatch in result.mismatches] == [True]
 
 
-def test_a_sample_that_corrupts_memory_is_kept_from_the_device(lab):
-    result = execute(check_of("narrow", ["typical", "sliced"], variant="grad"), lab)
+def test_a_sample_that_corrupts_memory_is_kept_from_the_device(pool):
+    result = execute(check_of("narrow", ["typical", "sliced"], variant="grad"), pool)
     assert (result.verdict, result.details["samples"]) == ("pass", 1)
     assert "not run: sliced (the gradient of a view" in result.notes[0]
 
 
-def test_sim_clears_a_sum_of_no_terms(lab):
-    assert execute(check_of("bmm", ["typical", "empty:*"]), lab).verdict == "pass"
+def test_sim_clears_a_sum_of_no_terms(pool):
+    assert execute(check_of("bmm", ["typical", "empty:*"]), pool).verdict == "pass"
 
 
 @pytest.mark.parametrize(
     ("kind", "is_garbage"),
     [("uninitialised", True), ("not_cleared", True), ("scale", False), ("intermittent,every=2", False)],
 )
-def test_an_update_notices_garbage_and_nothing_else(lab, tmp_path, kind, is_garbage):
+def test_an_update_notices_garbage_and_nothing_else(pool, tmp_path, kind, is_garbage):
     file, check = tmp_path / "known.toml", check_of("relu", ["typical", "zeros"], f"relu_grad:{kind}", variant="grad")
-    with contextlib.closing(lab.worker(check.target)):
-        update(file, [Doctor(lab).diagnose(check, execute(check, lab))], accept=True, prune=False, reason=None)
+    with contextlib.closing(pool.worker(check.target)):
+        update(file, [Doctor(pool).diagnose(check, execute(check, pool))], accept=True, prune=False, reason=None)
         assert {entry.repeatable for entry in load(file)} == {not is_garbage}
         if is_garbage:  # in one process, sim leaves other numbers at each call
-            assert [execute(check, lab, load(file)).verdict for _ in range(4)] == ["known"] * 4
+            assert [execute(check, pool, load(file)).verdict for _ in range(4)] == ["known"] * 4
             another = check_of("relu", ["small"], f"relu_grad:{kind}", variant="grad")
-            assert execute(another, lab, load(file)).verdict == "fail"
+            assert execute(another, pool, load(file)).verdict == "fail"
 
 
-def test_a_graph_is_not_blamed_for_the_negative_zero_of_an_earlier_one(lab):
+def test_a_graph_is_not_blamed_for_the_negative_zero_of_an_earlier_one(pool):
     target = Target(sim(), "static", "float32")
-    lab.facts(target.backend)  # this builds a graph, so the checks get another process
-    lab.worker(target).close()
+    pool.facts(target.backend)  # this builds a graph, so the checks get another process
+    pool.worker(target).close()
     checks = [replace(check_of(name, ["typical"]), target=target) for name in ("cosine_embedding_loss", "diag")]
-    assert [execute(check, lab).verdict for check in checks] == ["pass", "pass"]
+    assert [execute(check, pool).verdict for check in checks] == ["pass", "pass"]

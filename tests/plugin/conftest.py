@@ -15,10 +15,10 @@ from parity.verdict.evidence import Evidence, OfModel
 
 @dataclass(frozen=True, kw_only=True)
 class Scripted(Check):
-    def run(self, lab):
+    def run(self, pool):
         with open("ran.txt", "a") as log:
             print(self.name, file=log)
-        worker = lab.worker(self.target)
+        worker = pool.worker(self.target)
         if self.name == "crash":
             worker.call("os:abort")
         if self.name == "hang":

@@ -26,11 +26,11 @@ def test_a_failure_reruns_alone_with_its_cause_and_leaves_the_report_whole(proje
     assert device["worst_sample"] == "offset" and float(device["worst"]) > 10 * cpu["worst"] > 0
     assert line_with("FAIL ", done.stdout).startswith("layer_norm on sim")
     program, *arguments = shlex.split(line_with("rerun: ", done.stdout))
-    again = project.run(program, *arguments, **faults)
+    rerun = project.run(program, *arguments, **faults)
     (alone,) = project.results("report/rerun")
     assert (project.results()[0], alone["cause"]) == (first, "one-pass variance")
     assert project.parity("known", "update", "report/rerun", "--prune").returncode == 4
-    assert (again.returncode, alone["id"], alone["details"]["samples"]) == (1, first["id"], 1)
+    assert (rerun.returncode, alone["id"], alone["details"]["samples"]) == (1, first["id"], 1)
 
 
 @pytest.mark.slow
@@ -41,8 +41,8 @@ def test_each_finding_of_one_check_has_a_line_that_reproduces_it(project):
     assert len({blame["cause"] for blame in blames}) == len({blame["sample"] for blame in blames}) == 3
     for blame in blames:
         assert f"rerun: {blame['rerun']}\n" in done.stdout
-        again = project.run(*shlex.split(blame["rerun"]), **faults)
-        assert (again.returncode, blame["seen"] in again.stdout) == (1, True), again.stdout
+        rerun = project.run(*shlex.split(blame["rerun"]), **faults)
+        assert (rerun.returncode, blame["seen"] in rerun.stdout) == (1, True), rerun.stdout
 
 
 @pytest.mark.slow

@@ -44,14 +44,14 @@ def unlisting(pattern):
         ("no_grad-first", "histories", "to_static", 25),
     ],
 )
-def test_the_generator_finds_a_bug_that_it_is_not_told_of(pattern, theme, mode, count, lab):
+def test_the_generator_finds_a_bug_that_it_is_not_told_of(pattern, theme, mode, count, pool):
     entry, others = unlisting(pattern)
-    result = execute(check(theme, mode=mode, count=count, bugs=others), lab)
+    result = execute(check(theme, mode=mode, count=count, bugs=others), pool)
     assert result.verdict is Verdict.KNOWN and any(entry.covers(mismatch, "fail") for mismatch in result.mismatches)
 
 
-def test_a_bug_that_the_cpu_shares_is_inherited(lab):
-    result = execute(check("views", sim(), count=60, bugs=unlisting("view-write/grad")[1]), lab)
+def test_a_bug_that_the_cpu_shares_is_inherited(pool):
+    result = execute(check("views", sim(), count=60, bugs=unlisting("view-write/grad")[1]), pool)
     assert result.verdict is Verdict.INHERITED and "view-write" in result.mismatches[0].sample
 
 
@@ -64,15 +64,15 @@ def test_a_bug_that_the_cpu_shares_is_inherited(lab):
         ("add:missed_alias", "views", {"add", "view-write"}),
     ],
 )
-def test_a_fault_of_a_chain_is_caught_and_shrunk(fault, theme, parts, lab):
-    result = execute(check(theme, sim(faults=fault), count=80), lab)
+def test_a_fault_of_a_chain_is_caught_and_shrunk(fault, theme, parts, pool):
+    result = execute(check(theme, sim(faults=fault), count=80), pool)
     assert result.verdict is Verdict.FAIL and parts <= set(result.faults[0].sample.split("/"))
     assert len(result.details["shrunk"][result.faults[0].sample].splitlines()) <= 5
 
 
-def test_one_cause_is_one_finding_with_a_script_that_stands_alone(lab, tmp_path, monkeypatch):
+def test_one_cause_is_one_finding_with_a_script_that_stands_alone(pool, tmp_path, monkeypatch):
     device = sim(faults="matmul:stale_plan")
-    results = [Session(lab).run(check("fusions", device, dtype=dtype)) for dtype in ("float32", "float16")]
+    results = [Session(pool).run(check("fusions", device, dtype=dtype)) for dtype in ("float32", "float16")]
     (finding,) = findings(results)
     assert finding.title == "a chain of ops on sim (simulated)" and len(finding.results) == 2
     assert finding.blame.cause.endswith("first in eager mode") and "parity." not in finding.blame.script
@@ -83,30 +83,30 @@ def test_one_cause_is_one_finding_with_a_script_that_stands_alone(lab, tmp_path,
         assert (done.returncode, "and should be" in done.stdout) == (status, True), done.stderr
 
 
-def test_a_kernel_that_is_wrong_alone_gets_the_blame(lab):
-    result = Session(lab).run(check("fusions", sim(faults="sigmoid:scale"), count=20))
+def test_a_kernel_that_is_wrong_alone_gets_the_blame(pool):
+    result = Session(pool).run(check("fusions", sim(faults="sigmoid:scale"), count=20))
     assert (result.kernel, result.cause) == ("sigmoid", "a constant factor")
 
 
-def test_an_exception_that_only_the_device_raises_fails(lab):
-    assert execute(check("fusions", sim(faults="relu:raise"), count=20), lab).verdict is Verdict.FAIL
+def test_an_exception_that_only_the_device_raises_fails(pool):
+    assert execute(check("fusions", sim(faults="relu:raise"), count=20), pool).verdict is Verdict.FAIL
 
 
-def test_a_write_that_a_fallback_loses_names_the_missing_kernel(lab):
-    result = execute(check("views", sim(without="set_value_with_tensor"), count=60), lab)
+def test_a_write_that_a_fallback_loses_names_the_missing_kernel(pool):
+    result = execute(check("views", sim(without="set_value_with_tensor"), count=60), pool)
     assert (result.verdict, result.kernel) == (Verdict.FALLBACK, "set_value_with_tensor")
 
 
-def test_hypothesis_searches_for_as_long_as_it_is_given(lab):
+def test_hypothesis_searches_for_as_long_as_it_is_given(pool):
     planned = list(plan_programs(Selection(Settings(search=60), [CPU])))
     assert sum(check.seconds for check in planned) == pytest.approx(60) and all(check.searches for check in planned)
-    result = execute(replace(planned[0], name="control", count=5, seconds=1), lab)
+    result = execute(replace(planned[0], name="control", count=5, seconds=1), pool)
     assert result.seconds >= 1 and result.details["programs"]["right"] >= 5
 
 
 @pytest.mark.slow
-def test_plain_paddle_shows_each_listed_bug(lab):
-    version = lab.facts(CPU).paddle_version
+def test_plain_paddle_shows_each_listed_bug(pool):
+    version = pool.facts(CPU).paddle_version
     of_cpu = [entry for entry in LISTED if entry.patterns.get("backend") == ("cpu",) and version in entry.paddle]
     names = [re.sub(r"\W", "_", entry.patterns["sample"][0]) for entry in of_cpu]
     script = Path(__file__).with_name("paddle_bugs.py")

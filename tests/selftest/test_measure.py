@@ -15,10 +15,10 @@ from parity.selftest.scores import LOSS_CURVE, OURS, PYTORCH, TRAINING, Faulty, 
 
 
 @pytest.fixture
-def measure(lab, monkeypatch):
+def measure(pool, monkeypatch):
     def run(extent, torch=None, only="", **settings):
-        monkeypatch.setattr(lab, "settings", replace(lab.settings, **settings))
-        scores, jobs = prepare(lab, extent, torch)
+        monkeypatch.setattr(pool, "settings", replace(pool.settings, **settings))
+        scores, jobs = prepare(pool, extent, torch)
         for job in jobs:
             if only in job.label:
                 scores.add(job)

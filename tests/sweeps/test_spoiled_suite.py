@@ -23,7 +23,7 @@ from parity.checks.layers import plan_layers
 from parity.checks.ops.plan import plan_ops
 from parity.checks.selection import Selection
 from parity.checks.training.plan import plan_resume, plan_training
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.settings import Settings
 from parity.verdict.exit import Run, Status, exit_status
 
@@ -45,8 +45,8 @@ def pytest_generate_tests(metafunc):
 
 @functools.cache
 def planned(settings):
-    with Lab(settings) as lab:
-        selection = Selection(settings, [sim()], {sim(): lab.facts(sim()).kernels})
+    with WorkerPool(settings) as pool:
+        selection = Selection(settings, [sim()], {sim(): pool.facts(sim()).kernels})
     plans = [plan_ops] if settings.bundle else [plan_ops, plan_layers, plan_training, plan_resume, plan_inference]
     return [check for plan in plans for check in plan(selection)]
 
@@ -56,18 +56,20 @@ class Suite:
 
     def __init__(self, entry, folder, labs):
         self.folder, self.log = folder, folder / "launches"
-        self.lab = labs.enter_context(Lab(Settings(level="smoke" if entry == "bundle" else entry)))
-        self.board = entry == "bundle" and labs.enter_context(Lab(replace(self.lab.settings, bundle=folder / "bundle")))
-        self.checks = planned(replace(self.lab.settings, bundle=bool(self.board)))
+        self.pool = labs.enter_context(WorkerPool(Settings(level="smoke" if entry == "bundle" else entry)))
+        self.board = entry == "bundle" and labs.enter_context(
+            WorkerPool(replace(self.pool.settings, bundle=folder / "bundle"))
+        )
+        self.checks = planned(replace(self.pool.settings, bundle=bool(self.board)))
 
     def run(self, check, **environment):
-        lab, device = self.board or self.lab, replace(sim(), late_env=environment)
+        pool, device = self.board or self.pool, replace(sim(), late_env=environment)
         check = replace(check, target=replace(check.target, backend=device))
         if self.board:
-            paddle = self.lab.facts(REFERENCE).paddle_version
-            bundle = write(self.folder / "bundle", self.lab.settings, paddle, [(check, record(check, self.lab))])
+            paddle = self.pool.facts(REFERENCE).paddle_version
+            bundle = write(self.folder / "bundle", self.pool.settings, paddle, [(check, record(check, self.pool))])
             check = RecordedCheck(**vars(check), bundle=bundle)
-        return execute(check, lab)
+        return execute(check, pool)
 
     def launched_by(self, check):
         """The result on the honest device, and the kernels that it launched."""
@@ -86,8 +88,8 @@ class Suite:
             return any(exit_status(Run([result])).status == Status.FAILED for result in results)
         finally:
             device = replace(sim(), late_env={"PARITY_SIM_FAULTS": f"{kernel}:garbled"})
-            (self.board or self.lab).worker(device).close()
-            (self.board or self.lab).beside(device).close()
+            (self.board or self.pool).worker(device).close()
+            (self.board or self.pool).beside(device).close()
 
 
 @pytest.mark.slow

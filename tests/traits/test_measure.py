@@ -46,22 +46,22 @@ def device_with(faults):
     return replace(device, precisions=(*device.precisions, "float64"))
 
 
-def declarations(lab, device):
-    return line_to_paste(measure(on_device(lab, device), device.precisions).traits).partition("=")[2].strip()
+def declarations(pool, device):
+    return line_to_paste(measure(on_device(pool, device), device.precisions).traits).partition("=")[2].strip()
 
 
 @pytest.mark.parametrize(("faults", "line", "name", "dtype"), TRAITS, ids=[row[1] for row in TRAITS])
-def test_a_trait_is_measured_and_allowed_only_once_declared(lab, monkeypatch, faults, line, name, dtype):
+def test_a_trait_is_measured_and_allowed_only_once_declared(pool, monkeypatch, faults, line, name, dtype):
     device = device_with(faults)
     check = OpCheck(name=name, op=catalogue()[name], target=Target(device, "eager", dtype))
-    with contextlib.closing(lab.worker(device)):
-        measurement = measure(on_device(lab, device), device.precisions)
+    with contextlib.closing(pool.worker(device)):
+        measurement = measure(on_device(pool, device), device.precisions)
         assert not measurement.broken
         measured = line_to_paste(measurement.traits).partition("=")[2]
         assert without_numbers(measured) == without_numbers(line)
-        assert execute(check, lab).verdict == "fail"
-        monkeypatch.setattr(lab, "settings", Settings(arithmetic=tuple(measured.split())))
-        result = execute(check, lab)
+        assert execute(check, pool).verdict == "fail"
+        monkeypatch.setattr(pool, "settings", Settings(arithmetic=tuple(measured.split())))
+        result = execute(check, pool)
         assert result.verdict in ("pass", "inherited"), result.describe()
 
 
@@ -74,9 +74,9 @@ def without_numbers(line):
     "faults",
     ["multiply:flush_subnormals;matmul:tf32;exp:bias,error=2e-6;add:truncate", "add:crash;sum:raise;scale:scale"],
 )
-def test_what_one_kernel_alone_does_is_no_trait(lab, faults):
-    with contextlib.closing(lab.worker(device := device_with(faults))):
-        assert declarations(lab, device) == ""
+def test_what_one_kernel_alone_does_is_no_trait(pool, faults):
+    with contextlib.closing(pool.worker(device := device_with(faults))):
+        assert declarations(pool, device) == ""
 
 
 @pytest.mark.parametrize(
@@ -87,39 +87,39 @@ def test_what_one_kernel_alone_does_is_no_trait(lab, faults):
         "batch_norm:scale,output=variance_out",
     ],
 )
-def test_a_broken_kernel_shows_no_trait(lab, faults):
-    with contextlib.closing(lab.worker(device := sim(faults=faults))):
-        measurement = measure(on_device(lab, device), ["float32"])
+def test_a_broken_kernel_shows_no_trait(pool, faults):
+    with contextlib.closing(pool.worker(device := sim(faults=faults))):
+        measurement = measure(on_device(pool, device), ["float32"])
     assert measurement.broken and not measurement.cannot_compute
     assert line_to_paste(measurement.traits) == "parity_arithmetic ="
 
 
-def test_zeros_are_no_trait_even_in_bfloat16(lab):
-    with contextlib.closing(lab.worker(device := sim(faults="*:zero"))):
-        measurement = measure(on_device(lab, device), ["bfloat16"])
+def test_zeros_are_no_trait_even_in_bfloat16(pool):
+    with contextlib.closing(pool.worker(device := sim(faults="*:zero"))):
+        measurement = measure(on_device(pool, device), ["bfloat16"])
     assert not measurement.sound and not any(trait.evidence for trait in measurement.traits)
 
 
-def test_two_traits_of_one_kernel_are_both_measured(lab):
-    with contextlib.closing(lab.worker(device := sim(faults="*:flush_subnormals;batch_norm:unbiased_variance"))):
-        assert declarations(lab, device) == "flush_to_zero unbiased_variance"
+def test_two_traits_of_one_kernel_are_both_measured(pool):
+    with contextlib.closing(pool.worker(device := sim(faults="*:flush_subnormals;batch_norm:unbiased_variance"))):
+        assert declarations(pool, device) == "flush_to_zero unbiased_variance"
 
 
 @pytest.mark.parametrize(("name", "variant"), [("cdist", "grad"), ("scaled_dot_product_attention", "")])
-def test_declared_tf32_covers_the_products_inside_an_op(lab, name, variant):
+def test_declared_tf32_covers_the_products_inside_an_op(pool, name, variant):
     device = replace(sim(faults="matmul:tf32;matmul_grad:tf32"), arithmetic=("tf32",))
     check = OpCheck(name=name, op=catalogue()[name], variant=variant, target=Target(device, "eager", "float32"))
-    with contextlib.closing(lab.worker(device)):
-        assert not execute(check, lab).verdict.failed
+    with contextlib.closing(pool.worker(device)):
+        assert not execute(check, pool).verdict.failed
 
 
-def test_a_model_keeps_the_unbiased_variance_once_it_is_declared(lab):
+def test_a_model_keeps_the_unbiased_variance_once_it_is_declared(pool):
     def verdict(faults, arithmetic):
         device = replace(sim(faults=faults), arithmetic=arithmetic)
-        with contextlib.closing(lab.worker(device)):
+        with contextlib.closing(pool.worker(device)):
             return execute(
                 next(layer for layer in plan_layers(Selection(Settings(), [device])) if layer.name == "BatchNorm2D"),
-                lab,
+                pool,
             ).verdict
 
     cudnn, declared = "batch_norm:unbiased_variance", ("batch_norm:unbiased_variance",)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from parity.checks.seeding import only_the_seed
 from parity.known.entries import entry_of
-from parity.protocol import Placement
+from parity.protocol.devices import Placement
 from parity.result import Failure, Mismatch, Subject
 from parity.verdict.decide import decide
 from parity.verdict.evidence import Evidence, OfKernels, OfModel
@@ -36,7 +36,7 @@ evidences = st.builds(
     right=st.integers(2, 3),
     wrong=st.lists(mismatches, max_size=2),
     inherited=st.lists(mismatches, max_size=1),
-    stranded=st.lists(mismatches, max_size=1),
+    missing_kernel=st.lists(mismatches, max_size=1),
     not_run=reasons,
     undecided=reasons,
     placement=st.builds(Placement, kernels, kernels),
@@ -65,7 +65,7 @@ def worse(evidence, mismatch, kernel):
     yield replace(fewer, wrong=[*evidence.wrong, mismatch])
     yield replace(fewer, wrong=[mismatch, *evidence.wrong])
     yield replace(fewer, inherited=[*evidence.inherited, mismatch])
-    yield replace(fewer, stranded=[*evidence.stranded, mismatch])
+    yield replace(fewer, missing_kernel=[*evidence.missing_kernel, mismatch])
     yield replace(fewer, not_run=[*evidence.not_run, "no kernel"])
     yield replace(fewer, undecided=[*evidence.undecided, "too wide"])
     yield replace(evidence, wrong=[replace(wrong, error=wrong.error * 1e4) for wrong in evidence.wrong])
@@ -90,7 +90,9 @@ def test_more_wrong_or_more_missing_evidence_never_improves_a_verdict(evidence, 
 def test_a_pass_ran_on_the_device_and_nothing_else_happened(evidence, entries, strict):
     if decide(SUBJECT, evidence, entries, strict).verdict == "pass":
         assert evidence.placement.device
-        assert not (evidence.wrong or evidence.inherited or evidence.stranded or evidence.not_run or evidence.undecided)
+        assert not (
+            evidence.wrong or evidence.inherited or evidence.missing_kernel or evidence.not_run or evidence.undecided
+        )
     assert decide(SUBJECT, replace(evidence, placement=Placement()), entries, strict).verdict != "pass"
 
 

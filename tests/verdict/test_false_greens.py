@@ -25,7 +25,7 @@ from parity.checks.training.check import TrainingCheck
 from parity.known.entries import load
 from parity.known.update import update
 from parity.report.document import Report
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.settings import Settings
 from parity.verdict.exit import Asked, Run, exit_status
 
@@ -72,12 +72,12 @@ def test_model(parity):
 class Bench:
     """Checks in this process, and whole commands in a user's folder."""
 
-    lab: Lab
+    pool: WorkerPool
     project: object
     patch: pytest.MonkeyPatch
 
     def set(self, **settings):
-        self.patch.setattr(self.lab, "settings", Settings(**settings))
+        self.patch.setattr(self.pool, "settings", Settings(**settings))
 
     def run(self, check, accepted=None):
         """With `accepted`, that run's failures are known."""
@@ -87,9 +87,9 @@ class Bench:
             update(self.project.path / "known.toml", [accepted], accept=True, prune=False, reason=None)
             known = load(self.project.path / "known.toml")
         try:
-            return execute(check, self.lab, known)
+            return execute(check, self.pool, known)
         finally:
-            self.lab.worker(check.target).close()
+            self.pool.worker(check.target).close()
 
     def after_accepting(self, first, second):
         accepted = self.run(first)
@@ -131,8 +131,8 @@ def fault_that_only_the_search_finds(bench):
 def sample_newer_than_its_entry(bench):
     bench.project.write("known.toml", '[[known]]\nname="tanh"\nreason="r"\nerrors={"typical / output"=1e-3}')
     check = op("tanh", "tanh:zero", sample="exponents")
-    with contextlib.closing(bench.lab.worker(check.target)):
-        return execute(check, bench.lab, load(bench.project.path / "known.toml"))
+    with contextlib.closing(bench.pool.worker(check.target)):
+        return execute(check, bench.pool, load(bench.project.path / "known.toml"))
 
 
 def vague(strict):
@@ -376,9 +376,9 @@ ROWS = {
 
 
 @pytest.mark.parametrize("row", ROWS)
-def test_it_is_red(row, lab, project, monkeypatch):
+def test_it_is_red(row, pool, project, monkeypatch):
     scenario, status, words = ROWS[row]
-    seen = scenario(Bench(lab, project, monkeypatch))
+    seen = scenario(Bench(pool, project, monkeypatch))
     if not isinstance(seen, subprocess.CompletedProcess):
         seen = subprocess.CompletedProcess([], exit_status(Run([seen], Asked(["sim"]))).status, seen.describe(most=99))
     assert (seen.returncode, words in seen.stdout) == (status, True), seen.stdout

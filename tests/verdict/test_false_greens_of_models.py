@@ -60,8 +60,8 @@ def accept(project, scenario, status):
     """Run the scenario, list what it finds as known, and see that it is then green."""
     assert scenario("--report=report")(project).returncode == status
     assert project.parity("known", "update", "report", "--file=known.toml").returncode == 0
-    again = scenario("--known=known.toml")(project)
-    assert again.returncode == 0, again.stdout
+    rerun = scenario("--known=known.toml")(project)
+    assert rerun.returncode == 0, rerun.stdout
 
 
 def after_accepting(first, second, status=1):

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from parity.protocol import Observation, Tally
+from parity.protocol.recording import Observation, Tally
 from parity.watch.recording import Recording
 
 TRAINING = """

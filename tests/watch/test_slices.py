@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from parity.protocol import Observation
+from parity.protocol.recording import Observation
 from parity.watch.recording import Recording
 from parity.worker.recording.slicing import WHOLE
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 import pytest
 
 from parity.backends.sim.backend import sim
-from parity.protocol import Unseen
+from parity.protocol.recording import Unseen
 from parity.watch.recording import Recording, RecordingInfo
 from parity.worker.script import output
 from parity.worker.script.schedule import Schedule

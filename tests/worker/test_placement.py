@@ -34,12 +34,12 @@ def run(mode, dtype="float32"):
 
 
 @pytest.fixture(scope="module")
-def run(lab, tmp_path_factory):
+def run(pool, tmp_path_factory):
     folder = tmp_path_factory.mktemp("placement")
     (folder / "program.py").write_text(PROGRAM)
 
     def run(backend, mode, env=(), **arguments):
-        with lab.case(), lab.fresh(backend, {"PYTHONPATH": str(folder), **dict(env)}) as worker:
+        with pool.case(), pool.fresh(backend, {"PYTHONPATH": str(folder), **dict(env)}) as worker:
             return worker.call("program:run", mode=mode, **arguments)
 
     return run

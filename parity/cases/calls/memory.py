@@ -10,7 +10,7 @@ from parity.cases.calls.syntax import Listed
 from parity.cases.op import Op, call
 from parity.cases.samples import leaves
 
-_PRODUCTS = (
+_BROADCASTING_WEIGHT = (
     *("matmul", "linalg.matmul", "nn.functional.linear"),
     *("incubate.nn.functional.fused_linear", "incubate.nn.functional.fused_matmul_bias"),
 )
@@ -43,7 +43,7 @@ def too_many_slopes(op: Op, made: call) -> bool:
 def definition(op: Op) -> Callable[..., Any] | None:
     """The op's own, but a large batch that shares one weight is multiplied as one matrix, as in Paddle's kernels."""
     product = op.truth
-    if product is None or op.api not in _PRODUCTS:
+    if product is None or op.api not in _BROADCASTING_WEIGHT:
         return product
 
     def folded(x: Any, weight: Any, *args: Any, **kwargs: Any) -> Any:

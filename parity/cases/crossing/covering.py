@@ -24,19 +24,19 @@ def extend(rows: Sequence[Row], sizes: Sequence[int], strength: int, is_valid: C
     """
     combinations, random = _Combinations(sizes, strength), np.random.default_rng(0)
     covered, added = np.zeros(combinations.count, bool), list[Row]()
-    covered[combinations.of(np.array([(0,) * len(sizes), *rows]))] = True
+    covered[combinations.numbers_in(np.array([(0,) * len(sizes), *rows]))] = True
     # The largest groups of factors come first, since the smaller ones then fit into their rows.
-    while not covered[wanted := int(covered.argmin())]:
-        fixed = combinations.values(wanted)
+    while not covered[requested := int(covered.argmin())]:
+        fixed = combinations.values(requested)
         candidates = random.integers(0, sizes, (_CANDIDATES, len(sizes)))
         candidates[:, list(fixed)] = list(fixed.values())
-        ranked = candidates[np.argsort(covered[combinations.of(candidates)].sum(1), kind="stable")]
+        ranked = candidates[np.argsort(covered[combinations.numbers_in(candidates)].sum(1), kind="stable")]
         best = list(map(tuple, ranked.tolist()))
         row = next(filter(is_valid, best[:_TRIED]), None) or _grown(fixed, best[0], sizes, is_valid)
         if row:
-            covered[combinations.of(np.array([row]))] = True
+            covered[combinations.numbers_in(np.array([row]))] = True
             added.append(row)
-        covered[wanted] = True
+        covered[requested] = True
     return added
 
 
@@ -73,7 +73,7 @@ class _Combinations:
             self._strides[list(group), column] = [math.prod(shape[i + 1 :]) for i in range(len(shape))]
         self.count = int(self._starts[-1])
 
-    def of(self, rows: np.ndarray) -> np.ndarray:
+    def numbers_in(self, rows: np.ndarray) -> np.ndarray:
         """The numbers of the combinations in each row."""
         return rows @ self._strides + self._starts[:-1]
 

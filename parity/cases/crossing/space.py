@@ -17,12 +17,12 @@ from parity.cases.op import Op, Tensor
 from parity.cases.recipes import (
     Recipe,
     attrs_label,
+    is_included,
     realize,
     reason_for,
     takes_any_rank,
     tensors_of,
     typical_sizes,
-    wanted,
 )
 from parity.cases.samples import EXTREME, FROZEN, leaves
 from parity.judge.tracked import Tracked, plain
@@ -81,7 +81,7 @@ class Space:
 
         def is_valid(row: Row) -> bool:
             recipe, structure = self.recipe(row, contents), row[: len(self.structure)]
-            if recipe is None or not wanted(op, recipe.name, grad) or reason_for(op.only_at_full, recipe.name):
+            if recipe is None or not is_included(op, recipe.name, grad) or reason_for(op.only_at_full, recipe.name):
                 return False
             if recipe.frozen is not None and recipe.frozen not in _differentiable(tensors_of(op, recipe)):
                 return False

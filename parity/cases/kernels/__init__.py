@@ -19,7 +19,9 @@ from parity.judge.formats import FORMATS, numpy_dtype
 from parity.judge.tracked import Tracked, plain, roughly, stored
 from parity.judge.tracked.array import derive
 from parity.judge.tracked.opaque import of_unknown_steps
-from parity.protocol import CUSTOM, DTYPE, Launch, Observation, Slot, writes_to_input
+from parity.protocol.devices import Launch
+from parity.protocol.ops import Slot
+from parity.protocol.recording import CUSTOM, DTYPE, Observation, writes_to_input
 from parity.vocabulary import HALVES, split_kernel
 
 _REPLAY = "parity.worker.ops.recorded:replay"

@@ -32,7 +32,7 @@ from parity.cases.ops.reductions import logsumexp
 from parity.judge.formats import FLOAT8, FORMATS
 from parity.judge.tracked import Tracked
 from parity.judge.tracked.array import derive
-from parity.protocol import ADD_IN_TURN, is_in_place
+from parity.protocol.recording import ADD_IN_TURN, is_in_place
 
 Definition = Callable[..., Any]
 

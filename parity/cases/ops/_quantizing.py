@@ -37,9 +37,9 @@ def in_float8_blocks(x: Any, height: int = 1, power_of_two: bool = False, epsilo
     factors = _power_of_two_factors(largest) if power_of_two else 448 / largest
     # Where a factor would overflow, each kernel has a substitute of its own.
     factors = roughly(factors, np.where(plain(factors) < 2.0**127, 0.0, np.inf))
-    stretched = x * factors[np.ix_(np.arange(rows) // height, np.arange(columns) // BLOCK)]
-    stretched.value = np.clip(stretched.value, -E4M3.max, E4M3.max)
-    return stretched.astype(E4M3.name), (1 / factors).astype("float32")
+    scaled = x * factors[np.ix_(np.arange(rows) // height, np.arange(columns) // BLOCK)]
+    scaled.value = np.clip(scaled.value, -E4M3.max, E4M3.max)
+    return scaled.astype(E4M3.name), (1 / factors).astype("float32")
 
 
 def _power_of_two_factors(largest: Any) -> Any:

@@ -158,8 +158,8 @@ def inputs(kernel: str, names: str, defaults: Mapping[str, Any], mixed: bool) ->
                 return given(STATE[name], dtype)
             return tensor(*shape, domain=twins if mixed and name in ("param", "master") else STATE[name], dtype=dtype)
 
-        wanted = ["param", "grad", "rate", *names.split(), *["most"] * _amsgrad, *["master"] * mixed]
-        state = {name: held(name, rows, columns) for name in wanted}
+        slots = ["param", "grad", "rate", *names.split(), *["most"] * _amsgrad, *["master"] * mixed]
+        state = {name: held(name, rows, columns) for name in slots}
         if kernel.startswith("merged"):
             state = {name: [first, held(name, 3)] for name, first in state.items()}
         return call(kernel, **state, **defaults, **({} if _skip is None else {"skip": given([_skip], "bool")}))

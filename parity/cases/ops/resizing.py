@@ -60,9 +60,9 @@ def interpolate(
     if mode == "area":
         return adaptive_avg_pool(x, size)
     extent = list(x.shape[2:])
-    wanted = per_axis(scale_factor if size is None else size, len(extent))
+    requested = per_axis(scale_factor if size is None else size, len(extent))
     # A factor of 0.3 means three tenths, though its binary value is a little less.
-    factors = list(map(Fraction, wanted, extent) if size is not None else map(Fraction, map(str, wanted)))
+    factors = list(map(Fraction, requested, extent) if size is not None else map(Fraction, map(str, requested)))
     counts = [int(length * factor) for length, factor in zip(extent, factors, strict=True)]
     for count, factor in zip(counts, factors, strict=True):
         step = Fraction(1) if counts == extent else 1 / factor  # a factor that adds no pixel gives a copy

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from parity.cases.declare import FLOATS, call, given, indices, op, tensor
-from parity.vocabulary import COPY, VIEWS
+from parity.families import VIEWS
+from parity.vocabulary import COPY
 
 MOVABLE = (*FLOATS, "int32", "int64", "bool", "complex64")
 EAGER = ["eager"]

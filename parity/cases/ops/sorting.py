@@ -34,9 +34,9 @@ def names(x: Any, positions: np.ndarray, values: Any, axis: int) -> dict[str, An
     }
 
 
-def ranks(x: Any, wanted: Any, axis: int, keepdim: bool = True, descending: bool = False) -> Any:
+def ranks(x: Any, places: Any, axis: int, keepdim: bool = True, descending: bool = False) -> Any:
     """The elements that come at these places in order, and their indices."""
-    positions = np.take(order(x, axis, descending), wanted, axis)
+    positions = np.take(order(x, axis, descending), places, axis)
     results = picked(x, positions, axis), positions
     return results if keepdim else tuple(np.squeeze(result, axis) for result in results)
 

@@ -15,7 +15,7 @@ from parity.vocabulary import AMP, FLOATS
 Filter = Callable[[Any], bool]  # of a backend's Target
 
 
-def among(*pairs: str) -> Filter:
+def only_targets(*pairs: str) -> Filter:
     """The targets named `mode-precision`."""
     return lambda target: f"{target.mode}-{target.precision}" in pairs
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from parity.cases.training import Data, Workload, shipped
-from parity.cases.workloads import Entry, among
+from parity.cases.workloads import Entry, only_targets
 from parity.cases.workloads._ipu import on_ipu
 from parity.settings import Settings
 from parity.vocabulary import MODES
@@ -30,5 +30,5 @@ CONV_SOFTMAX = Workload(
 
 
 def workloads(settings: Settings) -> Iterator[Entry]:
-    quick = among("eager-float32", "eager-O1", "to_static-float32", "to_static-float16")
+    quick = only_targets("eager-float32", "eager-O1", "to_static-float32", "to_static-float16")
     yield Entry(CONV_SOFTMAX, modes=MODES, smoke=True, quick=lambda target: quick(target) or on_ipu(target))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from parity.cases.workloads import Entry, among
+from parity.cases.workloads import Entry, only_targets
 from parity.cases.workloads._ipu import on_ipu
 from parity.cases.workloads.lenet import lenet
 from parity.settings import Settings
@@ -27,4 +27,6 @@ def workloads(settings: Settings) -> Iterator[Entry]:
     )
     for variant, (options, precisions, quick) in _VARIANTS.items():
         workload = replace(plain, options={"ipu": options})
-        yield Entry(workload, variant, modes=GRAPH_MODES, precisions=precisions, applies=on_ipu, quick=among(quick))
+        yield Entry(
+            workload, variant, modes=GRAPH_MODES, precisions=precisions, applies=on_ipu, quick=only_targets(quick)
+        )

@@ -10,7 +10,7 @@ import numpy as np
 
 from parity.cases import training_digits as digits
 from parity.cases.training import Data, Workload, batched, shipped
-from parity.cases.workloads import Entry, among
+from parity.cases.workloads import Entry, only_targets
 from parity.cases.workloads._ipu import on_ipu
 from parity.settings import Settings
 
@@ -48,6 +48,8 @@ def workloads(settings: Settings) -> Iterator[Entry]:
         workload = lenet(batch=32, steps_per_epoch=16, epochs=3, held_out=128)
     else:
         workload = lenet(batch=8, steps_per_epoch=6, epochs=2, held_out=16)
-    quick = among("eager-float32", "eager-float16", "eager-O1", "to_static-float32", "to_static-O2", "sot-float32")
+    quick = only_targets(
+        "eager-float32", "eager-float16", "eager-O1", "to_static-float32", "to_static-O2", "sot-float32"
+    )
     variant = "mnist" if settings.mnist else ""
     yield Entry(workload, variant, smoke=True, quick=lambda target: quick(target) or on_ipu(target))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from parity.cases.training import Data, Workload, batched, shipped
-from parity.cases.workloads import Entry, among
+from parity.cases.workloads import Entry, only_targets
 from parity.settings import Settings
 
 LENGTH = 32  # the least that CUDA's masked softmax takes
@@ -37,5 +37,5 @@ def workloads(settings: Settings) -> Iterator[Entry]:
         llama(*size),
         precisions=("float32", "O1", "O2", "O1-bfloat16", "O2-bfloat16"),
         applies=lambda target: target.backend.dispatches_kernels and target.backend.device != "cpu",
-        quick=among("eager-float32", "eager-O2-bfloat16"),
+        quick=only_targets("eager-float32", "eager-O2-bfloat16"),
     )

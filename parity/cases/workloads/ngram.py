@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from parity.cases.training import Data, Workload, batched, shipped
-from parity.cases.workloads import Entry, among
+from parity.cases.workloads import Entry, only_targets
 from parity.settings import Settings
 from parity.vocabulary import MODES
 
@@ -35,4 +35,4 @@ def ngram(words: int, width: int, batch: int, steps_per_epoch: int) -> Workload:
 
 def workloads(settings: Settings) -> Iterator[Entry]:
     workload = ngram(256, 32, 64, 16) if settings.level == "full" else ngram(24, 8, 16, 3)
-    yield Entry(workload, modes=MODES, quick=among("static-float32"))
+    yield Entry(workload, modes=MODES, quick=only_targets("static-float32"))

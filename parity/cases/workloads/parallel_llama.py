@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from parity.cases.training import shipped
-from parity.cases.workloads import Entry, always, among
+from parity.cases.workloads import Entry, always, only_targets
 from parity.cases.workloads.llama import LENGTH, llama
 from parity.settings import Settings
 
@@ -27,4 +27,4 @@ def workloads(settings: Settings) -> Iterator[Entry]:
         entry = Entry(workload, modes=("eager",), precisions=("float32",), applies=lambda x: x.backend.has_runtime)
         yield entry
         reloaded = replace(workload, resume_at=steps - 1)
-        yield replace(entry, workload=reloaded, kind="resume", quick=always if form == "tensor" else among())
+        yield replace(entry, workload=reloaded, kind="resume", quick=always if form == "tensor" else only_targets())

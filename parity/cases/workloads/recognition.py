@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from parity.cases.training import Data, Workload, batched, shipped
-from parity.cases.workloads import Entry, among
+from parity.cases.workloads import Entry, only_targets
 from parity.settings import Settings
 
 _CLASSES = 6
@@ -41,9 +41,9 @@ def recognition(multi_label: bool, width: int, batch: int, steps_per_epoch: int)
 def workloads(settings: Settings) -> Iterator[Entry]:
     size = (32, 32, 12) if settings.level == "full" else (8, 8, 4)
     single = recognition(False, *size)
-    yield Entry(single, quick=among("eager-float32", "eager-O1"))
-    yield Entry(recognition(True, *size), "multi_label", quick=among("to_static-O2"))
+    yield Entry(single, quick=only_targets("eager-float32", "eager-O1"))
+    yield Entry(recognition(True, *size), "multi_label", quick=only_targets("to_static-O2"))
     # The first steps overflow at this scale: each must be skipped, and every second one must shrink it.
     overflowing = {"init_loss_scaling": 2.0**24, "decr_every_n_nan_or_inf": 2, "decr_ratio": 2.0**-6}
     forced = replace(single, scaler={**single.scaler, **overflowing}, resume_at=3)
-    yield Entry(forced, "overflow", precisions=("O1", "O2"), quick=among("eager-O2"))
+    yield Entry(forced, "overflow", precisions=("O1", "O2"), quick=only_targets("eager-O2"))

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from parity.cases.training import Data, Workload, shipped
-from parity.cases.workloads import Entry, among
+from parity.cases.workloads import Entry, only_targets
 from parity.cases.workloads._ipu import on_ipu
 from parity.settings import Settings
 from parity.vocabulary import MODES
@@ -47,12 +47,12 @@ def resnet(steps: int, layout: str = "NCHW", batch: int = 8, size: int = 16) -> 
 def workloads(settings: Settings) -> Iterator[Entry]:
     full, static = settings.level == "full", ("static",)
     nchw, nhwc = (resnet(16 if full else 4, layout) for layout in ("NCHW", "NHWC"))
-    yield Entry(nchw, modes=MODES, precisions=PRECISIONS, quick=among("static-float32", "static-O2"))
+    yield Entry(nchw, modes=MODES, precisions=PRECISIONS, quick=only_targets("static-float32", "static-O2"))
     fixed = replace(nhwc, scaler={"init_loss_scaling": 128.0, "use_dynamic_loss_scaling": False})
-    yield Entry(fixed, "nhwc_fixed_scale", modes=static, precisions=PRECISIONS, quick=among("static-O1"))
+    yield Entry(fixed, "nhwc_fixed_scale", modes=static, precisions=PRECISIONS, quick=only_targets("static-O1"))
     for switch in SWITCHES:  # the batch-norm fusions match only NHWC in float16
         fused = replace(nhwc, resume_at=None, options={"build_strategy": {switch: True}})
-        quick = among("static-float32" if switch == SWITCHES[0] else "")
+        quick = only_targets("static-float32" if switch == SWITCHES[0] else "")
         yield Entry(fused, switch, "train", static, ("float32", "O1", "O2"), lambda target: not on_ipu(target), quick)
     if full:
         model = shipped("resnet:resnet50", classes=CLASSES)

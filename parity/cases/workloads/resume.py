@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from parity.cases.training import Data, Workload, batched, shipped
-from parity.cases.workloads import Entry, among
+from parity.cases.workloads import Entry, only_targets
 from parity.settings import Settings
 
 # Each is set so that its state matters before and after the reload.
@@ -80,7 +80,7 @@ def _eager(workload: Workload, variant: str, **where: Any) -> Entry:
 
 
 def workloads(settings: Settings) -> Iterator[Entry]:
-    yield Entry(STATE, kind="resume", quick=among("eager-float32", "eager-O2", "to_static-float32"))
+    yield Entry(STATE, kind="resume", quick=only_targets("eager-float32", "eager-O2", "to_static-float32"))
     for variant, side in (("to_cpu", "after"), ("from_cpu", "before")):
         yield _eager(STATE, variant, on_cpu=side, applies=lambda target: not _is_cpu(target))
     exported = replace(PLAIN, name="jit", options={"driver": ("exported", "Exported")})

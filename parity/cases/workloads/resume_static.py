@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from parity.cases.training import shipped
-from parity.cases.workloads import Entry, among
+from parity.cases.workloads import Entry, only_targets
 from parity.cases.workloads._ipu import on_ipu
 from parity.cases.workloads.resume import OPTIMIZERS, PLAIN, STATE
 from parity.settings import Settings
@@ -15,7 +15,7 @@ _ON_IPU = ("SGD", "Momentum", "Adam", "AdamW", "Adamax", "Lamb", "Adadelta", "Ad
 
 
 def workloads(settings: Settings) -> Iterator[Entry]:
-    static, quick = ("static",), among("static-float32", "static-O2")
+    static, quick = ("static",), only_targets("static-float32", "static-O2")
     yield Entry(STATE, kind="resume", modes=static, quick=lambda target: quick(target) or on_ipu(target))
     for kind in _ON_IPU:
         arguments = {name: value for name, value in OPTIMIZERS[kind].items() if name != "use_nesterov"}

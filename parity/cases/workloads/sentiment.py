@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from parity.cases.training import Batch, Data, Workload, shipped
-from parity.cases.workloads import Entry, among
+from parity.cases.workloads import Entry, only_targets
 from parity.settings import Settings
 
 
@@ -34,7 +34,7 @@ def sentiment(model: str, cut: bool, words: int, width: int, longest: int, batch
 
 def workloads(settings: Settings) -> Iterator[Entry]:
     size = (2000, 64, 40, 16) if settings.level == "full" else (40, 8, 10, 4)
-    yield Entry(sentiment("Convolution", False, *size), "conv", quick=among("eager-float32", "eager-bfloat16"))
-    yield Entry(sentiment("Convolution", True, *size), "conv_cut", quick=among("to_static-O1"))
-    yield Entry(sentiment("Recurrent", False, *size), "lstm", quick=among("eager-float32"))
-    yield Entry(sentiment("Recurrent", True, *size), "lstm_cut", quick=among())
+    yield Entry(sentiment("Convolution", False, *size), "conv", quick=only_targets("eager-float32", "eager-bfloat16"))
+    yield Entry(sentiment("Convolution", True, *size), "conv_cut", quick=only_targets("to_static-O1"))
+    yield Entry(sentiment("Recurrent", False, *size), "lstm", quick=only_targets("eager-float32"))
+    yield Entry(sentiment("Recurrent", True, *size), "lstm_cut", quick=only_targets())

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from parity.cases.training import Data, Workload, batched, shipped
-from parity.cases.workloads import Entry, among
+from parity.cases.workloads import Entry, only_targets
 from parity.settings import Settings
 
 
@@ -31,5 +31,5 @@ def transformer(dropout: float, words: int, length: int, width: int, steps: int)
 
 def workloads(settings: Settings) -> Iterator[Entry]:
     size = (256, 32, 64, 24) if settings.level == "full" else (16, 6, 16, 8)
-    yield Entry(transformer(0.0, *size), quick=among("eager-float32", "eager-O2-bfloat16"))
-    yield Entry(transformer(0.1, *size), "dropout", quick=among("to_static-O1-bfloat16"))
+    yield Entry(transformer(0.0, *size), quick=only_targets("eager-float32", "eager-O2-bfloat16"))
+    yield Entry(transformer(0.1, *size), "dropout", quick=only_targets("to_static-O1-bfloat16"))

@@ -8,10 +8,10 @@ from parity.cases.collectives import DTYPES, Sample, samples
 from parity.checks.base import INTERRUPTIONS, Check, interrupted
 from parity.errors import Unsupported
 from parity.judge.collectives import judge
-from parity.protocol import Exchange, entry_of_call
+from parity.protocol.collectives import Exchange, entry_of_call
 from parity.result import Failure
 from parity.runner import launch
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.runner.ranks import Ranks
 from parity.verdict.evidence import Evidence
 from parity.vocabulary import COLLECTIVE
@@ -26,15 +26,15 @@ class CollectiveCheck(Check):
 
     kind: str = COLLECTIVE
 
-    def run(self, lab: Lab) -> Evidence:
+    def run(self, pool: WorkerPool) -> Evidence:
         backend, evidence, sample = self.target.backend, Evidence(trial=[], ratio=0.0), None
-        if (backend, self.name) in lab.hanging:
+        if (backend, self.name) in pool.hanging:
             return Evidence(undecided=[f"it was not tried, since {self.name} hangs in {DTYPES[0]}"])
         try:
-            size = self._ranks(lab).size
+            size = self._ranks(pool).size
             evidence.details["ranks"] = size
-            for sample in samples(self.name, self.target.precision, size, lab.settings.level, not backend.has_runtime):
-                self._try(sample, lab, evidence)
+            for sample in samples(self.name, self.target.precision, size, pool.settings.level, not backend.has_runtime):
+                self._try(sample, pool, evidence)
                 if evidence.not_run and not (evidence.right or evidence.wrong):
                     break
         except Unsupported as reason:
@@ -45,22 +45,22 @@ class CollectiveCheck(Check):
             evidence.wrong[-1] = replace(last, sample=sample.name if sample else None, kernel=last.kernel or entry)
             evidence.trial += [sample] if sample else []
             if last.failure is Failure.TIMEOUT and self.target.precision == DTYPES[0]:
-                lab.hanging.add((backend, self.name))  # Each further dtype would cost the whole timeout.
+                pool.hanging.add((backend, self.name))  # Each further dtype would cost the whole timeout.
         evidence.kernel = evidence.wrong[0].kernel if evidence.wrong else None
-        if evidence.wrong and backend in lab.kept_ranks:
-            lab.kept_ranks.pop(backend).close()  # A message may be left over, for the next call to receive.
+        if evidence.wrong and backend in pool.kept_ranks:
+            pool.kept_ranks.pop(backend).close()  # A message may be left over, for the next call to receive.
         return evidence
 
-    def _ranks(self, lab: Lab) -> Ranks:
+    def _ranks(self, pool: WorkerPool) -> Ranks:
         backend = self.target.backend
-        if backend not in lab.kept_ranks or not lab.kept_ranks[backend].alive:
-            cards = launch.cards_for_ranks(lab, backend, _SHARING_RANKS if backend.shares_card else _MOST_RANKS)
-            lab.kept_ranks[backend] = launch.start(lab, backend, cards, across_hosts=True)
-        return lab.kept_ranks[backend]
+        if backend not in pool.kept_ranks or not pool.kept_ranks[backend].alive:
+            cards = launch.cards_for_ranks(pool, backend, _SHARING_RANKS if backend.shares_card else _MOST_RANKS)
+            pool.kept_ranks[backend] = launch.start(pool, backend, cards, across_hosts=True)
+        return pool.kept_ranks[backend]
 
-    def _try(self, sample: Sample, lab: Lab, evidence: Evidence) -> None:
-        ranks, to_all_hosts = self._ranks(lab), lab.settings.hosts > 1
-        calls = [sample.of_rank(rank, lab.settings.seed) for rank in range(ranks.size)]
+    def _try(self, sample: Sample, pool: WorkerPool, evidence: Evidence) -> None:
+        ranks, to_all_hosts = self._ranks(pool), pool.settings.hosts > 1
+        calls = [sample.of_rank(rank, pool.settings.seed) for rank in range(ranks.size)]
         try:
             answers = ranks.call(
                 "parity.worker.distributed.calls:run", lambda rank: {"call": calls[rank], "to_all_hosts": to_all_hosts}

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from parity.judge.collectives import judge
-from parity.protocol import Exchange, entry_of_call
+from parity.protocol.collectives import Exchange, entry_of_call
 from parity.result import Mismatch
 from parity.verdict.evidence import Evidence
 

@@ -26,9 +26,13 @@ from parity.checks.training.ops import OpsOfRun
 from parity.errors import Unsupported, UsageError
 from parity.judge.inference import Outputs, Truth, top1_changes
 from parity.judge.training.rounding import PROBES
-from parity.protocol import LEGACY_TRACE, Export, Observation, Optimised, Placement, Probe
+from parity.protocol.devices import Placement
+from parity.protocol.inference import Export, Optimised
+from parity.protocol.log import LEGACY_TRACE
+from parity.protocol.recording import Observation
+from parity.protocol.training import Probe
 from parity.result import Mismatch
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.runner.process import RemoteError, WorkerCrash
 from parity.runner.worker import Worker
 from parity.verdict.evidence import Evidence, OfModel
@@ -47,8 +51,8 @@ class InferenceCheck(Check):
     deployment: Deployment
     kind: str = "infer"
 
-    def run(self, lab: Lab) -> Evidence:
-        return InferenceTrial(self, lab).run()
+    def run(self, pool: WorkerPool) -> Evidence:
+        return InferenceTrial(self, pool).run()
 
 
 @dataclass
@@ -64,13 +68,13 @@ class Prediction:
 class InferenceTrial:
     """One run of a check. A diagnosis can ask it for more predictions, until the reference loads another model."""
 
-    def __init__(self, check: InferenceCheck, lab: Lab) -> None:
-        self._deployment, self._target, self._lab = check.deployment, check.target, lab
-        _require_versions(check, lab)
-        self._folder = tempfile.TemporaryDirectory(dir=lab.scratch, ignore_cleanup_errors=True)
-        self._rounding = rounding_of(check.target, lab.settings)
+    def __init__(self, check: InferenceCheck, pool: WorkerPool) -> None:
+        self._deployment, self._target, self._pool = check.deployment, check.target, pool
+        _require_versions(check, pool)
+        self._folder = tempfile.TemporaryDirectory(dir=pool.scratch, ignore_cleanup_errors=True)
+        self._rounding = rounding_of(check.target, pool.settings)
         self._notes: list[str] = []
-        self.ops = OpsOfRun(lab, check.target)
+        self.ops = OpsOfRun(pool, check.target)
         self._export, feed, specs = self._prepare_export()
         outputs, obstacle = self._reference("settle_dtype", inputs=list(feed.values()))
         if obstacle:
@@ -149,11 +153,11 @@ class InferenceTrial:
         return bool(self._with_outputs(Evidence(), prediction, "").wrong)
 
     def _prepare_export(self) -> tuple[Export, dict[str, np.ndarray], list[files.Spec]]:
-        source, inputs, seed = self._deployment.source, list(self._deployment.inputs), self._lab.settings.seed
+        source, inputs, seed = self._deployment.source, list(self._deployment.inputs), self._pool.settings.seed
         random, prefix = np.random.default_rng(seed), f"{self._folder.name}/model"
         if isinstance(source, Workload):
             workload = replace(source, steps=min(source.steps, _TRAINING_STEPS), resume_at=None, options={})
-            job = prepare(workload, Target(REFERENCE, "eager", "float32"), self._lab)
+            job = prepare(workload, Target(REFERENCE, "eager", "float32"), self._pool)
             inputs = [Input(values=values) for values in self._reference("export_trained", job=job, prefix=prefix)]
         elif not isinstance(source, Export):
             if not inputs:
@@ -248,17 +252,17 @@ class InferenceTrial:
         """A pass or a fused kernel may damage a process, so each predictor has its own where that is cheap."""
         backend, is_legacy = self._target.backend, self._export.program.endswith(".pdmodel")
         if is_legacy or backend.forkable:
-            with self._lab.fresh(backend, {"GLOG_vmodule": LEGACY_TRACE} if is_legacy else None) as worker:
+            with self._pool.fresh(backend, {"GLOG_vmodule": LEGACY_TRACE} if is_legacy else None) as worker:
                 yield worker
         else:
-            yield self._lab.worker(backend)
+            yield self._pool.worker(backend)
 
     def _reference(self, function: str, /, **arguments: Any) -> Any:
-        return self._lab.reference().call(f"{_REFERENCE}:{function}", **arguments)
+        return self._pool.reference().call(f"{_REFERENCE}:{function}", **arguments)
 
 
-def _require_versions(check: InferenceCheck, lab: Lab) -> None:
-    reference, tested = (Version(lab.facts(backend).paddle_version) for backend in (REFERENCE, check.target.backend))
+def _require_versions(check: InferenceCheck, pool: WorkerPool) -> None:
+    reference, tested = (Version(pool.facts(backend).paddle_version) for backend in (REFERENCE, check.target.backend))
     if reference.major == 2:
         raise Unsupported(f"the reference needs Paddle 3 to run an export, and has {reference}")
     is_older = tested.major and tested.release[:2] < reference.release[:2]  # a build from source is 0.0.0

@@ -12,7 +12,7 @@ from parity import arrays
 from parity.cases.inference import Input, random_input
 from parity.errors import UsageError
 from parity.judge.formats import numpy_dtype
-from parity.protocol import Export
+from parity.protocol.inference import Export
 from parity.vocabulary import precision_named
 
 Spec = tuple[str, list[int], str]  # a name, a shape in which -1 is any size, and a dtype

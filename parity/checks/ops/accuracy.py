@@ -13,7 +13,7 @@ from parity.calls.reference import LiveCpu
 from parity.cases.samples import Sample
 from parity.checks.ops.trial import Trial
 from parity.judge.accuracy import ulp_errors
-from parity.protocol import Answer
+from parity.protocol.ops import Answer
 from parity.vocabulary import HALVES
 
 _LARGEST = 1 << 15  # elements; a larger sample would cost the CPU's time, and tell little more

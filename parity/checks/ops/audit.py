@@ -23,9 +23,11 @@ from parity.cases.kernels import main_launch, op_of, sample_of
 from parity.cases.samples import Sample
 from parity.checks.launch_count import LaunchCount
 from parity.checks.ops.trial import Trial, arithmetic_of
-from parity.protocol import Answer, Launch, Observation, Placement, Tally
+from parity.protocol.devices import Launch, Placement
+from parity.protocol.ops import Answer
+from parity.protocol.recording import Observation, Tally
 from parity.result import Failure, Mismatch
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 
 _MOST_KEPT = 4  # wrong calls of one kernel, with their arrays
 _NO_TRUTH = "neither a definition nor the CPU in float64 gives a truth for its arguments"
@@ -57,8 +59,8 @@ class KernelScore:
 class Audit:
     """Has observed calls judged. It keeps only a few wrong calls for each kernel, so its memory does not grow."""
 
-    def __init__(self, lab: Lab, backend: Backend) -> None:
-        self._lab, self._backend, self._reference = lab, backend, LiveCpu(lab)
+    def __init__(self, pool: WorkerPool, backend: Backend) -> None:
+        self._pool, self._backend, self._reference = pool, backend, LiveCpu(pool)
         self.scores: dict[Launch, KernelScore] = defaultdict(KernelScore)
         self.count = LaunchCount()
         self.wrong: list[WrongCall] = []  # in the order of running
@@ -162,10 +164,10 @@ class Audit:
     def _call(self, seen: Observation, sample: Sample, by_definition: bool) -> Call:
         op, target = op_of(seen, by_definition), Target(self._backend, "eager", sample.dtype)
         kernels = [*op.kernels, *(launch.kernel for launch in seen.launches)]
-        return Call(op, sample, arithmetic_of(kernels, target, self._lab.settings))
+        return Call(op, sample, arithmetic_of(kernels, target, self._pool.settings))
 
     def _trial_of(self, seen: Observation, record: Record) -> Trial:
         op, sample, arithmetic, _ = record.call
         target, kernels = Target(self._backend, "eager", sample.dtype), [main_launch(seen).kernel]
-        placement = Placement.of(seen.launches)
-        return Trial(op, target, self._lab, self._reference, kernels, arithmetic, False, placement, wrong=[record])
+        placement = Placement.from_launches(seen.launches)
+        return Trial(op, target, self._pool, self._reference, kernels, arithmetic, False, placement, wrong=[record])

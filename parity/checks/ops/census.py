@@ -16,7 +16,7 @@ from parity.cases.ops import catalogue
 from parity.cases.recipes import Recipe, realize, suits, typical_sizes
 from parity.cases.samples import Sample
 from parity.cases.scope import unchecked
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.vocabulary import FLOATS
 
 
@@ -33,17 +33,17 @@ class Census:
     forgotten: list[str] = field(default_factory=list)
 
 
-def take_census(lab: Lab) -> Census:
-    census = Census(lab.facts(REFERENCE).paddle_version)
+def take_census(pool: WorkerPool) -> Census:
+    census = Census(pool.facts(REFERENCE).paddle_version)
     answered: dict[str, list[Op]] = {}
     answered_in_place: set[str] = set()
     for op in catalogue().values():
-        ran, launched = _run_somewhere(op, lab)
+        ran, launched = _run_somewhere(op, pool)
         census.launched.update(launched)
         answered.setdefault(op.api, []).extend([op] if ran else [])
         answered_in_place.update(op.api for sample in ran if sample.aliasing)
 
-    functions = lab.reference().call("parity.worker.ops.public:functions")
+    functions = pool.reference().call("parity.worker.ops.public:functions")
     names_of = {path: paths for paths in functions for path in paths}
     listed = {api for entry in unchecked() for api in entry.apis}
     for paths in functions:
@@ -58,13 +58,13 @@ def take_census(lab: Lab) -> Census:
     return census
 
 
-def _run_somewhere(op: Op, lab: Lab) -> tuple[list[Sample], set[str]]:
+def _run_somewhere(op: Op, pool: WorkerPool) -> tuple[list[Sample], set[str]]:
     """The samples that gave a result, and the kernels that they launched. What the CPU cannot run is tried on sim."""
     for on_sim, mode in itertools.product((False, True), [mode for mode in ("eager", "static") if mode in op.modes]):
         ran, launched = list[Sample](), set[str]()
         for samples in _plainest(op, on_sim):
-            with lab.case():
-                worker = lab.worker(Target(sim(lab.settings), mode, op.usual_dtype)) if on_sim else lab.reference()
+            with pool.case():
+                worker = pool.worker(Target(sim(pool.settings), mode, op.usual_dtype)) if on_sim else pool.reference()
                 reply = ask(worker, op, samples, mode)()
             launched.update(reply.placement.device)
             ran += [sample for sample, answer in zip(samples, reply.answers, strict=True) if answer.values is not None]

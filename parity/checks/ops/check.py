@@ -18,13 +18,13 @@ from parity.cases.ops import is_shipped, most_direct
 from parity.cases.recipes import is_named
 from parity.cases.samples import Sample
 from parity.checks.base import INTERRUPTIONS, Check, interrupted
-from parity.checks.ops import stretched
+from parity.checks.ops import huge_tensors
 from parity.checks.ops.accuracy import AccuracyMeter
 from parity.checks.ops.python_bugs import with_kernels_audited
 from parity.checks.ops.stored_truths import stored
 from parity.checks.ops.trial import Trial, arithmetic_of
 from parity.judge.arithmetic import Arithmetic
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.settings import Settings
 from parity.verdict.evidence import Evidence
 from parity.vocabulary import kernel_of
@@ -81,7 +81,7 @@ class OpCheck(Check):
         dtype, mode = self.target.precision, self.target.mode
         recipes = suitable(self.op, dtype, settings.level, self.grad, mode, self.second_order, self._leads(settings))
         names = (recipe.name for recipe in recipes)
-        of_elements = settings.elements and not self.grad and str(settings.sample).startswith(stretched.NAME)
+        of_elements = settings.elements and not self.grad and str(settings.sample).startswith(huge_tensors.NAME)
         return any(is_named(name, settings.sample) for name in names) or bool(
             of_elements or self.invalid_samples(settings)
         )
@@ -104,17 +104,17 @@ class OpCheck(Check):
             return _FEWEST_REPEATS
         return full if dtype == self.op.usual_dtype else max(full // 2, REPEATS["smoke"])
 
-    def trial(self, lab: Lab) -> Trial:
+    def trial(self, pool: WorkerPool) -> Trial:
         must_launch = False if self.second_order else self.must_launch  # Paddle composes some of other kernels
-        arithmetic = self.arithmetic(lab.settings)
-        return Trial(self.op, self.target, lab, self.reference(lab), self.kernels, arithmetic, must_launch)
+        arithmetic = self.arithmetic(pool.settings)
+        return Trial(self.op, self.target, pool, self.reference(pool), self.kernels, arithmetic, must_launch)
 
-    def reference(self, lab: Lab) -> Reference:
-        return LiveCpu(lab) if lab.has_reference else Reference()
+    def reference(self, pool: WorkerPool) -> Reference:
+        return LiveCpu(pool) if pool.has_reference else Reference()
 
-    def run(self, lab: Lab) -> Evidence:
-        trial, meter = self.trial(lab), AccuracyMeter()
-        if self.given is None and not self._registered(lab) and (first := self.typical(lab.settings)):
+    def run(self, pool: WorkerPool) -> Evidence:
+        trial, meter = self.trial(pool), AccuracyMeter()
+        if self.given is None and not self._registered(pool) and (first := self.typical(pool.settings)):
             # One sample shows whether there is anything here to test, and saves drawing the rest.
             (probe := trial.empty_copy()).add(first)
             if not probe.wrong and (probe.fell_back or probe.summary.unsupported):
@@ -129,26 +129,26 @@ class OpCheck(Check):
         answered = [record.sample for record in (*trial.wrong, *trial.inherited) if not record.answer.raised]
         astray = any(sample.style not in STYLES for sample in answered)
         if self.target.backend.forkable and (
-            astray or any(mismatch.kernel in self.kernels for mismatch in evidence.stranded)
+            astray or any(mismatch.kernel in self.kernels for mismatch in evidence.missing_kernel)
         ):
-            lab.worker(self.target).close()  # wrong on more than odd values, it may have written out of bounds
+            pool.worker(self.target).close()  # wrong on more than odd values, it may have written out of bounds
         return evidence
 
     def _try_samples(self, trial: Trial, meter: AccuracyMeter) -> None:
-        settings = trial.lab.settings
+        settings = trial.pool.settings
         with self._truths(trial) as expect:
             for index, batch in enumerate(batches(self.samples(settings))):
                 records = trial.add(batch, 0 if index else self.repeats_at(settings), expect)
                 if settings.ops or settings.report:  # nothing else would show it, and it takes the CPU's time
                     meter.add(trial, records)
-        if self.given is not None or not trial.lab.has_reference or self.target.mode != "eager":
+        if self.given is not None or not trial.pool.has_reference or self.target.mode != "eager":
             return
         if settings.level == "full" and not settings.sample and not self.second_order:
             from parity.checks.ops.search import search  # Hypothesis is slow to import
 
             search(trial, self.id, self.grad)
         if settings.elements and not self.grad:
-            self._try_stretched(trial, settings)
+            self._try_huge_tensors(trial, settings)
         trial.add(self.invalid_samples(settings))
 
     def invalid_samples(self, settings: Settings) -> list[Sample]:
@@ -158,8 +158,8 @@ class OpCheck(Check):
         drawn = invalid_samples(self.op, self.target.precision, settings.seed)
         return [sample for sample in drawn if is_named(sample.name, settings.sample)]
 
-    def _try_stretched(self, trial: Trial, settings: Settings) -> None:
-        sample = stretched.sample(self.op, self.target.precision, settings.seed, settings.elements, trial.expect)
+    def _try_huge_tensors(self, trial: Trial, settings: Settings) -> None:
+        sample = huge_tensors.sample(self.op, self.target.precision, settings.seed, settings.elements, trial.expect)
         if sample is None:
             trial.notes.append("--parity-elements does not apply, since it has no axis of independent slices")
         elif is_named(sample.name, settings.sample):
@@ -167,15 +167,15 @@ class OpCheck(Check):
 
     def _truths(self, trial: Trial) -> AbstractContextManager[Expect]:
         """Gives truths from the store, if they depend only on the package's source and the quick level's recipes."""
-        settings = trial.lab.settings
+        settings = trial.pool.settings
         quick = settings.level != "full" or self.target.mode != "eager"
-        if quick and self.given is None and trial.lab.has_reference and self.op.truth and is_shipped(self.op):
+        if quick and self.given is None and trial.pool.has_reference and self.op.truth and is_shipped(self.op):
             key = f"{self.op.name} {self.variant} {self.target.precision} {trial.arithmetic}"
             return stored(trial.expect, key, settings.seed)
         return nullcontext(trial.expect)
 
-    def _registered(self, lab: Lab) -> bool:
-        return self.target.precision in lab.facts(self.target.backend).kernels.get(self.kernels[0], ())
+    def _registered(self, pool: WorkerPool) -> bool:
+        return self.target.precision in pool.facts(self.target.backend).kernels.get(self.kernels[0], ())
 
     def _traced_to_forward(self, trial: Trial) -> Evidence:
         """A gradient kernel is not to blame for a wrong result that it was handed."""

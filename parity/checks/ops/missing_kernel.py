@@ -9,13 +9,16 @@ from parity.calls.answers import ask
 from parity.calls.judge import is_right
 from parity.calls.record import Record
 from parity.cases.samples import Sample
-from parity.checks.fallback import NO_MEMORY, behind_call
-from parity.protocol import Answers, Placement
-from parity.runner.lab import Lab
-from parity.vocabulary import HELPERS
+from parity.checks.fallback import NO_MEMORY, missing_for_call
+from parity.families import HELPERS
+from parity.protocol.devices import Placement
+from parity.protocol.ops import Answers
+from parity.runner.pool import WorkerPool
 
 
-def missing_kernel(record: Record, lab: Lab, target: Target, tested: Sequence[str], seen: Placement) -> str | None:
+def missing_kernel(
+    record: Record, pool: WorkerPool, target: Target, tested: Sequence[str], seen: Placement
+) -> str | None:
     """The kernel to register, if its fallback is the only reason for which the call goes wrong.
 
     `tested` has the kernels under test, and `seen` has the launches of the whole check so far.
@@ -23,7 +26,7 @@ def missing_kernel(record: Record, lab: Lab, target: Target, tested: Sequence[st
     sample, answer, backend, in_graph = record.sample, record.answer, target.backend, target.mode != "eager"
 
     def run_alone(sample: Sample, mode: str = target.mode) -> Answers:
-        return ask(lab.worker(target), record.call.op, [sample], mode)()
+        return ask(pool.worker(target), record.call.op, [sample], mode)()
 
     def computed_on_cpu(placement: Placement) -> str | None:
         # A graph falls back to other kernels than eager mode does, such as oneDNN's.
@@ -37,7 +40,7 @@ def missing_kernel(record: Record, lab: Lab, target: Target, tested: Sequence[st
         return answer.missing
     if backend.device == "cpu" or not backend.dispatches_kernels or answer.sticky:
         return None
-    registered = lab.facts(backend).kernels
+    registered = pool.facts(backend).kernels
     by_device = answer.values is None and answer.kernel in seen.device and answer.kernel in registered
     if answer.crashed and tested[0] in seen.fallback and (not by_device or answer.kernel in HELPERS):
         return tested[0]  # the CPU's kernel may damage memory, and the crash comes later
@@ -52,4 +55,4 @@ def missing_kernel(record: Record, lab: Lab, target: Target, tested: Sequence[st
     if sample.upstream is not None and not placement.launched:  # it did not get as far as the backward pass
         forward = run_alone(sample.without_gradient())
         placement, answer = forward.placement, forward.answers[0] if answer.values is None else answer
-    return behind_call(placement, registered, answer, bool(sample.aliasing), tested[0]) or of_values
+    return missing_for_call(placement, registered, answer, bool(sample.aliasing), tested[0]) or of_values

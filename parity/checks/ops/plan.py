@@ -13,9 +13,10 @@ from parity.cases.scope import left_out, names_of
 from parity.checks.ops.check import OpCheck
 from parity.checks.selection import Selection
 from parity.errors import UsageError, unknown
+from parity.families import HELPERS, VIEWS
 from parity.judge.arithmetic import Arithmetic
 from parity.settings import Settings
-from parity.vocabulary import FLOATS, HALVES, HELPERS, VARIANTS, VIEWS, kernel_of
+from parity.vocabulary import FLOATS, HALVES, VARIANTS, kernel_of
 
 # What an unnamed quick run tries: the dtypes that accelerators are used in, and a few ops of each sort in graphs.
 QUICK_DTYPES = ("float32", "float16", "bfloat16", "int64", "bool")
@@ -127,9 +128,9 @@ def _leads(check: OpCheck, selection: Selection) -> bool:
     backend, others = check.target.backend, {backend.name for backend in selection.backends} - {"cpu"}
     if _only_accompanies(backend, selection) and others != {backend.name} and selection.settings.level != "full":
         return False
-    wanted = selection.settings.precisions or check.target.backend.precisions
+    precisions = selection.settings.precisions or check.target.backend.precisions
     dtypes = [dtype for dtype in (check.op.usual_dtype, *QUICK_DTYPES, *check.op.dtypes) if dtype in check.op.dtypes]
-    dtypes = [dtype for dtype in dtypes if dtype in wanted]
+    dtypes = [dtype for dtype in dtypes if dtype in precisions]
     registered = [dtype for dtype in dtypes if _is_registered(check, dtype, selection)]
     return [check.target.precision] == (registered or dtypes)[:1]
 

@@ -18,16 +18,16 @@ from parity.checks.ops.trial import Trial
 from parity.judge.compare import excess
 from parity.known.entries import paddle_bugs
 from parity.known.excuse import Excuses
-from parity.protocol import Answer
+from parity.protocol.ops import Answer
 from parity.result import Failure
 from parity.verdict.evidence import Evidence
 
-_OBSERVE = "parity.worker.recording.again:observe_op"
+_OBSERVE = "parity.worker.recording.replay:observe_op"
 
 
 def with_kernels_audited(evidence: Evidence, trial: Trial) -> Evidence:
     """The evidence with `kernels_right` on each mismatch whose excuse depends on that."""
-    if not (trial.wrong and trial.lab.has_reference and "eager" in trial.target.backend.modes):
+    if not (trial.wrong and trial.pool.has_reference and "eager" in trial.target.backend.modes):
         return evidence
     subject = trial.subject(trial.wrong[0].sample)
     excuses = Excuses(subject, paddle_bugs().about(subject))
@@ -40,8 +40,10 @@ def with_kernels_audited(evidence: Evidence, trial: Trial) -> Evidence:
 def _kernels_are_right(record: Record, trial: Trial) -> bool | None:
     """None if a launch could not be judged, or if the audited call gave another answer, as a graph's may."""
     op, sample, arithmetic, _ = record.call
-    entries, values = trial.lab.worker(trial.target).call(_OBSERVE, function=function_of(op), sample=packed(op, sample))
-    audit = Audit(trial.lab, trial.target.backend)
+    entries, values = trial.pool.worker(trial.target).call(
+        _OBSERVE, function=function_of(op), sample=packed(op, sample)
+    )
+    audit = Audit(trial.pool, trial.target.backend)
     audit.add(entries)
     if audit.wrong:
         return False

@@ -21,7 +21,16 @@ from parity.calls.record import Record, Status
 from parity.cases.domains import STYLES
 from parity.cases.generators import suitable
 from parity.cases.op import Op
-from parity.cases.recipes import Recipe, attrs_label, realize, suits, takes_any_rank, tensors_of, typical_sizes, wanted
+from parity.cases.recipes import (
+    Recipe,
+    attrs_label,
+    is_included,
+    realize,
+    suits,
+    takes_any_rank,
+    tensors_of,
+    typical_sizes,
+)
 from parity.checks.ops.trial import Trial
 from parity.checks.seeding import only_the_seed
 from parity.result import Mismatch
@@ -51,7 +60,7 @@ class Point(NamedTuple):
         recipe = Recipe(
             "/".join(filter(None, parts)), self.form, tuple(self.sizes), attrs, self.style, None, self.layout
         )
-        if op.call_for(self.form, recipe.sizes, attrs) is None or not wanted(op, recipe.name, grad):
+        if op.call_for(self.form, recipe.sizes, attrs) is None or not is_included(op, recipe.name, grad):
             return None
         return None if any(math.prod(tensor.shape) > _MOST_ELEMENTS for tensor in tensors_of(op, recipe)) else recipe
 
@@ -85,7 +94,7 @@ def search(trial: Trial, key: str, grad: bool) -> None:
     earlier, first = _recall(file, op), None
     for turn in range(_MOST_FINDS):
         if turn or not (earlier and is_new(earlier)):
-            _find(points, is_new, f"{trial.lab.settings.seed} {key}")
+            _find(points, is_new, f"{trial.pool.settings.seed} {key}")
         if not finds:
             break
         point, recipe, attempt = finds[-1]

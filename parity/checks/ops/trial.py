@@ -19,9 +19,11 @@ from parity.checks.ops.missing_kernel import missing_kernel
 from parity.judge.arithmetic import Arithmetic
 from parity.known.entries import paddle_bugs
 from parity.known.excuse import Excuses
-from parity.protocol import Answer, Answers, Placement, left_on_cpu
+from parity.protocol.devices import Placement
+from parity.protocol.log import left_on_cpu
+from parity.protocol.ops import Answer, Answers
 from parity.result import Subject
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.settings import Settings
 from parity.verdict.decide import decide
 from parity.verdict.evidence import Evidence, OfKernels
@@ -34,7 +36,7 @@ class Trial:
 
     op: Op
     target: Target
-    lab: Lab
+    pool: WorkerPool
     reference: Reference
     kernels: Sequence[str]  # those under test
     arithmetic: Arithmetic
@@ -52,7 +54,7 @@ class Trial:
     custom: Sequence[str] = ()  # the user's own ops that it calls, which are the same code on the CPU
 
     def empty_copy(self) -> Trial:
-        copy = Trial(self.op, self.target, self.lab, self.reference, self.kernels, self.arithmetic, self.must_launch)
+        copy = Trial(self.op, self.target, self.pool, self.reference, self.kernels, self.arithmetic, self.must_launch)
         return replace(copy, custom=self.custom)
 
     def one_order_lower(self) -> Trial:
@@ -98,7 +100,7 @@ class Trial:
             return self.take([sample], [Answer(absent=True)])
         (record,) = self._run([sample], 0, None)
         if record.status is Status.WRONG:
-            self.lab.worker(self.target).close()
+            self.pool.worker(self.target).close()
         return [record]
 
     def _run_unsafe(self, sample: Sample, expect: Expect | None) -> list[Record]:
@@ -107,17 +109,17 @@ class Trial:
             return self.take([sample], [Answer(unsupported=sample.not_on_cpu)], [[]])
         (record,) = self._run([sample], 0, expect)
         if self.target.backend.simulated or record.status is not Status.RIGHT:
-            self.lab.worker(self.target).close()
+            self.pool.worker(self.target).close()
         return [record]
 
     def _reaches_the_cpu(self) -> bool:
         backend, kernel = self.target.backend, self.op.kernels[0]
-        facts = self.lab.facts(backend)
+        facts = self.pool.facts(backend)
         absent = kernel in facts.known_kernels and self.target.precision not in facts.kernels.get(kernel, ())
         return backend.device == "cpu" or (backend.dispatches_kernels and absent)
 
     def _run(self, batch: Sequence[Sample], repeats: int, expect: Expect | None) -> list[Record]:
-        wait = ask(self.lab.worker(self.target), self.op, batch, self.target.mode, repeats)
+        wait = ask(self.pool.worker(self.target), self.op, batch, self.target.mode, repeats)
         truths = list(map(expect if expect and not self.widened else self.expect, batch))  # while the device works
         reply = wait()
         self.placement |= reply.placement
@@ -135,9 +137,9 @@ class Trial:
 
     def _take_on_declarations(self) -> bool:
         """Whether a kernel that the op has launched brings one that had not been allowed for."""
-        settings = self.lab.settings
+        settings = self.pool.settings
         own, declared = arithmetic_of([*self.op.kernels, *self.kernels], self.target, settings), self.declared(settings)
-        if not self.lab.has_reference or self.arithmetic != own or declared == own:
+        if not self.pool.has_reference or self.arithmetic != own or declared == own:
             return False
         self.arithmetic, self.widened = declared, True
         return True
@@ -172,12 +174,12 @@ class Trial:
             record = judge(record.call, record.truth, record.answer, cpu)
         if record.status is not Status.WRONG:
             return record
-        kernel = missing_kernel(record, self.lab, self.target, self.kernels, self.placement)
+        kernel = missing_kernel(record, self.pool, self.target, self.kernels, self.placement)
         return judge(record.call, record.truth, record.answer, cpu, kernel) if kernel else record
 
     def alone(self, sample: Sample) -> Answers:
         """One sample's answer, with where its own kernels ran."""
-        return ask(self.lab.worker(self.target), self.op, [sample], self.target.mode)()
+        return ask(self.pool.worker(self.target), self.op, [sample], self.target.mode)()
 
     @property
     def cpu_mode(self) -> str:
@@ -212,7 +214,7 @@ class Trial:
         evidence = self.summary.evidence(self.planned)
         for crash in self.crashes:
             if crash.crashed and self.kernels[0] in self.placement.fallback:
-                evidence.stranded.append(replace(interruption(crash), kernel=self.kernels[0]))
+                evidence.missing_kernel.append(replace(interruption(crash), kernel=self.kernels[0]))
             else:
                 evidence.wrong.append(interruption(crash))
         if self.summary.judged and (why := self._why_typical_did_not_run()):
@@ -238,7 +240,7 @@ class Trial:
         return self.summary.unsupported.get(name) or next(refused, "")
 
     def subject(self, sample: Sample) -> Subject:
-        target, paddle = self.target, self.lab.facts(self.target.backend).paddle_version
+        target, paddle = self.target, self.pool.facts(self.target.backend).paddle_version
         return Subject(self.op.name, "op", sample.variant, target.backend.name, target.mode, target.precision, paddle)
 
     def faults(self) -> list[Record]:
@@ -246,14 +248,14 @@ class Trial:
 
         def is_fault(record: Record) -> bool:
             subject = self.subject(record.sample)
-            known = [*self.lab.known.about(subject), *paddle_bugs().about(subject)]
+            known = [*self.pool.known.about(subject), *paddle_bugs().about(subject)]
             return decide(subject, Evidence(wrong=[*record.mismatches]), known).verdict.failed
 
         return list(filter(is_fault, self.wrong))
 
     def _own_kernels(self) -> list[str]:
         """The kernels of which one must run. If Paddle composes the op of others, only those that were launched."""
-        exists = self.kernels[0] in self.lab.facts(self.target.backend).known_kernels
+        exists = self.kernels[0] in self.pool.facts(self.target.backend).known_kernels
         required = exists if self.must_launch is None else self.must_launch
         return [kernel for kernel in self.kernels if required or kernel in self.placement.launched]
 

@@ -14,7 +14,8 @@ from parity.judge.formats import numpy_dtype
 from parity.programs.program import PREDICTOR, Program, shape_name
 from parity.programs.script import judged_results, script
 from parity.programs.truth import Truth
-from parity.protocol import Answer, Placement, ProgramAnswer
+from parity.protocol.devices import Placement
+from parity.protocol.ops import Answer, ProgramAnswer
 from parity.result import Failure, Mismatch
 from parity.runner.process import WorkerCrash
 from parity.runner.worker import Worker

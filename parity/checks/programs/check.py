@@ -23,9 +23,9 @@ from parity.programs.ground import Ground
 from parity.programs.program import Program, Shape
 from parity.programs.shrink import neighbours, shrink
 from parity.programs.truth import Truth
-from parity.protocol import Placement
+from parity.protocol.devices import Placement
 from parity.result import Mismatch, Subject
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.verdict.evidence import Evidence, OfModel
 from parity.vocabulary import PROGRAM, split_kernel
 
@@ -47,8 +47,8 @@ class ProgramCheck(Check):
     searches: bool = False  # Hypothesis makes the choices, in the place of a seeded generator
     bugs: Known = field(default_factory=paddle_bugs, repr=False)  # those to keep away from
 
-    def run(self, lab: Lab) -> Evidence:
-        return ProgramTrial(self, lab).run()
+    def run(self, pool: WorkerPool) -> Evidence:
+        return ProgramTrial(self, pool).run()
 
 
 @dataclass(frozen=True)
@@ -77,24 +77,24 @@ class Fault:
 
 
 class ProgramTrial:
-    def __init__(self, check: ProgramCheck, lab: Lab) -> None:
+    def __init__(self, check: ProgramCheck, pool: WorkerPool) -> None:
         target, backend = check.target, check.target.backend
-        self.check, self.lab, self._worker = check, lab, lab.worker(target)
-        facts = lab.facts(backend)
+        self.check, self.pool, self._worker = check, pool, pool.worker(target)
+        facts = pool.facts(backend)
         subject = Subject(
             check.name, PROGRAM, check.variant, backend.name, target.mode, target.precision, facts.paddle_version
         )
         # An error passes from one op to the next, so what is declared for any kernel holds for the whole program.
-        arithmetic = Arithmetic.declared(backend.declarations(lab.settings), list(facts.kernels))
+        arithmetic = Arithmetic.declared(backend.declarations(pool.settings), list(facts.kernels))
         if target.mode != "eager":  # a graph keeps Python's numbers as float32
             arithmetic = replace(arithmetic, narrow_float64=True)
-        not_on_cpu = frozenset(facts.kernels.keys() - lab.facts(REFERENCE).kernels.keys())
+        not_on_cpu = frozenset(facts.kernels.keys() - pool.facts(REFERENCE).kernels.keys())
         self.ground = Ground(subject, arithmetic, backend.precisions, check.variant, check.bugs, not_on_cpu)
         self.faults: list[Fault] = []
         self._is_the_cpu = backend.name == "cpu" and backend.python is None
         self._right, self._ratio, self._placement = 0, 0.0, Placement()
         self._discarded, self._refused = Counter[str](), Counter[str]()
-        self._stranded: list[Mismatch] = []
+        self._without_kernels: list[Mismatch] = []
 
     def run(self) -> Evidence:
         programs, end = self._programs(), time.monotonic() + self.check.seconds
@@ -117,7 +117,7 @@ class ProgramTrial:
         self, program: Program, truth: Truth, mode: str = "", meanwhile: Callable[[], None] = lambda: None
     ) -> Attempt:
         """Each program has the whole of the timeout. The host calls `meanwhile` while the device is busy."""
-        with self.lab.case():
+        with self.pool.case():
             wait = begin(self._worker, program, truth, mode or self.check.target.mode)
             meanwhile()
             return wait()
@@ -131,14 +131,14 @@ class ProgramTrial:
         return attempt.not_shared_with(self._on_cpu(attempt, attempt.program.in_float32()))
 
     def _on_cpu(self, attempt: Attempt, program: Program) -> Attempt:
-        cpu = begin(self.lab.reference(), program, attempt.truth, attempt.mode)()
+        cpu = begin(self.pool.reference(), program, attempt.truth, attempt.mode)()
         if cpu.mismatches and not cpu.answer.raised:  # it may have written outside its memory
-            self.lab.reference().close()
+            self.pool.reference().close()
         return cpu
 
     def _programs(self) -> Iterator[tuple[Program, Truth] | None]:
         check = self.check
-        seed = f"{self.lab.settings.seed} {check.name}"
+        seed = f"{self.pool.settings.seed} {check.name}"
 
         def drawn(random: Random) -> tuple[Program, Truth] | None:
             return generate(THEMES[check.name], self.ground, random, self._discarded)
@@ -156,7 +156,7 @@ class ProgramTrial:
         if answer.values is not None and not attempt.mismatches:
             self._right, self._ratio = self._right + 1, max(self._ratio, attempt.ratio)
         elif answer.missing:
-            self._stranded += [replace(mismatch, kernel=answer.missing) for mismatch in attempt.mismatches]
+            self._without_kernels += [replace(mismatch, kernel=answer.missing) for mismatch in attempt.mismatches]
         elif not (own := self.own_mismatches(attempt)) and (answer.unsupported or answer.raised):
             self._refused[signature(answer.unsupported or answer.raised)] += 1
         else:
@@ -206,8 +206,8 @@ class ProgramTrial:
             right=self._right,
             wrong=[mismatch for fault, kernel in own if not kernel for mismatch in fault.mismatches],
             inherited=[mismatch for fault in self.faults if fault.is_inherited for mismatch in fault.mismatches],
-            stranded=[
-                *self._stranded,
+            missing_kernel=[
+                *self._without_kernels,
                 *(replace(fault.mismatches[0], kernel=kernel) for fault, kernel in own if kernel),
             ],
             undecided=[shortfall] if 2 * self._right < count else [],

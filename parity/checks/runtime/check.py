@@ -9,10 +9,10 @@ from typing import Any
 from parity.cases.runtime import Probe, copy_sizes
 from parity.checks.base import INTERRUPTIONS, Check, interrupted
 from parity.errors import Unsupported
-from parity.protocol import Probed
+from parity.protocol.runtime import Probed
 from parity.result import Mismatch
 from parity.runner import cards
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.verdict.evidence import Evidence
 from parity.vocabulary import RUNTIME
 
@@ -25,11 +25,13 @@ class RuntimeCheck(Check):
     kind: str = RUNTIME
     largest: float = math.inf  # bytes; larger copies are left out
 
-    def run(self, lab: Lab) -> Evidence:
-        evidence, worker, entry = Evidence(kernel=self.probe.entry), lab.worker(self.target), self.probe.entry
+    def run(self, pool: WorkerPool) -> Evidence:
+        evidence, worker, entry = Evidence(kernel=self.probe.entry), pool.worker(self.target), self.probe.entry
         probes: list[Probed] = []
         try:
-            probes += worker.stream(f"parity.worker.runtime.{self.probe.function}", entry=entry, **self._arguments(lab))
+            probes += worker.stream(
+                f"parity.worker.runtime.{self.probe.function}", entry=entry, **self._arguments(pool)
+            )
         except INTERRUPTIONS as error:
             evidence = interrupted(evidence, error)
             evidence.wrong = [replace(mismatch, kernel=mismatch.kernel or entry) for mismatch in evidence.wrong]
@@ -46,13 +48,13 @@ class RuntimeCheck(Check):
             worker.close()  # Its memory may be spoilt, or its card full.
         return evidence
 
-    def _arguments(self, lab: Lab) -> dict[str, Any]:
+    def _arguments(self, pool: WorkerPool) -> dict[str, Any]:
         backend, others = self.target.backend, []
         if self.probe.between_cards:
-            others = [card for card in cards.free_cards(lab, backend) if card != lab.facts(backend).card]
+            others = [card for card in cards.free_cards(pool, backend) if card != pool.facts(backend).card]
             if not others:
-                raise Unsupported(cards.too_few(lab, backend))
-            lab.vacate(backend)
+                raise Unsupported(cards.too_few(pool, backend))
+            pool.vacate(backend)
         if self.probe.variant != "sizes":
             return {"others": others} if others else {}
-        return {"others": others, "counts": [size for size in copy_sizes(lab.settings.level) if size <= self.largest]}
+        return {"others": others, "counts": [size for size in copy_sizes(pool.settings.level) if size <= self.largest]}

@@ -32,7 +32,7 @@ class CardCheck(OpCheck):
     """An op check on a further card, of one sample."""
 
     def _try_samples(self, trial: Trial, meter: AccuracyMeter) -> None:
-        trial.add(self.typical(trial.lab.settings))
+        trial.add(self.typical(trial.pool.settings))
 
 
 def plan_further_cards(selection: Selection) -> Iterator[CardCheck]:

@@ -15,22 +15,23 @@ from parity.calls.summary import extremes
 from parity.cases.training import Workload, is_shipped
 from parity.checks.base import INTERRUPTIONS, Check, interrupted
 from parity.checks.collectives.joining import Joined
-from parity.checks.fallback import behind_crash, behind_error, behind_state
+from parity.checks.fallback import missing_for_crash, missing_for_error, missing_for_state
 from parity.checks.training import ipu, ranks, statements
 from parity.checks.training.curves import FreeRuns
 from parity.checks.training.history import WARM_UP, History
 from parity.checks.training.job import TRAINER, prepare, samples_per_step
 from parity.checks.training.ops import RECORD, OpsOfRun
 from parity.errors import BadCheckpoint, Unsupported
+from parity.families import BOOKKEEPING
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.training import band, resume
 from parity.judge.training.ledger import Ledger, distance
 from parity.judge.training.lockstep import Lockstep
 from parity.judge.training.rounding import Rounding, Tolerance, format_of
-from parity.protocol import (
+from parity.protocol.devices import Placement
+from parity.protocol.training import (
     LOSS_SCALE,
     WEIGHTS,
-    Placement,
     ReferenceInfo,
     RunStart,
     Slopes,
@@ -40,11 +41,10 @@ from parity.protocol import (
     master_of,
 )
 from parity.result import Failure, Mismatch
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.runner.process import RemoteError, WorkerCrash, WorkerError
 from parity.settings import Settings
 from parity.verdict.evidence import Evidence, OfModel
-from parity.verdict.proof import BOOKKEEPING
 from parity.vocabulary import HALVES, abridged, compute_dtype
 
 _MOST_SUSPECTS = 8  # each holds a copy of the model's state
@@ -61,8 +61,8 @@ class TrainingCheck(Check):
     loader: Backend | None = None  # and those after it
     brief: bool = False  # it has no curve to judge, and is not worth a process of its own
 
-    def run(self, lab: Lab) -> Evidence:
-        return TrainingTrial(self, lab).run()
+    def run(self, pool: WorkerPool) -> Evidence:
+        return TrainingTrial(self, pool).run()
 
     def legs(self) -> list[tuple[Backend, int, int]]:
         """The backend, first step and end of each process."""
@@ -75,11 +75,11 @@ class TrainingCheck(Check):
 class TrainingTrial:
     """One run of a check. `suspects` has the device's state before each step at which a tensor first went wrong."""
 
-    def __init__(self, check: TrainingCheck, lab: Lab) -> None:
-        self._check, self._lab, target = check, lab, check.target
-        self.job = prepare(check.workload, target, lab)
+    def __init__(self, check: TrainingCheck, pool: WorkerPool) -> None:
+        self._check, self._pool, target = check, pool, check.target
+        self.job = prepare(check.workload, target, pool)
         self.suspects: dict[int, dict[str, Any]] = {}
-        reference: ReferenceInfo = lab.reference().call(f"{TRAINER}:begin", job=self.job)
+        reference: ReferenceInfo = pool.reference().call(f"{TRAINER}:begin", job=self.job)
         self._notes: list[str] = []
         if reference.obstacle:
             if target.precision == "float64":
@@ -91,14 +91,14 @@ class TrainingTrial:
             "loss": reference.loss,
             "truth": "float32" if reference.obstacle else "float64",
         }
-        arithmetic, by_kernel = _declared(target, lab.settings)
+        arithmetic, by_kernel = _declared(target, pool.settings)
         if ipu.has_half_partials(self.job, target):
             arithmetic = replace(arithmetic, half_partials=True)
         if allowed := [*filter(None, [str(arithmetic)]), *(f"{own} in {name}" for name, own in by_kernel.items())]:
             self._notes.append(f"the budgets allow for: {'; '.join(allowed)}")
         if not is_shipped(self.job.model):
             self._notes.append(f"the loss is {reference.loss}")
-        self._rounding = Rounding.of(target.precision, arithmetic, by_kernel)
+        self._rounding = Rounding.for_precision(target.precision, arithmetic, by_kernel)
         self._ledger = Ledger()
         updates = (
             []
@@ -115,7 +115,7 @@ class TrainingTrial:
         self._step: int | None = None  # the one that the device is at
         self._reset_optimizers_at: int | None = None
         self._next_step: StepRecord | None = None
-        self.ops = OpsOfRun(lab, target)
+        self.ops = OpsOfRun(pool, target)
         self._collectives = Joined()
         self.wrong_statement: WrongStatement | None = None  # after which the reference's own gradient is wrong
         self._unverified: list[str] | None = None  # the kernels that were not shown right alone, if that was tried
@@ -127,7 +127,7 @@ class TrainingTrial:
 
     def run(self) -> Evidence:
         try:
-            with tempfile.TemporaryDirectory(dir=self._lab.scratch) as folder:
+            with tempfile.TemporaryDirectory(dir=self._pool.scratch) as folder:
                 for backend, start, stop in self._check.legs():
                     self._train(backend, start, stop, folder)
             self._step = None
@@ -145,7 +145,7 @@ class TrainingTrial:
     def _finish_ops(self) -> None:
         vague = self._ledger.unresolved and not self._ledger.mismatches
         if not self.ops.steps and (self._always_judges_ops or (vague and self._judges_ops)):
-            calls = self._lab.reference().call(RECORD, job=self.job, step=0, state={})
+            calls = self._pool.reference().call(RECORD, job=self.job, step=0, state={})
             self.ops.replay(calls, lambda kernel: self._placement.device.get(kernel, ()), grad=True)
         if vague and self.ops.steps:
             self._unverified = self.ops.unverified(self._placement)
@@ -155,7 +155,7 @@ class TrainingTrial:
         if any(not mismatch.slight for mismatch in self.ops.evidence().inherited):
             return
         is_wide = self._details["truth"] == "float64"
-        slopes = statements.slopes_of(self.job, self._lab) if is_wide else Slopes(None, "it cannot run in float64")
+        slopes = statements.slopes_of(self.job, self._pool) if is_wide else Slopes(None, "it cannot run in float64")
         self.wrong_statement = slopes.wrong
         if slopes.wrong:
             self._details |= statements.details_of(slopes.wrong)
@@ -171,11 +171,11 @@ class TrainingTrial:
         if isinstance(error, RemoteError):
             seen = error.raised.placement or Placement()
             evidence.placement |= seen
-            kernel = error.raised.missing or behind_error(seen, error.kernel, error.raised.message, self._updates)
+            kernel = error.raised.missing or missing_for_error(seen, error.kernel, error.raised.message, self._updates)
         elif isinstance(error, WorkerCrash) and backend.dispatches_kernels:
-            kernel = behind_crash(error.kernel, self._lab.facts(backend))
+            kernel = missing_for_crash(error.kernel, self._pool.facts(backend))
         if kernel:
-            evidence.stranded.append(replace(evidence.wrong.pop(), kernel=kernel))
+            evidence.missing_kernel.append(replace(evidence.wrong.pop(), kernel=kernel))
         elif error.left_on_cpu:
             evidence.wrong.pop()
             evidence.not_run.append(error.left_on_cpu)
@@ -193,7 +193,7 @@ class TrainingTrial:
         span: dict[str, Any] = {"start": start, "stop": stop, **files}
         observes = under_test and self._always_judges_ops and self.job.mode == "eager"
         job = replace(self.job, model=self._check.workload.model, observed_steps=_OBSERVED_STEPS if observes else 0)
-        with ranks.training(self._lab, backend, job, self._ledger, reuse=reuse, **span) as records:
+        with ranks.training(self._pool, backend, job, self._ledger, reuse=reuse, **span) as records:
             self._check_start(start, next(records))
             self._step = start
             for step, record in zip(range(start, stop), records, strict=False):
@@ -234,7 +234,7 @@ class TrainingTrial:
     def _run_freely(self) -> dict[str, Any]:
         """Judge the whole curve, and give the result's details."""
         lockstep, history, tolerance = self._lockstep, self._history, self._check.tolerance
-        paddle = self._lab.facts(REFERENCE)
+        paddle = self._pool.facts(REFERENCE)
         runs = FreeRuns(
             self._reference, paddle, self.job, skipped=lockstep.skipped, reset_optimizers_at=self._reset_optimizers_at
         )
@@ -273,11 +273,11 @@ class TrainingTrial:
         target, updates = self._check.target, self._updates
         fallback = [] if target.backend.device == "cpu" else list(self._placement.fallback)
         in_program = target.mode == "static" and target.backend.dispatches_kernels and target.backend.device != "cpu"
-        if in_program and "full" not in self._lab.facts(target.backend).kernels:
+        if in_program and "full" not in self._pool.facts(target.backend).kernels:
             # The startup program, which no step's placement shows, then leaves the optimizer's state on the CPU.
             fallback, updates = [*fallback, "full"], [*updates, "full"]
         missing = {
-            mismatch: behind_state(mismatch, fallback, updates, mismatch in lockstep.wrong_updates)
+            mismatch: missing_for_state(mismatch, fallback, updates, mismatch in lockstep.wrong_updates)
             for mismatch in ledger.first_and_worst
         }
         of_collectives = [mismatch for *_, joined in self._collectives.evidence() for mismatch in joined.wrong]
@@ -286,9 +286,9 @@ class TrainingTrial:
                 lockstep.judged - len({mismatch.step for mismatch in (*ledger.mismatches, *lockstep.inherited)}), 0
             ),
             wrong=[*of_collectives, *(mismatch for mismatch, kernel in missing.items() if not kernel), *ops.wrong],
-            stranded=[
+            missing_kernel=[
                 *(replace(mismatch, kernel=kernel) for mismatch, kernel in missing.items() if kernel),
-                *ops.stranded,
+                *ops.missing_kernel,
             ],
             inherited=[
                 *extremes(lockstep.inherited),
@@ -334,7 +334,7 @@ class TrainingTrial:
         return [verified, f"to try: check the rest alone, with --parity-op {','.join(kernels)}"]
 
     def _reference(self, method: str, /, **arguments: Any) -> Any:
-        return self._lab.reference().call(f"{TRAINER}:call", method=method, arguments=arguments)
+        return self._pool.reference().call(f"{TRAINER}:call", method=method, arguments=arguments)
 
 
 def _declared(target: Target, settings: Settings) -> tuple[Arithmetic, dict[str, Arithmetic]]:
@@ -345,7 +345,7 @@ def _declared(target: Target, settings: Settings) -> tuple[Arithmetic, dict[str,
 
 def rounding_of(target: Target, settings: Settings) -> Rounding:
     """The rounding that the declarations allow, in a run that has no options of its own."""
-    return Rounding.of(target.precision, *_declared(target, settings))
+    return Rounding.for_precision(target.precision, *_declared(target, settings))
 
 
 def dtypes_of(target: Target) -> list[str]:

@@ -10,7 +10,8 @@ from parity import store, wire
 from parity.cases.training import is_shipped
 from parity.judge.training.lockstep import Reference
 from parity.judge.training.rounding import Rounding
-from parity.protocol import Facts, FreeRun, Job, Probe
+from parity.protocol.devices import Facts
+from parity.protocol.training import FreeRun, Job, Probe
 
 _MOST_IN_MEMORY = 512
 _runs: dict[str, FreeRun] = {}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from parity.protocol import LOSS_SCALE, StepRecord
+from parity.protocol.training import LOSS_SCALE, StepRecord
 
 WARM_UP = 5  # steps of each process that timing leaves out
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from parity.backends.base import Target
 from parity.errors import UsageError, unknown
-from parity.protocol import Job
+from parity.protocol.training import Job
 
 _DEFAULTS = {"micro_batch": 0, "num_ipus": 1, "pipelining": False, "half_partials": False, "stochastic_rounding": False}
 
@@ -47,5 +47,5 @@ def _check(given: Mapping[str, Any]) -> None:
             raise unknown("IPU option", name, _DEFAULTS)
         switch = isinstance(_DEFAULTS[name], bool)
         if type(value) is not type(_DEFAULTS[name]) or (not switch and value < 1):
-            wanted = "True or False" if switch else "a whole number, at least 1"
-            raise UsageError(f"the IPU option {name} must be {wanted}, not {value!r}")
+            allowed = "True or False" if switch else "a whole number, at least 1"
+            raise UsageError(f"the IPU option {name} must be {allowed}, not {value!r}")

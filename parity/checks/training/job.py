@@ -11,14 +11,14 @@ from parity.cases.training import SCALER, Batch, Workload
 from parity.checks.training import ipu
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.formats import FORMATS, numpy_dtype
-from parity.protocol import Job
-from parity.runner.lab import Lab
+from parity.protocol.training import Job
+from parity.runner.pool import WorkerPool
 from parity.vocabulary import amp_level, compute_dtype
 
 TRAINER = "parity.worker.training.reference.trainer"
 
 
-def prepare(workload: Workload, target: Target, lab: Lab) -> Job:
+def prepare(workload: Workload, target: Target, pool: WorkerPool) -> Job:
     """Data and weights are rounded here, so that the device and the reference start from the very same numbers.
 
     Its model is the one that the reference runs.
@@ -37,7 +37,7 @@ def prepare(workload: Workload, target: Target, lab: Lab) -> Job:
     def batch_of(arrays: Batch) -> Batch:
         return tuple(rounded(array, held) for array in arrays)
 
-    data = workload.data(np.random.default_rng(lab.settings.seed))
+    data = workload.data(np.random.default_rng(pool.settings.seed))
     job = Job(
         **{name: getattr(workload, name) for name in ("loss", "optimizer", "metrics", "steps", "accumulate")},
         model=workload.reference or workload.model,
@@ -50,12 +50,12 @@ def prepare(workload: Workload, target: Target, lab: Lab) -> Job:
         options=dict(workload.options),
         mode=target.mode,
         precision=target.precision,
-        seed=lab.settings.seed,
+        seed=pool.settings.seed,
         unbiased_variance=Arithmetic.declared(
-            target.backend.declarations(lab.settings), ["batch_norm"]
+            target.backend.declarations(pool.settings), ["batch_norm"]
         ).unbiased_variance,
     )
-    weights = lab.reference().call(f"{TRAINER}:initial_weights", job=job, from_numpy=workload.numpy_weights)
+    weights = pool.reference().call(f"{TRAINER}:initial_weights", job=job, from_numpy=workload.numpy_weights)
     return replace(ipu.with_options(job), weights={name: rounded(value, master) for name, value in weights.items()})
 
 

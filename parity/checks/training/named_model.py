@@ -11,8 +11,8 @@ import numpy as np
 from parity.cases.inference import random_input
 from parity.cases.training import Batch, Code, Data, Workload, shipped
 from parity.errors import UsageError
-from parity.protocol import NamedModel
-from parity.runner.lab import Lab
+from parity.protocol.training import NamedModel
+from parity.runner.pool import WorkerPool
 from parity.runner.process import RemoteError
 from parity.vocabulary import precision_named
 
@@ -21,14 +21,16 @@ Spec = tuple[list[int], str]  # a shape, in which -1 is any size, and a dtype
 _ANY_SIZE = 4
 
 
-def workload_of(lab: Lab, source: str, inputs: Sequence[str], steps: int, reference: str | None = None) -> Workload:
+def workload_of(
+    pool: WorkerPool, source: str, inputs: Sequence[str], steps: int, reference: str | None = None
+) -> Workload:
     """`source` is `FILE.py:NAME`, or the prefix of a saved model. Each of `inputs` is `SHAPE[:DTYPE]`.
 
     `reference` is another such source, whose model the CPU runs instead.
     """
     specs = [_spec(text) for text in inputs]
-    source, model = _load(lab, source, steps)
-    reference = reference and _load(lab, reference, steps)[0]
+    source, model = _load(pool, source, steps)
+    reference = reference and _load(pool, reference, steps)[0]
     given = [] if specs else model.batches
     if not (given or specs or model.specs):
         raise UsageError(f"{source} gives no inputs; return (model, batches), or describe them: --input 8,3,32,32")
@@ -37,7 +39,7 @@ def workload_of(lab: Lab, source: str, inputs: Sequence[str], steps: int, refere
         return shipped("users:part", source=source, name=name) | {"call": True} if name in model.parts else None
 
     def data(random: np.random.Generator) -> Data:
-        return Data.of(given or [_drawn(specs or model.specs, random) for _ in range(steps)])
+        return Data.from_batches(given or [_drawn(specs or model.specs, random) for _ in range(steps)])
 
     return Workload(
         Path(source).name,
@@ -51,12 +53,12 @@ def workload_of(lab: Lab, source: str, inputs: Sequence[str], steps: int, refere
     )
 
 
-def _load(lab: Lab, source: str, steps: int) -> tuple[str, NamedModel]:
+def _load(pool: WorkerPool, source: str, steps: int) -> tuple[str, NamedModel]:
     if source.endswith(".py"):
         raise UsageError(f"name the function that builds the model too, as in {source}:build")
     source = str(Path(source).absolute())
     try:
-        return source, lab.reference().call("parity.worker.training.models.users:describe", source=source, most=steps)
+        return source, pool.reference().call("parity.worker.training.models.users:describe", source=source, most=steps)
     except RemoteError as error:
         raise UsageError(f"{source} raised {error}") from None
 

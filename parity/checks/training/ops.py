@@ -13,28 +13,29 @@ from parity.cases.ops import by_kernel
 from parity.checks.launch_count import OUT_OF_SIGHT
 from parity.checks.ops.audit import Audit
 from parity.checks.ops.check import OpCheck
-from parity.protocol import CUSTOM_GAP, Launch, Observation, Placement
+from parity.families import BOOKKEEPING, DRAWING
+from parity.protocol.devices import Launch, Placement
+from parity.protocol.recording import Observation
 from parity.result import Mismatch
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.verdict.evidence import Evidence
-from parity.verdict.proof import BOOKKEEPING
-from parity.vocabulary import DRAWING, FLOATS
+from parity.vocabulary import FLOATS
 
 RECORD = "parity.worker.training.reference.recording:record"
-_AGAIN = "parity.worker.recording.again:observe"
+_REPLAY = "parity.worker.recording.replay:observe"
 
 
 class OpsOfRun(Audit):
-    def __init__(self, lab: Lab, target: Target) -> None:
-        super().__init__(lab, target.backend)
+    def __init__(self, pool: WorkerPool, target: Target) -> None:
+        super().__init__(pool, target.backend)
         self._target = target
         self._from_catalogue: list[str] = []
 
     def replay(self, calls: Sequence[Observation], dtypes: Callable[[str], Sequence[str]], grad: bool) -> None:
         """Judge a graph's ops by making the reference's calls on the device, in the `dtypes` of each one's kernel."""
         pairs = ((call, dtype) for call in calls for dtype in dtypes(main_launch(call).kernel))
-        again = [in_dtype(call, dtype, grad) for call, dtype in pairs if dtype in FLOATS]
-        for entries in self._lab.worker(self._target).stream(_AGAIN, calls=again):
+        replays = [in_dtype(call, dtype, grad) for call, dtype in pairs if dtype in FLOATS]
+        for entries in self._pool.worker(self._target).stream(_REPLAY, calls=replays):
             self.add(entries)
 
     def evidence(self) -> Evidence:
@@ -46,12 +47,12 @@ class OpsOfRun(Audit):
             return extremes(map(_by_kernel, found))
 
         # A whole model is compared with the CPU, where a custom op is the same code.
-        gaps = {launch.kernel: why for launch, why in self.count.reasons.items() if why.startswith(CUSTOM_GAP)}
+        gaps = {launch.kernel: why for launch, why in self.count.reasons.items() if launch.kernel in self.count.custom}
         return Evidence(
             undecided=[f"{kernel} was not judged: {why}" for kernel, why in gaps.items()],
             wrong=[*mismatches(Status.WRONG), *(score.raised for score in self.on_device.values() if score.raised)],
             inherited=mismatches(Status.INHERITED),
-            stranded=mismatches(Status.MISSING_KERNEL),
+            missing_kernel=mismatches(Status.MISSING_KERNEL),
             ratio=max((score.summary.ratio for score in self.on_device.values()), default=0.0),
         )
 
@@ -94,8 +95,8 @@ class OpsOfRun(Audit):
         if op is None:
             return False
         check = OpCheck(name=op.name, op=op, target=target, variant="grad" if kernel.endswith("_grad") else "")
-        trial = check.trial(self._lab)
-        trial.add(check.typical(self._lab.settings))
+        trial = check.trial(self._pool)
+        trial.add(check.typical(self._pool.settings))
         return bool(trial.right) and kernel in trial.placement.device
 
 

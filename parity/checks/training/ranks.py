@@ -15,9 +15,9 @@ from parity.backends.base import Backend
 from parity.calls.answers import is_poisoned
 from parity.errors import Unsupported, UsageError
 from parity.judge.training.ledger import Ledger, distance
-from parity.protocol import Job, RunEnd, RunStart, Shard, State, StepRecord, kind_of
+from parity.protocol.training import Job, RunEnd, RunStart, Shard, State, StepRecord, kind_of
 from parity.runner import cards, launch
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.runner.process import RemoteError
 from parity.runner.worker import Worker
 
@@ -26,12 +26,12 @@ _LOOP = "parity.worker.training.loop:train"
 
 @contextlib.contextmanager
 def training(
-    lab: Lab, backend: Backend, job: Job, ledger: Ledger, loop: str = _LOOP, reuse: bool = False, **span: Any
+    pool: WorkerPool, backend: Backend, job: Job, ledger: Ledger, loop: str = _LOOP, reuse: bool = False, **span: Any
 ) -> Iterator[Iterator[Any]]:
     """The records of `loop`, which takes `span`. Ranks whose states differ are entered in the ledger."""
     count, form = job.options.get("ranks", 1), job.options.get("parallel", "data")
     if count == 1 or span.get("load"):  # What several ranks have saved is loaded by one.
-        with _process(lab, backend, reuse and count == 1, reloads=bool(span.get("load"))) as worker:
+        with _process(pool, backend, reuse and count == 1, reloads=bool(span.get("load"))) as worker:
             yield worker.stream(loop, job=replace(job, options={**job.options, "ranks": 1}), **span)
         return
     if job.mode != "eager":
@@ -41,32 +41,32 @@ def training(
     shares = count if form in ("data", "sharded") else 1
     if any(not array.ndim or len(array) % shares for batch in job.batches for array in batch):
         raise UsageError(f"every array of a batch must divide evenly among {count} ranks")
-    on_cards = launch.cards_for_ranks(lab, backend, count)
+    on_cards = launch.cards_for_ranks(pool, backend, count)
     if (on_host := len(on_cards) < count) and form != "data":
-        raise Unsupported(cards.too_few(lab, backend))
+        raise Unsupported(cards.too_few(pool, backend))
 
     def arguments(rank: int) -> dict[str, Any]:
         batches = [tuple(np.split(array, shares)[rank % shares] for array in batch) for batch in job.batches]
         return {"job": replace(job, batches=batches, options={**job.options, "on_host": on_host}), **span}
 
-    on_cards = [lab.facts(backend).card] * count if on_host else on_cards
-    with contextlib.closing(launch.start(lab, backend, on_cards, on_host=on_host)) as ranks:
+    on_cards = [pool.facts(backend).card] * count if on_host else on_cards
+    with contextlib.closing(launch.start(pool, backend, on_cards, on_host=on_host)) as ranks:
         together = enumerate(ranks.stream(loop, arguments), span["start"] - 1)
         yield (_merged(step, records, ledger, are_replicas=shares > 1) for step, records in together)
 
 
 @contextlib.contextmanager
-def _process(lab: Lab, backend: Backend, reuse: bool, reloads: bool) -> Iterator[Worker]:
+def _process(pool: WorkerPool, backend: Backend, reuse: bool, reloads: bool) -> Iterator[Worker]:
     """A kept worker is used again only if a call that worked before an exception still does."""
     if not reuse:
-        with lab.fresh(backend) as worker:
+        with pool.fresh(backend) as worker:
             yield worker
         return
-    worker = lab.beside(backend) if reloads else lab.worker(backend)
+    worker = pool.beside(backend) if reloads else pool.worker(backend)
     try:
         yield worker
     except RemoteError:
-        worker.canary = lab.worker(backend).canary
+        worker.canary = pool.worker(backend).canary
         if worker.alive:
             is_poisoned(worker)
         raise

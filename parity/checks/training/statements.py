@@ -5,19 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 from parity.backends.base import Target
-from parity.protocol import Job, Slopes, WrongStatement
+from parity.protocol.training import Job, Slopes, WrongStatement
 from parity.result import Mismatch
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.runner.process import WorkerTimeout
 
 GRADIENT = "the reference's gradient"
 
 
-def slopes_of(job: Job, lab: Lab) -> Slopes:
+def slopes_of(job: Job, pool: WorkerPool) -> Slopes:
     """They have a timeout of their own, since a large model may have used up most of the check's."""
     try:
-        with lab.case():
-            return lab.reference().call("parity.worker.statements.slopes:check", job=job)
+        with pool.case():
+            return pool.reference().call("parity.worker.statements.slopes:check", job=job)
     except WorkerTimeout:
         return Slopes(None, "they took longer than --parity-timeout")
 
@@ -27,10 +27,10 @@ def as_mismatch(wrong: WrongStatement) -> Mismatch:
     return Mismatch(GRADIENT, note=f"{note}, from `{wrong.what}` at {wrong.file}:{wrong.line} on")
 
 
-def in_graph(job: Job, target: Target, lab: Lab) -> WrongStatement | None:
+def in_graph(job: Job, target: Target, pool: WorkerPool) -> WrongStatement | None:
     """In eager mode, the model may have made a graph of itself in either way."""
     full_graphs = {"eager": [True, False], "sot": [False]}.get(target.mode, [True])
-    with lab.fresh(target.backend) as worker:
+    with pool.fresh(target.backend) as worker:
         return worker.call("parity.worker.statements.graphs:locate", job=job, full_graphs=full_graphs)
 
 

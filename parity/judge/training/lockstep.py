@@ -16,7 +16,17 @@ from parity.judge.training import update
 from parity.judge.training.ledger import Ledger, distance, widened
 from parity.judge.training.passes import Passes, Probes
 from parity.judge.training.rounding import GAIN, MARGIN, PROBES, ULPS, Rounding, Tolerance, format_of, magnitude, peak
-from parity.protocol import LOSS_SCALE, Probe, State, StepRecord, TrueEvaluation, TrueStep, TrueUpdate, kind_of, name_of
+from parity.protocol.training import (
+    LOSS_SCALE,
+    Probe,
+    State,
+    StepRecord,
+    TrueEvaluation,
+    TrueStep,
+    TrueUpdate,
+    kind_of,
+    name_of,
+)
 from parity.result import Mismatch
 
 Tensors = dict[str, Any]

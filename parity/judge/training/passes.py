@@ -11,7 +11,7 @@ import numpy as np
 
 from parity.judge.training.ledger import Ledger, distance, widened
 from parity.judge.training.rounding import MARGIN, PROBES, ULPS, Rounding, Tolerance, format_of, peak
-from parity.protocol import ProbeShift, State, kind_of
+from parity.protocol.training import ProbeShift, State, kind_of
 
 _SURVEY_EVERY = 10  # steps
 _NEGLIGIBLE = 1e-5  # of the largest gradient. A bias before batch norm has no true gradient for a device to get wrong

@@ -10,7 +10,7 @@ import numpy as np
 
 from parity.judge.arithmetic import Arithmetic
 from parity.judge.formats import FORMATS, Format
-from parity.protocol import Roundoffs
+from parity.protocol.training import Roundoffs
 from parity.vocabulary import compute_dtype
 
 # A probe is a reference run with GAIN times the noise of honest rounding. A tie (at a ReLU, a max) that a device may
@@ -26,7 +26,9 @@ class Rounding(Roundoffs):
     """Unit roundoffs, as the reference's probes take them."""
 
     @classmethod
-    def of(cls, precision: str, arithmetic: Arithmetic, by_kernel: Mapping[str, Arithmetic] | None = None) -> Rounding:
+    def for_precision(
+        cls, precision: str, arithmetic: Arithmetic, by_kernel: Mapping[str, Arithmetic] | None = None
+    ) -> Rounding:
         """`arithmetic` holds for the whole device, and each of `by_kernel` for the kernels that match its key."""
         working = arithmetic.working(compute_dtype(precision))
         cut = working.operand.unit_roundoff if working.operand else 0.0
@@ -39,7 +41,7 @@ class Rounding(Roundoffs):
             underflow=working.underflow(working.storage),
             largest=working.storage.max,
             gain=GAIN,
-            declared=[(pattern, cls.of(precision, own)) for pattern, own in (by_kernel or {}).items()],
+            declared=[(pattern, cls.for_precision(precision, own)) for pattern, own in (by_kernel or {}).items()],
         )
 
     @property

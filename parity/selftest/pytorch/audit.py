@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -14,14 +13,14 @@ from parity.cases.op import Op
 from parity.cases.samples import Sample
 from parity.checks.ops.check import OpCheck, batches
 from parity.checks.ops.plan import checks, selected
+from parity.families import HEAVY
 from parity.judge.arithmetic import Arithmetic
-from parity.protocol import Answer
+from parity.protocol.ops import Answer
 from parity.selftest.pytorch.host import PyTorch
 from parity.settings import Settings
 from parity.traits.measure import Measurement, measure
 
 FORMATS = {"fp32": "float32", "tf32": "float32", "fp16": "float16", "bf16": "bfloat16"}
-_PRODUCTS = re.compile(r"matmul|mm$|conv|linear|einsum|dot|attn|attention")
 _PYTORCH = Backend("pytorch", "cpu")
 
 
@@ -38,7 +37,7 @@ class Row:
 def plan(torch: PyTorch, settings: Settings) -> Iterator[tuple[str, OpCheck]]:
     for op, variants in selected(settings.ops).items():
         for format, dtype in FORMATS.items():
-            applies = dtype in op.dtypes and (format != "tf32" or _PRODUCTS.search(" ".join([op.name, *op.kernels])))
+            applies = dtype in op.dtypes and (format != "tf32" or any(map(HEAVY.search, [op.name, *op.kernels])))
             if op.name in torch.ops and op.truth and applies and dtype in (settings.precisions or [dtype]):
                 target = Target(_PYTORCH, "eager", dtype)
                 yield from ((format, check) for check in checks(op, target) if check.variant in variants)
@@ -49,8 +48,8 @@ def audit(torch: PyTorch, settings: Settings, format: str, check: OpCheck, row: 
     arithmetic, judged = Arithmetic(tf32=format == "tf32"), row.samples
     for batch in batches(check.samples(settings)):
         for sample, answer in zip(batch, torch.answers(check, False, batch, arithmetic.tf32), strict=True):
-            if not answer.absent and isinstance(wanted := expect(check.op, sample, arithmetic), list):
-                record = judge(Call(check.op, sample, arithmetic), wanted, answer)
+            if not answer.absent and isinstance(expected := expect(check.op, sample, arithmetic), list):
+                record = judge(Call(check.op, sample, arithmetic), expected, answer)
                 row.samples += 1
                 row.worst = row.worst if record.mismatches else max(row.worst, record.ratio)
                 row.alarms += [

@@ -16,7 +16,7 @@ from parity.cases.samples import Sample
 from parity.checks.ops.check import OpCheck
 from parity.errors import Unavailable, UsageError
 from parity.known.entries import load
-from parity.protocol import Answer
+from parity.protocol.ops import Answer
 from parity.result import Mismatch
 from parity.runner.process import Countdown, Process, RemoteError, WorkerCrash, WorkerLost
 from parity.runner.reaper import Reaper

@@ -14,7 +14,8 @@ from paddle import distributed
 from paddle.base import core
 
 from parity.errors import Unsupported
-from parity.protocol import POISON, CollectiveCall, Exchange, entry_of_call
+from parity.protocol.collectives import CollectiveCall, Exchange, entry_of_call
+from parity.protocol.ops import POISON
 from parity.worker import device
 from parity.worker.distributed.launch import of_all_hosts, refusals
 from parity.worker.missing import exported

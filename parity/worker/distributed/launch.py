@@ -15,7 +15,7 @@ from paddle.base import core
 
 from parity import wire
 from parity.errors import Unsupported
-from parity.protocol import gist
+from parity.protocol.requests import gist
 from parity.vocabulary import card_of
 from parity.worker import device
 from parity.worker.runtime.probing import calling, place_of

@@ -15,7 +15,8 @@ import numpy as np
 import paddle
 from paddle.base import core
 
-from parity.protocol import Exchange, Site, entry_of_call
+from parity.protocol.collectives import Exchange, entry_of_call
+from parity.protocol.recording import Site
 from parity.worker.recording.intercept import wrap
 
 _FIRST_CALLS = 16  # of each sort; later ones are recorded at distances that grow by a quarter

@@ -20,9 +20,9 @@ def built(code: dict, seed: int) -> Any:
         return build_layer(code)
 
 
-def trained(job: protocol.Job) -> tuple[Any, list]:
+def trained(job: protocol.training.Job) -> tuple[Any, list]:
     """The model after the job's steps, and its inputs from the first batch."""
-    spec = Job.of(job)
+    spec = Job.from_message(job)
     paddle.seed(spec.seed)
     with contextlib.closing(Eager(spec)) as driver:
         feed = driver.read(batch for step in range(spec.steps) for batch in spec.batches_of(step))

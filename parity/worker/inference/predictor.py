@@ -13,7 +13,8 @@ import paddle
 from paddle import inference
 
 from parity.errors import Unsupported
-from parity.protocol import Export, Optimised, Placement, Predicted
+from parity.protocol.devices import Placement
+from parity.protocol.inference import Export, Optimised, Predicted
 from parity.vocabulary import card_of
 from parity.worker import device, log, placement
 from parity.worker.missing import missing_kernel
@@ -37,7 +38,7 @@ def predict(
         predictor = _or_unsupported(inference.create_predictor, config)
         text = log.since(start)
     # Folding constants lowers small programs of its own, which run on the CPU. The model's is the last.
-    lowered = Placement.of(placement.launches_in(text.rpartition(_LOWERED)[2] if _LOWERED in text else ""))
+    lowered = Placement.from_launches(placement.launches_in(text.rpartition(_LOWERED)[2] if _LOWERED in text else ""))
     yield Optimised(_passes(text), lowered)
     for inputs in calls:
         with placement.observe(from_log=True) as seen:

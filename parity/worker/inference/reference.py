@@ -12,7 +12,10 @@ from paddle import _C_ops
 
 from parity import protocol
 from parity.errors import ParityError, Unsupported, UsageError
-from parity.protocol import Export, Observation, Probe, gist
+from parity.protocol.inference import Export
+from parity.protocol.recording import Observation
+from parity.protocol.requests import gist
+from parity.protocol.training import Probe
 from parity.worker.graphs import exported
 from parity.worker.graphs.calls import short_name
 from parity.worker.inference import exporting
@@ -36,7 +39,7 @@ def export_layer(code: dict, inputs: list, prefix: str, seed: int) -> None:
     exporting.export(_layer, inputs, prefix)
 
 
-def export_trained(job: protocol.Job, prefix: str) -> list:
+def export_trained(job: protocol.training.Job, prefix: str) -> list:
     """Train the job's model and export it. Returns inputs for the export."""
     global _layer
     _layer, inputs = exporting.trained(job)

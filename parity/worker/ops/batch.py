@@ -12,7 +12,10 @@ from typing import Any, Callable, Iterator
 import paddle
 
 from parity.errors import Unsupported
-from parity.protocol import POISON, Answer, Answers, Launch, OpCall, gist, left_on_cpu, raising_kernel
+from parity.protocol.devices import Launch
+from parity.protocol.log import left_on_cpu, raising_kernel
+from parity.protocol.ops import POISON, Answer, Answers, OpCall
+from parity.protocol.requests import gist
 from parity.worker import custom, device, log, memory, placement, programs
 from parity.worker.code import as_function, load
 from parity.worker.missing import (
@@ -28,9 +31,9 @@ from parity.worker.ops.calls import (
     Call,
     EagerCall,
     GuardedCall,
+    HugeCall,
     SecondOrderCall,
     StaticCall,
-    StretchedCall,
     ToStaticCall,
 )
 from parity.worker.ops.ipu_call import IpuCall
@@ -122,13 +125,13 @@ def _call(function: Callable | None, sample: OpCall, mode: str) -> Call:
     is_eager_twice = sample.second_order and mode == "eager"
     if sample.guarded and mode == "eager" and not sample.second_order:
         return GuardedCall(function, sample)
-    kind = SecondOrderCall if is_eager_twice else StretchedCall if sample.stretch else _CALLS[mode]
+    kind = SecondOrderCall if is_eager_twice else HugeCall if sample.stretch else _CALLS[mode]
     return kind(function, sample)
 
 
 def _repeat(call: Call, times: int) -> None:
     try:
-        call.answer.again += call.repeated(times)
+        call.answer.other_values += call.repeated(times)
     except Exception as error:
         paddle.set_grad_enabled(True)
         call.answer = Answer(raised=_gist(error), in_forward=call.in_forward)

@@ -11,7 +11,7 @@ from typing import Any, Callable, Iterator, Sequence
 import numpy as np
 import paddle
 
-from parity.protocol import Answer, OpCall, spec_shapes
+from parity.protocol.ops import Answer, OpCall, spec_shapes
 from parity.worker import device, memory
 from parity.worker.ops.tensors import (
     differentiated,
@@ -198,7 +198,7 @@ class GuardedCall(EagerCall):
         super().collect()
         self.answer.overrun, self.answer.leaked, self.answer.early = self.overrun, self.leaked, self.early
         if not self.early and not all(map(_same, self.probed, self.answer.values or ())):
-            self.answer.again = [list(self.probed)]
+            self.answer.other_values = [list(self.probed)]
 
 
 class SecondOrderCall(EagerCall):
@@ -226,7 +226,7 @@ class SecondOrderCall(EagerCall):
         return []
 
 
-class StretchedCall(Call):
+class HugeCall(Call):
     """Its inputs are repeated on the host, so that no kernel of the device takes part but the op's own."""
 
     def prepare(self) -> None:
@@ -317,13 +317,13 @@ class StaticCall(Call):
             # Before Paddle 3.3, an upstream gradient must leave open the same sizes as its output does.
             shapes = {i: (outputs if is_open or -1 in outputs[i].shape else self.values)[i].shape for i in used}
             upstreams = [_placeholder(f"g{i}", shapes[i], dtypes[i]) for i in used]
-            wanted = [inputs[i] for i in self.wanting]
+            variables = [inputs[i] for i in self.wanting]
             upstreams[0].stop_gradient = not self.sample.second_order
-            gradients = paddle.static.gradients([outputs[i] for i in used], wanted, upstreams)
+            gradients = paddle.static.gradients([outputs[i] for i in used], variables, upstreams)
             if self.sample.second_order:
-                self.values = self.second_gradients(program, gradients, [*wanted, upstreams[0]], feeds[-1])
+                self.values = self.second_gradients(program, gradients, [*variables, upstreams[0]], feeds[-1])
             else:
-                self.values = self.execute(program, gradients or [None] * len(wanted), feeds)[-1]
+                self.values = self.execute(program, gradients or [None] * len(variables), feeds)[-1]
 
     def second_gradients(self, program: Any, gradients: list, sources: list, feed: dict) -> list:
         """What a `SecondOrderCall` gives in eager mode."""

@@ -8,7 +8,7 @@ from paddle import _C_ops, _legacy_C_ops
 from paddle.base import core
 
 from parity.errors import Unsupported
-from parity.protocol import Launch
+from parity.protocol.devices import Launch
 from parity.worker.ops.tensors import dtype_name
 from parity.worker.placement import report
 

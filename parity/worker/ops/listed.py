@@ -11,7 +11,8 @@ from typing import Any
 
 import paddle
 
-from parity.protocol import OpCall, gist
+from parity.protocol.ops import OpCall
+from parity.protocol.requests import gist
 from parity.worker.ops.batch import resolve
 from parity.worker.ops.calls import EagerCall, StaticCall, fresh_program
 

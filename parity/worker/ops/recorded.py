@@ -12,7 +12,7 @@ from paddle import _C_ops
 from paddle.base import core
 
 from parity.errors import Unsupported
-from parity.protocol import ADD_IN_TURN, DTYPE, PLACE, RECORDABLE, UNSET, writes_to_input
+from parity.protocol.recording import ADD_IN_TURN, DTYPE, PLACE, RECORDABLE, UNSET, writes_to_input
 from parity.worker.ops.tensors import flattened
 from parity.worker.programs import building, static_mode
 

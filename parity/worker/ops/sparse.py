@@ -8,7 +8,7 @@ import numpy as np
 import paddle
 
 from parity.errors import Unsupported
-from parity.protocol import Launch
+from parity.protocol.devices import Launch
 from parity.worker.device import current, kernels
 from parity.worker.ops.batch import resolve
 from parity.worker.ops.tensors import dtype_name

@@ -8,7 +8,7 @@ import numpy as np
 import paddle
 
 from parity.errors import Unsupported
-from parity.protocol import Slot
+from parity.protocol.ops import Slot
 from parity.wire import FLOAT8_BYTES
 
 _FLOATS = ("float16", "float32", "float64", "uint16")  # uint16 is how Paddle spells bfloat16 in NumPy

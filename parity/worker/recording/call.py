@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import math
-import re
 from typing import Any, Callable, Iterable
 
 import numpy as np
 import paddle
 
 from parity.errors import Unsupported
-from parity.protocol import Slot, writes_to_input
+from parity.families import RANDOM
+from parity.protocol.ops import Slot
+from parity.protocol.recording import writes_to_input
 from parity.worker import device
 from parity.worker.ops import recorded, updates
 from parity.worker.ops.tensors import flattened
-
-RANDOM = re.compile(r"rand|uniform|gaussian|bernoulli|multinomial|poisson|binomial|exponential|gumbel|rrelu|dirichlet")
 
 _SLACK = 1 << 20  # bytes
 _RANKINGS = ("argsort", "topk")

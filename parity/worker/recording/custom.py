@@ -15,7 +15,10 @@ from paddle.base import framework
 
 from parity.custom import REFERENCES
 from parity.errors import Unsupported
-from parity.protocol import CUSTOM, CUSTOM_GAP, POISON, Array, Launch, Observation, Site, Slot, gist
+from parity.protocol.devices import Launch
+from parity.protocol.ops import POISON, Array, Slot
+from parity.protocol.recording import CUSTOM, Observation, Site
+from parity.protocol.requests import gist
 from parity.worker import custom, device, memory
 from parity.worker.ops.tensors import dtype_name, dtype_of, flattened, upstream_for
 from parity.worker.recording.call import is_computed, is_readable, read
@@ -131,8 +134,8 @@ class CustomCall:
         with _leaving_no_trace(), paddle.no_grad():
             return list(map(read, self._call(self._function, self._copies(converted))))
 
-    def _of_reference(self, wanted: Callable[[list, list], list]) -> list[tuple[np.ndarray, np.ndarray]]:
-        """What is `wanted` of the reference's inputs and results, and how fast that moves with the inputs."""
+    def _of_reference(self, select: Callable[[list, list], list]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """What `select` takes of the reference's inputs and results, and how fast that moves with the inputs."""
         random = np.random.default_rng(0)
         signs = [random.choice([-1, 1], array.shape) for array in self._inputs]
 
@@ -147,7 +150,7 @@ class CustomCall:
                     results = self._call(self.reference, tensors)
                 if called:
                     raise Unsupported(f"its reference calls the custom op {next(iter(called))}, and so proves nothing")
-                return [_wide(read(tensor)) for tensor in wanted(tensors, results)]
+                return [_wide(read(tensor)) for tensor in select(tensors, results)]
 
         truths = zip(*map(evaluate, (0, 1, -1)))
         return [(at, np.fmax(abs(above - at), abs(below - at)) / _NUDGE) for at, above, below in truths]
@@ -218,7 +221,7 @@ class Customs:
                 self._emit(comparison.observed([own], site, not index, dtype))
         except Exception as error:
             why = str(error) if isinstance(error, Unsupported) else gist(type(error).__name__, str(error))
-            self._launches.skip([own], CUSTOM_GAP + why)
+            self._launches.skip_custom([own], why)
         self._launches.discard()
 
     def _excuse(self, launches: list[Launch]) -> None:

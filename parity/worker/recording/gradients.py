@@ -11,7 +11,9 @@ from typing import Any, Callable, Sequence
 
 import numpy as np
 
-from parity.protocol import Array, Launch, Observation, Site
+from parity.protocol.devices import Launch
+from parity.protocol.ops import Array
+from parity.protocol.recording import Observation, Site
 from parity.worker.ops.tensors import dtype_name
 from parity.worker.recording.call import Call, is_readable, read
 from parity.worker.recording.launches import Launches
@@ -47,7 +49,7 @@ class Pending:
     covered: bool = True  # whether each of those shares was observed
 
     @classmethod
-    def of(cls, whole: UncutCall, results: Followed, inputs: Sequence[int]) -> Pending:
+    def for_call(cls, whole: UncutCall, results: Followed, inputs: Sequence[int]) -> Pending:
         """`inputs` are those that may get a share."""
         dtypes = {i: dtype_name(tensor) for i, (tensor, _) in results.items()}
         slices = {i: (places, whole.cut(places, dtypes)) for i in inputs if (places := whole.places([i])) is not None}
@@ -101,7 +103,7 @@ class Gradients:
             self._launches.skipped.setdefault(f"{launch.kernel}_grad", _MIXED)
         wanting = [i for i, source in enumerate(call.sources) if source is not None]
         receivers = {i: self.sums.receiver(call.tensors[i], call.sources[i], whole.site) for i in wanting}
-        pending = Pending.of(whole, results, wanting)
+        pending = Pending.for_call(whole, results, wanting)
         pending.leaves = {i: tensor for i, tensor in enumerate(call.tensors) if tensor.is_leaf and Shares.sees_nodes}
         self._pending.add(pending)
         for i, (tensor, _) in results.items():

@@ -12,14 +12,17 @@ import numpy as np
 import paddle
 
 from parity.errors import Unsupported
-from parity.protocol import CUSTOM_GAP, RECORDABLE, Launch, Site, Slot
+from parity.families import RANDOM
+from parity.protocol.devices import Launch
+from parity.protocol.ops import Slot
+from parity.protocol.recording import RECORDABLE, Site
 from parity.worker import device
 from parity.worker.graphs.calls import as_call, named_arguments, parameters_of, short_name
 from parity.worker.graphs.pieces import as_tensor, in_place, run_in_pieces
 from parity.worker.graphs.walk import Walk, all_ops, source_name
 from parity.worker.ops.tensors import dtype_name, flattened
 from parity.worker.placement import is_plumbing
-from parity.worker.recording.call import RANDOM, Call, is_readable, read
+from parity.worker.recording.call import Call, is_readable, read
 from parity.worker.recording.gradients import Pending
 from parity.worker.recording.launches import launch_at
 from parity.worker.recording.recorder import Recorder, reason_of
@@ -102,8 +105,8 @@ class GraphRun:
         self.dtypes.update(launch.dtype for launch in launches)
         try:
             if launches and op.name().startswith("custom_op."):
-                raise Unsupported(CUSTOM_GAP + "it is inside a graph")
-            if launches:
+                self._recorder.launches.skip_custom(launches, "it is inside a graph")
+            elif launches:
                 observe = self._observe_gradient if short_name(op).endswith(_GRAD) else self._observe_forward
                 observe(op, operands, results, launches)
         except Exception as error:
@@ -140,7 +143,9 @@ class GraphRun:
                         name: [positions[value.name] for value in flattened(own) if value.name in positions]
                         for name, own in made.items()
                     },
-                    Pending.of(whole, followed, [i for i, tensor in enumerate(call.tensors) if _is_float(tensor)]),
+                    Pending.for_call(
+                        whole, followed, [i for i, tensor in enumerate(call.tensors) if _is_float(tensor)]
+                    ),
                 )
             )
 

@@ -7,7 +7,8 @@ import threading
 from collections import Counter, defaultdict
 from typing import Any, Callable, Sequence
 
-from parity.protocol import DRAWS, Launch
+from parity.protocol.devices import Launch
+from parity.protocol.recording import DRAWS
 from parity.worker import device, log
 from parity.worker.ops.tensors import dtype_name
 from parity.worker.placement import launches_in
@@ -33,6 +34,7 @@ class Launches:
         self._unclaimed: list[Launch] = []
         self.seen: Counter = Counter()
         self.skipped: dict[str, str] = {}  # why a kernel's launch has no observation
+        self.custom: set[str] = set()  # those of them that are a user's own ops
         self.harmless: Counter = Counter()  # of each launch that cannot matter, with the reason
         self.overflowed: list[Launch] = []  # those that were handed a gradient that is not finite
 
@@ -64,9 +66,9 @@ class Launches:
         graded = self._take_last(lambda launch: launch.kernel.replace("_", "") == op + "grad")
         return graded or self._take_last(lambda launch: launch.kernel == op)  # some gradients are forward kernels
 
-    def take(self, wanted: Launch) -> list[Launch]:
+    def take(self, sought: Launch) -> list[Launch]:
         """Claim one such launch, if there is any."""
-        return self._take_last(lambda launch: launch == wanted)
+        return self._take_last(lambda launch: launch == sought)
 
     def unlogged(self, launch: Launch) -> Launch:
         """Count a launch that Paddle makes without a word in its log."""
@@ -80,10 +82,14 @@ class Launches:
 
     def reset(self) -> None:
         self._unclaimed, self.overflowed, self.skipped = [], [], {}
-        self.seen, self.harmless = Counter(), Counter()
+        self.seen, self.harmless, self.custom = Counter(), Counter(), set()
 
     def skip(self, launches: Sequence[Launch], why: str, suffix: str = "") -> None:
         self.skipped.update({launch.kernel + suffix: why for launch in launches})
+
+    def skip_custom(self, launches: Sequence[Launch], why: str) -> None:
+        self.skip(launches, f"it is a custom op, and {why}")
+        self.custom.update(launch.kernel for launch in launches)
 
     def latest(self) -> list[Launch]:
         self.catch_up()
@@ -120,10 +126,10 @@ def launch_at(kernel: str, dtype: str, place: Any) -> Launch:
 def dtypes_launched(dtypes: Sequence[str], launches: Sequence[Launch]) -> list[str]:
     """The dtypes in which a kernel got its inputs. AMP and type promotion cast them inside the call, in order."""
     casts = Counter(launch.dtype for launch in launches[:-1] if launch.kernel == "cast")
-    wanted = next((launch.dtype for launch in launches if launch.kernel not in ("cast", "full")), "")
+    sought = next((launch.dtype for launch in launches if launch.kernel not in ("cast", "full")), "")
     launched = []
     for dtype in dtypes:
-        is_cast = bool(wanted) and dtype != wanted and casts[dtype] > 0
+        is_cast = bool(sought) and dtype != sought and casts[dtype] > 0
         casts[dtype] -= is_cast
-        launched.append(wanted if is_cast else dtype)
+        launched.append(sought if is_cast else dtype)
     return launched

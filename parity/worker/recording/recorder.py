@@ -17,7 +17,9 @@ from paddle.base import core
 
 from parity.custom import REFERENCES
 from parity.errors import Unsupported
-from parity.protocol import CUSTOM, Launch, Site, Tally, gist, writes_to_input
+from parity.protocol.devices import Launch
+from parity.protocol.recording import CUSTOM, Site, Tally, writes_to_input
+from parity.protocol.requests import gist
 from parity.worker import custom, device
 from parity.worker.missing import before_kernels, is_native
 from parity.worker.ops import recorded
@@ -94,7 +96,7 @@ class Recorder:
         fell_back = [launch.kernel for launch in on_cpu if launch.dtype not in device.kernels().get(launch.kernel, ())]
         harmless = [(launch, count, why) for (launch, why), count in launches.harmless.items()]
         tally = Tally(self.step, list(launches.seen.items()), launches.skipped, fell_back=fell_back)
-        tally = replace(tally, raised=self._raised, harmless=harmless)
+        tally = replace(tally, raised=self._raised, harmless=harmless, custom=sorted(launches.custom))
         launches.reset()
         self._raised = {}
         return tally

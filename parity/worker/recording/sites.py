@@ -11,7 +11,7 @@ from typing import Any
 import paddle
 
 import parity
-from parity.protocol import EXTENSION, Site
+from parity.protocol.recording import EXTENSION, Site
 
 _LIBRARIES = tuple(os.path.dirname(package.__file__ or "") + os.sep for package in (paddle, parity))
 _FRAME = re.compile(r'  File "(.*)", line (\d+)')

@@ -9,7 +9,9 @@ from typing import Any, Dict, Hashable, Sequence
 
 import numpy as np
 
-from parity.protocol import DTYPE, Array, Launch, Observation, Site, Slot
+from parity.protocol.devices import Launch
+from parity.protocol.ops import Array, Slot
+from parity.protocol.recording import DTYPE, Observation, Site
 from parity.worker.recording.axes import Labels, Shape, labelled
 
 WHOLE = 1 << 14  # a tensor of at most this many elements is not cut

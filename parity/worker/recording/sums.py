@@ -16,7 +16,9 @@ from typing import Any, Callable, Iterator, Sequence
 import numpy as np
 import paddle
 
-from parity.protocol import ADD_IN_TURN, DTYPE, PLACE, Array, Launch, Observation, Site, Slot
+from parity.protocol.devices import Launch
+from parity.protocol.ops import Array, Slot
+from parity.protocol.recording import ADD_IN_TURN, DTYPE, PLACE, Observation, Site
 from parity.worker.ops.tensors import dtype_name
 from parity.worker.recording.call import is_readable, read
 from parity.worker.recording.launches import Launches, launch_on

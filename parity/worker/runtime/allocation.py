@@ -8,7 +8,7 @@ from typing import Any, Iterator
 import paddle
 
 from parity.errors import Unsupported
-from parity.protocol import Probed
+from parity.protocol.runtime import Probed
 from parity.worker import memory
 from parity.worker.runtime.probing import HOST, calling, difference, pattern, place_of, poison, put
 

@@ -11,7 +11,8 @@ import paddle
 from paddle.base import core
 
 from parity.errors import Unsupported
-from parity.protocol import Probed, gist
+from parity.protocol.requests import gist
+from parity.protocol.runtime import Probed
 from parity.worker import device
 from parity.worker.runtime.probing import calling, difference, pattern, place_of, read
 

@@ -9,7 +9,7 @@ import numpy as np
 import paddle
 from paddle.device import stream_guard
 
-from parity.protocol import Probed
+from parity.protocol.runtime import Probed
 from parity.worker.runtime.probing import (
     HOST,
     calling,

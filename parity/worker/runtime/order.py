@@ -9,7 +9,8 @@ from typing import Any, Callable, Iterator
 import paddle
 from paddle.device import Event, stream_guard
 
-from parity.protocol import POISON, Probed
+from parity.protocol.ops import POISON
+from parity.protocol.runtime import Probed
 from parity.worker import device
 from parity.worker.runtime.probing import calling, difference, pattern, place_of, poison, put, read
 from parity.worker.runtime.streams import finish, settle, side_stream, stall

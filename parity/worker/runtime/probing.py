@@ -10,7 +10,8 @@ from typing import Any, Iterator
 import numpy as np
 import paddle
 
-from parity.protocol import CALLING, POISON
+from parity.protocol.log import CALLING
+from parity.protocol.ops import POISON
 from parity.worker import device
 
 HOST = paddle.CPUPlace()

@@ -118,9 +118,11 @@ class Graphs:
             real = {**named, **dict(zip(names["fo"], outputs or ()))}
             second.compare([(made.get(name), tensor) for name, tensor in real.items()])
             if any(map(is_computed, outputs or ())):
-                wanted = {name: made[name] for name in program.backward_program.global_block().kwargs() if name in made}
+                for_backward = {
+                    name: made[name] for name in program.backward_program.global_block().kwargs() if name in made
+                }
                 receivers = dict(zip([*names["bx_g"], *names["bp_g"]], range(len(tensors))))
-                second.follow(program.backward_program, wanted, zip(names["bo_g"], outputs), tensors, receivers)
+                second.follow(program.backward_program, for_backward, zip(names["bo_g"], outputs), tensors, receivers)
         return returned
 
     def _executor(self, run: Callable, *args: Any, **kwargs: Any) -> Any:

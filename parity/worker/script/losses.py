@@ -8,7 +8,7 @@ from typing import Any, Callable, Sequence
 import numpy as np
 import paddle
 
-from parity.protocol import Losses
+from parity.protocol.recording import Losses
 from parity.worker.recording.intercept import wrap
 
 _SECONDS_KEPT = 1.0  # reading a loss waits for the device, so many are read at once

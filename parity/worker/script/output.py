@@ -11,7 +11,7 @@ import time
 from typing import Any
 
 from parity import wire
-from parity.protocol import RECORDING_FORMAT, STOPPED, Unseen, Watched
+from parity.protocol.recording import RECORDING_FORMAT, STOPPED, Unseen, Watched
 
 _PART_BYTES = 16 << 20
 _MOST_UNREAD = 32  # parts

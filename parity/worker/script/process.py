@@ -12,14 +12,15 @@ from typing import Any, Callable, NoReturn
 
 import paddle
 
-from parity.protocol import UNCAUGHT, gist
+from parity.protocol.recording import UNCAUGHT
+from parity.protocol.requests import gist
 from parity.worker.distributed.recording import Collectives
 from parity.worker.ops.tensors import flattened
 from parity.worker.recording.intercept import wrap
-from parity.worker.script.diversion import Diversion
 from parity.worker.script.graphs import Graphs
 from parity.worker.script.output import Output
 from parity.worker.script.schedule import Schedule
+from parity.worker.script.stderr_redirect import StderrRedirect
 from parity.worker.script.steps import Steps
 from parity.worker.script.watcher import Mode, Watcher
 
@@ -27,9 +28,9 @@ from parity.worker.script.watcher import Mode, Watcher
 class Process:
     """Its log is deleted only after an orderly end, so that the host can tell a death whatever a shell returns."""
 
-    def __init__(self, orders: dict, output: Output, diversion: Diversion) -> None:
+    def __init__(self, orders: dict, output: Output, redirect: StderrRedirect) -> None:
         self._orders, self._output, self._pid = orders, output, os.getpid()
-        self._watcher = watcher = Watcher(output, diversion)
+        self._watcher = watcher = Watcher(output, redirect)
         self._steps = Steps(watcher, Schedule(orders["window"] and range(*orders["window"])), orders["stop"])
         self._collectives = Collectives(watcher.write, lambda: watcher.recorder.site(), watcher.own_work)
         self._collectives.around_library = watcher.around_library
@@ -57,7 +58,7 @@ class Process:
         self._watcher.before_call, self._steps.before_graph = self._steps.before_call, lambda args: None
         self._output, self._pid = Output(self._orders["folder"], self._orders["reader"]), os.getpid()
         with contextlib.suppress(OSError):
-            self._watcher.begin_process(self._output, Diversion(self._output.log))
+            self._watcher.begin_process(self._output, StderrRedirect(self._output.log))
             self._steps.begin()
 
     def _reply(self, put: Callable, *args: Any) -> None:

@@ -54,8 +54,8 @@ class SecondRun:
         """In half precision it runs once more. If that gives the same bits, so must the script's run, or nearly."""
         made = self._run(program, given, is_observed=True)
         if self._repeats and not self._graph.dtypes.isdisjoint(HALVES):
-            again = self._run(program, given, is_observed=False)
-            pairs = ((tensor, again[name]) for name, tensor in made.items() if is_readable(tensor))
+            rerun = self._run(program, given, is_observed=False)
+            pairs = ((tensor, rerun[name]) for name, tensor in made.items() if is_readable(tensor))
             self._repeats = all(read(first).tobytes() == read(second).tobytes() for first, second in pairs)
         return made
 
@@ -67,9 +67,9 @@ class SecondRun:
     def compare(self, pairs: Iterable[tuple[Any, Any]]) -> None:
         """Each pair is a result of this run, and the script's own."""
         arrays = [[_values(tensor) for tensor in pair] for pair in pairs if all(map(_has_values, pair))]
-        largest = _largest(again for again, _ in arrays)
-        for again, real in arrays:
-            self._compare(largest, again, real)
+        largest = _largest(second for second, _ in arrays)
+        for second, real in arrays:
+            self._compare(largest, second, real)
 
     def follow(
         self, program: Any, kept: dict, outputs: Iterable[tuple[str, Any]], inputs: Sequence, shares: Mapping[str, int]
@@ -117,19 +117,19 @@ class SecondRun:
 
         return zeros
 
-    def _compare(self, largest: float, again: np.ndarray, real: np.ndarray) -> None:
+    def _compare(self, largest: float, second: np.ndarray, real: np.ndarray) -> None:
         """A device may add in another order each time. That moves the lower half of the digits at most.
 
         It moves a result that cancels to nothing by a share of the others, of which the `largest` is given.
         """
         if not self._graph.draws_in_order:
             return
-        again, real = _values(again).ravel(), _values(real).ravel()
+        second, real = _values(second).ravel(), _values(real).ravel()
         epsilon = max(
             _EPSILONS.get(dtype, 0.0) for dtype in {"float32", *(() if self._repeats else self._graph.dtypes)}
         )
-        allowed = epsilon**0.5 / 8 * (_largest([again]) + largest / 16) if again.dtype.kind == "f" else 0
-        if again.shape != real.shape or not np.allclose(again, real, rtol=0, atol=allowed, equal_nan=True):
+        allowed = epsilon**0.5 / 8 * (_largest([second]) + largest / 16) if second.dtype.kind == "f" else 0
+        if second.shape != real.shape or not np.allclose(second, real, rtol=0, atol=allowed, equal_nan=True):
             self._watcher.unseen(self._name, _DIFFERS)
 
 

@@ -6,9 +6,11 @@ import json
 import os
 from typing import Callable
 
-from parity.protocol import EAGER_TRACE, WATCH_VARIABLE, DeviceSetUp
-from parity.worker.script.diversion import Diversion
+from parity.protocol.devices import DeviceSetUp
+from parity.protocol.log import EAGER_TRACE
+from parity.protocol.recording import WATCH_VARIABLE
 from parity.worker.script.output import Output
+from parity.worker.script.stderr_redirect import StderrRedirect
 
 
 def start(import_paddle: Callable[[], None]) -> None:
@@ -17,10 +19,10 @@ def start(import_paddle: Callable[[], None]) -> None:
         return import_paddle()
     output = Output(orders["folder"], orders["reader"])
     try:
-        diversion: Diversion | None = Diversion(output.log)
+        redirect: StderrRedirect | None = StderrRedirect(output.log)
         os.environ["GLOG_vmodule"] = EAGER_TRACE
     except OSError as error:
-        diversion = None
+        redirect = None
         output.stop(str(error.strerror))
     import_paddle()
 
@@ -30,7 +32,7 @@ def start(import_paddle: Callable[[], None]) -> None:
 
     device.adopt(DeviceSetUp(**orders["device"]))
     paddle.set_device(device.current().device)
-    if diversion:
+    if redirect:
         from parity.worker.script.process import Process
 
-        Process(orders, output, diversion)
+        Process(orders, output, redirect)

@@ -17,13 +17,15 @@ import numpy as np
 import paddle
 from paddle.base import core
 
-from parity.protocol import Launch, Observation, gist
+from parity.protocol.devices import Launch
+from parity.protocol.recording import Observation
+from parity.protocol.requests import gist
 from parity.worker import placement
 from parity.worker.recording.launches import Launches
 from parity.worker.recording.recorder import Recorder
-from parity.worker.script.diversion import Diversion
 from parity.worker.script.lookout import Lookout
 from parity.worker.script.output import Output
+from parity.worker.script.stderr_redirect import StderrRedirect
 
 _LATE_GRADIENT = "it ran only in a backward pass that was not watched; watch a step that has it, with --start"
 _IN_COLLECTIVE = "it is a step of a collective, which is judged whole"
@@ -43,13 +45,13 @@ class _Thread(threading.local):
 
 
 class Watcher:
-    def __init__(self, output: Output, diversion: Diversion) -> None:
+    def __init__(self, output: Output, redirect: StderrRedirect) -> None:
         self.mode, self.has_stopped, self.loss_scaled, self.observations = Mode.OFF, False, False, 0
         self.overflows: list[bool] = []  # for each time that a loss scaler looked at the gradients
         self.before_call: Callable[[tuple], None] | None = None  # takes the arguments of each op's call
         self._probe = functools.partial(core.eager.ops.abs, paddle.to_tensor(np.ones(1), place=paddle.CPUPlace()))
-        self._launches = Launches(lambda: self._diversion.read())
-        self.begin_process(output, diversion)
+        self._launches = Launches(lambda: self._redirect.read())
+        self.begin_process(output, redirect)
 
     def intercept(self) -> None:
         """Call this once the backward pass has been wrapped for the steps, so that the recorder stands outermost."""
@@ -60,11 +62,11 @@ class Watcher:
     def leave_parent(self) -> None:
         """After a fork, the log and the output are still the parent's."""
         self._lock, self.has_stopped, self.mode = threading.RLock(), True, Mode.OFF
-        self._diversion.abandon()
+        self._redirect.abandon()
 
-    def begin_process(self, output: Output, diversion: Diversion) -> None:
+    def begin_process(self, output: Output, redirect: StderrRedirect) -> None:
         """A forked child keeps nothing of what its parent has seen."""
-        self._output, self._diversion, self._lock, self._thread = output, diversion, threading.RLock(), _Thread()
+        self._output, self._redirect, self._lock, self._thread = output, redirect, threading.RLock(), _Thread()
         self._lookout, self._follows = Lookout(self._record_alone, self._trace_backward), False
         self._claimed: Counter = Counter()  # by the observations since the last tally
         self._counted: set[Launch] = set()
@@ -72,8 +74,8 @@ class Watcher:
         self._launches.resting.clear()
         self._launches.reset()
         self.mode, self.overflows, self.has_stopped = Mode.OFF, [], False
-        diversion.read()
-        diversion.trace(False)
+        redirect.read()
+        redirect.trace(False)
 
     @property
     def is_recording(self) -> bool:
@@ -84,14 +86,14 @@ class Watcher:
         with self.turn():
             if self.mode is Mode.RECORDING or self._claimed:
                 self._write_tally(whole=self.mode is Mode.RECORDING)
-            self._diversion.read()
+            self._redirect.read()
             self._launches.resting &= {thread.native_id for thread in threading.enumerate()}
             self._rest(self._thread.is_resting and not joins)
             self.recorder.step = self._lookout.step = step
             self.observations = 0
             if mode is not self.mode and not self.has_stopped:
                 self.mode = mode
-                self._diversion.trace(mode is Mode.RECORDING)
+                self._redirect.trace(mode is Mode.RECORDING)
 
     def forget(self) -> None:
         """After an update, an older graph of this thread would use other weights than were recorded."""
@@ -125,7 +127,7 @@ class Watcher:
             if not self.has_stopped:
                 self.has_stopped, self.mode = True, Mode.OFF
                 self._output.stop(getattr(error, "strerror", None) or gist(type(error).__name__, str(error)))
-                self._diversion.abandon()
+                self._redirect.abandon()
 
     @contextlib.contextmanager
     def own_work(self) -> Iterator[None]:
@@ -160,7 +162,7 @@ class Watcher:
             self._launches.catch_up()
             if is_lookout:
                 self._write_tally(whole=False)
-                self._diversion.trace(True)
+                self._redirect.trace(True)
             self._rest(False)
             try:
                 yield True
@@ -169,7 +171,7 @@ class Watcher:
                 self._rest(not self._thread.traces_backward)
                 if is_lookout:
                     self._write_tally(whole=True)
-                    self._diversion.trace(self._thread.traces_backward)
+                    self._redirect.trace(self._thread.traces_backward)
 
     def _call(self, name: str, function: Callable, args: tuple, kwargs: dict) -> Any:
         if not paddle.in_dynamic_mode():
@@ -205,8 +207,8 @@ class Watcher:
     def _trace_backward(self) -> None:
         if self.mode is Mode.LOOKING_OUT and not self._thread.traces_backward:
             with self.turn():
-                self._diversion.read()
-                self._diversion.trace(True)
+                self._redirect.read()
+                self._redirect.trace(True)
                 self._thread.traces_backward = True
                 self._rest(False)
 
@@ -215,7 +217,7 @@ class Watcher:
             self._thread.traces_backward = False
             if self.mode is Mode.LOOKING_OUT:
                 self._write_tally(whole=False)
-                self._diversion.trace(False)
+                self._redirect.trace(False)
             self._rest(True)
 
     def _rest(self, is_resting: bool) -> None:
@@ -241,7 +243,7 @@ class Watcher:
         if not paddle.in_dynamic_mode():
             return False
         self._probe()
-        return not any(launch.kernel == "abs" for launch in placement.launches_in(self._diversion.read()))
+        return not any(launch.kernel == "abs" for launch in placement.launches_in(self._redirect.read()))
 
     def _observed(self, observation: Observation) -> None:
         self.write(observation)
@@ -258,7 +260,7 @@ class Watcher:
     def raise_log_level(self) -> None:
         """Call this when the script may have turned off Paddle's log."""
         with self.turn(), self.safely():
-            self._diversion.trace(self.mode is Mode.RECORDING)
+            self._redirect.trace(self.mode is Mode.RECORDING)
 
 
 def is_capturing() -> bool:

@@ -22,7 +22,7 @@ import numpy as np
 import paddle
 
 from parity import protocol
-from parity.protocol import WrongStatement, name_of
+from parity.protocol.training import WrongStatement, name_of
 from parity.worker.recording.sites import is_the_users
 from parity.worker.training import tensors
 from parity.worker.training.job import Job
@@ -37,9 +37,9 @@ _REWRITES = (
 )
 
 
-def locate(job: protocol.Job, full_graphs: Sequence[bool]) -> WrongStatement | None:
+def locate(job: protocol.training.Job, full_graphs: Sequence[bool]) -> WrongStatement | None:
     """`full_graphs` has the values of `to_static`'s argument to try."""
-    spec = Job.of(job)
+    spec = Job.from_message(job)
     with paddle.utils.unique_name.guard():
         model = spec.build_model()
     held = tensors.model_tensors(model)

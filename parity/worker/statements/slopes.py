@@ -19,7 +19,8 @@ from paddle import _C_ops
 from paddle.distributed import fleet
 
 from parity import protocol
-from parity.protocol import CUSTOM, Site, Slopes, WrongStatement, is_in_place
+from parity.protocol.recording import CUSTOM, Site, is_in_place
+from parity.protocol.training import Slopes, WrongStatement
 from parity.worker import custom
 from parity.worker.ops import recorded
 from parity.worker.recording.intercept import Interceptor
@@ -52,18 +53,18 @@ class _Stop(BaseException):
     """Ends a forward pass after some op. A model's own `except Exception` lets it through."""
 
 
-def check(job: protocol.Job) -> Slopes:
+def check(job: protocol.training.Job) -> Slopes:
     hooks = paddle.Tensor, "register_hook", lambda *_: _NoHook()  # one may change a gradient as it likes
     data = paddle.Tensor, "data", property(paddle.Tensor.data.__get__, _refuse_data)
     with default_dtype("float64"), eagerly(), patched([hooks]):
         try:
-            model = _Model(Job.of(job))
+            model = _Model(Job.from_message(job))
             with patched([data]), _without_recompute():
                 return Slopes(model.first_wrong_statement())
         except _Unfit as reason:
             return Slopes(None, str(reason))
         except Exception as error:  # the model has trained already, so it is these experiments that it cannot stand
-            return Slopes(None, f"it raised {protocol.gist(type(error).__name__, str(error))}")
+            return Slopes(None, f"it raised {protocol.requests.gist(type(error).__name__, str(error))}")
 
 
 def _refuse_data(tensor: Any, value: Any) -> None:

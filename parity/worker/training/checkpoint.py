@@ -65,13 +65,13 @@ def _owners(model: Any, optimizers: Sequence, scaler: Any) -> dict:
     return {**owners, "scaler.pdscaler": scaler} if scaler else owners
 
 
-def require_match(file: str, stored: dict, wanted: dict) -> None:
+def require_match(file: str, stored: dict, requested: dict) -> None:
     """Raise if a checkpoint does not fit the model. Paddle only warns of that, and trains on."""
-    problems = [f"it lacks {key}" for key in wanted if key not in stored]
-    problems += [f"the model has no {key}" for key in stored if key not in wanted]
+    problems = [f"it lacks {key}" for key in requested if key not in stored]
+    problems += [f"the model has no {key}" for key in stored if key not in requested]
     problems += [
         f"{key} has shape {list(stored[key].shape)}, not {list(tensor.shape)}"
-        for key, tensor in wanted.items()
+        for key, tensor in requested.items()
         if key in stored and list(stored[key].shape) != list(tensor.shape)
     ]
     if problems:

@@ -21,11 +21,11 @@ def build_layer(code: dict) -> paddle.nn.Layer:
     return model
 
 
-class Job(protocol.Job):
+class Job(protocol.training.Job):
     """A job, with what a worker does with it."""
 
     @classmethod
-    def of(cls, sent: protocol.Job) -> Job:
+    def from_message(cls, sent: protocol.training.Job) -> Job:
         return cls(**vars(sent))
 
     def build_model(self) -> paddle.nn.Layer:

@@ -11,7 +11,8 @@ import paddle
 
 from parity import protocol
 from parity.errors import Unsupported
-from parity.protocol import RunEnd, RunStart, Site, StepRecord
+from parity.protocol.recording import Site
+from parity.protocol.training import RunEnd, RunStart, StepRecord
 from parity.worker import placement
 from parity.worker.distributed.recording import Collectives
 from parity.worker.missing import broken_installation, missing_kernel, refusal
@@ -23,14 +24,14 @@ from parity.worker.training.job import Job
 
 
 def train(
-    job: protocol.Job, start: int, stop: int, load: str | None = None, save: str | None = None
+    job: protocol.training.Job, start: int, stop: int, load: str | None = None, save: str | None = None
 ) -> Iterator[RunStart | StepRecord | RunEnd]:
     """Run steps `start` to `stop`, from and to a checkpoint's folder if one is given.
 
     After saving it takes one step more, to show what the run that never stopped would do next. All of it is observed:
     a later step may take another way than the first, and a crash is put down to the last kernel in the log.
     """
-    spec = Job.of(job)
+    spec = Job.from_message(job)
     paddle.seed(spec.seed)
     exchanges: list = []
     if spec.options.get("ranks", 1) > 1:

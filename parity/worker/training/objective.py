@@ -19,10 +19,10 @@ class Objective:
         self._keys = list(keys) or [""] * width
         self._of_model, self._of_loss = _Parameters(model, 0), _Parameters(self.loss, 1)
         needed = self._of_model.required(default=1)
-        wanted = 0 if self.loss is None else self._of_loss.required(default=min(width, 2) - 1)
-        if max(needed, wanted) > width:
-            raise UsageError(f"a batch has {width} arrays, but the model takes {needed} and the loss {wanted}")
-        self._labels = self._share_of_loss(wanted)
+        labels_needed = 0 if self.loss is None else self._of_loss.required(default=min(width, 2) - 1)
+        if max(needed, labels_needed) > width:
+            raise UsageError(f"a batch has {width} arrays, but the model takes {needed} and the loss {labels_needed}")
+        self._labels = self._share_of_loss(labels_needed)
         self._inputs = self._share_of_model(needed)
         self.description = ""  # what was taken as the loss, once it has been called
 
@@ -61,13 +61,13 @@ class Objective:
         args, kwargs = self._of_loss.bind([self._keys[i] for i in self._labels], self.labels_of(batch))
         return self.loss(output, *args, **kwargs)
 
-    def _share_of_loss(self, wanted: int) -> list[int]:
+    def _share_of_loss(self, labels_needed: int) -> list[int]:
         """The arrays that it names, and then the last ones, those that the model does not name before those it does."""
         named = [i for i, key in enumerate(self._keys) if key in self._of_loss.names]
         others = [i for i in reversed(range(len(self._keys))) if i not in named]
         others.sort(key=lambda i: self._keys[i] in self._of_model.names)
         filled = sum(self._keys[i] in self._of_loss.without_default for i in named)
-        return sorted(named + others[: max(wanted - filled, 0)])
+        return sorted(named + others[: max(labels_needed - filled, 0)])
 
     def _share_of_model(self, needed: int) -> list[int]:
         """The arrays that go to the model: all that the loss does not take, and as many others as it needs."""

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import paddle
 
-from parity.protocol import State
+from parity.protocol.training import State
 
 _FROZEN: WeakKeyDictionary = WeakKeyDictionary()
 

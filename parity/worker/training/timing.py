@@ -10,17 +10,17 @@ from typing import Iterator
 import paddle
 
 from parity import protocol
-from parity.protocol import StepRecord
+from parity.protocol.training import StepRecord
 from parity.worker import placement
 from parity.worker.training import drivers, loop
 from parity.worker.training.job import Job
 
 
 def train(
-    job: protocol.Job, start: int, stop: int, warm_up: int, profiler: str | None, output: str
+    job: protocol.training.Job, start: int, stop: int, warm_up: int, profiler: str | None, output: str
 ) -> Iterator[StepRecord]:
     """The seconds of each step. A profiler covers those after the warm-up, on the first rank."""
-    spec = Job.of(replace(job, options={**job.options, "hide_gradients": True}))
+    spec = Job.from_message(replace(job, options={**job.options, "hide_gradients": True}))
     paddle.seed(spec.seed)
     with contextlib.closing(drivers.build(spec)) as driver, contextlib.ExitStack() as profiling:
         driver.state()  # drivers finish building here

@@ -40,11 +40,11 @@ def run(test, arguments, output):
 
 provided = {"paddle": paddle, "plant": plant, "changed": library.parity_sim_take_changed}
 for line in sys.stdin:
-    path, name, arguments, wanted = json.loads(line)
+    path, name, arguments, asked = json.loads(line)
     test = load(path)[name]
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         if (child := os.fork()) == 0:
-            run(test, {**arguments, **{name: provided[name] for name in wanted}}, output)
+            run(test, {**arguments, **{name: provided[name] for name in asked}}, output)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         output.seek(0)
         print(json.dumps([status, output.read()]), flush=True)

@@ -27,15 +27,15 @@ FAULTS = {
 
 
 @pytest.mark.parametrize(("fault", "name"), FAULTS.items())
-def test_the_typical_samples_find_a_fault(sim_env, lab, fault, name):
+def test_the_typical_samples_find_a_fault(sim_env, pool, fault, name):
     op = catalogue()[name]
     variant = "grad" if "_grad:" in fault and not op.random else ""
 
     def evidence(faults):
         target = Target(sim(faults=faults), "eager", "float32" if "float32" in op.dtypes else op.dtypes[0])
         check = OpCheck(name=name, target=target, variant=variant, op=op, repeats=1)
-        samples = [sample for sample in check.samples(lab.settings) if sample.name == "typical" or "=" in sample.name]
-        return replace(check, given=tuple(samples)).run(lab)
+        samples = [sample for sample in check.samples(pool.settings) if sample.name == "typical" or "=" in sample.name]
+        return replace(check, given=tuple(samples)).run(pool)
 
     assert not evidence("").wrong
     found = evidence(fault)

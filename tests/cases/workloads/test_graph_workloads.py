@@ -25,9 +25,9 @@ def optimizer(parameters):
 """
 
 
-def train(lab, workload, backend, mode):
+def train(pool, workload, backend, mode):
     target = Target(backend, mode, "float32")
-    return execute(TrainingCheck(kind="train", name=workload.name, target=target, workload=workload), lab)
+    return execute(TrainingCheck(kind="train", name=workload.name, target=target, workload=workload), pool)
 
 
 @pytest.mark.parametrize(
@@ -43,20 +43,20 @@ def train(lab, workload, backend, mode):
         ("data_parallel", "eager", "conv2d_grad:scale,factor=1.01,output=filter_grad", "grad/features.0.weight"),
     ],
 )
-def test_a_planted_fault_fails_it(lab, name, mode, fault, tensor):
-    result = train(lab, WORKLOADS[name], sim(faults=fault), mode)
+def test_a_planted_fault_fails_it(pool, name, mode, fault, tensor):
+    result = train(pool, WORKLOADS[name], sim(faults=fault), mode)
     assert result.verdict.value == "fail"
     assert tensor in {mismatch.tensor for mismatch in result.mismatches}, result.message
 
 
-def test_ranks_whose_weights_drift_apart_fail(lab, tmp_path):
+def test_ranks_whose_weights_drift_apart_fail(pool, tmp_path):
     (tmp_path / "drifting.py").write_text(DRIFTING)
     optimizer = {"file": str(tmp_path / "drifting.py"), "name": "optimizer"}
-    result = train(lab, replace(WORKLOADS["data_parallel"], optimizer=optimizer), cpu(Settings()), "eager")
+    result = train(pool, replace(WORKLOADS["data_parallel"], optimizer=optimizer), cpu(Settings()), "eager")
     assert result.verdict.value == "fail"
     assert "rank 1 holds another value than rank 0" in result.message
 
 
-def test_a_batch_must_divide_among_the_ranks(lab):
+def test_a_batch_must_divide_among_the_ranks(pool):
     with pytest.raises(UsageError, match="among 3 ranks"):
-        train(lab, replace(WORKLOADS["data_parallel"], options={"ranks": 3}), cpu(Settings()), "eager")
+        train(pool, replace(WORKLOADS["data_parallel"], options={"ranks": 3}), cpu(Settings()), "eager")

@@ -32,13 +32,13 @@ def exports(tmp_path_factory):
 
 
 @pytest.fixture
-def infer(lab, exports):
+def infer(pool, exports):
     def run(model, *inputs, backend=None, faults="", precision="float32", passes=()):
         given = [given for text in inputs for given in inputs_named(str(text))]
         deployment = model if isinstance(model, Deployment) else Deployment(export_at(exports / model), given, passes)
         target = Target(backend or sim(faults=faults), "static", precision)
         check = InferenceCheck(name="model", target=target, deployment=deployment)
-        return Doctor(lab).diagnose(check, execute(check, lab))
+        return Doctor(pool).diagnose(check, execute(check, pool))
 
     return run
 

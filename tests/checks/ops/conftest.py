@@ -9,17 +9,17 @@ from parity.checks.ops.check import OpCheck
 
 
 @pytest.fixture
-def check(lab):
+def check(pool):
     """Run one op check: on sim with these faults, or on the CPU if there are none."""
 
-    def run(op, faults=None, dtype="float32", mode="eager", variant="", lab=lab, backend=None, given=None):
+    def run(op, faults=None, dtype="float32", mode="eager", variant="", pool=pool, backend=None, given=None):
         op = catalogue()[op] if isinstance(op, str) else op
-        backend = backend or (cpu(lab.settings) if faults is None else sim(faults=faults))
+        backend = backend or (cpu(pool.settings) if faults is None else sim(faults=faults))
         target = Target(backend, mode, dtype)
         try:
-            return execute(OpCheck(name=op.name, op=op, target=target, variant=variant, given=given), lab)
+            return execute(OpCheck(name=op.name, op=op, target=target, variant=variant, given=given), pool)
         finally:
             if faults:
-                lab.worker(backend).close()
+                pool.worker(backend).close()
 
     return run

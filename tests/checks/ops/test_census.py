@@ -18,11 +18,11 @@ STALE = "run `python docs/generate.py`"
 
 
 @pytest.fixture(scope="module")
-def census(lab):
-    if not lab.facts(REFERENCE).paddle_version.startswith("3.3."):
+def census(pool):
+    if not pool.facts(REFERENCE).paddle_version.startswith("3.3."):
         pytest.skip("the accounts are kept for Paddle 3.3")
     try:
-        return take_census(lab)
+        return take_census(pool)
     except Unavailable as reason:
         pytest.skip(f"the kernels that the CPU lacks are counted on sim: {reason}")
 
@@ -43,20 +43,20 @@ def test_enough_are_checked_and_independently_defined(census):
 
 
 def test_the_vendors_kernels_are_launched_or_listed_with_a_reason(census):
-    wanted = vendor_kernels()
-    assert len(wanted & census.launched) >= 0.9 * len(wanted)
-    assert wanted - census.launched == {kernel for entry in unchecked() for kernel in entry.kernels}
+    vendors = vendor_kernels()
+    assert len(vendors & census.launched) >= 0.9 * len(vendors)
+    assert vendors - census.launched == {kernel for entry in unchecked() for kernel in entry.kernels}
 
 
-def test_nothing_is_listed_that_is_checked_or_that_does_not_exist(census, lab):
-    functions = lab.reference().call("parity.worker.ops.public:functions")
+def test_nothing_is_listed_that_is_checked_or_that_does_not_exist(census, pool):
+    functions = pool.reference().call("parity.worker.ops.public:functions")
     excused = {path for paths in functions if paths[0] in census.listed for path in paths}
     assert {api for entry in unchecked() for api in entry.apis} <= excused
 
 
-def test_an_op_that_is_left_out_is_missed(lab, monkeypatch):
+def test_an_op_that_is_left_out_is_missed(pool, monkeypatch):
     monkeypatch.setattr(module, "catalogue", lambda: {"tanh": catalogue()["tanh"]})
-    census = take_census(lab)
+    census = take_census(pool)
     assert census.checked == ["tanh"] and "tanh_" in census.in_place and "sin" in census.forgotten
     assert {"tanh", "tanh_grad"} <= census.launched and "sin" not in census.launched
 

@@ -16,20 +16,20 @@ from parity.cases.op import Op, tensor
 from parity.cases.ops import catalogue
 from parity.cases.samples import Array, Sample
 from parity.checks.base import execute
-from parity.checks.ops import stretched
+from parity.checks.ops import huge_tensors
 from parity.checks.ops.check import OpCheck
 from parity.diagnose.doctor import Doctor
 from parity.judge.arithmetic import Arithmetic
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.settings import Settings
 
 
 def diagnosed(name, faults, variant="", mode="eager", **settings):
-    with Lab(Settings(**settings)) as lab:
+    with WorkerPool(Settings(**settings)) as pool:
         target = Target(sim(faults=faults), mode, "float32")
         check = OpCheck(name=name, op=catalogue()[name], target=target, variant=variant)
-        honest = execute(replace(check, target=replace(target, backend=sim(faults=""))), lab)
-        return honest, Doctor(lab).diagnose(check, execute(check, lab))
+        honest = execute(replace(check, target=replace(target, backend=sim(faults=""))), pool)
+        return honest, Doctor(pool).diagnose(check, execute(check, pool))
 
 
 def status_of(script, faults):
@@ -79,7 +79,7 @@ def test_the_second_gradient_has_the_right_value():
 
 def test_past_two_to_the_31_elements_the_judge_holds_a_few_hundred():
     add = catalogue()["add"]
-    sample = stretched.sample(add, "float32", 0, 2**31, lambda short: expect(add, short, Arithmetic()))
+    sample = huge_tensors.sample(add, "float32", 0, 2**31, lambda short: expect(add, short, Arithmetic()))
     assert sample.size < 300 and sample.size // 2 * sample.stretch.periods > 2**31 + 8
     ones = sample.with_arrays(lambda array: Array(np.ones_like(array.data)))
     assert expect(add, ones, Arithmetic())[0].value.flat[-1] == 2
@@ -87,7 +87,7 @@ def test_past_two_to_the_31_elements_the_judge_holds_a_few_hundred():
 
 def test_an_op_whose_slices_depend_on_each_other_is_not_stretched():
     cumsum = Op("cumsum", lambda x: np.cumsum(x, 0), lambda n=3: tensor(n, 4))
-    assert stretched.sample(cumsum, "float32", 0, 2**31, lambda short: expect(cumsum, short, Arithmetic())) is None
+    assert huge_tensors.sample(cumsum, "float32", 0, 2**31, lambda short: expect(cumsum, short, Arithmetic())) is None
 
 
 def test_every_exponent_occurs_and_a_constant_has_one_value():

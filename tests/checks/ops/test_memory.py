@@ -40,11 +40,11 @@ def test_a_result_that_is_never_written_holds_poison(check):
 @pytest.mark.parametrize(
     ("fault", "cause"), [("exp:out_of_bounds", "writes outside its result"), ("exp:leak", "leaks memory")]
 )
-def test_the_forward_kernel_is_blamed_in_a_check_of_its_gradient(fault, cause, lab):
+def test_the_forward_kernel_is_blamed_in_a_check_of_its_gradient(fault, cause, pool):
     backend = sim(faults=fault)
     check = OpCheck(name="exp", op=catalogue()["exp"], target=Target(backend, "eager", "float32"), variant="grad")
-    (blame,) = Session(lab).run(check).blames
-    lab.worker(backend).close()
+    (blame,) = Session(pool).run(check).blames
+    pool.worker(backend).close()
     assert (blame.subject, blame.cause) == ("exp", cause)
     script = subprocess.run([sys.executable, "-c", blame.script], env={"PARITY_SIM_FAULTS": fault}, capture_output=True)
     assert script.returncode == 1 and b"bytes" in script.stdout and b"Traceback" not in script.stderr

@@ -47,10 +47,10 @@ FINDS = [
 
 
 @pytest.mark.parametrize(("name", "sample", "versions", "how"), FINDS, ids=[f"{row[0]}-{row[1]}" for row in FINDS])
-def test_a_general_generator_finds_it(check, lab, monkeypatch, name, sample, versions, how):
+def test_a_general_generator_finds_it(check, pool, monkeypatch, name, sample, versions, how):
     """PARITY_TEST_PYTHON names an interpreter with another Paddle."""
     backend = how.get("backend", cpu)(Settings(python=os.environ.get("PARITY_TEST_PYTHON")))
-    if lab.facts(cpu(Settings(python=backend.python))).paddle_version not in SpecifierSet(versions):
+    if pool.facts(cpu(Settings(python=backend.python))).paddle_version not in SpecifierSet(versions):
         pytest.skip(f"it is a bug of Paddle {versions}")
     op = catalogue()[name]
     (drawn,) = samples(op, how.get("dtype", "float32"), "full", 0, "variant" in how, how.get("mode", "eager"), sample)

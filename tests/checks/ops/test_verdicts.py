@@ -121,19 +121,19 @@ def test_a_random_op_must_vary(check):
     assert "the next call gave the same values" in result.message
 
 
-def test_declared_arithmetic_widens_only_its_kernel_and_is_reported(check, lab, monkeypatch):
-    monkeypatch.setattr(lab, "settings", Settings(arithmetic=("matmul:tf32",)))
+def test_declared_arithmetic_widens_only_its_kernel_and_is_reported(check, pool, monkeypatch):
+    monkeypatch.setattr(pool, "settings", Settings(arithmetic=("matmul:tf32",)))
     allowed = check("mm", "matmul:tf32")
     assert (allowed.verdict, allowed.details["arithmetic"]) == ("pass", "tf32"), allowed.describe()
     assert check("bmm", "bmm:tf32").verdict == "fail"
 
 
-def test_the_search_shrinks_a_find_and_replays_it(check, lab, monkeypatch, tmp_path):
+def test_the_search_shrinks_a_find_and_replays_it(check, pool, monkeypatch, tmp_path):
     """The fixed samples of this op are all below the fault's size; only the search goes past it."""
     fixed = dict.fromkeys(["tile:*", "large:*", "long:*", "exponents"], "left to the search")
     op = Op("exp", np.exp, lambda n=4: tensor(n), without=fixed)
     monkeypatch.setattr("parity.checks.ops.search.cache_dir", lambda: tmp_path)
-    monkeypatch.setattr(lab, "settings", Settings(level="full"))
+    monkeypatch.setattr(pool, "settings", Settings(level="full"))
     assert samples_of(check(op, "exp:scale,above=40")) == {"typical/search:41"}
     monkeypatch.setattr("parity.checks.ops.search.EXAMPLES", 1)
     assert samples_of(check(op, "exp:scale,above=40")) == {"typical/search:41"}

@@ -61,14 +61,14 @@ def test_a_kernel_that_joins_the_parts_is_blamed_in_place_of_the_entry(run):
     assert set(titles) == {"kernel stack on sim"}
 
 
-def test_a_hang_is_a_verdict_with_the_entry_and_leaves_no_process(run, smoke_lab, monkeypatch):
-    monkeypatch.setattr(smoke_lab, "settings", replace(smoke_lab.settings, timeout=1))
+def test_a_hang_is_a_verdict_with_the_entry_and_leaves_no_process(run, smoke_pool, monkeypatch):
+    monkeypatch.setattr(smoke_pool, "settings", replace(smoke_pool.settings, timeout=1))
     watched = []
-    monkeypatch.setattr(smoke_lab._reaper, "watch", watched.append)
+    monkeypatch.setattr(smoke_pool._reaper, "watch", watched.append)
     results, titles = run(plan_collectives, faults="xccl_send:hang", only=only("send float32", "send float16"))
     assert titles == ["entry xccl_send on sim"]
     assert [result.verdict for result in results] == [Verdict.TIMEOUT, Verdict.INCONCLUSIVE]
-    parents = {process.pid for process in smoke_lab._parents.values()}
+    parents = {process.pid for process in smoke_pool._parents.values()}
     assert len(watched) >= 3 and not [pid for pid in set(watched) - parents if os.path.exists(f"/proc/{pid}")]
 
 
@@ -81,8 +81,8 @@ def test_with_one_card_or_no_entry_it_is_unsupported(run, switches, why):
 
 
 @pytest.fixture
-def quick(smoke_lab, monkeypatch):
-    monkeypatch.setattr(smoke_lab, "settings", replace(smoke_lab.settings, level="quick"))
+def quick(smoke_pool, monkeypatch):
+    monkeypatch.setattr(smoke_pool, "settings", replace(smoke_pool.settings, level="quick"))
 
 
 @pytest.mark.parametrize(

@@ -100,8 +100,8 @@ def test_a_kernel_that_does_not_wait_for_its_inputs_fails_its_own_check(run, ker
     assert {result.cause for result in results} - {None} == {"does not wait for its stream"}
 
 
-def test_with_one_card_named_no_other_is_touched(run, smoke_lab, monkeypatch):
-    monkeypatch.setattr(smoke_lab, "settings", replace(smoke_lab.settings, devices=("sim:0",)))
+def test_with_one_card_named_no_other_is_touched(run, smoke_pool, monkeypatch):
+    monkeypatch.setattr(smoke_pool, "settings", replace(smoke_pool.settings, devices=("sim:0",)))
     results, titles = run(plan_runtime, faults="set_device:crash,card=1;device_memory_allocate:crash,card=1")
     assert not titles
     assert "only one is named" in next(result.message for result in results if result.name == "memory_copy_p2p")

@@ -17,12 +17,12 @@ def shipped_workload():
 
 
 @pytest.fixture
-def train_on(lab):
+def train_on(pool):
     """Runs a workload on sim with the given faults, or on another backend."""
 
     def train(workload, faults=None, mode="eager", precision="float32", backend=None, **fields):
         backend = cpu(Settings()) if backend == "cpu" else backend or sim(faults=faults)
         fields = {"kind": "train", "name": workload.name, **fields}
-        return execute(TrainingCheck(target=Target(backend, mode, precision), workload=workload, **fields), lab)
+        return execute(TrainingCheck(target=Target(backend, mode, precision), workload=workload, **fields), pool)
 
     return train

@@ -80,11 +80,11 @@ def truncate(file):
         (lambda folder: None, {"optimizer": shipped("common:optimizer", kind="Momentum")}, "not match the optimizer"),
     ],
 )
-def test_a_bad_checkpoint_gets_a_clear_error(lab, tmp_path, damage, change, message):
+def test_a_bad_checkpoint_gets_a_clear_error(pool, tmp_path, damage, change, message):
     target = Target(cpu(Settings()), "eager", "float32")
-    with lab.case(), lab.fresh(target.backend) as worker:
-        list(worker.stream(LOOP, job=prepare(PLAIN, target, lab), start=0, stop=1, save=str(tmp_path)))
+    with pool.case(), pool.fresh(target.backend) as worker:
+        list(worker.stream(LOOP, job=prepare(PLAIN, target, pool), start=0, stop=1, save=str(tmp_path)))
         damage(tmp_path)
-        job = prepare(replace(PLAIN, **change), target, lab)
+        job = prepare(replace(PLAIN, **change), target, pool)
         with pytest.raises(ParityError, match=message):
             list(worker.stream(LOOP, job=job, start=1, stop=2, load=str(tmp_path)))

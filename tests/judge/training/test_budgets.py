@@ -7,7 +7,7 @@ from parity.judge.training import band, resume, update
 from parity.judge.training.ledger import Ledger, distance, widened
 from parity.judge.training.rounding import Rounding
 
-FLOAT32 = Rounding.of("float32", Arithmetic())
+FLOAT32 = Rounding.for_precision("float32", Arithmetic())
 
 
 def test_only_like_infinities_and_nans_agree():

@@ -13,9 +13,9 @@ def simulated():
 
 
 @pytest.fixture
-def script(lab, simulated):
+def script(pool, simulated):
     def call(name, **arguments):
-        with lab.case(), lab.fresh(simulated()) as worker:
+        with pool.case(), pool.fresh(simulated()) as worker:
             worker.call("site:addsitedir", sitedir=str(Path(__file__).parent))
             return worker.call(f"ipu_scripts:{name}", **arguments)
 

@@ -76,7 +76,7 @@ def patches_around(job):
         return ProgramCache.__getitem__, paddle.optimizer.lr.LRScheduler.step
 
     originals, raised = patchable(), None
-    with contextlib.closing(drivers.build(Job.of(job))) as driver:
+    with contextlib.closing(drivers.build(Job.from_message(job))) as driver:
         try:
             driver.state()
         except Exception as error:
@@ -86,8 +86,8 @@ def patches_around(job):
 
 
 def native_options(job):
-    with contextlib.closing(drivers.build(Job.of(job))) as driver:
-        driver.step(Job.of(job).batches_of(0))
+    with contextlib.closing(drivers.build(Job.from_message(job))) as driver:
+        driver.step(Job.from_message(job).batches_of(0))
         return {"options": core.IpuBackend.get_instance().options, "state": driver.state()}
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from parity.errors import Unsupported
-from parity.protocol import Placement
+from parity.protocol.devices import Placement
 from parity.runner.process import RemoteError
 
 

@@ -18,19 +18,19 @@ SHORT = replace(CONV_SOFTMAX, steps=6, resume_at=3)
 
 
 @pytest.fixture
-def train(lab, simulated):
+def train(pool, simulated):
     def train(mode, precision="float32", faults=None, workload=SHORT, backend=None):
         target = Target(backend or simulated(faults), mode, precision)
-        return execute(TrainingCheck(kind="train", name=workload.name, target=target, workload=workload), lab)
+        return execute(TrainingCheck(kind="train", name=workload.name, target=target, workload=workload), pool)
 
     return train
 
 
 @pytest.fixture
-def job(lab, simulated):
+def job(pool, simulated):
     def job(mode="to_static", precision="float32", workload=SHORT, **options):
-        with lab.case():
-            return prepare(replace(workload, options={"ipu": options}), Target(simulated(), mode, precision), lab)
+        with pool.case():
+            return prepare(replace(workload, options={"ipu": options}), Target(simulated(), mode, precision), pool)
 
     return job
 
@@ -82,9 +82,11 @@ def test_the_patch_is_released_even_when_compilation_fails(script, job):
 def test_options_reach_the_native_strategy(script, job):
     asked = {"micro_batch": 8, "num_ipus": 2, "pipelining": True, "half_partials": True}
     options = script("native_options", job=job("to_static", "float16", **asked))["options"]
-    wanted = {"micro_batch_size": 8, "accumulation_factor": 4, "num_ipus": 2, "partials_type_matmuls": "half"}
-    wanted |= dict.fromkeys(["enable_fp16", "enable_pipelining", "enable_manual_shard", "need_avg_shard"], True)
-    assert {name: options[name] for name in wanted} == wanted
+    expected_options = {"micro_batch_size": 8, "accumulation_factor": 4, "num_ipus": 2, "partials_type_matmuls": "half"}
+    expected_options |= dict.fromkeys(
+        ["enable_fp16", "enable_pipelining", "enable_manual_shard", "need_avg_shard"], True
+    )
+    assert {name: options[name] for name in expected_options} == expected_options
 
 
 def test_stochastic_rounding_moves_some_weights_by_one_step(script, job):

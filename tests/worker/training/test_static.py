@@ -34,10 +34,10 @@ SMALL = Workload(
 
 
 @pytest.fixture
-def train(lab):
+def train(pool):
     def train(workload, precision="float32", backend=None):
         target = Target(backend or sim(), "static", precision)
-        return execute(TrainingCheck(kind="train", name=workload.name, target=target, workload=workload), lab)
+        return execute(TrainingCheck(kind="train", name=workload.name, target=target, workload=workload), pool)
 
     return train
 
@@ -97,12 +97,12 @@ def test_a_model_that_cannot_be_traced_is_not_the_devices_fault(train):
     assert "cannot build this as a static program" in result.message
 
 
-def test_a_truncated_checkpoint_gets_a_clear_error(lab, tmp_path):
-    with lab.case():
-        job = prepare(SMALL, Target(sim(), "static", "float32"), lab)
-        with lab.fresh(sim()) as worker:
+def test_a_truncated_checkpoint_gets_a_clear_error(pool, tmp_path):
+    with pool.case():
+        job = prepare(SMALL, Target(sim(), "static", "float32"), pool)
+        with pool.fresh(sim()) as worker:
             list(worker.stream(LOOP, job=job, start=0, stop=1, save=str(tmp_path)))
         moments = tmp_path / "model.pdopt"
         moments.write_bytes(moments.read_bytes()[:100])
-        with lab.fresh(sim()) as worker, pytest.raises(ParityError, match="checkpoint is damaged"):
+        with pool.fresh(sim()) as worker, pytest.raises(ParityError, match="checkpoint is damaged"):
             list(worker.stream(LOOP, job=job, start=1, stop=2, load=str(tmp_path)))

@@ -71,11 +71,11 @@ def lower(forward: Any) -> Any:
     return forward
 
 
-def _keep(program: Any, wanted: Any) -> Any:
+def _keep(program: Any, is_kept: Any) -> Any:
     copy = program.clone()
     block = copy.global_block()
     for index in reversed(range(len(block.ops))):
-        if not wanted(block.ops[index]):
+        if not is_kept(block.ops[index]):
             block._remove_op(index, sync=False)
     block._sync_with_cpp()
     return copy

@@ -94,8 +94,8 @@ class SimulatedSession:
     def _stream(self, name: str, data: np.ndarray, shape: list[int], batches: int, factor: int) -> np.ndarray:
         expected = self._fed_dtypes[name]
         if data.size != batches * factor * math.prod(shape) or data.dtype != expected:
-            wanted = f"{batches} x {factor} x {shape} of {expected}"
-            raise ValueError(f"Unexpected input '{name}': {list(data.shape)} of {data.dtype}, not {wanted}")
+            requested = f"{batches} x {factor} x {shape} of {expected}"
+            raise ValueError(f"Unexpected input '{name}': {list(data.shape)} of {data.dtype}, not {requested}")
         lowered = convert_dtype(self._model.program.global_block().var(name).dtype)  # a norm's weight is widened
         return _narrow(data).astype(lowered).reshape(batches, factor, *shape)
 

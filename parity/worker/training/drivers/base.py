@@ -14,7 +14,7 @@ from __future__ import annotations
 import abc
 from typing import Any, Iterable, Iterator, Sequence
 
-from parity.protocol import StepRecord
+from parity.protocol.training import StepRecord
 from parity.worker.training.job import Job
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import paddle
 
 from parity.errors import BadCheckpoint, Unsupported
-from parity.protocol import StepRecord, name_of
+from parity.protocol.training import StepRecord, name_of
 from parity.vocabulary import amp_level, compute_dtype
 from parity.worker.training import checkpoint, tensors
 from parity.worker.training.drivers.base import Driver

@@ -8,7 +8,7 @@ import numpy as np
 import paddle
 
 from parity.errors import Unsupported
-from parity.protocol import StepRecord
+from parity.protocol.training import StepRecord
 from parity.worker.ipu.strategy import strategy
 from parity.worker.training import tensors
 from parity.worker.training.job import Job

@@ -10,7 +10,7 @@ import paddle
 from paddle.base.compiler import IpuDynamicPatcher
 
 from parity.errors import ParityError, Unsupported
-from parity.protocol import StepRecord, name_of
+from parity.protocol.training import StepRecord, name_of
 from parity.worker import placement, programs
 from parity.worker.ipu import program as ipu
 from parity.worker.training import checkpoint, tensors
@@ -53,7 +53,7 @@ class IpuDynamic(Driver):
         with ipu.on_ipu():
             values = iter(paddle.utils.flatten(self._graph(*inputs)))
         placement.report(self._launches)
-        losses, drawn = tensors.each_leaf(lambda _: next(values).numpy(), self._graph.traced["wanted"])
+        losses, drawn = tensors.each_leaf(lambda _: next(values).numpy(), self._graph.traced["fetched"])
         return ipu_common.shown(self.job, losses, self._graph.traced["recorder"], drawn)
 
     def evaluate(self, batch: Any) -> tuple[float, Any]:
@@ -128,9 +128,9 @@ class _Graph(paddle.nn.Layer):
     def forward(self, a, b=None, c=None, d=None, e=None, f=None, g=None, h=None):  # type: ignore[no-untyped-def]
         with recording() as recorded:
             losses, _ = self.objective([given for given in (a, b, c, d, e, f, g, h) if given is not None])
-        wanted = [ipu_common.marked(losses), recorded[1]]
-        self.traced.update(wanted=wanted, recorder=recorded[0])
-        outputs = tuple(tensors.flatten(wanted, "").values())
+        fetched = [ipu_common.marked(losses), recorded[1]]
+        self.traced.update(fetched=fetched, recorder=recorded[0])
+        outputs = tuple(tensors.flatten(fetched, "").values())
         return outputs if len(outputs) > 1 else outputs[0]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import paddle
 
-from parity.protocol import StepRecord
+from parity.protocol.training import StepRecord
 from parity.worker import programs
 from parity.worker.ipu import program as ipu
 from parity.worker.training import tensors
@@ -31,17 +31,17 @@ class IpuStatic(Programs):
             self.train = program.forward(self.job, self.precision, self.job.batches[:1], training=True)
             self.optimizers = self.build_optimizers()
             ipu_common.check_limits(self.job, self.optimizers)
-            self._wanted = [ipu_common.marked(self.train.losses), self.train.recorders[0][1]]
-            self.optimizers[0].minimize(self._wanted[0]["loss"])
+            self._fetched = [ipu_common.marked(self.train.losses), self.train.recorders[0][1]]
+            self.optimizers[0].minimize(self._fetched[0]["loss"])
         self.executor.run(self.startup)
         self._cast(self.train)
 
     def step(self, batches: list) -> StepRecord:
         if not self._session or self._evaluates is not None:
-            self._compile(self.train, [*tensors.flatten(self._wanted, "").values()], None)
+            self._compile(self.train, [*tensors.flatten(self._fetched, "").values()], None)
         assert self._session
         values = iter(self._session.run(ipu_common.joined(batches)))
-        losses, drawn = tensors.each_leaf(lambda _: next(values), self._wanted)
+        losses, drawn = tensors.each_leaf(lambda _: next(values), self._fetched)
         return ipu_common.shown(self.job, losses, self.train.recorders[0][0], drawn)
 
     def evaluate(self, batch: Any) -> tuple[float, Any]:

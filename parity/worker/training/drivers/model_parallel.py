@@ -14,7 +14,7 @@ from paddle import distributed
 from paddle.distributed import fleet
 
 from parity.errors import Unsupported
-from parity.protocol import Shard, StepRecord, name_of
+from parity.protocol.training import Shard, StepRecord, name_of
 from parity.worker.code import load
 from parity.worker.training import tensors
 from parity.worker.training.drivers.eager import Eager

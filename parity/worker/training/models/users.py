@@ -11,7 +11,7 @@ import numpy as np
 import paddle
 
 from parity.errors import UsageError
-from parity.protocol import NamedModel
+from parity.protocol.training import NamedModel
 from parity.worker.code import load
 from parity.worker.training.models.saved import SavedModel
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import paddle
 
-from parity.protocol import WEIGHTS, FreeRun, Probe, State, kind_of
+from parity.protocol.training import WEIGHTS, FreeRun, Probe, State, kind_of
 from parity.worker.training import schedules, tensors
 from parity.worker.training.reference.metrics import measure
 from parity.worker.training.reference.noise import Noise

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from parity.protocol import InferredGradient, master_of
+from parity.protocol.training import InferredGradient, master_of
 from parity.worker.training import tensors
 from parity.worker.training.reference.replica import Replica
 

@@ -16,7 +16,8 @@ import numpy as np
 import paddle
 from paddle import _C_ops
 
-from parity.protocol import Probe, Roundoffs
+from parity.families import LOGARITHMS, PRODUCTS, STATISTICS, SUMS
+from parity.protocol.training import Probe, Roundoffs
 from parity.worker.training.patching import patched
 
 OPERATORS = [f"__{side}{name}__" for name in ("add", "sub", "mul", "truediv", "pow", "matmul") for side in ("", "r")]
@@ -25,10 +26,6 @@ _EXACT = re.compile(
     r"(.*_|cast|assign|full.*|(un)?squeeze|reshape|flatten|transpose|concat|stack|unstack|unbind|split.*|.*slice|"
     r"view.*|flip|roll|pad.*|tri[lu]|where|relu|abs|sign|max|min|maximum|minimum|topk|arange|one_hot|empty.*|dropout)$"
 )
-_PRODUCTS = re.compile(r"matmul|linear|conv|^(b|add)?mm$|^mv$|^dot$|einsum|gemm")
-_SUMS = re.compile(r"^(sum|mean|add_n|cumsum)|pool")  # these, like products, may cancel; those below do not
-_STATISTICS = re.compile(r"norm|softmax|entropy|logsumexp|rnn|attention|attn")
-_LOGARITHMS = re.compile(r"entropy|log_softmax|logsumexp|softplus|logsigmoid")  # of a sum near 1: an absolute error
 _SHARED = 0.25  # equal values round alike, so a part of each tensor's error is common to all its elements
 _KERNELS = {
     "linear": "matmul add",
@@ -72,15 +69,15 @@ class Noise:
         forward = self.roundoffs.for_kernels(kernels)
         backward = forward.for_kernels([f"{kernel}_grad" for kernel in kernels])
         work = _work(name, inputs, outputs[0])
-        product = bool(_PRODUCTS.search(name))
+        product = bool(PRODUCTS.search(name))
         smallest = min((_size(operand) for operand in inputs if not operand.stop_gradient), default=work)
-        within = _size(inputs[0]) / min(inputs[0].shape[:2] or [1]) if inputs and _STATISTICS.search(name) else 1
+        within = _size(inputs[0]) / min(inputs[0].shape[:2] or [1]) if inputs and STATISTICS.search(name) else 1
         if "norm" in name and inputs and not inputs[0].is_leaf:  # a hook on a parameter would stay for ever
             inputs[0].register_hook(_on_gradient(self._shift_gradient, backward, within))
         for output in outputs:
             if any(output._is_shared_buffer_with(operand) for operand in inputs) or not output.is_contiguous():
                 continue
-            logarithm = output is outputs[-1] and bool(_LOGARITHMS.search(name))
+            logarithm = output is outputs[-1] and bool(LOGARITHMS.search(name))
             if product or logarithm or not _selects(inputs, _memory(output)):
                 unit = _unit(forward, product, max(work / _size(output), within))
                 self._disturb_result(name, _memory(output), forward, unit, logarithm)
@@ -89,8 +86,8 @@ class Noise:
                 output.register_hook(_on_gradient(self._disturb_gradient, backward, unit))
 
     def _disturb_result(self, name: str, values: np.ndarray, own: Roundoffs, unit: float, logarithm: bool) -> None:
-        product = _PRODUCTS.search(name)
-        cancels = product or _SUMS.search(name)
+        product = PRODUCTS.search(name)
+        cancels = product or SUMS.search(name)
         size = np.abs(values)
         peak = float(size.max())
         if not math.isfinite(peak):
@@ -206,6 +203,6 @@ def _work(name: str, inputs: list, output: Any) -> float:
     sizes = [_size(operand) for operand in inputs]
     if len(inputs) > 1 and "conv" in name:
         return _size(output) * sizes[1] / inputs[1].shape[0]
-    if len(inputs) > 1 and _PRODUCTS.search(name):
+    if len(inputs) > 1 and PRODUCTS.search(name):
         return math.sqrt(sizes[0] * sizes[1] * _size(output))
     return max([*sizes, _size(output)])

@@ -10,7 +10,8 @@ from typing import Any, Iterator
 import numpy as np
 
 from parity import protocol
-from parity.protocol import Array, Observation, OpCall
+from parity.protocol.ops import Array, OpCall
+from parity.protocol.recording import Observation
 from parity.worker import placement
 from parity.worker.ops.batch import resolve
 from parity.worker.ops.calls import EagerCall
@@ -22,9 +23,9 @@ _MOST_CALLS = 500
 _MOST_ELEMENTS = 1 << 26
 
 
-def record(job: protocol.Job, state: dict, step: int) -> list[Observation]:
+def record(job: protocol.training.Job, state: dict, step: int) -> list[Observation]:
     """One step's distinct calls on floating-point tensors, in order, uncut and without their results."""
-    replica = Replica(Job.of(job), "float32")
+    replica = Replica(Job.from_message(job), "float32")
     with distinct_calls(step) as calls:
         replica.backward({**replica.initial, **state}, step)
     return list(calls.values())

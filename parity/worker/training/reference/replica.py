@@ -10,7 +10,7 @@ import paddle
 from paddle import _C_ops
 
 from parity.errors import Unsupported
-from parity.protocol import State, kind_of, master_of, name_of
+from parity.protocol.training import State, kind_of, master_of, name_of
 from parity.worker.training import tensors
 from parity.worker.training.job import Job
 from parity.worker.training.patching import patched

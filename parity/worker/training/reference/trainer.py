@@ -12,7 +12,7 @@ import paddle
 
 from parity import protocol
 from parity.errors import ParityError, UsageError
-from parity.protocol import (
+from parity.protocol.training import (
     FreeRun,
     InferredGradient,
     Probe,
@@ -33,8 +33,8 @@ from parity.worker.training.reference.noise import Noise
 from parity.worker.training.reference.replica import Replica, default_dtype
 
 
-def initial_weights(job: protocol.Job, from_numpy: bool) -> dict:
-    spec = Job.of(job)
+def initial_weights(job: protocol.training.Job, from_numpy: bool) -> dict:
+    spec = Job.from_message(job)
     paddle.seed(spec.seed)
     np.random.seed(spec.seed)  # for models that initialise themselves with it
     rng = np.random.default_rng(spec.seed)
@@ -52,10 +52,10 @@ def initial_weights(job: protocol.Job, from_numpy: bool) -> dict:
     return weights
 
 
-def begin(job: protocol.Job) -> ReferenceInfo:
+def begin(job: protocol.training.Job) -> ReferenceInfo:
     """Build the job's trainer. A model that cannot run in float64 is run in float32."""
     global _trainer
-    spec, obstacle = Job.of(job), ""
+    spec, obstacle = Job.from_message(job), ""
     try:
         _trainer = ReferenceTrainer(spec, "float64")
     except ParityError:

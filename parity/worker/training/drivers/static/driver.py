@@ -12,7 +12,7 @@ import paddle
 from paddle.base.data_feeder import convert_dtype
 
 from parity.errors import BadCheckpoint, Unsupported
-from parity.protocol import LOSS_SCALE, WEIGHTS, State, StepRecord, kind_of, name_of
+from parity.protocol.training import LOSS_SCALE, WEIGHTS, State, StepRecord, kind_of, name_of
 from parity.worker import device, legacy_ir, programs
 from parity.worker.training import checkpoint, schedules, tensors
 from parity.worker.training.drivers.base import Driver
@@ -133,11 +133,11 @@ class Static(Programs):
             self.write(optimizer._global_learning_rate(self.train.program).name, rate)  # a program has one scheduler
         scaler = self.precision.scaler()
         scale = float(self.value(scaler[LOSS_SCALE])[0]) if scaler else None
-        wanted = [self.train.losses, self._gradients, [drawn for _, drawn in self.train.recorders]]
+        fetched = [self.train.losses, self._gradients, [drawn for _, drawn in self.train.recorders]]
         values = iter(
-            self._run(self._runnable, self.train, [*chain(*batches)], [*tensors.flatten(wanted, "").values()])
+            self._run(self._runnable, self.train, [*chain(*batches)], [*tensors.flatten(fetched, "").values()])
         )
-        losses, gradients, drawn = tensors.each_leaf(lambda _: next(values), wanted)
+        losses, gradients, drawn = tensors.each_leaf(lambda _: next(values), fetched)
         if scale:
             gradients = {name: (value / np.float32(scale)).astype(value.dtype) for name, value in gradients.items()}
         draws = [draw for (recorder, _), shown in zip(self.train.recorders, drawn) for draw in recorder.draws(shown)]

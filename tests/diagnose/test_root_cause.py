@@ -20,15 +20,15 @@ from parity.settings import Settings
 
 
 @pytest.fixture
-def run(lab):
+def run(pool):
     """Checks in a row on one device. Each is an op, as `NAME[_grad][@DTYPE][/MODE]`, or a layer."""
 
     def run(names, device):
-        doctor, results = Doctor(lab), []
-        with contextlib.closing(lab.worker(device)):
+        doctor, results = Doctor(pool), []
+        with contextlib.closing(pool.worker(device)):
             for name in names.split():
                 check = check_of(name, device)
-                results.append(replace(doctor.diagnose(check, execute(check, lab)), id=name))
+                results.append(replace(doctor.diagnose(check, execute(check, pool)), id=name))
         return results
 
     return run
@@ -142,8 +142,8 @@ def test_what_the_cpu_does_wrong_in_a_fallback_is_no_fault_of_the_device(run, wi
     assert run(name, sim(without=without))[0].verdict in ("fallback", "unsupported")
 
 
-def test_an_empty_tensor_that_the_fallbacks_copy_refuses_is_no_fault_of_the_next_kernel(run, lab, monkeypatch):
-    monkeypatch.setattr(lab, "settings", Settings(level="full"))
+def test_an_empty_tensor_that_the_fallbacks_copy_refuses_is_no_fault_of_the_next_kernel(run, pool, monkeypatch):
+    monkeypatch.setattr(pool, "settings", Settings(level="full"))
     assert run("l1_loss_grad/static", sim(without="subtract,subtract_grad"))[0].verdict == "fallback"
 
 
@@ -155,13 +155,13 @@ def test_a_missing_kernel_excuses_no_fault_beside_it(run):
     ("without", "faults", "verdict"),
     [("momentum", "", "fallback"), ("momentum", "matmul_grad:scale", "fail"), ("full", "", "fallback")],
 )
-def test_an_update_that_the_fallback_loses_is_no_fault_and_hides_none(lab, without, faults, verdict):
+def test_an_update_that_the_fallback_loses_is_no_fault_and_hides_none(pool, without, faults, verdict):
     selection = Selection(Settings(modes=("static",), precisions=("float32",)), [sim(without=without, faults=faults)])
-    result = execute(next(check for check in plan_resume(selection) if check.variant == "Momentum"), lab)
+    result = execute(next(check for check in plan_resume(selection) if check.variant == "Momentum"), pool)
     assert (result.verdict, result.blames[0].subject) == (verdict, without)
 
 
-def test_the_failures_of_one_trait_are_one_finding_and_pass_once_it_is_declared(run, lab, monkeypatch):
+def test_the_failures_of_one_trait_are_one_finding_and_pass_once_it_is_declared(run, pool, monkeypatch):
     device, names = (
         sim(faults="*:flush_subnormals;cos:scale"),
         "log multiply@float16 sign max_pool2d.mask batch_norm.eval cos",
@@ -170,15 +170,15 @@ def test_the_failures_of_one_trait_are_one_finding_and_pass_once_it_is_declared(
         ("cos", "a constant factor", "cos"),
         ("flush_to_zero", "flushed subnormals", "log multiply@float16 sign max_pool2d.mask batch_norm.eval"),
     ]
-    monkeypatch.setattr(lab, "settings", Settings(arithmetic=("flush_to_zero",)))
+    monkeypatch.setattr(pool, "settings", Settings(arithmetic=("flush_to_zero",)))
     declared = run(names, device)
     assert [result.verdict for result in declared[:3]] == ["pass"] * 3
     assert [(result.id, result.verdict) for result in declared if result.verdict.failed] == [("cos", "fail")]
 
 
 @pytest.mark.slow
-def test_a_loop_that_narrow_integers_keep_from_ending_is_put_down_to_them(run, lab, monkeypatch):
-    monkeypatch.setattr(lab, "settings", Settings(timeout=5))
+def test_a_loop_that_narrow_integers_keep_from_ending_is_put_down_to_them(run, pool, monkeypatch):
+    monkeypatch.setattr(pool, "settings", Settings(timeout=5))
     assert [
         blame[0] for blame in told(run("gcd@int64", sim(faults="*:narrow", without="abs,any,equal,less_than")))
     ] == ["narrow_int64"]
@@ -189,7 +189,7 @@ def test_findings_are_ranked_told_once_and_can_be_gated(project):
     faults = {"PARITY_SIM_FAULTS": "cos:swallow_nan;tan:scale"}
     run = project.parity(*options, "--parity-op=cos,tan", "--parity-dtype=fp32,fp16", **faults)
     assert (run.returncode, run.stdout.count("FAILED "), "2 failed" in run.stdout) == (1, 1, True), run.stdout
-    assert run.stdout.splitlines()[-4:-2] == ["what to do:", "  mend, since ordinary inputs go wrong: tan"]
+    assert run.stdout.splitlines()[-4:-2] == ["what to do:", "  fix first (wrong on ordinary inputs): tan"]
     listed = json.loads((project.path / "report/report.json").read_text())["findings"]
     assert [(finding["kernel"], finding["severity"], len(finding["results"])) for finding in listed] == [
         ("tan", "ordinary", 2),

@@ -8,7 +8,7 @@ import pytest
 from parity.backends.base import Backend
 from parity.backends.cpu import REFERENCE
 from parity.errors import Unavailable, Unsupported
-from parity.runner.lab import Lab
+from parity.runner.pool import WorkerPool
 from parity.runner.process import RemoteError, WorkerCrash, WorkerTimeout
 from parity.settings import Settings
 
@@ -50,9 +50,9 @@ def backend(tmp_path_factory):
 
 
 @pytest.fixture
-def worker(lab, backend):
-    with lab.case():
-        yield lab.worker(backend)
+def worker(pool, backend):
+    with pool.case():
+        yield pool.worker(backend)
 
 
 def gone(pid):
@@ -71,40 +71,40 @@ def test_printing_and_reading_stdin_cannot_reach_the_protocol(worker):
     assert worker.call("antics:noisy", value=[1, "two"]) == ([1, "two"], "")
 
 
-def test_a_worker_is_reused_and_a_fresh_one_is_another_process(lab, backend, worker):
-    with lab.fresh(backend) as fresh:
+def test_a_worker_is_reused_and_a_fresh_one_is_another_process(pool, backend, worker):
+    with pool.fresh(backend) as fresh:
         other = fresh.call("antics:pid")
     assert worker.call("antics:pid") == worker.call("antics:pid") != other
     assert gone(other)
 
 
-def test_a_backend_that_is_not_reusable_gets_a_process_for_each_case(lab, backend):
+def test_a_backend_that_is_not_reusable_gets_a_process_for_each_case(pool, backend):
     pids = set()
     for _ in range(2):
-        with lab.case():
-            pids.add(lab.worker(replace(backend, reusable=False)).call("antics:pid"))
+        with pool.case():
+            pids.add(pool.worker(replace(backend, reusable=False)).call("antics:pid"))
     assert len(pids) == 2
 
 
 @pytest.mark.parametrize("forkable", [True, False])
-def test_a_crash_costs_one_call_and_shows_the_last_output(lab, backend, forkable, tmp_path):
+def test_a_crash_costs_one_call_and_shows_the_last_output(pool, backend, forkable, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("card = open('/dev/zero')")
     holding = {**backend.env, "PYTHONPATH": f"{backend.env['PYTHONPATH']}:{tmp_path}"}
-    with lab.fresh(backend if forkable else replace(backend, forkable=False, env=holding)) as worker:
+    with pool.fresh(backend if forkable else replace(backend, forkable=False, env=holding)) as worker:
         with pytest.raises(WorkerCrash, match=r"(?s)SIGSEGV.*my last words"):
             worker.call("antics:crash")
         assert list(worker.stream("antics:count", to=2)) == [0, 1]
 
 
 def test_a_hang_costs_one_case_and_the_start_is_off_the_clock(backend):
-    with Lab(Settings(timeout=1)) as lab:  # less than importing Paddle takes
-        worker = lab.worker(backend)
-        with lab.case():
+    with WorkerPool(Settings(timeout=1)) as pool:  # less than importing Paddle takes
+        worker = pool.worker(backend)
+        with pool.case():
             child = worker.call("antics:start_child")
-        with lab.case(), pytest.raises(WorkerTimeout, match=r"(?s)within 1 s.*about to hang"):
+        with pool.case(), pytest.raises(WorkerTimeout, match=r"(?s)within 1 s.*about to hang"):
             worker.call("antics:hang")
         assert gone(child)
-        with lab.case():
+        with pool.case():
             assert worker.call("antics:pid") > 0
 
 
@@ -132,13 +132,13 @@ def test_a_killed_host_leaves_no_worker_behind(project, backend, signal):
         "host.py",
         """
         import signal
-        from parity.runner.lab import Lab
+        from parity.runner.pool import WorkerPool
 
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
-        with Lab() as lab:
-            lab.reference().call("antics:start_child")
-            pending = lab.reference().submit("antics:hang")
-            print(lab.scratch, flush=True)
+        with WorkerPool() as pool:
+            pool.reference().call("antics:start_child")
+            pending = pool.reference().submit("antics:hang")
+            print(pool.scratch, flush=True)
             pending.result()
         """,
     )
@@ -152,18 +152,18 @@ def test_a_killed_host_leaves_no_worker_behind(project, backend, signal):
     assert not (project.path / scratch).exists()
 
 
-def test_an_interpreter_without_paddle_is_unavailable(lab, tmp_path):
+def test_an_interpreter_without_paddle_is_unavailable(pool, tmp_path):
     (tmp_path / "paddle.py").write_text("raise ImportError('libcudart.so is missing')")
     with pytest.raises(Unavailable, match=r"libcudart\.so is missing"):
-        lab.facts(Backend("gpu", "gpu", sys.executable, env={"PYTHONPATH": str(tmp_path)}))
+        pool.facts(Backend("gpu", "gpu", sys.executable, env={"PYTHONPATH": str(tmp_path)}))
 
 
-def test_an_argument_that_the_binding_refuses_is_not_blamed_on_the_kernel_before_it(lab, tmp_path):
+def test_an_argument_that_the_binding_refuses_is_not_blamed_on_the_kernel_before_it(pool, tmp_path):
     script = tmp_path / "refused.py"
     script.write_text(
         "import paddle; from parity.worker.placement import observe\n"
         "with observe(): paddle._C_ops.softmax(paddle.ones([3]).tanh(), 'last')"
     )
-    with lab.case(), pytest.raises(RemoteError, match="argument") as raised:
-        lab.reference().call("runpy:run_path", path_name=str(script))
+    with pool.case(), pytest.raises(RemoteError, match="argument") as raised:
+        pool.reference().call("runpy:run_path", path_name=str(script))
     assert raised.value.kernel is None

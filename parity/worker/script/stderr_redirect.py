@@ -12,7 +12,7 @@ import functools
 import os
 import re
 
-from parity.protocol import without_trace
+from parity.protocol.log import without_trace
 
 _libc = ctypes.CDLL(None)
 _libc.fdopen.restype = ctypes.c_void_p
@@ -22,7 +22,7 @@ _UNBUFFERED = 2
 _LEAST_LEVEL = "_ZN3fLI17FLAGS_minloglevelE"  # glog's flag, which Paddle offers no way to set back
 
 
-class Diversion:
+class StderrRedirect:
     """After a crash, the file holds what had not been read: the launch that was running, and any final output.
 
     Raises `OSError` if the file cannot be made.

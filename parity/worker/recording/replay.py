@@ -8,7 +8,8 @@ from typing import Any, Iterator
 
 import paddle
 
-from parity.protocol import Observation, OpCall, Tally
+from parity.protocol.ops import OpCall
+from parity.protocol.recording import Observation, Tally
 from parity.worker import placement
 from parity.worker.ops.batch import resolve
 from parity.worker.ops.calls import EagerCall

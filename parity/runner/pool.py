@@ -16,7 +16,9 @@ from parity.backends.cpu import REFERENCE
 from parity.backends.installation import NOT_INSTALLED
 from parity.errors import Blind, Unavailable, Unsupported
 from parity.known.entries import Known, load
-from parity.protocol import RUN_VARIABLE, TRACE, Facts
+from parity.protocol.devices import Facts
+from parity.protocol.log import TRACE
+from parity.protocol.recording import RUN_VARIABLE
 from parity.runner.process import Countdown, Process, RemoteError, WorkerError, WorkerLost
 from parity.runner.ranks import Ranks
 from parity.runner.reaper import Reaper
@@ -27,14 +29,14 @@ START_SECONDS = 600  # a vendor's runtime can take minutes to load
 _WORKER_ENV = {"GLOG_vmodule": TRACE, "GLOG_logtostderr": "1", "PYTHONUNBUFFERED": "1"}
 
 
-class Lab:
+class WorkerPool:
     def __init__(self, settings: Settings | None = None, turn: tuple[int, int] = (0, 1)) -> None:
         self.settings = settings or Settings()
         self.turn = turn  # this process's index among the workers of xdist, and their number
         self.kept_ranks: dict[Backend, Ranks] = {}  # while one check of the collectives follows another
         self.hanging: set[tuple[Backend, str]] = set()  # the collectives that were seen to hang
         self.known = load(self.settings.known) if self.settings.known else Known()  # the user's known failures
-        self.scratch = Path(tempfile.mkdtemp(prefix="parity-"))  # deleted with the lab, even after a kill
+        self.scratch = Path(tempfile.mkdtemp(prefix="parity-"))  # deleted with the pool, even after a kill
         self._reaper = Reaper(str(self.scratch))
         self.clock = Countdown(self.settings.timeout)
         self._workers: dict[Backend, Worker] = {}
@@ -44,7 +46,7 @@ class Lab:
         self._loading: dict[object, Process] = {}
         self._parents: dict[object, Process] = {}
 
-    def __enter__(self) -> Lab:
+    def __enter__(self) -> WorkerPool:
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -196,7 +198,7 @@ class Lab:
             if process is None:
                 process = self._parents[key].fork(clock)
                 on_failure.callback(process.close)
-            process.call("parity.worker.activation:activate", {"wanted": backend.set_up}, clock)
+            process.call("parity.worker.activation:activate", {"asked": backend.set_up}, clock)
             on_failure.pop_all()
             return process
 

@@ -14,9 +14,9 @@ import numpy as np
 
 from parity.calls.truth import Expect
 from parity.cases.op import Op
-from parity.cases.recipes import Recipe, attrs_label, realize, tensors_of, typical_sizes, wanted
+from parity.cases.recipes import Recipe, attrs_label, is_included, realize, tensors_of, typical_sizes
 from parity.cases.samples import Sample
-from parity.protocol import Stretch
+from parity.protocol.ops import Stretch
 
 NAME = "elements"
 _PERIOD = 3  # slices; an index that wraps at a power of two then lands on another value
@@ -24,7 +24,7 @@ _PERIOD = 3  # slices; an index that wraps at a power of two then lands on anoth
 
 def sample(op: Op, dtype: str, seed: int, elements: int, expect: Expect) -> Sample | None:
     """A sample whose largest tensor has more than `elements`. None if the definition has no axis to stretch."""
-    if op.random or op.holds or op.mutates or not wanted(op, NAME):
+    if op.random or op.holds or op.mutates or not is_included(op, NAME):
         return None
     for once, twice, positions in _doubled(op, dtype, seed):
         short, long = expect(once), expect(twice)
