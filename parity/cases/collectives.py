@@ -20,11 +20,13 @@ CALLS = (
 )
 DTYPES = ("float32", "float16", "bfloat16", "int64", "float64", "int32", "int8", "uint8", "bool")  # those of NCCL
 SMOKE_DTYPES = DTYPES[:4]
-AROUND_COLLECTIVES = ("concat", "split", "split_with_num", "stack", "cast", "sum", "numel", "contiguous")
+OF_MESSAGES = CALLS[CALLS.index("send") + 1 : -1]
+_JOINING = ("concat", "split", "split_with_num", "stack")
 _OF_OBJECTS = ("all_gather", "broadcast", "scatter", "send")
 _OF_ONE_TENSOR = ("all_gather", "reduce_scatter", "alltoall", "alltoall_single")
 _OF_LISTS = ("all_gather", "reduce_scatter", "alltoall")
-_LARGE = {"smoke": (1 << 16) + 3, "quick": (1 << 18) + 3, "full": (1 << 24) + 3}  # elements
+_LARGE = {"smoke": (1 << 16) + 3, "quick": (1 << 20) + 3, "full": (1 << 24) + 3}  # elements
+_FUSED = (1 << 21) + 3  # elements; gradients reach `all_reduce` joined into buffers of many megabytes
 
 
 @dataclass(frozen=True)
@@ -40,21 +42,30 @@ class Sample:
     shape: tuple[int, ...] = (67,)
     splits: str = ""  # uneven or empty
     form: str = "list"  # or tensor, or object
-    layout: str = "start"  # of a longer buffer; or whole, offset or strided
-    manner: str = "sync"  # or async, calc-stream, late or side-stream
+    layout: str = "start"  # of a longer buffer; or whole, offset, strided or in-place
+    manner: str = "sync"  # or async, calc-stream, late, side-stream or two-at-once
+    extreme: bool = False  # whether it has large values, infinities and NaN, which a loss scaler must get to see
 
     @property
     def name(self) -> str:
-        changed = [field.name for field in fields(self)[4:] if getattr(self, field.name) != field.default] + [
-            "group"
-        ] * self.subgroup
+        changed = [field.name for field in fields(self)[4:] if getattr(self, field.name) != field.default]
+        changed += ["group"] * self.subgroup
         return "/".join(f"{name}={getattr(self, name)}".replace(" ", "") for name in changed) or "typical"
 
     @property
-    def launches_kernels(self) -> bool:
-        """Whether Paddle may join or split its tensors with the device's kernels."""
+    def around(self) -> dict[str, list[str]]:
+        """The device's kernels with which Paddle may join or split its tensors, each with its dtypes."""
+        if self.form == "object":
+            return {kernel: [self.dtype, "int64"] for kernel in (*_JOINING, "cast", "sum", "numel")}
         is_joined = self.form == "list" and self.call in (*_OF_LISTS, "scatter")
-        return is_joined or self.form == "object" or self.layout == "strided"
+        return {
+            kernel: [self.dtype] for kernel in (*_JOINING * is_joined, *["contiguous"] * (self.layout == "strided"))
+        }
+
+    @property
+    def is_split(self) -> bool:
+        """Whether Paddle copies its result apart, into a list."""
+        return self.form != "tensor" and self.call in ("all_gather", "gather", "alltoall")
 
     @property
     def may_be_refused(self) -> bool:
@@ -66,6 +77,7 @@ class Sample:
         rng = np.random.default_rng([seed, rank, zlib.crc32(f"{self.call} {self.name}".encode())])
         inputs, outputs, peers = self._shapes(rank) if rank in self.group else ([], [], [])
         arrays = [_values(rng, shape, self.dtype, self.op, len(self.group)) for shape in inputs]
+        arrays = [_with_extremes(rng, array, len(self.group)) for array in arrays] if self.extreme else arrays
         how = {name: getattr(self, name) for name in ("dtype", "op", "root", "form", "layout", "manner")}
         return CollectiveCall(
             self.call, list(self.group), self.subgroup, arrays, outputs, peers, bool(self.splits), **how
@@ -103,6 +115,8 @@ def samples(call: str, dtype: str, ranks: int, level: str, over_gloo: bool = Fal
         call, dtype, group, in_pair, op=ops[0], root=roots[-1], form="tensor" if call in _OF_ONE_TENSOR else "list"
     )
     yield from (replace(base, op=op, root=root) for op in ops for root in (roots if op == ops[0] else roots[-1:]))
+    if call in REDUCING and dtype in FORMATS:
+        yield from (replace(base, op=op, extreme=True) for op in ("sum", "max"))
     if dtype == "uint8" and call in _OF_OBJECTS and not in_pair:
         yield replace(base, form="object")
     if dtype == "float32" or level == "full":
@@ -125,7 +139,8 @@ def _in_subgroups(base: Sample, level: str) -> Iterator[Sample]:
 
 
 def _in_shapes(base: Sample, level: str) -> Iterator[Sample]:
-    yield from (replace(base, shape=shape) for shape in ((1,), (5, 3, 7), (_LARGE[level],)))
+    large = max(_LARGE[level], _FUSED if base.call == "all_reduce" else 0)
+    yield from (replace(base, shape=shape) for shape in ((1,), (5, 3, 7), (large,)))
     if base.call in ("all_reduce", "broadcast"):
         yield replace(base, shape=())
     if base.call == "alltoall_single":
@@ -134,18 +149,17 @@ def _in_shapes(base: Sample, level: str) -> Iterator[Sample]:
 
 def _in_forms(base: Sample, level: str) -> Iterator[Sample]:
     yield from (replace(base, layout=layout) for layout in ("whole", "offset"))
-    if base.call not in (
-        *POINT_TO_POINT,
-        "gather",
-        "scatter",
-    ):  # Some ranks would refuse it, and leave the rest waiting.
+    if base.call in ("all_gather", "reduce_scatter"):  # Sharded training keeps a rank's part inside the whole.
+        yield replace(base, layout="in-place")
+    # Some ranks would refuse the others, and leave the rest waiting.
+    if base.call not in (*POINT_TO_POINT, "gather", "scatter"):
         yield replace(base, layout="strided")
     if base.call in _OF_LISTS:
         yield from (replace(base, form="list", manner=manner) for manner in ("sync", "async"))
 
 
 def _in_manners(base: Sample, level: str) -> Iterator[Sample]:
-    manners = ["late", "side-stream", *["async", "calc-stream"] * (base.call != "batch_isend_irecv")]
+    manners = ["late", "side-stream", *["async", "two-at-once", "calc-stream"] * (base.call != "batch_isend_irecv")]
     yield from (replace(base, manner=manner) for manner in manners)
 
 
@@ -157,9 +171,15 @@ def _values(rng: np.random.Generator, shape: tuple[int, ...], dtype: str, op: st
     if dtype == "bool":
         return np.asarray(rng.random(shape) < 0.5)
     if dtype in FORMATS:
-        exponents = rng.integers(-1, 2, shape) if op == "prod" else rng.integers(-6, 7, shape)
-        signs = rng.choice([-1, 1], shape)
-        return np.asarray(signs * rng.uniform(0.7, 1.4, shape) * 2.0**exponents).astype(numpy_dtype(dtype))
+        reach = 1 if op == "prod" else 6
+        exponents, signs = rng.integers(-reach, reach + 1, shape, np.int8), 1 - 2 * rng.integers(0, 2, shape, np.int8)
+        return np.asarray(np.ldexp(signs * rng.uniform(0.7, 1.4, shape), exponents)).astype(numpy_dtype(dtype))
     largest = int(np.iinfo(dtype).max)
     largest = {"sum": largest // ranks, "prod": int(largest ** (1 / ranks) * 0.999)}.get(op, largest)
     return np.asarray(rng.integers(0 if dtype == "uint8" else -largest, largest, shape, dtype, endpoint=True))
+
+
+def _with_extremes(rng: np.random.Generator, array: np.ndarray, ranks: int) -> np.ndarray:
+    large = rng.uniform(-1, 1, array.shape) * (FORMATS[array.dtype.name].max / (ranks + 1))
+    special = rng.choice([np.inf, -np.inf, np.nan], array.shape)
+    return np.where(rng.random(array.shape) < 0.1, special, large).astype(array.dtype)

@@ -5,11 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 ALLOCATE = "device_memory_allocate"
-TRANSFERS = (
-    ALLOCATE,
-    "memory_copy_h2d",
-    "memory_copy_d2h",
-)  # Every check puts its inputs there, and reads its results.
+# Every check puts its inputs on the device, and reads its results.
+TRANSFERS = (ALLOCATE, "memory_copy_h2d", "memory_copy_d2h")
 ASYNC_COPIES = ("async_memory_copy_d2d", "async_memory_copy_h2d", "async_memory_copy_d2h")
 EVENTS = ("record_event", "stream_wait_event", "synchronize_event", "destroy_event", "query_event")
 _STALLING = (*TRANSFERS, "memory_copy_d2d", "async_memory_copy_d2d")
@@ -52,15 +49,18 @@ PROBES = (
     _waits("query_stream"),
     _waits("record_event"),
     _waits("synchronize_event", "record_event"),
-    _waits("query_event", "record_event"),
     _waits("stream_wait_event", "record_event"),
     _waits("destroy_event", "record_event", "stream_wait_event"),
+    _waits("query_event", "record_event", "destroy_event"),
     Probe("set_device", "threads", "cards:second_thread", (*TRANSFERS, "memory_copy_d2d")),
     Probe("set_device", "cards", "cards:between_cards", between_cards=True),
     *map(_copy, ("memory_copy_p2p", "async_memory_copy_p2p")),
+    Probe("async_memory_copy_p2p", "order", "copies:order", (*_STALLING, "async_memory_copy_p2p"), between_cards=True),
     Probe("uniform", "seeds", "cards:seeds", (*TRANSFERS, "set_device"), between_cards=True),
     Probe("device_memory_deallocate", "reuse", "allocation:freed_blocks"),
     Probe(ALLOCATE, "full", "allocation:when_full"),
 )
-# A plug-in may do otherwise, so this is no check. But Paddle then loads a distributed checkpoint wrongly.
+# A plug-in may do otherwise, so these are no checks. But Paddle then splits a collective's result into a list
+# too early, or loads a distributed checkpoint wrongly.
+OTHER_STREAMS = Probe("memory_copy_d2d", "streams", "copies:after_other_streams")
 PAGEABLE = Probe("async_memory_copy_d2h", "pageable", "copies:read_at_once")

@@ -11,7 +11,6 @@ from typing import Any
 
 from parity.backends.base import Backend, Target
 from parity.calls.answers import is_poisoned
-from parity.cases.collectives import AROUND_COLLECTIVES
 from parity.checks.base import Check, execute
 from parity.checks.collectives.check import CollectiveCheck
 from parity.checks.fallback import NO_MEMORY
@@ -26,6 +25,7 @@ from parity.checks.training.check import TrainingTrial
 from parity.checks.training.ops import RECORD
 from parity.diagnose import programs
 from parity.diagnose.blames import BEYOND_THE_KERNELS, as_logged, blamed, no_culprit, of_statement, unfinished
+from parity.diagnose.collectives import CollectiveFaults
 from parity.diagnose.examination import Examination, Examiner
 from parity.diagnose.leniency import Leniency
 from parity.diagnose.locate import Culprit, Launched, Locator
@@ -34,7 +34,7 @@ from parity.diagnose.passes import faulty_passes, with_instruction
 from parity.diagnose.poison import Hunter
 from parity.diagnose.repeatability import with_unrepeatable_marked
 from parity.diagnose.root_cause import RootCauses
-from parity.diagnose.runtime import RuntimeFaults, own_blames
+from parity.diagnose.runtime import RuntimeFaults, has_ranks, own_blames
 from parity.diagnose.symptoms import by_symptom, with_lost_nans
 from parity.families import ENTRIES, HELPERS
 from parity.judge.causes import CAUSES
@@ -51,7 +51,7 @@ class Doctor:
         self._leniency, self._examiner = Leniency(pool), Examiner()
         self._retrial = Retrial(self._locator, self._causes, self._leniency, self._examiner)
         self._thorough = Locator(pool, repeats_graphs=True)  # a predictor has no eager run to compare with
-        self._runtime = RuntimeFaults(pool)
+        self._runtime, self._collectives = RuntimeFaults(pool), CollectiveFaults(pool)
         self._confirmed: set[tuple[Backend, str | None, Failure]] = set()
 
     def diagnose(self, check: Check, result: Result) -> Result:
@@ -133,6 +133,8 @@ class Doctor:
             return blamed(result, list(map(Examination, own_blames(replace(result, mismatches=in_entries)))))
         if all(fault.shared for fault in result.faults):
             return blamed(result, self._of_shared(result))
+        if has_ranks(check) and (entries := self._collectives.under_training(check.target.backend)):
+            return blamed(result, list(map(Examination, entries)))
         if result.faults[0].failure is Failure.TIMEOUT:  # each experiment might hang too
             return blamed(result, list(map(Examination, self._ending_hang(check) or [as_logged(result)])))
         if isinstance(result.trial, ProgramTrial):
@@ -157,12 +159,12 @@ class Doctor:
 
     def _of_collective(self, check: Check, result: Result) -> list[Examination]:
         """Its entry is innocent if it goes wrong only where Paddle also launches a kernel that is wrong alone."""
-        if result.trial and all(sample.launches_kernels for sample in result.trial):
-            launched = {kernel: [result.precision, "int64"] for kernel in AROUND_COLLECTIVES}
+        if result.trial and all(sample.around for sample in result.trial):
+            launched = {kernel: dtypes for sample in result.trial for kernel, dtypes in sample.around.items()}
             self._pool.turn_to(check.target.backend, keeps_ranks=False)
             if culprits := _catalogued(self._locator, check.target.backend, launched, in_graph=False):
                 return self._examiner.examined(result, _without_echoes(culprits))
-        return list(map(Examination, own_blames(result)))
+        return list(map(Examination, self._collectives.blames(check.target.backend, result)))
 
     def _ending_hang(self, check: Check) -> list[Blame]:
         """The one trait that can make a loop run for ever, if the check ends once that is declared."""

@@ -50,7 +50,7 @@ class RuntimeFaults:
         backend = check.target.backend
         if not backend.has_runtime:
             return []
-        of_ranks = check.kind == COLLECTIVE or (isinstance(check, TrainingCheck) and "ranks" in check.workload.options)
+        of_ranks = check.kind == COLLECTIVE or has_ranks(check)
         if not (of_ranks or (isinstance(check, RuntimeCheck) and check.probe.between_cards)):
             return [backend]
         others = (card for card in cards.free_cards(self._pool, backend) if card != self._pool.facts(backend).card)
@@ -62,6 +62,11 @@ class RuntimeFaults:
         self._pool.turn_to(backend, keeps_ranks=False)
         result = execute(check, self._pool, self._pool.known)
         return execute(check, self._pool, self._pool.known) if result.faults else result
+
+
+def has_ranks(check: Check) -> bool:
+    """Whether it trains on several cards."""
+    return isinstance(check, TrainingCheck) and "ranks" in check.workload.options and check.target.backend.has_runtime
 
 
 def own_blames(result: Result) -> list[Blame]:

@@ -18,11 +18,14 @@ _FOLDS = {"sum": np.add, "avg": np.add, "prod": np.multiply, "max": np.maximum, 
 def judge(exchanges: Sequence[Exchange], sample: str) -> tuple[float, list[Mismatch]]:
     """The worst error as a share of its budget, and the mismatches, for all the ranks' parts in one call."""
     by_rank, ratio, mismatches = {exchange.rank: exchange for exchange in exchanges}, 0.0, []
+    expected: list[Bounded] = []
     for rank, own in sorted(by_rank.items()):
+        if not (expected and own.name == "all_reduce"):  # There it is the same for all ranks.
+            expected = _expected(own, by_rank)
         entry, tensor = entry_of_call(own.name, is_sender=False), f"rank {rank}"
         if own.damage:
             mismatches.append(Mismatch(f"{tensor}, other memory", sample=sample, note=own.damage, kernel=entry))
-        for got, (want, budget) in zip(own.outputs, _expected(own, by_rank), strict=False):
+        for got, (want, budget) in zip(own.outputs, expected, strict=False):
             if got.size != want.size:
                 note = f"{got.size} elements, not {want.size}"
                 mismatches.append(Mismatch(tensor, sample=sample, note=note, failure=Failure.SHAPE, kernel=entry))
@@ -31,6 +34,7 @@ def judge(exchanges: Sequence[Exchange], sample: str) -> tuple[float, list[Misma
             ratio = max(ratio, share)
             if share > 1:
                 entry = entry_of_call(own.name, is_sender=not _is_unwritten(got.reshape(-1), want.reshape(-1)))
+                note += "; if xccl_send sent the right bytes, xccl_recv is at fault" * (entry == "xccl_send")
                 mismatches.append(Mismatch(tensor, error, allowed, sample=sample, note=note, kernel=entry))
     return ratio, mismatches or list(_disagreements(exchanges, sample))
 
@@ -62,7 +66,9 @@ def reduced(terms: Sequence[np.ndarray], op: str) -> Bounded:
         total = _FOLDS[op].reduce(flat, dtype=flat.dtype)
         return total // len(flat) if op == "avg" else total, None
     with np.errstate(all="ignore"):
-        wide = flat.astype(np.clongdouble if flat.dtype.kind == "c" else np.longdouble)
+        wide = flat.astype(
+            np.result_type(np.longdouble if format.bits > 24 else np.float64, 1j if flat.dtype.kind == "c" else 1)
+        )
         divisor = len(flat) if op == "avg" else 1
         truth, magnitude = _FOLDS[op].reduce(wide) / divisor, _FOLDS[op].reduce(np.abs(wide))
         steps = {"max": 0, "min": 0, "avg": len(flat) + 1}.get(op, len(flat) - 1)
@@ -81,13 +87,15 @@ def _compare(got: np.ndarray, want: np.ndarray, budget: np.ndarray | None) -> tu
             got = got.astype(want.dtype)
             is_right = (got == want) | (np.isnan(got) & np.isnan(want)) | np.isinf(budget)
             shares = np.where(is_right, 0.0, np.nan_to_num(np.abs(got - want) / budget, nan=np.inf, posinf=np.inf))
-        if not shares.any():
-            return 0.0, 0.0, 0.0, ""
-        errors = np.abs(got.astype(np.clongdouble) - want.astype(np.clongdouble)) if got.size else shares
-    at = int(np.argmax(np.where(shares > 1, np.nan_to_num(errors, nan=np.inf), -1)) if shares.max() > 1 else 0)
+        if (worst := float(shares.max(initial=0))) <= 1:
+            return worst, 0.0, 0.0, ""
+        wrong = np.flatnonzero(shares > 1)
+        errors = np.abs(got[wrong].astype(np.clongdouble) - want[wrong].astype(np.clongdouble))
+    largest = int(np.argmax(np.nan_to_num(errors, nan=np.inf)))
+    at = wrong[largest]
     shown = [value.item() if budget is None else complex(value).real for value in (got[at], want[at])]
-    note = f"{np.count_nonzero(shares > 1)} of {want.size} wrong; element {at} is {shown[0]!r}, not {shown[1]!r}"
-    return float(shares.max()), float(errors[at]), 0.0 if budget is None else float(budget[at]), note
+    note = f"{len(wrong)} of {want.size} wrong; element {at} is {shown[0]!r}, not {shown[1]!r}"
+    return worst, float(errors[largest]), 0.0 if budget is None else float(budget[at]), note
 
 
 def _differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:

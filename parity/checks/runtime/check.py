@@ -36,6 +36,12 @@ class RuntimeCheck(Check):
             evidence = interrupted(evidence, error)
             evidence.wrong = [replace(mismatch, kernel=mismatch.kernel or entry) for mismatch in evidence.wrong]
             evidence.details["bytes"] = probes[-1].size if probes else 0
+            if (
+                self.probe.between_cards
+                and evidence.not_run
+                and len(cards.visible_cards(pool, self.target.backend)) > 1
+            ):
+                evidence.left_out = f"what passes between the cards of {self.target.backend.label}, since {error}"
         if wrong := sorted((probed for probed in probes if probed.wrong), key=lambda probed: probed.size):
             evidence.details["bytes"] = wrong[0].size
         evidence.wrong += [

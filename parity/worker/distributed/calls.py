@@ -6,6 +6,7 @@ import contextlib
 import functools
 import time
 import warnings
+from dataclasses import replace
 from typing import Any, Callable
 
 import numpy as np
@@ -19,7 +20,7 @@ from parity.protocol.ops import POISON
 from parity.worker import device
 from parity.worker.distributed.launch import of_all_hosts, refusals
 from parity.worker.missing import exported
-from parity.worker.runtime import streams
+from parity.worker.runtime import delivery, streams
 from parity.worker.runtime.probing import calling, place_of
 
 _MARGIN = 3  # elements on each side of a view; an odd number, so that it is not aligned
@@ -44,7 +45,7 @@ class _Part:
     def __init__(self, call: CollectiveCall, group: Any) -> None:
         self.call, self.group, self.rank = call, group, distributed.get_rank()
         self._buffers: list[tuple[Any, np.ndarray, Any]] = []  # each with its first contents, and the view's index
-        self._is_async, self._input_buffers = call.manner == "async", 0
+        self._is_async, self._input_buffers = call.manner in ("async", "two-at-once"), 0
 
     def exchange(self) -> Exchange:
         call = self.call
@@ -87,18 +88,19 @@ class _Part:
 
     def _of_tensors(self) -> list[np.ndarray]:
         call, on_device = self.call, device.current().type != "cpu"
+        if is_late := on_device and call.manner in ("late", "side-stream", "two-at-once"):
+            delivery.telling_size()  # It is measured in the usual stream.
         side = streams.side_stream() if call.manner == "side-stream" and on_device else None
         with paddle.device.stream_guard(side) if side else contextlib.nullcontext():
-            self.inputs = self._tensors(call.inputs, joined=call.form == "tensor")
-            self._input_buffers = len(self._buffers)
-            blanks = [_poison(shape, call.dtype) for shape in call.output_shapes]
-            self.outputs = self.inputs if call.is_in_place else self._tensors(blanks, joined=call.form == "tensor")
-            is_late = on_device and call.manner in ("late", "side-stream")
-            _kept = streams.deliver_late(self.inputs, [operand.numpy() for operand in self.inputs]) if is_late else None
+            parts = [self, *self._followers()]
+            for part in parts:
+                part._make_tensors()
+            arrays = [operand.numpy() for operand in self.inputs] if is_late else []
+            _kept = streams.deliver_late(self.inputs, arrays, delivery.hold_up) if is_late else None
             with calling(self._entry):
-                tasks = getattr(self, call.name)()
-                for task in tasks if isinstance(tasks, list) else [tasks] if self._is_async else ():
-                    task.wait()
+                for tasks in [getattr(part, call.name)() for part in parts]:
+                    for task in tasks if isinstance(tasks, list) else [tasks] if self._is_async else ():
+                        task.wait()
                 results = [tensor.numpy() for tensor in self.outputs]
                 if on_device:
                     streams.settle()
@@ -107,6 +109,26 @@ class _Part:
         if call.form == "tensor" and results and not call.is_in_place:
             results = np.split(results[0], np.cumsum([shape[0] for shape in call.output_shapes])[:-1])
         return results
+
+    def _followers(self) -> list[_Part]:
+        """The same call on zeros, which is made before this one has been waited for."""
+        if self.call.manner != "two-at-once":
+            return []
+        return [_Part(replace(self.call, inputs=list(map(np.zeros_like, self.call.inputs))), self.group)]
+
+    def _make_tensors(self) -> None:
+        call, joined = self.call, self.call.form == "tensor"
+        blanks = [_poison(shape, call.dtype) for shape in call.output_shapes]
+        if call.layout == "in-place":
+            is_gathered, at, length = call.name == "all_gather", call.group.index(self.rank), len(blanks[0])
+            parts = [*blanks[:at], *call.inputs, *blanks[at + 1 :]] if is_gathered else call.inputs
+            whole = paddle.to_tensor(np.concatenate(parts))
+            own = whole._slice(at * length, (at + 1) * length)
+            self.inputs, self.outputs = ([own], [whole]) if is_gathered else ([whole], [own])
+            return
+        self.inputs = self._tensors(call.inputs, joined)
+        self._input_buffers = len(self._buffers)
+        self.outputs = self.inputs if call.is_in_place else self._tensors(blanks, joined)
 
     def _tensors(self, arrays: list[np.ndarray], joined: bool) -> list:
         return [self._tensor(array) for array in ([np.concatenate(arrays)] if joined and len(arrays) > 1 else arrays)]

@@ -157,7 +157,7 @@ class GuardedCall(EagerCall):
 
     def _race(self) -> None:
         """Make the call while the stream has still to write its inputs, or a gradient's upstream."""
-        late = self._with_inputs(functools.partial(streams.deliver_late, seconds=_STALL_SECONDS))
+        late = self._with_inputs(functools.partial(streams.deliver_late, delay=lambda: streams.stall(_STALL_SECONDS)))
         if late and not all(map(_same, late, self.probed)):
             stale = self._with_inputs(streams.clear, must_arrive=False)
             self.probed, self.early = late, all(map(_same, late, stale))

@@ -10,10 +10,9 @@ import paddle
 from parity.errors import Unsupported
 from parity.protocol.runtime import Probed
 from parity.worker import memory
-from parity.worker.runtime.probing import HOST, calling, difference, pattern, place_of, poison, put
+from parity.worker.runtime.probing import HOST, calling, card_bytes, difference, pattern, place_of, poison, put
 
-_ASSUMED_CARD = 8 << 30  # bytes, where Paddle cannot tell
-_LARGEST_CARD = 256 << 30
+_LARGEST_CARD = 256 << 30  # bytes
 _MORE_THAN_ANY_CARD = 1 << 50
 _LIVE_SIZES = (1, 255, 256, 257, 4096, 65537, 1 << 20, (1 << 20) + 4097, 3 << 20)
 _MARGIN = 16  # bytes that are left alone at a block's end, so that a copy which overruns spoils no neighbour
@@ -57,8 +56,8 @@ def when_full(entry: str) -> Iterator[Probed]:
 
 
 def freed_blocks(entry: str) -> Iterator[Probed]:
-    """A block is taken and freed until its address comes back, or more has been taken than any card has."""
-    size, addresses = _card_bytes() // 16, set()
+    """A block is taken and freed until more has been taken than any card has."""
+    size, addresses = card_bytes() // 16, []
     for taken in range(0, _LARGEST_CARD, size):
         memory.empty_cache()
         try:
@@ -70,11 +69,9 @@ def freed_blocks(entry: str) -> Iterator[Probed]:
             return
         with calling(entry):
             memory.empty_cache()
-        if address in addresses:
-            yield Probed("comes-back")
-            return
-        addresses.add(address)
-    yield Probed("comes-back", blind="no address was given twice, though the card never filled up")
+        addresses.append(address)
+    is_blind = len(set(addresses)) == len(addresses)
+    yield Probed("comes-back", blind="no address was given twice, though the card never filled up" * is_blind)
 
 
 def _read(part: Any) -> Any:
@@ -88,10 +85,3 @@ def _read(part: Any) -> Any:
 def _allocate(size: int) -> Any:
     with calling("device_memory_allocate"):
         return paddle.Tensor(memory.block(size, place_of()), place_of())
-
-
-def _card_bytes() -> int:
-    try:
-        return paddle.device.get_device_properties(place_of()).total_memory or _ASSUMED_CARD
-    except Exception:  # The plug-in has no entry for it, or this Paddle no function.
-        return _ASSUMED_CARD

@@ -7,67 +7,27 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, Iterator
 
 import paddle
-from paddle.device import Event, stream_guard
+from paddle.device import stream_guard
 
-from parity.protocol.ops import POISON
 from parity.protocol.runtime import Probed
 from parity.worker import device
-from parity.worker.runtime.probing import calling, difference, pattern, place_of, poison, put, read
-from parity.worker.runtime.streams import finish, settle, side_stream, stall
+from parity.worker.runtime.delivery import Delivery, hold_up, telling_size
+from parity.worker.runtime.probing import calling, pattern, place_of, put
+from parity.worker.runtime.streams import settle, side_stream
 
-_BYTES = 4099
 _ROUNDS = 6
+_ATTEMPTS = 3  # The host may be held up itself, for long enough to hide a missing wait once.
 _PATIENCE = 30  # seconds
 _NEVER_EARLY = "the device finished its work before it could be read too early, so a missing wait could not be seen"
-
-
-class Delivery:
-    """Bytes that one stream delivers after a stall, and that another reads."""
-
-    def __init__(self) -> None:
-        self.writer, self.reader, self._values = side_stream(), side_stream(), pattern(_BYTES)
-        self._source, self._target, self._seen = (
-            put(array, place_of()) for array in (self._values, *[poison(_BYTES)] * 2)
-        )
-
-    def send(self, stream: Any = None) -> None:
-        with stream_guard(stream or self.writer):
-            stall()
-            self._target.copy_(self._source, False)
-
-    def record(self, event: Any = None, stream: Any = None) -> Any:
-        with calling("create_event"):
-            event = event or Event()
-        with calling("record_event"):
-            event.record(stream or self.writer)
-        return event
-
-    def missing(self, at_once: bool = False) -> str:
-        """What the reader lacks. With `at_once`, the host reads in the current stream instead."""
-        if not at_once:
-            with stream_guard(self.reader):
-                self._seen.copy_(self._target, False)
-            finish(self.reader)
-        got = read(self._target if at_once else self._seen)
-        finish(self.writer)
-        settle()
-        return (
-            "it was read before the stream had written it" if (got == POISON).any() else difference(got, self._values)
-        )
-
 
 Scenario = Callable[[Delivery], str]  # It returns what went wrong.
 
 
 def waits(entry: str) -> Iterator[Probed]:
-    blind = "" if any(_with_no_wait(Delivery()) for _ in range(_ROUNDS)) else _NEVER_EARLY
+    blind = "" if telling_size() else _NEVER_EARLY
     for scenario in _SCENARIOS[entry]:
-        yield Probed(scenario.__name__.strip("_").replace("_", "-"), wrong=scenario(Delivery()), blind=blind)
-
-
-def _with_no_wait(delivery: Delivery) -> str:
-    delivery.send()
-    return delivery.missing()
+        wrong = next(filter(None, (scenario(Delivery()) for _ in range(_ATTEMPTS))), "")
+        yield Probed(scenario.__name__.strip("_").replace("_", "-"), wrong=wrong, blind=blind)
 
 
 def _stream_synchronized(delivery: Delivery) -> str:
@@ -84,6 +44,15 @@ def _read_at_once(delivery: Delivery) -> str:
 
 def _device_synchronized(delivery: Delivery) -> str:
     delivery.send()
+    with calling("synchronize_device"):
+        paddle.device.synchronize()
+    return delivery.missing()
+
+
+def _another_stream_used_last(delivery: Delivery) -> str:
+    target, source = (put(pattern(8), place_of()) for _ in range(2))
+    delivery.send()
+    target.copy_(source, False)
     with calling("synchronize_device"):
         paddle.device.synchronize()
     return delivery.missing()
@@ -158,6 +127,39 @@ def _event_synchronized(delivery: Delivery) -> str:
     return delivery.missing()
 
 
+def _with_earlier_record(delivery: Delivery) -> Any:
+    """An event whose earlier record is still to come."""
+    with stream_guard(delivery.writer):
+        hold_up()
+    event = delivery.record()
+    delivery.send()
+    return delivery.record(event)
+
+
+def _synchronized_past_earlier_record(delivery: Delivery) -> str:
+    event = _with_earlier_record(delivery)
+    with calling("synchronize_event"):
+        event.synchronize()
+    return delivery.missing()
+
+
+def _awaited_past_earlier_record(delivery: Delivery) -> str:
+    event = _with_earlier_record(delivery)
+    with calling("stream_wait_event"):
+        delivery.reader.wait_event(event)
+    return delivery.missing()
+
+
+def _awaited_by_two_streams(delivery: Delivery) -> str:
+    first = side_stream()
+    delivery.send()
+    event = delivery.record()
+    with calling("stream_wait_event"):
+        first.wait_event(event)
+        delivery.reader.wait_event(event)
+    return delivery.missing()
+
+
 def _event_polled(delivery: Delivery) -> str:
     delivery.send()
     return _poll("query_event", delivery.record()) or delivery.missing()
@@ -216,7 +218,7 @@ def _wait_stream(delivery: Delivery) -> str:
 
 _SCENARIOS: dict[str, tuple[Scenario, ...]] = {
     "synchronize_stream": (_stream_synchronized, _read_at_once),
-    "synchronize_device": (_device_synchronized,),
+    "synchronize_device": (_device_synchronized, _another_stream_used_last),
     "query_stream": (_stream_polled,),
     "record_event": (
         _recorded_once,
@@ -225,8 +227,14 @@ _SCENARIOS: dict[str, tuple[Scenario, ...]] = {
         _made_after_others_were_freed,
         _recorded_by_two_threads,
     ),
-    "synchronize_event": (_event_synchronized,),
+    "synchronize_event": (_event_synchronized, _synchronized_past_earlier_record),
     "query_event": (_event_polled, _asked_without_waiting),
-    "stream_wait_event": (_event_awaited, _recorded_again_after_the_wait, _wait_stream),
+    "stream_wait_event": (
+        _event_awaited,
+        _awaited_past_earlier_record,
+        _awaited_by_two_streams,
+        _recorded_again_after_the_wait,
+        _wait_stream,
+    ),
     "destroy_event": (_used_after_another_was_freed,),
 }

@@ -15,6 +15,7 @@ from parity.protocol.ops import POISON
 from parity.worker import device
 
 HOST = paddle.CPUPlace()
+_ASSUMED_CARD = 8 << 30  # bytes, where Paddle cannot tell
 _PERIOD = 65521  # a prime, so that no shift by a power of two leaves the pattern as it is
 
 
@@ -22,6 +23,13 @@ def place_of(card: int | None = None) -> Any:
     """The place of that card, or else of this worker's own."""
     own = device.current()
     return paddle.device._convert_to_place(own.device if card is None else f"{own.type}:{card}")
+
+
+def card_bytes() -> int:
+    try:
+        return paddle.device.get_device_properties(place_of()).total_memory or _ASSUMED_CARD
+    except Exception:  # The plug-in has no entry for it, or this Paddle no function.
+        return _ASSUMED_CARD
 
 
 def host_places() -> dict[str, Any]:

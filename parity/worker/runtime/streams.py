@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import time
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 import numpy as np
 import paddle
@@ -13,13 +13,13 @@ import paddle
 from parity.worker import memory
 from parity.worker.runtime.probing import calling, place_of
 
-STALL_SECONDS = 0.002
+_STALL_SECONDS = 0.002
 _COPY_SECONDS = 0.0002  # A copy must take the device far longer than it takes Python to ask for it.
 _LARGEST_COPY = 1 << 28  # bytes
 _MOST_COPIES = 32
 
 
-def stall(seconds: float = STALL_SECONDS) -> None:
+def stall(seconds: float = _STALL_SECONDS) -> None:
     """Give the current stream about so much work. Copies do, since every device has them."""
     target, source, copy_seconds = _ballast()
     with calling("async_memory_copy_d2d"):
@@ -69,12 +69,12 @@ def settle(*places: Any) -> None:
             paddle.device.synchronize(place)
 
 
-def deliver_late(tensors: Sequence[Any], arrays: Sequence[np.ndarray], seconds: float = STALL_SECONDS) -> list:
+def deliver_late(tensors: Sequence[Any], arrays: Sequence[np.ndarray], delay: Callable[[], None]) -> list:
     """The tensors hold zeros until the current stream comes to fill them. Keep what is returned until it has."""
     _ballast()
     sources = [paddle.to_tensor(array) for array in arrays]
     clear(tensors, arrays)
-    stall(seconds)
+    delay()
     for tensor, source in zip(tensors, sources):
         tensor.get_tensor()._copy_from(source.get_tensor(), place_of())
     return sources

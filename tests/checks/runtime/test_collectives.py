@@ -91,6 +91,7 @@ def quick(smoke_pool, monkeypatch):
         ("llama_tensor_parallel", "xccl_all_reduce:scale,factor=1.0001"),
         ("llama_sharded", "xccl_reduce:tail,tile=100"),
         ("llama_pipelined", "xccl_send@float32:tail,tile=500"),
+        ("llama_pipelined", "xccl_recv:skipped"),
         ("data_parallel", "xccl_all_reduce@float32:half_inside"),
     ],
 )
