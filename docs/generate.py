@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from parity.backends.sim.faults import KINDS
 from parity.cases.layers import LAYERS
 from parity.cases.ops import catalogue
 from parity.cases.scope import unchecked, vendor_kernels
@@ -108,7 +110,15 @@ def catalogue_page(census: Census) -> str:
     for title, key in (("Functions that are not checked", "apis"), ("Kernels that are not launched", "kernels")):
         rows = ([_names(names), _text(entry.reason)] for entry in unchecked() if (names := getattr(entry, key)))
         lines += [f"\n## {title}\n", *_table(["Names", "Why"], rows)]
+    lines += ["\n## Faults of sim\n", *_table(["Kind", "Options, with their defaults", "The kernel…"], _kinds())]
     return "\n".join(lines) + "\n"
+
+
+def _kinds() -> Iterator[list[str]]:
+    source = "".join(file.read_text() for file in (REFERENCE.parents[1] / "parity/backends/sim/native").glob("kinds*"))
+    options = dict(re.findall(r'{"(\w+)", "(.+?)?", Stage::', source))
+    for name, kind in KINDS.items():
+        yield [_names([name]), _names(filter(None, options[name].split(","))), kind.meaning + " (honest)" * kind.honest]
 
 
 def _table(head: list[str], rows: Iterable[list[str]]) -> Iterator[str]:

@@ -75,9 +75,9 @@ def test_the_new_backend_is_one(code):
     assert (names["mlu"](Settings()).name, *names["mlu"](Settings()).env) == ("mlu", "SOME_DETERMINISM_SWITCH")
 
 
-def test_a_program_can_go_through_the_faulty_kernels(code, pool):
-    exec(code("docs/reference/selftest.md", "faulty_kernels"), names := {"pool": pool, "sim": sim})
-    assert names["each"].kernel in names["each"].spec
+def test_a_program_can_go_through_the_faulty_kernels(code):
+    exec(code("docs/reference/selftest.md", "faulty_kernels"), names := {})
+    assert names["fault"].kernel in names["fault"].spec
 
 
 def test_the_data_files_open(code, project):

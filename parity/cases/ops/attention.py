@@ -1,4 +1,4 @@
-"""Fused attention over whole sequences. docs/kernels/language-models.md gives the conventions and their sources."""
+"""Fused attention over whole sequences. docs/kernels/language-models.md says what the conventions rest on."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ from parity.result import Verdict
 
 # Each with the call and the dtype whose check shows it.
 FAULTS = {
-    "xccl_all_reduce:other_reduction": "all_reduce float32",
+    "xccl_all_reduce:other_reduction": "all_reduce int64",
     "xccl_all_reduce:other_reduction,op=prod": "all_reduce float16",
     "xccl_all_reduce:integer_via_float": "all_reduce int64",
     "xccl_all_reduce:half_inside": "all_reduce float32",

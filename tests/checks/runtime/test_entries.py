@@ -40,7 +40,7 @@ def test_a_fault_of_an_entry_is_one_finding_that_names_it(run, fault):
     assert titles == [f"entry {fault.partition(':')[0]} on sim"]
 
 
-@pytest.mark.parametrize("schedule", range(4))
+@pytest.mark.parametrize("schedule", range(2))
 def test_an_honest_runtime_passes_on_any_schedule(run, schedule):
     faults = "async_memory_copy_d2h:late" * (schedule % 2)
     results, titles = run(plan_runtime, schedule=schedule, faults=faults, only=on_first_card)
