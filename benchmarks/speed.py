@@ -55,13 +55,28 @@ def devices(_):
     row("`parity devices`", ours, seconds([PYTHON, "-c", "import paddle"], 3), "3×")
 
 
-def smoke(_):
-    """With `sim` named, every one of its kernels runs in every dtype, as when the selftest counts what is caught."""
+def in_imports(work, command, target, **env):
     baseline = seconds([PYTHON, "-c", "import paddle"], 3)
-    for work, command in (("on `sim`", RUN), ("with no device named", RUN[:-1])):
-        first, warm = (run([*command, "--parity-level=smoke"]) for run in (cold, seconds))
-        row(f"the smoke level {work}, caches warm", warm, baseline, "25×")
-        row("the same, caches cold", first, baseline, "")
+    cold_time = seconds(command, **env)
+    row(f"{work}, caches warm", seconds(command, **env), baseline, target)
+    row("the same, with the caches as they were", cold_time, baseline, "")
+
+
+def smoke(_):
+    in_imports("the smoke level", [*RUN[:-1], "--parity-level=smoke"], "25×")
+
+
+def smoke_on_sim(_):
+    """With `sim` named, every one of its kernels runs in every dtype, as when the selftest counts what is caught."""
+    in_imports("the smoke level on `sim`", [*RUN, "--parity-level=smoke"], "25×")
+
+
+def default(_):
+    in_imports("`parity run`", RUN[:-1], "120×")
+
+
+def collectives(_):
+    in_imports("the collectives on two cards", [*RUN, "-m", "collective"], "20×", PARITY_SIM_DEVICES="2")
 
 
 def sweep(args):
@@ -75,7 +90,7 @@ def sweep(args):
         write_plain_cases(checks, Report.load(Path(folder, "report")).results, folder)
         plain = [PYTHON, "-m", "pytest", "-q", "-c", os.devnull, "-p", "no:cacheprovider", "-p", "no:parity"]
         baseline = seconds([*plain, HERE / "baselines/plain_ops.py"], PLAIN_CASES=folder, **sim().env)
-        row(f"a sweep of {len(checks)} op checks, caches warm", warm, baseline, "1×")
+        row(f"a sweep of {len(checks)} op checks, caches warm", warm, baseline, "1.2×")
         row("the same, caches cold, with a report", first, baseline, "3×")
         row("`-n 2` against serial, caches warm", seconds([*command, "-n2"]), warm, "0.63×")
 
@@ -194,7 +209,8 @@ def passes(check):
 
 
 def main():
-    parts = {part.__name__: part for part in (one_op, devices, smoke, sweep, crashes, training, cases, steps, large)}
+    timed = (one_op, devices, smoke, smoke_on_sim, default, collectives, sweep, crashes, training)
+    parts = {part.__name__: part for part in (*timed, cases, steps, large)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; default: all")
     parser.add_argument("--every", type=int, default=1, help="take every N-th op of the catalogue")

@@ -15,6 +15,7 @@ from parity.known.entries import Entry, paddle_bugs
 from parity.runner.pool import WorkerPool
 
 REFERENCE = Path(__file__).parent / "reference"
+NATIVE = REFERENCE.parents[1] / "parity/backends/sim/native"
 _NOTICE = "<!-- Written by `python docs/generate.py`; edit that, or the data that it reads. -->"
 _MODULES = [
     [
@@ -111,14 +112,27 @@ def catalogue_page(census: Census) -> str:
         rows = ([_names(names), _text(entry.reason)] for entry in unchecked() if (names := getattr(entry, key)))
         lines += [f"\n## {title}\n", *_table(["Names", "Why"], rows)]
     lines += ["\n## Faults of sim\n", *_table(["Kind", "Options, with their defaults", "The kernel…"], _kinds())]
+    lines += ["\nThese are for the entries of its runtime:\n", *_table(["Kind", "Options", "Entries"], _entry_kinds())]
     return "\n".join(lines) + "\n"
 
 
 def _kinds() -> Iterator[list[str]]:
-    source = "".join(file.read_text() for file in (REFERENCE.parents[1] / "parity/backends/sim/native").glob("kinds*"))
+    source = "".join(file.read_text() for file in NATIVE.glob("kinds*"))
     options = dict(re.findall(r'{"(\w+)", "(.+?)?", Stage::', source))
     for name, kind in KINDS.items():
         yield [_names([name]), _names(filter(None, options[name].split(","))), kind.meaning + " (honest)" * kind.honest]
+
+
+def _entry_kinds() -> Iterator[list[str]]:
+    source = (NATIVE / "runtime/entry.cc").read_text().replace("\\\n", "")
+    macros = dict(re.findall(r"#define (\w+) +(.*)", source))
+
+    def entries(text: str) -> list[str]:
+        words = re.findall(r"\w+", text)
+        return [entry for word in words for entry in (entries(macros[word]) if word in macros else [word])]
+
+    for name, where, options in re.findall(r'OfEntries\("(\w+)", (.*?)(?:, "(.*)")?\),\n', source):
+        yield [_names([name]), options and _names([options]), "all" if where == "ENTRIES" else _names(entries(where))]
 
 
 def _table(head: list[str], rows: Iterable[list[str]]) -> Iterator[str]:

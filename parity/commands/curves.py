@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     if result.verdict.failed:
         result.cause = result.details["departure"]
         result.rerun = watch_command(own, result.mismatches[0].step or 0)
-    compared = {"run": str(own), "references": list(map(str, references))}
+    compared = {"run": str(own), "references": list(map(str, references)), "checksum": own.checksum}
     started = datetime.now().astimezone().isoformat(timespec="seconds")
     report = Report({"started": started, "curves": compared}, [result])
     with reporting(args.report) as folder:

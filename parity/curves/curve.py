@@ -29,6 +29,7 @@ class Curve:
     command: Sequence[str] = ()
     backend: str = ""
     is_simulated: bool = False
+    checksum: int | None = None
 
     def __str__(self) -> str:
         points = f"{len(self.steps):,} points from step {self.steps[0]} to {self.steps[-1]}"

@@ -17,6 +17,7 @@ from parity.curves.curve import Curve, in_order
 from parity.curves.logs import SUITES, Line, training_lines
 from parity.errors import UsageError
 from parity.report.document import Report
+from parity.report.sign_off import checksum_of_losses
 from parity.vocabulary import abridged
 
 _LARGEST = 1 << 30  # bytes
@@ -65,6 +66,7 @@ def _of_report(path: Path, series: str | None) -> Curve:
         values = np.mean([[float(own[step]) for step in steps] for own in named[series]], 0)
         curve = Curve(path, "a watched run", series, *in_order(zip(steps, values, strict=True)))
         backend, is_simulated = report.environment["named"][0], any(result.simulated for result in report.results)
+        curve = replace(curve, checksum=checksum_of_losses(report.environment))
         return replace(curve, command=list(map(str, account["command"])), backend=backend, is_simulated=is_simulated)
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise UsageError(f"the losses in {path} are damaged ({type(error).__name__}: {error})") from None

@@ -20,6 +20,14 @@ _BURST = (
     "they do not show how far. Add one that has, such as a run with its batches in another order, or give --rtol"
 )
 _SHORT = "the run has only {} points to compare, and the references go on; wait for more of it"
+_FAR_APART = (
+    "the references end so far apart that a doubled loss would pass; take ones from the same weights and batches"
+)
+_OTHER_START = (
+    "the references differ from their first step on, so they have other weights or batches. "
+    "One seed may draw other weights on another device"
+)
+_ROUNDING_AT_START = 0.01  # of the loss
 _MOST_LOST = 0.1  # of a reference's points
 _FEWEST_POINTS = 10
 _IDENTICAL = (
@@ -44,6 +52,8 @@ def evidence_of(run: Curve, references: Sequence[Curve], rtol: float | None) -> 
         evidence = _with_comparison(evidence, found, steps[finite], run.series, len(references))
         if found.may_be_a_burst and rtol is None:
             evidence.wrong, evidence.undecided = [], [_BURST.format(evidence.wrong[0].step)]
+        elif rtol is None and found.means.reach[-1] >= abs(found.means.centre[-1]) > resolution:
+            evidence.undecided.append(_FAR_APART)
     if lost is not None and not any(mismatch.step is not None and mismatch.step < lost for mismatch in evidence.wrong):
         evidence.wrong = [Mismatch(run.series, step=lost, note=Departure.NOT_FINITE)]
         evidence.details["departure"] = Departure.NOT_FINITE
@@ -63,8 +73,10 @@ def _with_comparison(evidence: Evidence, found: Comparison, steps: np.ndarray, s
     means, points = found.means, found.points
     offset = (means.run[-1] - means.centre[-1]) / max(abs(means.centre[-1]), np.finfo(float).tiny)
     allowed = means.reach[-1] / max(abs(means.centre[-1]), np.finfo(float).tiny)
-    size = f"over its last {found.window} of {len(steps):,} points it is {100 * offset:+.2g}% off the references' mean"
-    noise = f"; they agree to {100 * found.agreement:.2g}%, and {100 * allowed:.2g}% is allowed" if count > 1 else ""
+    size = (
+        f"over its last {found.window} of {len(steps):,} points it is {_percent(offset, '+')} off the references' mean"
+    )
+    noise = f"; they agree to {_percent(found.agreement)}, and {_percent(allowed)} is allowed" if count > 1 else ""
     first, kind = found.departure or (None, None)
     shown = points if kind is Departure.SCATTER and points.first_outside is not None else means
     drawn = {"device": shown.run, "reference": shown.centre}
@@ -81,7 +93,12 @@ def _with_comparison(evidence: Evidence, found: Comparison, steps: np.ndarray, s
         band = points if points.shares[first] > 1 else means
         error, budget = abs(band.run[first] - band.centre[first]), band.reach[first]
         evidence.wrong = [Mismatch(series, float(error), float(budget), step=int(steps[first]), note=str(kind))]
+        evidence.notes.append(f"at step {steps[first]} it is off by {error:.3g}, where {budget:.3g} is allowed")
     return evidence
+
+
+def _percent(share: float, sign: str = "") -> str:
+    return f"{100 * share:{sign}{'.2g' if abs(share) < 0.99 else '.0f'}}%"
 
 
 def _first_lost(run: Curve, references: Sequence[Curve]) -> int | None:
@@ -95,6 +112,8 @@ def _first_lost(run: Curve, references: Sequence[Curve]) -> int | None:
 
 def _remarks(run: Curve, references: Sequence[Curve], rows: np.ndarray) -> list[str]:
     remarks = [_IDENTICAL] if len(rows) > 1 and not np.ptp(rows, axis=0).any() else []
+    if not run.is_averaged and run.steps[0] == 0 and np.ptp(rows[:, 0]) > _ROUNDING_AT_START * abs(rows[0, 0]):
+        remarks.append(_OTHER_START)
     end = min(curve.steps[-1] for curve in references)
     if run.steps[-1] > end:
         remarks.append(f"steps {end + 1} to {run.steps[-1]} were not compared, since a reference ends before them")

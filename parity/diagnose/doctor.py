@@ -68,6 +68,7 @@ class Doctor:
             if not (entry := self._runtime.find_entry(check, result)):
                 return diagnosed
         note = f"no kernel can be judged until {entry.subject} is fixed, which this check relies on"
+        entry = replace(entry, seen=f"it relies on this entry, whose own check shows {entry.seen}")
         return blamed(replace(bare, notes=[*bare.notes, note]), [Examination(entry)])
 
     def _diagnose_safely(self, check: Check, result: Result, bare: Result) -> Result:

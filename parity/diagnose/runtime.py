@@ -38,6 +38,12 @@ class RuntimeFaults:
         """The first broken entry that the check uses, if it goes wrong at a size that the check reaches."""
         size = _bytes_of(check, result)
         for backend, probe in itertools.product(self._cards_of(check), _used_by(check)):
+            if (
+                backend != check.target.backend
+                and probe.variant != "sizes"
+                and (backend, probe, False) not in self._results
+            ):
+                continue  # What depends on the card is most likely a copy, and the other probes take longer.
             key = backend, probe, size > SMALL and probe.variant == "sizes"
             if key not in self._results and may_probe:
                 self._results[key] = self._confirmed(probe, backend, is_whole=key[2])

@@ -10,7 +10,7 @@ from pathlib import Path
 from parity.errors import UsageError
 from parity.report.document import Report
 from parity.report.environment import differences
-from parity.report.sign_off import is_of_a_model
+from parity.report.sign_off import checksum_of_losses, is_of_a_model
 from parity.result import Result
 
 
@@ -21,6 +21,7 @@ def merge(places: Sequence[Path]) -> Report:
 
 def _of_a_model(reports: Sequence[tuple[Path, Report]]) -> Report:
     """Each becomes a part, under its folder's name. The whole is green only if each part is."""
+    _require_one_port(reports)
     folders = [place.resolve() if place.is_dir() else place.resolve().parent for place, _ in reports]
     names = [
         folder.name if len({folder.name for folder in folders}) == len(folders) else str(folder) for folder in folders
@@ -42,6 +43,18 @@ def _of_a_model(reports: Sequence[tuple[Path, Report]]) -> Report:
         gates |= {report.run.gate} if any(result.verdict.failed for result in report.results) else set()
     joined.environment |= {"required": required, "settings": {"gate": gates.pop() if len(gates) == 1 else "all"}}
     return joined
+
+
+def _require_one_port(reports: Sequence[tuple[Path, Report]]) -> None:
+    """A part that is left over from another device, or from an earlier run, must not be signed with the rest."""
+    backends = {place: {result.backend for result in report.results} - {""} for place, report in reports}
+    if (named := [own for own in backends.values() if own]) and not set.intersection(*named):
+        parts = "; ".join(f"{place} is of {', '.join(sorted(own))}" for place, own in backends.items() if own)
+        raise UsageError(f"the parts are not of one device: {parts}")
+    watched = [checksum_of_losses(report.environment) for _, report in reports if "watch" in report.environment]
+    for place, report in reports:
+        if watched and report.environment.get("curves", {}).get("checksum") not in (None, *watched):
+            raise UsageError(f"{place} is the curve of another run than the watched ones here; run parity curves again")
 
 
 def _in_part(result: Result, name: str, number: int) -> Result:

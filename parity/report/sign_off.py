@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -63,10 +65,17 @@ def judged_in_words(rank: Mapping[str, Any]) -> str:
     steps = rank["steps"] or [0]
     whose = "" if rank["rank"] is None else f"rank {rank['rank']}, "
     some = f" ({len(steps)} of them whole)" if len(steps) <= max(steps) - min(steps) else ""
+    last = max((step for step, _ in rank.get("losses", ())), default=0)
+    rest = f"; of the steps after those, up to {last}, only new kinds of call" if last > max(steps) else ""
     return (
         f"{whose}steps {min(steps)} to {max(steps)}{some}: judged {rank['judged']:,} of {rank['launches']:,} "
-        f"floating-point launches on the device, in {rank['kernels_judged']} of their {rank['kernels']} kernels"
+        f"floating-point launches on the device, in {rank['kernels_judged']} of their {rank['kernels']} kernels{rest}"
     )
+
+
+def checksum_of_losses(environment: Mapping[str, Any]) -> int:
+    """It tells which watched run a curve was taken from."""
+    return zlib.crc32(json.dumps([rank.get("losses") for rank in environment["watch"]["ranks"]]).encode())
 
 
 def _losses(environment: Mapping[str, Any]) -> Sequence[Sequence[Any]]:

@@ -144,4 +144,4 @@ def _backend(label: str, results: Sequence[Result]) -> Iterator[str]:
             more = f" (and {len(untested) - 1} more)" if len(untested) > 1 else ""
             yield f"  {verdict}: {untested[0].title}: {untested[0].headline[:_LONGEST_REASON]}{more}"
     if kernels := sorted({kernel for result in results for kernel in result.placement.fallback}):
-        yield f"  fell back to the CPU: {abridged(kernels, _MOST_NAMED)}"
+        yield f"  kernels that fell back to the CPU: {abridged(kernels, _MOST_NAMED)}"

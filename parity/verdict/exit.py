@@ -112,6 +112,6 @@ def _is_of_an_entry(result: Result) -> bool:
 
 def _why(results: Sequence[Result]) -> str:
     if not results:
-        return "no selected check applies to it"
+        return "no selected check applies to it; note that parity_op and parity_sample select op checks alone"
     counts = ", ".join(f"{count} {verdict}" for verdict, count in Counter(result.verdict for result in results).items())
     return f"{counts} ({results[0].headline})"

@@ -158,3 +158,8 @@ def test_a_watched_runs_report_gives_the_mean_of_its_ranks_and_its_own_command(t
     assert "parity watch --device npu --start 0 --stop -- python 'my train.py'" in capsys.readouterr().out
     assert json.loads((tmp_path / "out" / "report.json").read_text())["results"][0]["cause"] == "a steady drift"
     assert main(["curves", str(tmp_path / "run"), *references, references[0]]) == 4
+
+
+def test_references_that_would_let_a_doubled_loss_pass_decide_nothing(curves):
+    status, output = curves(noisy(0), noisy(1), 2 * noisy(2))
+    assert status == 5 and "doubled loss" in output and "other weights" in output

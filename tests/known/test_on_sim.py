@@ -42,6 +42,16 @@ def test_a_sample_that_corrupts_memory_is_kept_from_the_device(pool):
     assert "not run: sliced (the gradient of a view" in result.notes[0]
 
 
+def test_a_known_failure_does_not_improve_the_table_of_accuracy(pool, monkeypatch, tmp_path):
+    (tmp_path / "known.toml").write_text('[[known]]\nname="tanh"\nreason="r"')
+    monkeypatch.setattr(pool, "known", load(tmp_path / "known.toml"))
+    monkeypatch.setattr(pool, "settings", replace(pool.settings, ops=("tanh",)))
+    check = check_of("tanh", ["typical"], "tanh:scale,factor=1.001")
+    with contextlib.closing(pool.worker(check.target)):
+        result = execute(check, pool, pool.known)
+    assert result.verdict == "known" and result.details["ulps"]["device"]["worst"] > 1000
+
+
 def test_sim_clears_a_sum_of_no_terms(pool):
     assert execute(check_of("bmm", ["typical", "empty:*"]), pool).verdict == "pass"
 

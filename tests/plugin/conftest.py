@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pytest
 
 from parity.checks.base import Check
-from parity.protocol import Placement
+from parity.protocol.devices import Placement
 from parity.result import Mismatch
 from parity.verdict.evidence import Evidence, OfModel
 

@@ -135,6 +135,11 @@ def test_a_models_reports_become_one_page_that_opens_with_the_answer(browser, tm
     assert main(["curves", str(tmp_path / "run.csv"), *references, f"--report={tmp_path / 'curve'}"]) == 0
 
     assert merged("training", "curve") == (0, "Yes: each check passed")
+    watched("elsewhere", make_result(kind="watch", backend="cpu"))
+    stale = Report.load(tmp_path / "curve")
+    stale.environment["curves"]["checksum"] = 1
+    stale.save(tmp_path / "stale")
+    assert merged("training", "elsewhere")[0] == merged("training", "stale")[0] == 4
     assert "step 5" in page.text_content("#loss") and len(page.get_attribute("#loss .band", "points").split()) == 16
     assert merged("training", "idle")[0] == merged("training", "evaluation")[0] == 5
     assert page.inner_text("h1").startswith("Not shown") and "unseen" in page.inner_text("#gaps")
@@ -146,6 +151,7 @@ def test_a_models_reports_become_one_page_that_opens_with_the_answer(browser, tm
         "Loss curves",
         "The first wrong op",
     ]
+    assert "up to 2, only new kinds of call" in page.inner_text("#verified")
     assert "judged 7 of 8" in page.inner_text("#verified") and HOSTILE in page.inner_text("#verified")
     assert "conv2d, in deployment, at step 3, in the layer head, from train.py:12" in page.inner_text("#first-wrong")
     assert "erf" in page.inner_text("#fallbacks") and not trouble

@@ -47,7 +47,7 @@ class AccuracyMeter:
 
     def add(self, trial: Trial, records: Sequence[Record]) -> None:
         """Measure a batch that the trial has judged. A sample that meets a bug of Paddle's own is left out."""
-        faults = trial.faults()
+        faults = trial.faults(with_known=True)
         counted = (record for record in records if record.status is Status.RIGHT or record in faults)
         measured = [record for record in counted if record.answer.values and _is_measured(record.sample)]
         for record in measured:

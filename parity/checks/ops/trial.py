@@ -243,12 +243,12 @@ class Trial:
         target, paddle = self.target, self.pool.facts(self.target.backend).paddle_version
         return Subject(self.op.name, "op", sample.variant, target.backend.name, target.mode, target.precision, paddle)
 
-    def faults(self) -> list[Record]:
-        """What is wrong, and is neither a known failure nor among the bugs of Paddle's own that the suite lists."""
+    def faults(self, with_known: bool = False) -> list[Record]:
+        """What is wrong, and is no listed bug of Paddle's. The user's known failures count only `with_known`."""
 
         def is_fault(record: Record) -> bool:
             subject = self.subject(record.sample)
-            known = [*self.pool.known.about(subject), *paddle_bugs().about(subject)]
+            known = [*(() if with_known else self.pool.known.about(subject)), *paddle_bugs().about(subject)]
             return decide(subject, Evidence(wrong=[*record.mismatches]), known).verdict.failed
 
         return list(filter(is_fault, self.wrong))

@@ -74,7 +74,8 @@ class Delivery:
 
 def hold_up() -> None:
     """Give the current stream work that outlasts what the host does next."""
-    stall()
+    if telling_size() in (0, _largest()):
+        stall()
     if telling_size():
         target, source = _buffers(_size(), purpose="holding")
         with calling("async_memory_copy_d2d"):
@@ -88,7 +89,7 @@ def telling_size() -> int:
 
     It is found by trying, since it depends on the device's speed and on how the host's threads are scheduled.
     """
-    size, largest = _SMALLEST, min(_LARGEST, card_bytes() // (32 * _MARGIN))
+    size, largest = _SMALLEST, _largest()
     while size <= largest:
         if all(_is_read_early(Delivery(size)) for _ in range(_CONTROLS)):
             _buffers(_MARGIN * size, purpose="holding")  # Its memory must belong to the usual stream.
@@ -104,6 +105,11 @@ def _is_read_early(delivery: Delivery, stalled: bool = False) -> bool:
             stall()
     delivery.send(held_up=False)
     return bool(delivery.missing())
+
+
+@functools.lru_cache(maxsize=None)
+def _largest() -> int:
+    return min(_LARGEST, card_bytes() // (32 * _MARGIN))
 
 
 def _size() -> int:

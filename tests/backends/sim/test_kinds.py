@@ -228,6 +228,7 @@ def test_the_table_and_the_device_agree(paddle, plant):
     tested |= {"sticky", "overrun", "unwritten", "same_draws", "narrow", "unbiased_variance"}  # with their diagnoses
     tested |= {"out_of_bounds", "leak"}  # with the checks of memory
     tested |= {kind.name for kind in CHAINS}  # with the programs
+    tested |= {"no_wait", "first_generator"}  # with the checks of the runtime
     tested |= {"unchecked"}  # with the invalid arguments
     assert tested == {name for name, kind in KINDS.items() if not kind.honest}
 

@@ -47,7 +47,8 @@ def only(*names):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_is_one_finding_that_names_its_entry(run, fault):
-    _, titles = run(plan_collectives, faults=fault, only=only(FAULTS[fault]), devices="3")
+    needs_three = "own_order" in fault or "rank_as_card" in fault
+    _, titles = run(plan_collectives, faults=fault, only=only(FAULTS[fault]), devices="3" if needs_three else "2")
     assert titles == [f"entry {fault.partition(':')[0].partition('@')[0]} on sim"]
 
 
