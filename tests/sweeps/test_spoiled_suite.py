@@ -5,7 +5,7 @@ The kernels are read from sim's own log, so the suite's view of what it launched
 
 import contextlib
 import functools
-import random
+import zlib
 from collections import defaultdict
 from dataclasses import replace
 
@@ -54,10 +54,10 @@ def planned(settings):
 class Suite:
     """Runs the checks of one level as `parity run -m sim` does, or from a bundle."""
 
-    def __init__(self, entry, folder, labs):
+    def __init__(self, entry, folder, pools):
         self.folder, self.log = folder, folder / "launches"
-        self.pool = labs.enter_context(WorkerPool(Settings(level="smoke" if entry == "bundle" else entry)))
-        self.board = entry == "bundle" and labs.enter_context(
+        self.pool = pools.enter_context(WorkerPool(Settings(level="smoke" if entry == "bundle" else entry)))
+        self.board = entry == "bundle" and pools.enter_context(
             WorkerPool(replace(self.pool.settings, bundle=folder / "bundle"))
         )
         self.checks = planned(replace(self.pool.settings, bundle=bool(self.board)))
@@ -92,13 +92,18 @@ class Suite:
             (self.board or self.pool).beside(device).close()
 
 
+def sampled(checks, entry):
+    """By their ids, so that a new check hardly moves the sample. At `full` a model or a giant tensor takes minutes."""
+    brief = [check for check in checks if entry != "full" or (check.kind == "op" and not check.op.giant)]
+    return sorted(brief, key=lambda check: zlib.crc32(check.id.encode()))[:SAMPLED]
+
+
 @pytest.mark.slow
 def test_a_garbled_kernel_fails_the_suite(entry, part, tmp_path):
-    with contextlib.ExitStack() as labs:
-        suite, launchers, false_alarms = Suite(entry, tmp_path, labs), defaultdict(list), []
+    with contextlib.ExitStack() as pools:
+        suite, launchers, false_alarms = Suite(entry, tmp_path, pools), defaultdict(list), []
         size = -(-len(suite.checks) // PARTS[entry])
-        usual = [check for check in suite.checks if check.target.mode != "sot"]  # it launches no kernel of its own
-        checks = random.Random(0).sample(usual, SAMPLED) if part is None else suite.checks[part * size :][:size]
+        checks = sampled(suite.checks, entry) if part is None else suite.checks[part * size :][:size]
         for check in checks:
             result, kernels = suite.launched_by(check)
             false_alarms += [f"{check.id}: {result.describe()}"] if result.verdict.failed else []

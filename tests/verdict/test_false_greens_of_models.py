@@ -103,7 +103,7 @@ ROWS = {
     "later calls that resemble earlier ones": (
         watch("lookalikes_later", "exp:scale;concat@float32:scale"),
         1,
-        "wrong: exp, concat",
+        "inputs): exp, concat",
     ),
     "a gradient kernel writes to a weight": (
         watch("train", "matmul_grad:overwritten_input,input=y"),
@@ -114,7 +114,7 @@ ROWS = {
     "wrong indices beside right values": (
         watch("indices", "kthvalue:garbled,output=indices;max_pool2d_with_index:garbled,output=mask"),
         1,
-        "wrong: kthvalue, max_pool2d_with_index",
+        "inputs): kthvalue, max_pool2d_with_index",
     ),
     "zeros between the slopes of a kink": (watch("on_kinks", "grid_sample_grad:zero,output=1"), 5, "zeros pass"),
     "a second result that has no truth": (watch("unjudged_indices"), 5, "only the first of its results"),

@@ -83,7 +83,9 @@ def _copied(name: str, entry: str, origin: Any, destination: Any, count: int, st
 
 def _byte_at(tensor: Any, index: int) -> int:
     """To read a view Paddle reads all of its memory, which gives a large copy the time to finish."""
-    return read(view(tensor, index, index + 1)._copy_to(tensor.place, False))[0]
+    byte = view(tensor, index, index + 1)._copy_to(tensor.place, False)
+    settle()
+    return read(byte)[0]
 
 
 def _is_card(place: Any) -> bool:
