@@ -70,7 +70,7 @@ class Sample:
     @property
     def may_be_refused(self) -> bool:
         """Whether some versions of Paddle refuse it before they ask the device."""
-        return self.layout == "strided" or self.form == "object" or self.op == "avg"
+        return self.layout == "strided" or self.form == "object" or self.op == "avg" or self.splits == "empty"
 
     def of_rank(self, rank: int, seed: int) -> CollectiveCall:
         """Every host draws the same numbers for it."""

@@ -29,6 +29,8 @@ _LATE_SECONDS = 0.05  # for which the last rank stays away from a barrier
 
 def run(call: CollectiveCall, to_all_hosts: bool) -> list[Exchange | None]:
     """This rank's exchange, or None if it is outside the group. Or else those of all ranks, for several hosts."""
+    if call.layout == "strided" and paddle.__version__.startswith("2."):
+        raise Unsupported("Paddle 2 hands a strided tensor to any library as if it were packed")
     group = _group(tuple(call.group)) if call.in_subgroup else None
     with refusals(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -194,6 +196,8 @@ class _Part:
 
     def alltoall(self) -> Any:
         lists = [self._as_given(self.outputs), self._as_given(self.inputs)]
+        if paddle.__version__.startswith("2.") and self.call.form == "tensor":
+            lists.reverse()  # Its Python hands the two tensors to its C++ the wrong way round.
         return self._api("alltoall")(*lists[:: _argument_order(self.call.manner)])
 
     def alltoall_single(self) -> Any:

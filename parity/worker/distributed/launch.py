@@ -24,7 +24,8 @@ _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 # What Paddle says when it, or the plug-in, lacks a call or a dtype, or takes no strided tensor.
 _REFUSAL = re.compile(
     r"Unimplemented|NotImplemented|does not support|is not supported|must be contiguous|"
-    r"Invalid CustomCCL reduction|Unsupported reduce type|Gloo cannot use",
+    r"Invalid CustomCCL reduction|Unsupported reduce type|Unknown reduce_op|Gloo cannot use|"
+    r"start row index must be less",
     re.IGNORECASE,
 )
 _exchanges = 0
@@ -69,8 +70,9 @@ def join(variables: dict[str, str], on_host: bool) -> None:
         rank, ranks = paddle.distributed.get_rank(), paddle.distributed.get_world_size()
         paddle.empty([1])  # It makes the card the current one.
         with refusals(), calling("xccl_comm_init_rank"):
-            store = core.create_or_get_global_tcp_store()
-            core.CommContextManager.create_xccl_comm_context(store, "parity", place_of(), rank, ranks, "")
+            store, place = core.create_or_get_global_tcp_store(), core.Place()
+            place.set_place(place_of())
+            core.CommContextManager.create_xccl_comm_context(store, "parity", place, rank, ranks, "")
 
 
 @contextlib.contextmanager

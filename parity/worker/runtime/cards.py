@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Callable, Iterator
+from typing import Callable, Iterator
 
 import numpy as np
 import paddle
@@ -52,11 +52,11 @@ def _back_on_own_card() -> Iterator[int]:
         paddle.set_device(device.current().device)
 
 
-def _turn_to(card: int) -> Any:
+def _turn_to(card: int) -> None:
     """Paddle tells the runtime only with the next call that uses the card."""
     with calling("set_device"):
         paddle.set_device(f"{device.current().type}:{card}")
-        return paddle.empty([1])
+        paddle.empty([1])
 
 
 def _current_card() -> int:
