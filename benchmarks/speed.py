@@ -108,7 +108,7 @@ def write_plain_cases(checks, results, folder):
         wrong = {mismatch.sample for mismatch in result.mismatches}
         safe = (sample for sample in check.samples(Settings()) if not sample.empty and not sample.not_on_cpu)
         drawn = [sample for sample in safe if sample.name not in wrong]
-        drawn = drawn if result.verdict.ran else drawn[:1]
+        drawn = drawn if result.verdict.ran else []  # A sparse op that falls back would crash it.
         op = check.op
         function = dict(zip(("module", "name"), op.run.split(":"), strict=True)) if op.run else op.api
         pairs = [
