@@ -39,6 +39,7 @@ CALLS = """
         F.interpolate(normal(1, 2, 10, 7), scale_factor=0.7, mode="bilinear"),
         F.max_pool2d(normal(1, 2, 5, 5), 2, 2, 1, ceil_mode=True),
         F.avg_pool2d(normal(1, 2, 3, 3), 7),
+        F.dropout(leaf([np.inf, np.nan, 1.0] * 20), 0.5),
         F.batch_norm(normal(1, 3), to_tensor([0.5] * 3), to_tensor([1.0] * 3), normal(3), normal(3), training=True),
     ]
     for result in results:
@@ -46,7 +47,7 @@ CALLS = """
             result.backward(normal(*result.shape).detach())
 """
 KERNELS = """gather_nd take_along_axis round grid_sample_grad deformable_conv_grad roi_align warpctc_grad
-bilinear_interp_grad pool2d_grad batch_norm"""
+bilinear_interp_grad pool2d_grad batch_norm dropout"""
 
 
 def verdicts(project, faults):

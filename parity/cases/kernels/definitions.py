@@ -126,7 +126,11 @@ def dropout(x: Any, seed: Any, p: float, is_test: bool, mode: str, *_: Any, kept
     if is_test:
         return x if upscaled else x * share
     factor = stored(1 / share) if upscaled and p < 1 else constant(1)
-    return x * roughly(np.where(kept, factor, 0), np.where(plain(x) == 0, plain(factor), 0))
+    # A dropped NaN or infinity is 0 where the kernel selects, and NaN where it multiplies by its mask.
+    is_wild = ~np.isfinite(plain(x))
+    result = x * roughly(np.where(kept, factor, 0), np.where((plain(x) == 0) | is_wild, plain(factor), 0))
+    result.value = np.where(is_wild, 0.0, result.value)
+    return roughly(result, np.where(is_wild, np.inf, 0.0))
 
 
 def interpolate(x: Any, size: Any, sizes: Any, scale: Any, layout: str, *rest: Any) -> Any:
