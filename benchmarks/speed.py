@@ -81,7 +81,7 @@ def collectives(_):
 
 def sweep(args):
     """All that `--parity-device sim -m op` runs in eager mode, or every N-th op of it."""
-    checks = [op for op in plan_ops(Selection(Settings(), [sim()])) if op.target.mode == "eager"]
+    checks = [check for check in plan_ops(Selection(Settings(), [sim()])) if check.target.mode == "eager"]
     chosen = set(list(catalogue())[:: args.every])
     checks = [check for check in checks if check.name in chosen]
     with tempfile.TemporaryDirectory() as folder:
@@ -156,7 +156,7 @@ def training(_):
 
 
 def cases(args):
-    checks = [op for op in plan_ops(Selection(Settings(), [sim()])) if op.target.mode == "eager"]
+    checks = [check for check in plan_ops(Selection(Settings(), [sim()])) if check.target.mode == "eager"]
     with tempfile.TemporaryDirectory() as folder:
         tenfold("the op checks", lambda times: cold(only(checks[:: 30 * args.every // times], folder)), 0.5)
 

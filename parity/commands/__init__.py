@@ -1,4 +1,7 @@
-"""The subcommands of `parity`: a module each, with a docstring, `configure(parser)` and `run(args)`."""
+"""The subcommands of `parity`: a module each, with a docstring, `configure(parser)` and `run(args)`.
+
+`run` has no `configure`, since all its arguments are pytest's.
+"""
 
 BY_READER = {
     "For everyone": ("run", "devices"),

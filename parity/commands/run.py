@@ -21,10 +21,6 @@ _MOST_CORES = 4  # each takes about a gigabyte
 _INI_FILES = {"pytest.ini": "", "pyproject.toml": "[tool.pytest", "tox.ini": "[pytest]", "setup.cfg": "[tool:pytest]"}
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="as for pytest")
-
-
 def run(args: argparse.Namespace) -> int:
     # The settings are those of the user's folder; the root is ours, so that test ids are the same everywhere.
     ours = ["-c", str(_ini_file(Path.cwd())), f"--rootdir={_SUITE.parent.parent}", f"--confcutdir={_SUITE}"]

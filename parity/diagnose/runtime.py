@@ -59,7 +59,7 @@ class RuntimeFaults:
         of_ranks = check.kind == COLLECTIVE or has_ranks(check)
         if not (of_ranks or (isinstance(check, RuntimeCheck) and check.probe.between_cards)):
             return [backend]
-        others = (card for card in cards.free_cards(self._pool, backend) if card != self._pool.facts(backend).card)
+        others = cards.other_free_cards(self._pool, backend)
         return [backend, *(cards.on_card(backend, card) for card in others)]
 
     def _confirmed(self, probe: Probe, backend: Backend, is_whole: bool) -> Result:

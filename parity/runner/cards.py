@@ -26,6 +26,10 @@ def free_cards(pool: WorkerPool, backend: Backend) -> list[int]:
     return sorted(cards, key=lambda card: card != own)
 
 
+def other_free_cards(pool: WorkerPool, backend: Backend) -> list[int]:
+    return [card for card in free_cards(pool, backend) if card != pool.facts(backend).card]
+
+
 def _share(spare: list[int], pool: WorkerPool) -> list[int]:
     index, workers = pool.turn
     return spare[index::workers]

@@ -26,7 +26,7 @@ class RuntimeCheck(Check):
     largest: float = math.inf  # bytes; larger copies are left out
 
     def run(self, pool: WorkerPool) -> Evidence:
-        evidence, worker, entry = Evidence(kernel=self.probe.entry), pool.worker(self.target), self.probe.entry
+        evidence, worker, entry = Evidence(), pool.worker(self.target), self.probe.entry
         probes: list[Probed] = []
         try:
             probes += worker.stream(
@@ -57,7 +57,7 @@ class RuntimeCheck(Check):
     def _arguments(self, pool: WorkerPool) -> dict[str, Any]:
         backend, others = self.target.backend, []
         if self.probe.between_cards:
-            others = [card for card in cards.free_cards(pool, backend) if card != pool.facts(backend).card]
+            others = cards.other_free_cards(pool, backend)
             if not others:
                 raise Unsupported(cards.too_few(pool, backend))
             pool.vacate(backend)

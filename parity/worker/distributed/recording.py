@@ -282,9 +282,7 @@ def _read(part: Part) -> np.ndarray:
     """Both ends and the middle of a large part. No kernel is launched, and no more than that is copied."""
     tensor, start, stop = part
     if start == stop or not tensor.is_contiguous():
-        return (
-            tensor.numpy().reshape(-1)[start:stop] if start == stop else _ends(tensor.numpy().reshape(-1), start, stop)
-        )
+        return _ends(tensor.numpy().reshape(-1), start, stop)
     flat = type(tensor.get_tensor())()
     flat._share_data_with(tensor.get_tensor())
     flat._set_dims([_whole(tensor)[2]])

@@ -10,7 +10,16 @@ import paddle
 from parity.errors import Unsupported
 from parity.protocol.runtime import Probed
 from parity.worker import memory
-from parity.worker.runtime.probing import HOST, calling, card_bytes, difference, pattern, place_of, poison, put
+from parity.worker.runtime.probing import (
+    HOST,
+    allocate,
+    calling,
+    card_bytes,
+    difference,
+    pattern,
+    poison,
+    put,
+)
 
 _LARGEST_CARD = 256 << 30  # bytes
 _MORE_THAN_ANY_CARD = 1 << 50
@@ -21,10 +30,10 @@ _MARGIN = 16  # bytes that are left alone at a block's end, so that a copy which
 def live_blocks(entry: str) -> Iterator[Probed]:
     """Paddle's cache is emptied first, so that the plug-in is asked for the blocks."""
     memory.empty_cache()
-    blocks = [_allocate(size) for size in _LIVE_SIZES * 2]
+    blocks = [allocate(size) for size in _LIVE_SIZES * 2]
     del blocks[::3]
     memory.empty_cache()
-    blocks += [_allocate(size) for size in _LIVE_SIZES]
+    blocks += [allocate(size) for size in _LIVE_SIZES]
     spans = sorted((block.data_ptr(), block.shape[0]) for block in blocks)
     clashes = [f"{start:#x}" for (start, size), (following, _) in zip(spans, spans[1:]) if start + size > following]
     yield Probed("addresses", wrong=f"the block at {clashes[0]} reaches into the next" if clashes else "")
@@ -46,12 +55,12 @@ def live_blocks(entry: str) -> Iterator[Probed]:
 def when_full(entry: str) -> Iterator[Probed]:
     """The request is for more than there is, so that nothing is taken from the card's other users."""
     with contextlib.suppress(Exception):
-        _allocate(_MORE_THAN_ANY_CARD)
+        allocate(_MORE_THAN_ANY_CARD)
         yield Probed("raises", wrong="a request for 2**50 bytes succeeded")
         return
     yield Probed("raises")
     memory.empty_cache()
-    _allocate(max(_LIVE_SIZES))
+    allocate(max(_LIVE_SIZES))
     yield Probed("usable-afterwards")
 
 
@@ -61,7 +70,7 @@ def freed_blocks(entry: str) -> Iterator[Probed]:
     for taken in range(0, _LARGEST_CARD, size):
         memory.empty_cache()
         try:
-            address = _allocate(size).data_ptr()
+            address = allocate(size).data_ptr()
         except Exception:
             if not taken:
                 raise Unsupported("less than a sixteenth of the card's memory is free") from None
@@ -80,8 +89,3 @@ def _read(part: Any) -> Any:
     with calling("memory_copy_d2h"):
         target.copy_(part, True)
     return target.numpy()
-
-
-def _allocate(size: int) -> Any:
-    with calling("device_memory_allocate"):
-        return paddle.Tensor(memory.block(size, place_of()), place_of())

@@ -6,13 +6,12 @@ import functools
 from typing import Any
 
 import numpy as np
-import paddle
 from paddle.device import Event, stream_guard
 
 from parity.protocol.ops import POISON
-from parity.worker import memory
 from parity.worker.runtime.probing import (
     HOST,
+    allocate,
     calling,
     card_bytes,
     difference,
@@ -118,8 +117,7 @@ def _size() -> int:
 
 @functools.lru_cache(maxsize=2)
 def _buffers(size: int, purpose: str = "") -> tuple[Any, Any]:
-    with calling("device_memory_allocate"):
-        first, second = (paddle.Tensor(memory.block(size, place_of()), place_of()) for _ in range(2))
+    first, second = allocate(size), allocate(size)
     with calling("memory_copy_d2d"):  # The first copies map the pages, and would be slower than later ones.
         first.copy_(second, True)
         second.copy_(first, True)

@@ -12,7 +12,7 @@ import paddle
 
 from parity.protocol.log import CALLING
 from parity.protocol.ops import POISON
-from parity.worker import device
+from parity.worker import device, memory
 
 HOST = paddle.CPUPlace()
 _ASSUMED_CARD = 8 << 30  # bytes, where Paddle cannot tell
@@ -65,6 +65,11 @@ def pattern(size: int) -> np.ndarray:
 
 def poison(size: int) -> np.ndarray:
     return np.full(size, POISON, np.uint8)
+
+
+def allocate(size: int) -> Any:
+    with calling("device_memory_allocate"):
+        return paddle.Tensor(memory.block(size, place_of()), place_of())
 
 
 def put(values: np.ndarray, place: Any) -> Any:
