@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import ml_dtypes
@@ -172,3 +174,18 @@ def test_a_mistyped_switch_is_refused_by_name(sim_env):
     done = python(sim_env, "import paddle", without="rellu")
     assert done.returncode != 0
     assert "PARITY_SIM_WITHOUT names 'rellu'" in done.stderr
+
+
+def test_a_kernel_runs_while_another_thread_makes_the_pool_grow(paddle):
+    """A DataLoader's thread does that. The kernel holds the device, and the other thread holds the allocator."""
+    from parity.worker.memory import block
+
+    place = paddle.set_device("intel_hpu")
+    x = paddle.ones([1 << 22])
+    with ThreadPoolExecutor() as threads:
+        for _ in range(10):
+            growing = threads.submit(lambda: time.sleep(0.002) or block(1 << 26, place))
+            doubled = x + x
+            assert growing.result()._ptr() and doubled.numpy().min() == 2
+            del growing, doubled
+            paddle.device.empty_cache()

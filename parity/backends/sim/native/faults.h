@@ -1,8 +1,6 @@
 // Faults: changes, planted by name, to the way a kernel works. Honest variants of a kernel use the same switch.
 #pragma once
 
-#include <mutex>
-
 #include "work.h"
 
 namespace sim {
@@ -49,8 +47,6 @@ struct Fault {
 std::vector<Kind>& Kinds();
 bool AddKinds(std::initializer_list<Kind> kinds);
 
-// Every launch and every entry of the runtime holds it, since graph executors call from several threads.
-std::recursive_mutex& DeviceMutex();
 std::vector<Fault>& PlantedFaults();
 bool IsEntry(const std::string& name);
 

@@ -85,7 +85,7 @@ void MissAlias(Work& work, const Fault&) {
   if (!HasData(output) || !BlocksOf(work.call.inputs).count(MemoryOf(*output))) return;
   DenseTensor own;
   own.Resize({static_cast<int64_t>(MemoryOf(*output)->size())});
-  memcpy(work.call.device.Alloc(&own, DataType::UINT8), MemoryOf(*output)->ptr(), own.numel());
+  memcpy(AllocateUnlocked(work.call.device, &own, DataType::UINT8), MemoryOf(*output)->ptr(), own.numel());
   CountChanged(MemoryOf(*output).use_count() > 1);
   const_cast<Memory&>(MemoryOf(*output)) = MemoryOf(own);
 }

@@ -128,7 +128,7 @@ void WriteOutOfBounds(Work& work, const Fault& fault) {
 void Leak(Work& work, const Fault& fault) {
   DenseTensor* workspace = new DenseTensor;
   workspace->Resize({static_cast<int64_t>(fault.Number("bytes"))});
-  work.call.device.Alloc(workspace, DataType::UINT8);
+  AllocateUnlocked(work.call.device, workspace, DataType::UINT8);
   CountChanged(1);
 }
 

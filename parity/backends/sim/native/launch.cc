@@ -2,7 +2,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <mutex>
 #include <optional>
 
 #include "paddle/phi/backends/custom/custom_context.h"
@@ -13,7 +12,6 @@ namespace {
 
 // Settings are read when first needed: a worker sets them after it was forked from a process that loaded sim.
 struct State {
-  std::recursive_mutex mutex;
   std::optional<std::vector<Fault>> faults;
   std::optional<int> log;
   int64_t changed = 0;
@@ -88,8 +86,6 @@ void RunFaulty(Work&& work, const std::vector<const Fault*>& faults, const Work&
 
 }  // namespace
 
-std::recursive_mutex& DeviceMutex() { return state.mutex; }
-
 std::vector<Fault>& PlantedFaults() {
   static auto& none = *new std::vector<Fault>;
   if (!state.faults && getenv("PARITY_SIM_FAULTS")) state.faults = ParseFaults(Setting("PARITY_SIM_FAULTS"));
@@ -98,7 +94,7 @@ std::vector<Fault>& PlantedFaults() {
 
 // A kernel computes at once, since Paddle needs its shapes and its exceptions. Only its writes wait in the stream.
 void Launch(const Call& call) {
-  const std::lock_guard lock(state.mutex);
+  const std::lock_guard lock(DeviceMutex());
   std::vector<Fault>& planted = PlantedFaults();
   Log(call.kernel);
   std::vector<const Fault*> striking;
@@ -130,7 +126,7 @@ void CountChanged(int64_t elements) { state.changed += elements; }
 // Replaces the planted faults. Returns null, or why the text was refused, in which case nothing has changed.
 extern "C" const char* parity_sim_set_faults(const char* text) {
   static std::string error;
-  const std::lock_guard lock(state.mutex);
+  const std::lock_guard lock(DeviceMutex());
   try {
     state.faults = ParseFaults(text ? text : "");
     return nullptr;
@@ -142,7 +138,7 @@ extern "C" const char* parity_sim_set_faults(const char* text) {
 
 // How many stored elements the faults have changed since the last call of this function.
 extern "C" int64_t parity_sim_take_changed() {
-  const std::lock_guard lock(state.mutex);
+  const std::lock_guard lock(DeviceMutex());
   return std::exchange(state.changed, 0);
 }
 

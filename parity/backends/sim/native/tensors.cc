@@ -60,6 +60,17 @@ phi::CPUContext& Host() {
   return host;
 }
 
+std::recursive_mutex& DeviceMutex() {
+  static auto& mutex = *new std::recursive_mutex;
+  return mutex;
+}
+
+void* AllocateUnlocked(const phi::DeviceContext& owner, DenseTensor* tensor, DataType dtype) {
+  const std::shared_ptr<void> at_exit(nullptr, [](void*) { DeviceMutex().lock(); });
+  DeviceMutex().unlock();
+  return owner.Alloc(tensor, dtype);
+}
+
 const Format& FormatOf(DataType dtype) {
   return dtype == DataType::FLOAT16 ? kFloat16 : dtype == DataType::BFLOAT16 ? kBFloat16 : kFloat32;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <climits>
+#include <mutex>
 
 #include "kernels.h"
 #include "paddle/phi/backends/cpu/cpu_context.h"
@@ -12,6 +13,13 @@ namespace sim {
 // The context for CPU kernels. Its random generator is its own, so the device never disturbs the CPU's stream.
 phi::CPUContext& Host();
 extern bool clears_memory;  // whether what the host allocates is filled with zeros
+
+// Every launch and every entry of the runtime holds it, since graph executors call from several threads.
+std::recursive_mutex& DeviceMutex();
+
+// Gives a tensor memory during a launch. The mutex is let go meanwhile: another thread, such as a DataLoader's, may
+// hold Paddle's allocator and be waiting to enter the runtime.
+void* AllocateUnlocked(const phi::DeviceContext& owner, DenseTensor* tensor, DataType dtype);
 
 const Format& FormatOf(DataType dtype);
 

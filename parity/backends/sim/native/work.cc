@@ -168,7 +168,7 @@ std::function<void()> Work::StoreOutputs() {
       // An optimizer's scalar that lives on the CPU is updated where it is.
       const bool stays = HasData(output) && output->place().GetType() == phi::AllocationType::CPU &&
                          kernel.family == "optimizer" && output->dtype() == dtype;
-      void* memory = stays ? output->data() : owner.Alloc(output, dtype);
+      void* memory = stays ? output->data() : AllocateUnlocked(owner, output, dtype);
       if (!HasData(twin) || !writes) continue;
       if (output->place().GetType() == phi::AllocationType::CPU) Store(*twin, dtype, memory);
       else stores.emplace_back(*twin, dtype, memory);
