@@ -1,10 +1,12 @@
 """Each speed and memory target, as a ratio to a baseline that is measured in the same run. Use an idle machine."""
 
 import argparse
+import compileall
 import contextlib
 import os
 import pickle
 import shutil
+import statistics
 import sys
 import tempfile
 import time
@@ -15,6 +17,7 @@ from pathlib import Path
 import numpy as np
 from measuring import peak_megabytes, seconds
 
+import parity
 from parity.backends.base import Target
 from parity.backends.sim.backend import sim
 from parity.cache import cache_dir
@@ -33,6 +36,7 @@ from parity.settings import Settings
 
 HERE = Path(__file__).parent
 PYTHON = sys.executable
+IMPORT = [PYTHON, "-c", "import paddle"]
 RUN = [PYTHON, "-m", "parity", "run", "-q", "--parity-device=sim"]
 
 
@@ -47,19 +51,23 @@ def cold(command):
 
 def one_op(_):
     ours = seconds([*RUN, "--parity-op=tanh"], 3)
-    row("one op, the whole command", ours, seconds([PYTHON, "-c", "import paddle"], 3), "3×")
+    row("one op, the whole command", ours, seconds(IMPORT, 3), "3×")
 
 
 def devices(_):
     ours = seconds([PYTHON, "-m", "parity", "devices"], 3)
-    row("`parity devices`", ours, seconds([PYTHON, "-c", "import paddle"], 3), "3×")
+    row("`parity devices`", ours, seconds(IMPORT, 3), "3×")
 
 
 def in_imports(work, command, target, **env):
-    baseline = seconds([PYTHON, "-c", "import paddle"], 3)
+    """A long run averages a machine's fast and slow spells. So does the median of the imports before and after it."""
     cold_time = seconds(command, **env)
-    row(f"{work}, caches warm", seconds(command, **env), baseline, target)
-    row("the same, with the caches as they were", cold_time, baseline, "")
+    before = [seconds(IMPORT) for _ in range(5)]
+    warm = seconds(command, **env)
+    imports = before + [seconds(IMPORT) for _ in range(5)]
+    row(f"{work}, caches warm", warm, statistics.median(imports), target)
+    row("the same, against the fastest import", warm, min(imports), "")
+    row("the same, with the caches as they were", cold_time, statistics.median(imports), "")
 
 
 def smoke(_):
@@ -216,6 +224,7 @@ def main():
     parser.add_argument("--every", type=int, default=1, help="take every N-th op of the catalogue")
     args = parser.parse_args()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as the parity command does, and so for the baselines too
+    compileall.compile_dir(Path(parity.__file__).parent, quiet=1)  # as an install does, and has done for Paddle
     print("| Work | Ours | Baseline | Ratio | Target, at most |\n|---|---|---|---|---|")
     for name in args.parts or parts:
         parts[name](args)

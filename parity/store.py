@@ -1,4 +1,4 @@
-"""Truths kept on disk between runs. Nothing that a device returned is ever kept, and no verdict depends on a hit."""
+"""Samples and truths, kept between runs. Nothing that a device returned is kept, and no verdict depends on a hit."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
+
 import parity
 from parity import wire
 from parity.cache import cache_dir
@@ -28,7 +30,7 @@ def read(key: str, seed: int) -> Any:
     except OSError:
         return None
     checksum, body = data[:4], data[4:]
-    return wire.decode(io.BytesIO(body).readinto) if body and checksum == _checksum(body) else None
+    return wire.decode(io.BytesIO(body).readinto, ml_dtypes.bfloat16) if body and checksum == _checksum(body) else None
 
 
 def write(key: str, seed: int, value: Any) -> None:

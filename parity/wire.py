@@ -13,7 +13,7 @@ import io
 import json
 import math
 import struct
-from typing import Any, Callable, TypeVar
+from typing import Any, Callable, Sequence, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,7 @@ _LENGTHS = struct.Struct("<QQ")  # of the JSON, and of the small blobs
 _SMALL = 1 << 14  # bytes: such blobs travel together, as a system call costs more than copying them
 _TAG = "$"
 _PLAIN = {type(None), bool, int, float, str}
+_JSON = json.JSONEncoder(check_circular=False, separators=(",", ":"))
 _MESSAGES: dict[str, type] = {}
 FLOAT8_BYTES = {name: np.dtype([(name, np.uint8)]) for name in ("float8_e4m3fn", "float8_e5m2")}
 Class = TypeVar("Class", bound=type)
@@ -35,7 +36,7 @@ def message(cls: Class) -> Class:
 def encode(value: Any) -> list[memoryview]:
     """The buffers to send, in order. Large contiguous arrays are not copied."""
     blobs: list[memoryview] = []
-    header = json.dumps(_flatten(value, blobs)).encode()
+    header = _JSON.encode(_flatten(value, blobs)).encode()
     small = b"".join([blob for blob in blobs if len(blob) < _SMALL])
     head = _LENGTHS.pack(len(header), len(small)) + header + small
     return [memoryview(head), *(blob for blob in blobs if len(blob) >= _SMALL)]
@@ -59,16 +60,13 @@ def decode(fill: Callable[[memoryview], object], bfloat16: Any = np.uint16, most
         if _TAG not in node:
             return node
         tag, *parts = node[_TAG]
+        if tag in _BUILDERS:
+            return _BUILDERS[tag](*parts)
         if tag == "bytes":
             return bytes(fill_blob(np.empty(parts[0], np.uint8).data))
-        if tag in ("array", "scalar"):
-            as_bytes = parts[0] in FLOAT8_BYTES and bfloat16 is np.uint16
-            dtype = FLOAT8_BYTES[parts[0]] if as_bytes else bfloat16 if parts[0] == "uint16" else parts[0]
-            array = np.empty(parts[1], dtype)
-            _spelling(array.dtype)  # it refuses an array of objects, whose bytes would be taken for pointers
-            fill_blob(_bytes_of(array))
-            return array if tag == "array" else array[()]
-        return _BUILDERS[tag](*parts)
+        array = np.empty(parts[1], _dtype(parts[0], bfloat16))
+        fill_blob(_bytes_of(array))
+        return array[()] if tag == "scalar" else array
 
     header, blobs = map(read, _LENGTHS.unpack(read(_LENGTHS.size)))
     small = io.BytesIO(blobs)
@@ -97,21 +95,19 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
 
 
 def _flatten(value: Any, blobs: list[memoryview]) -> Any:
-    if type(value) in _PLAIN:
-        return value
+    if isinstance(value, list):
+        return _flatten_all(value, blobs)
+    if isinstance(value, tuple):
+        return {_TAG: ["tuple", *_flatten_all(value, blobs)]}
     if layout := _layout(type(value)):  # type: ignore[arg-type]
-        return {_TAG: ["message", layout[0], *[_flatten(getattr(value, name), blobs) for name in layout[1]]]}
+        return {_TAG: ["message", layout[0], *_flatten_all([getattr(value, name) for name in layout[1]], blobs)]}
     if isinstance(value, (np.ndarray, np.generic)) and not isinstance(value, str):
         array = np.asarray(value)
         name, native = _spelling(array.dtype)
         blobs.append(_bytes_of(np.ascontiguousarray(array, native)))
         return {_TAG: ["array" if isinstance(value, np.ndarray) else "scalar", name, array.shape]}
-    if isinstance(value, (int, float, str)):
+    if value is None or isinstance(value, (int, float, str)):
         return value
-    if isinstance(value, list):
-        return [_flatten(item, blobs) for item in value]
-    if isinstance(value, tuple):
-        return {_TAG: ["tuple", *_flatten(list(value), blobs)]}
     if isinstance(value, dict):
         if _TAG in value or not all(isinstance(key, str) for key in value):
             return {_TAG: ["dict", *(_flatten(list(pair), blobs) for pair in value.items())]}
@@ -126,6 +122,11 @@ def _flatten(value: Any, blobs: list[memoryview]) -> Any:
     if value is ...:
         return {_TAG: ["ellipsis"]}
     raise TypeError(f"a {type(value).__name__} cannot be sent between the host and a worker")
+
+
+def _flatten_all(items: Sequence[Any], blobs: list[memoryview]) -> list[Any]:
+    """Most items are plain, and a call for each would take most of the time."""
+    return [item if type(item) in _PLAIN else _flatten(item, blobs) for item in items] if items else []
 
 
 @functools.lru_cache(maxsize=None)
@@ -146,5 +147,13 @@ def _spelling(dtype: np.dtype) -> tuple[str, np.dtype]:
     return "uint16" if dtype.name == "bfloat16" else dtype.name, dtype.newbyteorder("=")
 
 
+@functools.lru_cache(maxsize=64)
+def _dtype(spelling: str, bfloat16: Any) -> np.dtype:
+    as_bytes = spelling in FLOAT8_BYTES and bfloat16 is np.uint16
+    dtype = np.dtype(FLOAT8_BYTES[spelling] if as_bytes else bfloat16 if spelling == "uint16" else spelling)
+    _spelling(dtype)  # It refuses an array of objects, whose bytes would be taken for pointers.
+    return dtype
+
+
 def _bytes_of(array: np.ndarray) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data
+    return array.ravel().view(np.uint8).data

@@ -1,4 +1,5 @@
-from dataclasses import replace
+from dataclasses import fields, is_dataclass, replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -6,11 +7,13 @@ import pytest
 from parity import store
 from parity.backends.base import Target
 from parity.backends.sim.backend import sim
+from parity.cases.generators import samples
 from parity.cases.ops import catalogue
 from parity.cases.training import is_shipped, shipped
 from parity.checks.base import execute
 from parity.checks.ops import trial
 from parity.checks.ops.check import OpCheck
+from parity.checks.ops.stored import stored_samples
 
 
 @pytest.fixture
@@ -53,11 +56,32 @@ def test_another_dtype_variant_or_declaration_has_truths_of_its_own(run):
 @pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-9], lambda data: data[:-8] + b"spoiled!"])
 def test_a_damaged_file_is_computed_again(run, truths, damage):
     run()
-    (file,) = truths.glob("*/*")
-    file.write_bytes(damage(file.read_bytes()))
+    for file in truths.glob("*/*"):
+        file.write_bytes(damage(file.read_bytes()))
     result, computed = run()
     assert result.verdict == "pass" and "typical" in computed
     assert "typical" not in run()[1]
+
+
+@pytest.mark.parametrize("first", range(4))
+def test_stored_samples_are_the_drawn_ones_to_the_bit(truths, first):
+    def described(tree):
+        if isinstance(tree, np.ndarray | np.generic):
+            return type(tree), tree.dtype, tree.shape, tree.tobytes()
+        if is_dataclass(tree):
+            return type(tree), [described(getattr(tree, field.name)) for field in fields(tree)]
+        if isinstance(tree, dict):
+            return described(list(tree.items()))
+        return (type(tree), *map(described, tree)) if isinstance(tree, list | tuple) else (type(tree), repr(tree))
+
+    for op in list(catalogue().values())[first::4]:
+        for dtype, grad in {
+            (op.usual_dtype, op.grad and op.usual_dtype == "float32"),
+            ("bfloat16" if "bfloat16" in op.dtypes else op.dtypes[-1], False),
+        }:
+            draw = partial(samples, op, dtype, "smoke", 0, grad, op.modes[0], None, False, None)
+            drawn, read = (stored_samples(draw, f"{op.name} {dtype} {grad}", 0) for _ in range(2))
+            assert described(read) == described(drawn), op.name
 
 
 def test_a_cache_that_cannot_be_written_changes_no_verdict(run, truths):

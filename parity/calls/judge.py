@@ -34,7 +34,7 @@ def judge(
     """
     if reason := _reason_not_to_judge(truth, answer):
         return Record(call, truth, answer, reason=reason)
-    record = _compared(Record(call, truth, answer))
+    record = _compared(call, truth, answer)
     if record.status is Status.RIGHT:
         return record
     if cpu is not None and answer.raised and call.sample.empty and all(other.values is None for other in cpu[:1]):
@@ -72,21 +72,22 @@ def _reason_not_to_judge(truth: Truth, answer: Answer) -> Reason | None:
     return None
 
 
-def _compared(record: Record) -> Record:
+def _compared(call: Call, truth: Truth, answer: Answer) -> Record:
     """The record as right or wrong, whoever is at fault."""
-    (op, sample, arithmetic, parameters), answer = record.call, record.answer
-    if record.truth is NoAnswer.INVALID and not answer.crashed:
+    op, sample, arithmetic, parameters = call
+    ratio, conclusive, expected = 0.0, {}, truth if isinstance(truth, list) else []
+    if truth is NoAnswer.INVALID and not answer.crashed:
         mismatches = [] if refuses(answer) else [Mismatch("call", sample=sample.name, note=ACCEPTED)]
     elif answer.values is None:
         mismatches = [interruption(answer, "call", sample.name)]
     else:
-        ratio, mismatches = examine(op, sample, record.expected, answer, arithmetic)
-        record = replace(record, ratio=ratio, conclusive=_conclusive(record.call, record.expected, answer.values))
+        ratio, mismatches = examine(op, sample, expected, answer, arithmetic)
+        conclusive = _conclusive(call, expected, answer.values)
     worded = [
         replace(mismatch, edge=sample.is_edge, in_words=in_words(mismatch.tensor, sample, parameters))
         for mismatch in mismatches
     ]
-    return replace(record, status=Status.WRONG if worded else Status.RIGHT, mismatches=worded)
+    return Record(call, truth, answer, Status.WRONG if worded else Status.RIGHT, None, worded, ratio, conclusive)
 
 
 def _conclusive(call: Call, expected: Sequence[Expected], values: Sequence[np.ndarray]) -> dict[str, bool]:

@@ -59,10 +59,15 @@ def samples(
     named: str | None = None,
     second_order: bool = False,
     leads: bool | None = None,
+    only: Collection[str] | None = None,
 ) -> Iterator[Sample]:
-    """The first is the typical one. A sample's values depend on its name, and not on the samples around it."""
+    """The first is the typical one. A sample's values depend on its name, and not on the samples around it.
+
+    They can be narrowed to those that the pattern `named` matches, or to the names in `only`.
+    """
     for recipe in suitable(op, dtype, level, grad, mode, second_order, leads):
-        if is_named(recipe.name, named) and (sample := realize(op, recipe, dtype, seed, grad, mode)):
+        is_wanted = is_named(recipe.name, named) and (only is None or recipe.name in only)
+        if is_wanted and (sample := realize(op, recipe, dtype, seed, grad, mode)):
             yield replace(sample, second_order=True) if second_order else sample
 
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from parity.protocol.ops import Array, Stretch
+from parity.wire import message
 
 # The styles at which no gradient is agreed on.
 EXTREME = (
@@ -25,6 +26,7 @@ _SEQUENCES, _SCALARS = (list, tuple), {int, float, bool, str, type(None)}
 Leaf = TypeVar("Leaf")
 
 
+@message
 @dataclass(frozen=True, eq=False)
 class Sample:
     """Arguments, in which tensors are `Array`s, at any depth of lists, tuples and dicts.
@@ -63,7 +65,7 @@ class Sample:
     def empty(self) -> bool:
         return any(not array.data.size for array in self.arrays)
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The number of elements in its largest tensor."""
         return max((array.data.size for array in self.arrays), default=0)
@@ -72,7 +74,7 @@ class Sample:
     def is_strided(self) -> bool:
         return any(array.layout != "contiguous" for array in self.arrays)
 
-    @property
+    @cached_property
     def is_edge(self) -> bool:
         """Whether a healthy model would never give this input: NaN, infinite, subnormal, empty, huge or invalid."""
         overflowed = self.upstream is not None and not np.isfinite(self.upstream.data.flat[:1]).all()

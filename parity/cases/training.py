@@ -36,6 +36,11 @@ def is_shipped(code: Code) -> bool:
     return module.startswith(_MODELS) and module.removeprefix(_MODELS) not in ("users", "saved")
 
 
+def is_stock(code: Code) -> bool:
+    """Whether it is shipped or Paddle's own, and so has none of a user's code."""
+    return is_shipped(code) or code.get("module", "").startswith("paddle.")
+
+
 def batched(size: int, *arrays: np.ndarray) -> list[Batch]:
     """Whole batches of `size` rows, or one smaller batch if there are not that many."""
     starts = range(0, max(len(arrays[0]) - size, 0) + 1, size)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from parity.judge.arithmetic import working
-from parity.judge.formats import FLOAT32, FLOAT64, FORMATS, Format
+from parity.judge.formats import FLOAT32, FLOAT64, FORMATS, Format, name_of
 from parity.judge.tracked import Tracked
 from parity.judge.tracked.array import rounding, unaveraged
 from parity.result import Failure, Mismatch
@@ -34,7 +34,7 @@ class Expected:
     @property
     def conclusive(self) -> bool:
         """Whether zeros, or doubled values, would fail."""
-        return self.budget is None or bool(np.any(self.budget < np.abs(self.value))) or not self.budget.any()
+        return self.budget is None or bool((self.budget < np.abs(self.value)).any()) or not self.budget.any()
 
 
 def expected(name: str, truth: Any, dtype: str) -> Expected:
@@ -131,7 +131,7 @@ def judge(want: Expected, got: np.ndarray, sample: str | None = None) -> tuple[f
     if got.shape != want.value.shape:
         note = f"shape {list(got.shape)}, not {list(want.value.shape)}"
         return np.inf, Mismatch(want.name, sample=sample, note=note, failure=Failure.SHAPE)
-    if got.dtype.name != want.dtype:
+    if name_of(got.dtype) != want.dtype:
         note = f"dtype {got.dtype.name}, not {want.dtype}"
         return np.inf, Mismatch(want.name, sample=sample, note=note, failure=Failure.DTYPE)
     worst, where, distance, wrong = 0.0, 0, 0.0, 0

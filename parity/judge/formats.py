@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import ml_dtypes
@@ -55,6 +56,12 @@ FORMATS = {
     number_format.name: number_format for number_format in (FLOAT64, FLOAT32, FLOAT16, BFLOAT16, TF32, E4M3, E5M2)
 }
 FORMATS |= {"complex64": FLOAT32, "complex128": FLOAT64}  # the format of each part
+
+
+@cache
+def name_of(dtype: np.dtype) -> str:
+    """NumPy works `dtype.name` out anew each time, which takes as long as judging a small tensor."""
+    return dtype.name
 
 
 def numpy_dtype(name: str) -> np.dtype:

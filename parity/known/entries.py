@@ -105,17 +105,28 @@ class Entry:
         return [error for error in of_tensor if error < math.inf or not mismatch.failure.has_result]
 
     def matches(self, texts: Mapping[str, str]) -> bool:
-        tests = ((key, _fits_sample if key == "sample" else _fits) for key in self.patterns if key in texts)
-        return all(any(fits(texts[key], pattern) for pattern in self.patterns[key]) for key, fits in tests)
+        return all(_fits_any(key, texts[key], patterns) for key, patterns in self.patterns.items() if key in texts)
 
 
 class Known(tuple[Entry, ...]):
     """Entries, with an index: a vendor's file may have one for each of 50,000 checks."""
 
+    _latest: tuple[Subject | None, list[Entry]] = None, []
+
     def about(self, subject: Subject) -> list[Entry]:
-        """The entries that may concern this check."""
-        exact = tuple(getattr(subject, key) for key in OF_CHECK)
-        return [entry for key in (exact, subject.name, None) for entry in self._index.get(key, ())]
+        """The entries that concern this check. One check asks many times in a row."""
+        if self._latest[0] != subject:
+            exact = tuple(getattr(subject, key) for key in OF_CHECK)
+            indexed = [*self._index.get(exact, ()), *self._index.get(subject.name, ()), *self._for_many(subject)]
+            self._latest = subject, [entry for entry in indexed if entry.concerns(subject)]
+        return list(self._latest[1])
+
+    def _for_many(self, subject: Subject) -> list[Entry]:
+        """The entries whose names have wildcards, and which fit its kind and name."""
+        if (key := (subject.kind, subject.name)) not in self._index:
+            texts = {"kind": subject.kind, "name": subject.name}
+            self._index[key] = [entry for entry in self._index[None] if entry.matches(texts)]
+        return self._index[key]
 
     @functools.cached_property
     def _index(self) -> dict[Any, list[Entry]]:
@@ -232,6 +243,11 @@ def _patterns(key: str, value: Any) -> tuple[str, ...]:
 
 def _is_literal(patterns: Iterable[str]) -> bool:
     return not any("*" in pattern or "?" in pattern for pattern in patterns)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _fits_any(key: str, text: str, patterns: tuple[str, ...]) -> bool:
+    return any((_fits_sample if key == "sample" else _fits)(text, pattern) for pattern in patterns)
 
 
 @functools.lru_cache(maxsize=1 << 14)

@@ -16,10 +16,8 @@ def stale_entries(known: Known, results: Sequence[Result]) -> tuple[list[Entry],
     """The entries whose checks now all pass, and those that match no check."""
     verdicts: dict[Entry, set[Verdict]] = {entry: set() for entry in known}
     for result in results:
-        subject = result.subject
-        for entry in known.about(subject):
-            if entry.concerns(subject):
-                verdicts[entry].add(result.verdict)
+        for entry in known.about(result.subject):
+            verdicts[entry].add(result.verdict)
     return [entry for entry in known if verdicts[entry] == {Verdict.PASS}], [
         entry for entry in known if not verdicts[entry]
     ]

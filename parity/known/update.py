@@ -58,7 +58,7 @@ def update(
     for result in (
         result for result in results if result.mismatches and (result.verdict.failed or result.mismatches[-1].known)
     ):
-        entries = [entry for entry in known.about(result.subject) if entry.concerns(result.subject)]
+        entries = known.about(result.subject)
         in_order = sorted(result.mismatches, key=lambda mismatch: mismatch.step or 0)
         triage = Excuses(result.subject, [*entries, *paddle_bugs().about(result.subject)]).triage(in_order)
         for entry in (entry for entry in entries if entry in triage.entries and not entry.is_narrow):

@@ -149,7 +149,8 @@ class CheckRunner:
         __tracebackhide__ = True
         doubtful = [result for result in self._results.get(item, ()) if result.verdict is not Verdict.PASS]
         for result in sorted(doubtful, key=lambda result: not result.verdict.ran)[:1]:
-            (pytest.xfail if result.verdict.ran else pytest.skip)(f"{result.verdict}: {result.headline}")
+            outcome = pytest.xfail if result.verdict.ran else pytest.skip
+            raise outcome.Exception(f"{result.verdict}: {result.headline}", pytrace=False)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:

@@ -68,4 +68,4 @@ class Ground:
     def _entries(self, subject: Subject) -> list[Entry]:
         """A device inherits the bugs of the CPU."""
         subjects = subject, subject.on_cpu()
-        return [entry for subject in subjects for entry in self.bugs.about(subject) if entry.concerns(subject)]
+        return [entry for subject in subjects for entry in self.bugs.about(subject)]

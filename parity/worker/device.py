@@ -153,7 +153,7 @@ def kernels() -> dict[str, list[str]]:
     own = {_current.kernel_backend, _current.kernel_backend + "dnn"}
     table: dict[str, list[str]] = {}
     for kernel, keys in registry().items():
-        parsed = (re.findall(r"\w+", key) for key in keys)
+        parsed = (re.findall(r"\w+", key) for key in keys if _current.kernel_backend in key.lower())
         dtypes = sorted({words[-1] for words in parsed if words[0].lower() in own})
         if dtypes:
             table[kernel] = dtypes

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import gc
+import math
 from collections import Counter
 from typing import Any, Callable, Iterator
 
@@ -98,8 +99,8 @@ class _Guards:
         """A block that lies in some older gap has not been poisoned, and tells nothing."""
         row = [block(size) for _ in range(2 * count + 3)]
         whole = _allocation(row[0])
-        self._guards += [(block, whole) for block in row[::2] if _is_poison(_contents(block, whole))]
-        self._holes.update((block._ptr(), whole) for block in row[1::2] if _is_poison(_contents(block, whole)))
+        self._guards += [guard for guard in (_extended(block, whole) for block in row[::2]) if _is_poison(guard)]
+        self._holes.update((block._ptr(), whole) for block in row[1::2] if _is_poison(_extended(block, whole)))
         return row
 
     def damage(self, tensors: list) -> str:
@@ -108,13 +109,13 @@ class _Guards:
             whole, size = self._holes.get(tensor.data_ptr()), _bytes_of(tensor)
             # A view of a part lies in a block with other elements after it.
             if whole and all(_bytes_of(other) <= size for other in tensors if other.data_ptr() == tensor.data_ptr()):
-                padding = _contents(tensor.get_tensor(), whole // tensor.element_size())[size:]
+                padding = _extended(tensor.get_tensor(), whole // tensor.element_size()).numpy().view(np.uint8)[size:]
                 if written := np.count_nonzero(padding != NAN):
                     return f"it wrote {written} bytes past the end of a tensor of {size} bytes"
-        for block, whole in self._guards:
-            places = np.flatnonzero(_contents(block, whole) != NAN)
-            if len(places):
-                where = "past the end" if places[0] < whole / 2 else "before the start"
+        for guard in self._guards:
+            if not _is_poison(guard):
+                places = np.flatnonzero(guard.numpy() != NAN)
+                where = "past the end" if places[0] < guard.shape[0] / 2 else "before the start"
                 return f"it wrote {len(places)} bytes {where} of a tensor"
         return ""
 
@@ -132,20 +133,23 @@ def _allocation(block: Any) -> int:
     return paddle.Tensor(block)._holder_size()
 
 
-def _contents(block: Any, elements: int) -> np.ndarray:
-    """The bytes of so many elements, which may be more than the block's own."""
+def _extended(block: Any, elements: int) -> Any:
+    """A tensor of so many elements, which may be more than the block's own.
+
+    To read a tensor is quick. To read a block, Paddle starts a thread.
+    """
     longer = _DenseTensor()
     longer._share_data_with(block)
     longer._set_dims([elements])
-    return np.array(longer).view(np.uint8)
+    return paddle.Tensor(longer)
 
 
-def _is_poison(contents: np.ndarray) -> bool:
-    return bool(contents.min() == NAN)
+def _is_poison(tensor: Any) -> bool:
+    return not tensor.numpy().tobytes().strip(bytes([NAN]))
 
 
 def _bytes_of(tensor: Any) -> int:
-    return int(np.prod(tensor.shape)) * tensor.element_size()
+    return math.prod(tensor.shape) * tensor.element_size()
 
 
 def _place() -> Any:

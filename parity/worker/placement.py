@@ -12,7 +12,6 @@ import os
 import re
 from typing import Iterator
 
-import paddle
 from paddle.base import core
 
 from parity.errors import Blind
@@ -101,8 +100,7 @@ def report(launches: list[Launch]) -> None:
 
 def trace(on: bool) -> None:
     trace_kernels(on)
-    with contextlib.suppress(ValueError):  # Paddle 2.6 has no PIR to print
-        paddle.set_flags({"FLAGS_print_ir": on})
+    core.globals()["FLAGS_print_ir"] = on
 
 
 def trace_kernels(on: bool) -> bool:

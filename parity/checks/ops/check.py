@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import Any
 
 from parity.calls.reference import LiveCpu, Reference
 from parity.calls.truth import Expect
@@ -21,7 +22,7 @@ from parity.checks.base import INTERRUPTIONS, Check, interrupted
 from parity.checks.ops import huge_tensors
 from parity.checks.ops.accuracy import AccuracyMeter
 from parity.checks.ops.python_bugs import with_kernels_audited
-from parity.checks.ops.stored_truths import stored
+from parity.checks.ops.stored import stored_samples, stored_truths
 from parity.checks.ops.trial import Trial, arithmetic_of
 from parity.judge.arithmetic import Arithmetic
 from parity.runner.pool import WorkerPool
@@ -171,7 +172,7 @@ class OpCheck(Check):
         quick = settings.level != "full" or self.target.mode != "eager"
         if quick and self.given is None and trial.pool.has_reference and self.op.truth and is_shipped(self.op):
             key = f"{self.op.name} {self.variant} {self.target.precision} {trial.arithmetic}"
-            return stored(trial.expect, key, settings.seed)
+            return stored_truths(trial.expect, key, settings.seed)
         return nullcontext(trial.expect)
 
     def _registered(self, pool: WorkerPool) -> bool:
@@ -189,8 +190,10 @@ class OpCheck(Check):
 
 
 @lru_cache(maxsize=16)
-def _kept_samples(*arguments: object) -> tuple[Sample, ...]:
-    return tuple(samples(*arguments))  # type: ignore[arg-type]
+def _kept_samples(op: Op, dtype: str, level: str, seed: int, *which: Any) -> tuple[Sample, ...]:
+    draw = partial(samples, op, dtype, level, seed, *which)
+    key = f"samples {op.name} {dtype} {level} {which}"
+    return tuple(stored_samples(draw, key, seed) if is_shipped(op) else draw())
 
 
 def batches(drawn: Iterable[Sample], most_elements: int = _BATCH_ELEMENTS, most: int = 0) -> Iterator[list[Sample]]:

@@ -12,7 +12,7 @@ import numpy as np
 from parity.backends.base import Backend, Target
 from parity.backends.cpu import REFERENCE
 from parity.calls.summary import extremes
-from parity.cases.training import Workload, is_shipped
+from parity.cases.training import Workload, is_shipped, is_stock
 from parity.checks.base import INTERRUPTIONS, Check, interrupted
 from parity.checks.collectives.joining import Joined
 from parity.checks.fallback import missing_for_crash, missing_for_error, missing_for_state
@@ -187,8 +187,7 @@ class TrainingTrial:
             self._reference("keep_variance", unbiased=backend.name != "cpu")
         files = {"load": folder if start else None, "save": folder if stop < self.job.steps else None}
         # A real device is slow to start, and our models and Paddle's leave nothing behind in a process.
-        is_tidy = is_shipped(self.job.model) or self.job.model.get("module", "").startswith("paddle.")
-        shares = backend.reusable and not backend.forkable and is_tidy
+        shares = backend.reusable and not backend.forkable and is_stock(self.job.model)
         reuse = shares or (self._check.brief and self.job.mode == "eager" and not start)
         span: dict[str, Any] = {"start": start, "stop": stop, **files}
         observes = under_test and self._always_judges_ops and self.job.mode == "eager"

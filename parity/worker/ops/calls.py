@@ -349,7 +349,8 @@ class StaticCall(Call):
         """The values of `results` in each run."""
         fetched = [result for result in results if hasattr(result, "stop_gradient")]
         executor = paddle.static.Executor(paddle.set_device(device.current().device))
-        executor.run(paddle.static.default_startup_program())
+        if (startup := paddle.static.default_startup_program()).global_block().ops:
+            executor.run(startup)
 
         def run(feed: dict) -> list:
             arrays = map(_as_fetched, fetched, executor.run(program, feed, fetched) if fetched else ())
@@ -381,6 +382,7 @@ def _placeholder(name: str, shape: Any, dtype: str, grad: bool = False) -> Any:
 @contextlib.contextmanager
 def fresh_program() -> Iterator[Any]:
     paddle.enable_static()
+    sys.tracebacklimit = 1  # Paddle stores the Python stack with each op, which takes a sixth of a small graph's time.
     try:
         program = paddle.static.Program()
         with paddle.static.scope_guard(paddle.static.Scope()), paddle.static.program_guard(
@@ -388,6 +390,7 @@ def fresh_program() -> Iterator[Any]:
         ):
             yield program
     finally:
+        del sys.tracebacklimit
         paddle.disable_static()
 
 

@@ -1,10 +1,10 @@
-"""The truths and budgets of one check's samples, by way of the store."""
+"""One check's samples, and their truths and budgets, by way of the store."""
 
 from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from parity import store
 from parity.calls.truth import Expect, NoAnswer, Truth
@@ -14,10 +14,21 @@ from parity.judge.compare import Expected
 # Most of a sweep's time goes to small truths, and nearly all of its bytes to the few large ones.
 _ALWAYS_KEPT, _NEVER_KEPT = 1 << 12, 1 << 16  # elements
 _SLOW = 1e-6  # seconds for each element, at which a truth between those sizes is worth its room
+_LARGEST_SAMPLE = 1 << 10  # elements; to draw a larger one takes little longer than to read it
+
+
+def stored_samples(draw: Callable[[Collection[str] | None], Iterator[Sample]], key: str, seed: int) -> list[Sample]:
+    """`draw(None)`, for samples that `key` and `seed` identify. `draw(names)` gives only the samples of these names."""
+    if (kept := store.read(key, seed)) is None:
+        drawn = list(draw(None))
+        store.write(key, seed, [sample if sample.size <= _LARGEST_SAMPLE else sample.name for sample in drawn])
+        return drawn
+    large = draw({entry for entry in kept if isinstance(entry, str)})
+    return [next(large) if isinstance(entry, str) else entry for entry in kept]
 
 
 @contextlib.contextmanager
-def stored(compute: Expect, key: str, seed: int) -> Iterator[Expect]:
+def stored_truths(compute: Expect, key: str, seed: int) -> Iterator[Expect]:
     """`compute`, for samples that `key`, `seed` and their own names identify."""
     kept = store.read(key, seed) or {}
     before = len(kept)
