@@ -3,12 +3,14 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
+from parity.cache import cache_dir
 from parity.result import Result, Verdict
 from parity.runner.pool import WorkerPool
 
@@ -17,6 +19,19 @@ from parity.runner.pool import WorkerPool
 def pool():
     with WorkerPool() as pool:
         yield pool
+
+
+@pytest.fixture(scope="session")
+def folder_of_imports():
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # A socket's path must be short.
+        yield folder
+
+
+@pytest.fixture(autouse=True)
+def shared_imports(folder_of_imports, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("shared_imports")), prepend=os.pathsep)
+    monkeypatch.setenv("SHARED_IMPORTS", folder_of_imports)
+    monkeypatch.setenv("SHARED_IMPORTS_SIM", str(cache_dir() / "sim"))
 
 
 @pytest.fixture

@@ -183,6 +183,7 @@ def full_disk(bench):
     return subprocess.run(
         [sys.executable, "-B", "-m", "parity", "run", "-m", "sim", *TANH[:2], "-s", "-p", "no:cacheprovider"],
         cwd=bench.project.path,
+        env={**os.environ, "PYTHONPATH": ""},  # A shared import would not have the limit.
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2048, 2048)),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
