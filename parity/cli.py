@@ -45,11 +45,11 @@ def _dispatch(argv: list[str]) -> int:
     if name not in names:
         raise unknown("command", name, names)
     command, arguments = _command(name), argv[argv.index(name) + 1 :]
-    if name == "run":  # all its arguments are pytest's, --help included
+    if name == "run" and {"-h", "--help"}.isdisjoint(arguments):  # its arguments are pytest's
         return command.run(argparse.Namespace(arguments=arguments))
     parser = _Parser(prog=f"parity {name}", description=command.__doc__)
     command.configure(parser)
-    return command.run(parser.parse_args(arguments))
+    return command.run(parser.parse_args(["--help"] if name == "run" else arguments))
 
 
 def _command(name: str) -> ModuleType:

@@ -35,6 +35,8 @@ class Session:
             raise DeviceLost(f"{trouble}\n{result.title}: {result.describe()}")
         if result.verdict.failed:
             return self._doctor.diagnose(check, result)
+        if result.blames:
+            result = self._doctor.confirm_missing_kernels(check, result)
         wants_reproducer = settings.sample and settings.report and (settings.ops or result.verdict.excused)
         if wants_reproducer and isinstance(check, OpCheck) and result.verdict.ran:
             from parity.diagnose.requested import with_reproducer

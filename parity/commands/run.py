@@ -1,4 +1,7 @@
-"""Run the shipped suite, from any folder. Every argument is pytest's."""
+"""Run the shipped suite, from any folder.
+
+It takes all of pytest's options as well, such as -m, -k and -n. `pytest --help` lists those.
+"""
 
 from __future__ import annotations
 
@@ -14,11 +17,20 @@ import parity
 from parity.backends.installation import may_have_hardware
 from parity.cache import cache_dir
 from parity.plugin import options
+from parity.settings import Settings
 
 _SUITE = Path(parity.__file__).with_name("suite")
 _MOST_CORES = 4  # each takes about a gigabyte
 # The files that pytest reads its settings from, each with the section that makes it one.
 _INI_FILES = {"pytest.ini": "", "pyproject.toml": "[tool.pytest", "tox.ini": "[pytest]", "setup.cfg": "[tool:pytest]"}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """This serves only the help, since it is pytest that reads the arguments."""
+    for option in Settings.options().values():
+        takes = {"metavar": option.metavar} if option.metavar else {"action": "store_true"}
+        parser.add_argument(option.flag, help=option.help, **takes)  # type: ignore[arg-type]
+    parser.usage = "parity run [OPTION ...] [TEST ...]"
 
 
 def run(args: argparse.Namespace) -> int:

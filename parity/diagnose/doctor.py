@@ -67,9 +67,12 @@ class Doctor:
             diagnosed = self._diagnose_safely(check, result, bare)
             if not (entry := self._runtime.find_entry(check, result)):
                 return diagnosed
-        note = f"no kernel can be judged until {entry.subject} is fixed, which this check relies on"
-        entry = replace(entry, seen=f"it relies on this entry, whose own check shows {entry.seen}")
-        return blamed(replace(bare, notes=[*bare.notes, note]), [Examination(entry)])
+        return blamed(_put_down_to(entry, bare), [Examination(_as_relied_on(entry))])
+
+    def confirm_missing_kernels(self, check: Check, result: Result) -> Result:
+        """A fallback copies its tensors to the host and back, so a broken copy looks like a kernel to register."""
+        entry = self._runtime.find_entry(check, result)
+        return replace(_put_down_to(entry, result), blames=[_as_relied_on(entry)]) if entry else result
 
     def _diagnose_safely(self, check: Check, result: Result, bare: Result) -> Result:
         began, requests = time.monotonic(), self._pool.worker(check.target).requests
@@ -362,3 +365,12 @@ def _without_echoes(culprits: list[Culprit]) -> list[Culprit]:
         return bool(used & kernels - {culprit.kernel})
 
     return [culprit for culprit in culprits if not echoes(culprit)] or culprits
+
+
+def _put_down_to(entry: Blame, result: Result) -> Result:
+    note = f"no kernel can be judged until {entry.subject} is fixed, which this check relies on"
+    return replace(result, notes=[*result.notes, note], blames=[])
+
+
+def _as_relied_on(entry: Blame) -> Blame:
+    return replace(entry, seen=f"it relies on this entry, whose own check shows {entry.seen}")

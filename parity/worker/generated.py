@@ -14,12 +14,10 @@ from typing import Any
 import paddle
 from paddle.jit.dy2static.utils import get_temp_dir
 
-from parity.protocol.log import raising_kernel
 from parity.protocol.ops import POISON, Answer, ProgramAnswer
-from parity.protocol.requests import gist
-from parity.worker import log, memory, placement, programs
+from parity.worker import memory, placement, programs
 from parity.worker.code import import_file
-from parity.worker.missing import absent_function, is_native, missing_inside, missing_kernel, refusal
+from parity.worker.ops.batch import answer_to
 from parity.worker.ops.tensors import to_numpy
 
 _NUMBERS = itertools.count()
@@ -39,7 +37,7 @@ def run(script: str, poisons: bool) -> ProgramAnswer:
             values = [None if result is None else to_numpy(result) for result in results.values()]
             return ProgramAnswer(Answer(values), list(results), seen.summary())
         except Exception as error:
-            return ProgramAnswer(_answer_to(error), [], placement.interrupted() or placement.Placement())
+            return ProgramAnswer(answer_to(error), [], placement.interrupted() or placement.Placement())
         finally:
             paddle.disable_static()
             paddle.set_grad_enabled(True)
@@ -70,11 +68,3 @@ def _forget_translations() -> None:
         if recorder := sys.modules.get(f"paddle.jit.{package}.parameter_recorder"):
             recorder._global_parameter_recorder.params_dict.clear()
             recorder._global_inplace_map.params_dict.clear()
-
-
-def _answer_to(error: Exception) -> Answer:
-    text = gist(type(error).__name__, str(error))
-    if missing_kernel(error) or refusal(error) or absent_function(error):
-        return Answer(unsupported=text)
-    kernel = raising_kernel(str(error), log.tail()) if is_native(error) else None
-    return Answer(raised=text, kernel=kernel, missing=missing_inside(error))

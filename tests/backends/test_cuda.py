@@ -250,8 +250,8 @@ def test_the_scales_that_the_quantizer_leaves_unwritten_are_listed(dtype):
 
 def dequantizer_covers_its_outputs(scale, algo):
     """`WeightDequantize` launches a block for each 32 outputs, or 64 in int4, and counts them along the first axis."""
-    each = 64 if algo.endswith("4") else 32
-    return len(scale) // each * each == scale.shape[-1]
+    per_tile = 64 if algo.endswith("4") else 32
+    return len(scale) // per_tile * per_tile == scale.shape[-1]
 
 
 def round_trip_is_covered(x, algo="int8", group_size=-1):

@@ -74,8 +74,8 @@ LARGE = """
         F.binary_cross_entropy_with_logits(rows, F.sigmoid(rows.detach()), reduction="none"),
         F.binary_cross_entropy_with_logits(rows, F.sigmoid(rows.detach()), pos_weight=paddle.rand([70]) * 3),
     ]
-    for each in results:
-        each.backward(paddle.randn(each.shape))
+    for result in results:
+        result.backward(paddle.randn(result.shape))
 """
 WITH_NO_DEFINITION = {"amax", "nll_loss", "pad", "pixel_shuffle", "unfold"}
 LAST_ELEMENTS = "conv2d conv2d_grad depthwise_conv2d_grad matmul_grad batch_norm pool2d_grad embedding multiply_grad"

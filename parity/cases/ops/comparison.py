@@ -44,8 +44,8 @@ def isclose(x: Any, y: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: b
 
 
 def allclose(*args: Any, **kwargs: Any) -> Any:
-    each = isclose(*args, **kwargs)
-    return np.ma.masked_where(each.filled(True).all() != each.filled(False).all(), np.all(each.data))
+    close = isclose(*args, **kwargs)
+    return np.ma.masked_where(close.filled(True).all() != close.filled(False).all(), np.all(close.data))
 
 
 def alike(n: int = 37, *, _apart: float = 0.0) -> Any:

@@ -181,11 +181,11 @@ def roi_align(
         axes, within, shape = [], [], []
         for start, end, bins, size in zip((top, left), (bottom, right), output_size, x.shape[2:], strict=True):
             span = end - start if aligned else max(end - start, 1)
-            each = sampling_ratio if sampling_ratio > 0 else int(np.ceil(span / bins))
-            position = start + constant(np.arange(bins * each) + 0.5) * span / (bins * each)
+            points = sampling_ratio if sampling_ratio > 0 else int(np.ceil(span / bins))
+            position = start + constant(np.arange(bins * points) + 0.5) * span / (bins * points)
             axes.append(np.clip(position, 0, size - 1))
             within.append(np.where((position < -1) | (position > size), constant(0), 1))
-            shape += [bins, each]
+            shape += [bins, points]
         samples = sampled(x[index : index + 1], [grid.reshape(1, -1) for grid in np.meshgrid(*axes, indexing="ij")])
         pooled.append((samples * np.outer(*within).ravel()).reshape(x.shape[1], *shape).mean((2, 4)))
     return np.stack(pooled)

@@ -176,11 +176,11 @@ def _attempt(calls: list[Call], step: str, seed: Any = None) -> None:
             if start is not None and (why := left_on_cpu(log.since(start))):
                 call.end(Answer(unsupported=why, unsupported_on_device=True))
             else:
-                answer = _answer_to(error, from_helper=step == "prepare" and call.strided)
+                answer = answer_to(error, from_helper=step == "prepare" and call.strided)
                 call.end(replace(answer, in_forward=call.sample.upstream is not None and step == "forward"))
 
 
-def _answer_to(error: Exception, from_helper: bool) -> Answer:
+def answer_to(error: Exception, from_helper: bool = False) -> Answer:
     """A helper kernel that an input's layout needs is not under test, so without it the sample cannot run."""
     if from_helper or missing_kernel(error):
         return Answer(unsupported=_gist(error), unsupported_on_device=True)

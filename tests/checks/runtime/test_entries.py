@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from parity.checks.ops.plan import plan_ops
+from parity.backends.base import Target
+from parity.cases.ops import catalogue
+from parity.checks.ops.plan import checks, plan_ops
 from parity.checks.runtime.plan import plan_further_cards, plan_runtime
 from parity.result import Verdict
 
@@ -69,6 +71,14 @@ def test_no_kernel_is_blamed_for_a_broken_entry_even_if_only_ops_run(run, fault)
     results, titles = run(plan_ops, faults=fault, only=of_ops("relu", "matmul"))
     assert titles == [f"entry {fault.partition(':')[0]} on sim"]
     assert {result.kernel for result in results if result.verdict.failed} == {fault.partition(":")[0]}
+
+
+def test_a_fallback_that_a_broken_copy_spoils_is_no_kernel_to_register(run):
+    def plan(selection):
+        return checks(catalogue()["complex"], Target(selection.backends[0], "eager", "float32"), [""])
+
+    (result,), titles = run(plan, faults="memory_copy_d2h:tail")
+    assert (result.verdict, titles) == (Verdict.FALLBACK, ["entry memory_copy_d2h on sim"])
 
 
 @pytest.mark.parametrize(

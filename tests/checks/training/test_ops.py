@@ -14,7 +14,7 @@ import paddle
 from paddle import nn
 
 def deep():
-    blocks = [each for _ in range(8) for each in (nn.Conv2D(8, 8, 3, padding=1), nn.BatchNorm2D(8), nn.ReLU())]
+    blocks = [layer for _ in range(8) for layer in (nn.Conv2D(8, 8, 3, padding=1), nn.BatchNorm2D(8), nn.ReLU())]
     return nn.Sequential(*blocks, nn.AdaptiveAvgPool2D(1), nn.Flatten(), nn.Linear(8, 3))
 
 class Fused(nn.Linear):
