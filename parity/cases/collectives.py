@@ -25,6 +25,12 @@ _JOINING = ("concat", "split", "split_with_num", "stack")
 _OF_OBJECTS = ("all_gather", "broadcast", "scatter", "send")
 _OF_ONE_TENSOR = ("all_gather", "reduce_scatter", "alltoall", "alltoall_single")
 _OF_LISTS = ("all_gather", "reduce_scatter", "alltoall")
+_OF_HYBRID = (
+    "all_reduce",
+    "broadcast",
+    "all_gather",
+    "reduce_scatter",
+)  # Parallel training overlaps two groups' calls.
 _LARGE = {"smoke": (1 << 16) + 3, "quick": (1 << 20) + 3, "full": (1 << 24) + 3}  # elements
 _FUSED = (1 << 21) + 3  # elements; gradients reach `all_reduce` joined into buffers of many megabytes
 
@@ -43,7 +49,7 @@ class Sample:
     splits: str = ""  # uneven or empty
     form: str = "list"  # or tensor, or object
     layout: str = "start"  # of a longer buffer; or whole, offset, strided or in-place
-    manner: str = "sync"  # or async, calc-stream, late, side-stream or two-at-once
+    manner: str = "sync"  # or async, calc-stream, late, side-stream, two-at-once or two-groups
     extreme: bool = False  # whether it has large values, infinities and NaN, which a loss scaler must get to see
 
     @property
@@ -160,6 +166,7 @@ def _in_forms(base: Sample, level: str) -> Iterator[Sample]:
 
 def _in_manners(base: Sample, level: str) -> Iterator[Sample]:
     manners = ["late", "side-stream", *["async", "two-at-once", "calc-stream"] * (base.call != "batch_isend_irecv")]
+    manners += ["two-groups"] * (base.call in _OF_HYBRID)
     yield from (replace(base, manner=manner) for manner in manners)
 
 

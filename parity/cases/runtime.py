@@ -13,7 +13,7 @@ _STALLING = (*TRANSFERS, "memory_copy_d2d", "async_memory_copy_d2d")
 
 SMALL = (1 << 20) + 1  # bytes; copies up to this size take no time
 _SIZES = (0, 1, 2, 3, *(2**power + step for power in (4, 5, 8, 12, 16, 20) for step in (-1, 0, 1)))
-_LARGE_SIZES = ((1 << 26) + 4097,)
+_LARGE_SIZES = (1 << 24, (1 << 26) + 4097)  # A copy in chunks may lose the last one, be that whole or not.
 _AT_FULL = ((1 << 26) - 1, 1 << 26, (1 << 28) + 1)
 
 
@@ -47,12 +47,17 @@ PROBES = (
     _waits("synchronize_stream"),
     _waits("synchronize_device"),
     _waits("query_stream"),
+    _waits("destroy_stream", "synchronize_device"),
     _waits("record_event"),
     _waits("synchronize_event", "record_event"),
     _waits("stream_wait_event", "record_event"),
+    Probe("record_event", "chain", "order:chained", (*_STALLING, "record_event", "stream_wait_event")),
     _waits("destroy_event", "record_event", "stream_wait_event"),
     _waits("query_event", "record_event", "destroy_event"),
     Probe("set_device", "threads", "cards:second_thread", (*TRANSFERS, "memory_copy_d2d")),
+    Probe(
+        "synchronize_device", "threads", "order:from_second_thread", (*_STALLING, "synchronize_device", "set_device")
+    ),
     Probe("set_device", "cards", "cards:between_cards", between_cards=True),
     *map(_copy, ("memory_copy_p2p", "async_memory_copy_p2p")),
     Probe("async_memory_copy_p2p", "order", "copies:order", (*_STALLING, "async_memory_copy_p2p"), between_cards=True),

@@ -101,8 +101,8 @@ def test_a_recording_is_judged_elsewhere_and_a_damaged_one_is_refused(project, c
     whole = calls.read_bytes()
     damages = {
         "ends inside an entry": (1, whole[:-3]),
-        "not an op that can be recorded": (4, whole.replace(b'"tanh", {', b'"save", {')),
-        "cannot be sent": (4, whole.replace(b'"array", "float32"', b'"array", "object" ')),
+        "not an op that can be recorded": (4, whole.replace(b'"tanh",{', b'"save",{')),
+        "cannot be sent": (4, whole.replace(b'"array","float32"', b'"array","object" ')),
         "shorter than it says": (4, whole[:8] + struct.pack("<Q", 1 << 60) + whole[16:]),
     }
     for message, (status, content) in damages.items():

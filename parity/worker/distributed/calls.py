@@ -24,6 +24,7 @@ from parity.worker.runtime import delivery, streams
 from parity.worker.runtime.probing import calling, place_of
 
 _MARGIN = 3  # elements on each side of a view; an odd number, so that it is not aligned
+_IN_PAIRS = ("two-at-once", "two-groups")
 _LATE_SECONDS = 0.05  # for which the last rank stays away from a barrier
 
 
@@ -47,7 +48,8 @@ class _Part:
     def __init__(self, call: CollectiveCall, group: Any) -> None:
         self.call, self.group, self.rank = call, group, distributed.get_rank()
         self._buffers: list[tuple[Any, np.ndarray, Any]] = []  # each with its first contents, and the view's index
-        self._is_async, self._input_buffers = call.manner in ("async", "two-at-once"), 0
+        self._is_async, self._input_buffers = call.manner in ("async", *_IN_PAIRS), 0
+        self._has_wrong_follower = False
 
     def exchange(self) -> Exchange:
         call = self.call
@@ -90,7 +92,7 @@ class _Part:
 
     def _of_tensors(self) -> list[np.ndarray]:
         call, on_device = self.call, device.current().type != "cpu"
-        if is_late := on_device and call.manner in ("late", "side-stream", "two-at-once"):
+        if is_late := on_device and call.manner in ("late", "side-stream", *_IN_PAIRS):
             delivery.telling_size()  # It is measured in the usual stream.
         side = streams.side_stream() if call.manner == "side-stream" and on_device else None
         with paddle.device.stream_guard(side) if side else contextlib.nullcontext():
@@ -104,6 +106,7 @@ class _Part:
                     for task in tasks if isinstance(tasks, list) else [tasks] if self._is_async else ():
                         task.wait()
                 results = [tensor.numpy() for tensor in self.outputs]
+                self._has_wrong_follower = any(part._is_not_zero() for part in parts[1:])
                 if on_device:
                     streams.settle()
         if any(str(tensor.place) != str(place_of()) for tensor in self.outputs if tensor.size):
@@ -113,10 +116,18 @@ class _Part:
         return results
 
     def _followers(self) -> list[_Part]:
-        """The same call on zeros, which is made before this one has been waited for."""
-        if self.call.manner != "two-at-once":
+        """The same call on zeros, which is made before this one has been waited for; perhaps in a second group."""
+        if self.call.manner not in _IN_PAIRS:
             return []
-        return [_Part(replace(self.call, inputs=list(map(np.zeros_like, self.call.inputs))), self.group)]
+        on_zeros, group = replace(self.call, inputs=list(map(np.zeros_like, self.call.inputs))), self.group
+        if self.call.manner == "two-groups":
+            group = _group(tuple(self.call.group))
+            _Part(replace(on_zeros, manner="sync"), group)._of_tensors()  # A group's first call waits to connect.
+        return [_Part(on_zeros, group)]
+
+    def _is_not_zero(self) -> bool:
+        is_defined = self.call.name != "reduce" or self.rank == self.call.root
+        return is_defined and any(tensor.numpy().any() for tensor in self.outputs)
 
     def _make_tensors(self) -> None:
         call, joined = self.call, self.call.form == "tensor"
@@ -149,6 +160,8 @@ class _Part:
 
     def _damage(self) -> str:
         """How the call has written where it should not have."""
+        if self._has_wrong_follower:
+            return "a call on zeros that was in flight with it did not give zeros"
         for number, (buffer, before, index) in enumerate(self._buffers):
             after = buffer.numpy()
             is_input = number < self._input_buffers and not self.call.is_in_place

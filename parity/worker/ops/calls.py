@@ -24,9 +24,7 @@ from parity.worker.ops.tensors import (
     upstream_for,
 )
 from parity.worker.programs import as_outputs
-from parity.worker.runtime import streams
-
-_STALL_SECONDS = 0.0003  # longer than Python takes to launch a kernel
+from parity.worker.runtime import delivery, streams
 
 
 class Call:
@@ -156,11 +154,15 @@ class GuardedCall(EagerCall):
         vars(self).pop("copy", None)
 
     def _race(self) -> None:
-        """Make the call while the stream has still to write its inputs, or a gradient's upstream."""
-        late = self._with_inputs(functools.partial(streams.deliver_late, delay=lambda: streams.stall(_STALL_SECONDS)))
-        if late and not all(map(_same, late, self.probed)):
-            stale = self._with_inputs(streams.clear, must_arrive=False)
-            self.probed, self.early = late, all(map(_same, late, stale))
+        """Make the call while its stream has still to write its inputs, or a gradient's upstream.
+
+        That stream is not the usual one, which a kernel might use whatever it is told.
+        """
+        with paddle.device.stream_guard(_racing_stream()):
+            late = self._with_inputs(functools.partial(streams.deliver_late, delay=delivery.hold_up))
+            if late and not all(map(_same, late, self.probed)):
+                stale = self._with_inputs(streams.clear, must_arrive=False)
+                self.probed, self.early = late, all(map(_same, late, stale))
 
     def _with_inputs(self, deliver: Callable[[list, list], Any], must_arrive: bool = True) -> list:
         """The results, or none if the inputs did not arrive, which is the fault of a copy."""
@@ -199,6 +201,12 @@ class GuardedCall(EagerCall):
         self.answer.overrun, self.answer.leaked, self.answer.early = self.overrun, self.leaked, self.early
         if not self.early and not all(map(_same, self.probed, self.answer.values or ())):
             self.answer.other_values = [list(self.probed)]
+
+
+@functools.lru_cache(maxsize=None)
+def _racing_stream() -> Any:
+    delivery.telling_size()  # It is measured in the usual stream.
+    return streams.side_stream()
 
 
 class SecondOrderCall(EagerCall):

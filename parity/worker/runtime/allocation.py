@@ -23,7 +23,7 @@ from parity.worker.runtime.probing import (
 
 _LARGEST_CARD = 256 << 30  # bytes
 _MORE_THAN_ANY_CARD = 1 << 50
-_LIVE_SIZES = (1, 255, 256, 257, 4096, 65537, 1 << 20, (1 << 20) + 4097, 3 << 20)
+_LIVE_SIZES = (1, 255, 256, 257, 4096, 65537, 1 << 20, (1 << 20) + 4097, 3 << 20, (4 << 20) + 2049)
 _MARGIN = 16  # bytes that are left alone at a block's end, so that a copy which overruns spoils no neighbour
 
 

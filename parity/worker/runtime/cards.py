@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Callable, Iterator
 
-import numpy as np
 import paddle
 from paddle.base import core
 
@@ -21,20 +21,42 @@ _ROUNDS = 40
 
 def second_thread(entry: str) -> Iterator[Probed]:
     """A graph's executor and a data loader have threads of their own. The first thread's results are the truth."""
+    arrays, place = [pattern(4096 + 64 * round) for round in range(_ROUNDS)], place_of()
+    copies: dict[str, Callable] = {
+        "memory_copy_h2d": paddle.to_tensor,
+        "memory_copy_d2d": lambda tensor: tensor._copy_to(place, True),
+        "memory_copy_d2h": lambda tensor: tensor.numpy(),
+    }
 
-    def work(values: np.ndarray) -> np.ndarray:
+    def round_trips(threads: int = 0, *in_threads: str) -> list:
+        """Only the copies that are named are made in other threads."""
+        items = arrays
+        for name, copy in copies.items():
+            with calling(entry if threads == 1 else name):
+                items = _in_threads(threads, copy, items) if name in in_threads else list(map(copy, items))
+        return items
+
+    def wrong_in(threads: int, *in_threads: str) -> str:
+        return _or_error(lambda: next(filter(None, map(difference, round_trips(threads, *in_threads), alone)), ""))
+
+    alone = round_trips()
+    yield Probed("after-the-first", wrong=(in_one_thread := wrong_in(1, *copies)))
+    # If one other thread can copy, then it is the copy that two cannot share.
+    for name in () if in_one_thread else copies:
+        yield Probed(f"two-at-once/{name}", wrong=wrong_in(2, name), entry=name)
+
+
+def _in_threads(count: int, copy: Callable, items: list) -> list:
+    """Each thread takes an equal part, and they begin together."""
+    start, share = threading.Barrier(count), len(items) // count
+
+    def copy_part(number: int) -> list:
+        start.wait()
         paddle.set_device(device.current().device)
-        return paddle.to_tensor(values)._copy_to(place_of(), True).numpy()
+        return [copy(item) for item in items[number * share :][:share]]
 
-    arrays = [pattern(4096 + 64 * round) for round in range(_ROUNDS)]
-    with calling("memory_copy_d2d"):
-        alone = list(map(work, arrays))
-    with calling(entry), ThreadPoolExecutor(2) as pool:
-        yield Probed(
-            "after-the-first", wrong=_or_error(lambda: difference(pool.submit(work, arrays[0]).result(), alone[0]))
-        )
-        together = map(difference, pool.map(work, arrays), alone)
-        yield Probed("two-at-once", wrong=_or_error(lambda: next(filter(None, together), "")))
+    with ThreadPoolExecutor(count) as pool:
+        return [copied for part in pool.map(copy_part, range(count)) for copied in part]
 
 
 def _or_error(attempt: Callable[[], str]) -> str:

@@ -24,8 +24,20 @@ Scenario = Callable[[Delivery], str]  # It returns what went wrong.
 
 
 def waits(entry: str) -> Iterator[Probed]:
+    return _probed(*_SCENARIOS[entry])
+
+
+def chained(entry: str) -> Iterator[Probed]:
+    return _probed(_recorded_behind_a_wait)
+
+
+def from_second_thread(entry: str) -> Iterator[Probed]:
+    return _probed(_device_synchronized_by_another_thread)
+
+
+def _probed(*scenarios: Scenario) -> Iterator[Probed]:
     blind = "" if telling_size() else _NEVER_EARLY
-    for scenario in _SCENARIOS[entry]:
+    for scenario in scenarios:
         wrong = next(filter(None, (scenario(Delivery()) for _ in range(_ATTEMPTS))), "")
         yield Probed(scenario.__name__.strip("_").replace("_", "-"), wrong=wrong, blind=blind)
 
@@ -56,6 +68,28 @@ def _another_stream_used_last(delivery: Delivery) -> str:
     with calling("synchronize_device"):
         paddle.device.synchronize()
     return delivery.missing()
+
+
+def _device_synchronized_by_another_thread(delivery: Delivery) -> str:
+    def synchronize() -> None:
+        paddle.set_device(device.current().device)
+        with calling("synchronize_device"):
+            paddle.device.synchronize()
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(synchronize).result()  # The thread is running before the work begins.
+        delivery.send()
+        pool.submit(synchronize).result()
+    return delivery.missing()
+
+
+def _freed_while_at_work(delivery: Delivery) -> str:
+    streams = [side_stream()]
+    delivery.send(streams[0])
+    with calling("destroy_stream"):
+        streams.clear()
+    settle()
+    return delivery.missing() and "the work that it still had was lost"
 
 
 def _stream_polled(delivery: Delivery) -> str:
@@ -117,6 +151,16 @@ def _recorded_by_two_threads(delivery: Delivery) -> str:
         wrong = _recorded_once(delivery)
         rival.result()
     return wrong
+
+
+def _recorded_behind_a_wait(delivery: Delivery) -> str:
+    """An event comes after all that its stream waits for, though that stream has no work of its own."""
+    between = side_stream()
+    delivery.send()
+    event = delivery.record()
+    with calling("stream_wait_event"):
+        between.wait_event(event)
+    return _awaited_in_both_ways(delivery, delivery.record(stream=between))
 
 
 def _event_synchronized(delivery: Delivery) -> str:
@@ -183,9 +227,9 @@ def _asked_without_waiting(delivery: Delivery) -> str:
     return "it never says that work is unfinished, so it waits for it; so does Paddle if the entry is null"
 
 
-def _stream_awaits(delivery: Delivery) -> Any:
+def _stream_awaits(delivery: Delivery, event: Any = None) -> Any:
     delivery.send()
-    event = delivery.record()
+    event = delivery.record(event)
     with calling("stream_wait_event"):
         delivery.reader.wait_event(event)
     return event
@@ -193,6 +237,14 @@ def _stream_awaits(delivery: Delivery) -> Any:
 
 def _event_awaited(delivery: Delivery) -> str:
     _kept = _stream_awaits(delivery)
+    return delivery.missing()
+
+
+def _awaited_again_after_a_new_record(delivery: Delivery) -> str:
+    event = delivery.record()
+    with calling("stream_wait_event"):
+        delivery.reader.wait_event(event)
+    _stream_awaits(delivery, event)
     return delivery.missing()
 
 
@@ -233,8 +285,10 @@ _SCENARIOS: dict[str, tuple[Scenario, ...]] = {
         _event_awaited,
         _awaited_past_earlier_record,
         _awaited_by_two_streams,
+        _awaited_again_after_a_new_record,
         _recorded_again_after_the_wait,
         _wait_stream,
     ),
+    "destroy_stream": (_freed_while_at_work,),
     "destroy_event": (_used_after_another_was_freed,),
 }

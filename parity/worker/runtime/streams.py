@@ -19,11 +19,11 @@ _LARGEST_COPY = 1 << 28  # bytes
 _MOST_COPIES = 32
 
 
-def stall(seconds: float = _STALL_SECONDS) -> None:
-    """Give the current stream about so much work. Copies do, since every device has them."""
+def stall() -> None:
+    """Give the current stream a few milliseconds of work. Copies do, since every device has them."""
     target, source, copy_seconds = _ballast()
     with calling("async_memory_copy_d2d"):
-        for _ in range(min(math.ceil(seconds / copy_seconds), _MOST_COPIES)):
+        for _ in range(min(math.ceil(_STALL_SECONDS / copy_seconds), _MOST_COPIES)):
             target.copy_(source, False)
 
 

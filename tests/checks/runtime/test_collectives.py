@@ -22,6 +22,7 @@ FAULTS = {
     "xccl_all_reduce:wrong_stream": "all_reduce float32",
     "xccl_all_reduce:no_wait": "all_reduce float32",
     "xccl_all_reduce:cut_short,size=65536": "all_reduce float32",
+    "xccl_all_reduce:shared_workspace": "all_reduce float32",
     "xccl_reduce:first_root": "reduce float16",
     "xccl_reduce:scale,factor=1.001": "reduce float32",
     "xccl_reduce_scatter:reversed": "reduce_scatter float16",

@@ -22,6 +22,8 @@ async_memory_copy_p2p:aligned  async_memory_copy_p2p:exit
 synchronize_stream:skipped  synchronize_device:skipped  synchronize_event:skipped  query_stream:skipped
 record_event:skipped  record_event:keeps_first  record_event:stale_stream  record_event:unlocked
 query_event:skipped  query_event:blocks  stream_wait_event:skipped  stream_wait_event:latest_record
+record_event:skips_waits  stream_wait_event:once  destroy_stream:drops_work  synchronize_device:one_thread
+memory_copy_h2d:unlocked  memory_copy_d2h:unlocked  memory_copy_d2d:unlocked
 destroy_event:erases_others  set_device:one_thread  set_device:shared  set_device:skipped
 device_memory_allocate:overlap  device_memory_allocate:claims_success  device_memory_allocate:stays_full
 device_memory_allocate:exit,above=1e13  device_memory_deallocate:skipped
@@ -53,6 +55,14 @@ def test_an_honest_runtime_passes_on_any_schedule(run, schedule):
 def test_null_entries_are_honest(run):
     entries = "memory_copy_p2p,async_memory_copy_p2p,async_memory_copy_h2d"
     assert not run(plan_runtime, without=entries, only=on_first_card)[1]
+
+
+def test_a_copy_that_loses_a_whole_last_chunk_is_named(run):
+    def only(check):
+        return on_first_card(check) and check.name == "memory_copy_h2d"
+
+    _, titles = run(plan_runtime, faults="memory_copy_h2d:last_chunk", largest=1 << 24, only=only)
+    assert titles == ["entry memory_copy_h2d on sim"]
 
 
 def test_a_copy_that_loses_the_end_of_a_large_buffer_hides_no_kernel(run):
@@ -103,9 +113,9 @@ def test_cards_that_share_a_generator_are_found(run):
     assert titles == ["kernel uniform on sim"]
 
 
-@pytest.mark.parametrize("kernel", ["nonzero", "matmul"])
-def test_a_kernel_that_does_not_wait_for_its_inputs_fails_its_own_check(run, kernel):
-    results, titles = run(plan_ops, faults=f"{kernel}:no_wait", only=of_ops(kernel))
+@pytest.mark.parametrize(("kernel", "usual_stream"), [("nonzero", 0), ("matmul", 0), ("relu", 1)])
+def test_a_kernel_that_does_not_wait_for_its_inputs_fails_its_own_check(run, kernel, usual_stream):
+    results, titles = run(plan_ops, faults=f"{kernel}:no_wait,usual_stream={usual_stream}", only=of_ops(kernel))
     assert titles == [f"kernel {kernel} on sim"]
     assert {result.cause for result in results} - {None} == {"does not wait for its stream"}
 

@@ -143,7 +143,7 @@ const bool kMemoryKinds = AddKinds({
     {"not_cleared", "", Stage::kAfter, LeaveZerosUnwritten},
     {"overwritten_input", "input=0", Stage::kRounded, OverwriteInput},
     {"out_of_bounds", "by=1", Stage::kStored, WriteOutOfBounds},
-    {"no_wait", "", Stage::kBefore, nullptr},  // Launch asks for it by name.
+    {"no_wait", "usual_stream=0", Stage::kBefore, nullptr},  // Launch asks for it by name.
     {"leak", "bytes=256", Stage::kStored, Leak},
     {"ignored_stride", "", Stage::kBefore, IgnoreStrides, nullptr, WatchViews},
 });

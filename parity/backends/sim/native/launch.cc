@@ -105,6 +105,8 @@ void Launch(const Call& call) {
   const auto waits = [](const Fault* fault) { return strcmp(fault->kind->name, "no_wait") != 0; };
   if (std::all_of(striking.begin(), striking.end(), waits)) Finish(stream);
   else CountChanged(!stream->tasks.empty());
+  for (const Fault* fault : striking)  // It waits for the usual stream, whichever it was given.
+    if (!waits(fault) && fault->Number("usual_stream")) Finish(StreamOf(nullptr, stream->card));
 
   // Drawn from the device's generator, so that `paddle.seed` and the saved random state govern it.
   const uint64_t seed = call.kernel.Draws() ? call.device.GetGenerator()->Random64() : 0;

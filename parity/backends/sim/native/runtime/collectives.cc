@@ -98,8 +98,14 @@ C_Status Collective(const char* name, C_CCLComm comm, C_Stream stream, size_t co
 
 C_Status AllReduce(void* in, void* out, size_t count, C_DataType dtype, C_CCLReduceOp op, C_CCLComm comm, C_Stream stream) {
   return Collective("xccl_all_reduce", comm, stream, count, dtype, kReductions[op], [&](const Exchange& call) {
+    static auto& workspace = *new std::string;
     call.SendToAll(in, count);
-    call.ReceiveReduced(out, count, dtype, op);
+    if (!call.entry.Has("shared_workspace")) return call.ReceiveReduced(out, count, dtype, op);
+    workspace.assign(static_cast<const char*>(in), count * call.width);
+    call.Receive(call.Everyone(), out, count, [=, entry = call.entry](Parts& parts) {
+      parts[comm->rank].replace(0, workspace.size(), workspace).resize(count * kWireTypes[dtype].second);
+      return Reduced(entry, parts, dtype, op, comm->rank);
+    });
   });
 }
 

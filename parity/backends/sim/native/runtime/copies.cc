@@ -1,4 +1,6 @@
 // Copies. A blocking one waits for no stream, since that is Paddle's part. The others take their turn in one.
+#include <unistd.h>
+
 #include <optional>
 
 #include "streams.h"
@@ -15,6 +17,13 @@ struct Copy {
   size_t bytes;
 };
 
+// Launches and entries take turns here, so a race is played by a change between two threads, of which neither is the first.
+bool FollowsAnotherThread() {
+  static pid_t last = getpid();
+  const pid_t before = std::exchange(last, gettid());
+  return before != last && before != getpid() && last != getpid();
+}
+
 // The copy that an entry really makes, given its faults.
 Copy AsMade(const Entry& entry, Copy copy) {
   RequireContext();
@@ -22,6 +31,7 @@ Copy AsMade(const Entry& entry, Copy copy) {
   if (copy.from_card != kHost) RequireOnCard(copy.from, copy.bytes, copy.from_card);
   const bool is_on_first_card = std::max(copy.to_card, copy.from_card) == 0;
   copy.bytes = entry.Has("first_card") && !is_on_first_card ? 0 : entry.Handled(copy.bytes);
+  if (entry.Has("unlocked") && FollowsAnotherThread()) copy.bytes = 0;
   const auto aligned = [](const void* address) { return reinterpret_cast<void*>(uintptr_t(address) & ~uintptr_t{15}); };
   if (entry.Has("aligned") && copy.from_card == kHost) copy.to = aligned(copy.to);
   if (entry.Has("aligned") && copy.from_card != kHost) copy.from = aligned(copy.from);

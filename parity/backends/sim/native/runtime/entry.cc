@@ -16,8 +16,8 @@ namespace {
 #define SENDING REDUCTIONS "xccl_broadcast xccl_all_gather xccl_all_to_all xccl_send "
 #define COLLECTIVES SENDING "xccl_recv "
 #define ENTRIES                                                                                     \
-  COPIES ASYNC_COPIES WAITS COLLECTIVES "set_device record_event destroy_event xccl_comm_init_rank " \
-                                        "device_memory_allocate device_memory_deallocate"
+  COPIES ASYNC_COPIES WAITS COLLECTIVES "set_device record_event destroy_event destroy_stream " \
+                                        "xccl_comm_init_rank device_memory_allocate device_memory_deallocate"
 
 Kind OfEntries(const char* name, const char* entries, const char* options = "") {
   return {name, options, Stage::kRuntime, nullptr, entries};
@@ -32,6 +32,7 @@ const bool kRuntimeKinds = AddKinds({
     OfEntries("skipped", COPIES ASYNC_COPIES WAITS COLLECTIVES "set_device record_event device_memory_deallocate"),
     OfEntries("tail", COPIES ASYNC_COPIES COLLECTIVES, "tile=32"),
     OfEntries("cut_short", COPIES ASYNC_COPIES COLLECTIVES, "size=67108864"),
+    OfEntries("last_chunk", COPIES ASYNC_COPIES, "size=2097152"),
     OfEntries("out_of_bounds", COPIES ASYNC_COPIES REDUCTIONS "xccl_broadcast xccl_all_gather xccl_all_to_all xccl_recv"),
     OfEntries("aligned", COPIES ASYNC_COPIES),
     OfEntries("first_card", COPIES ASYNC_COPIES),
@@ -42,11 +43,14 @@ const bool kRuntimeKinds = AddKinds({
     OfEntries("no_wait", "async_memory_copy_d2h async_memory_copy_d2d " SENDING),
     OfEntries("keeps_first", "record_event"),
     OfEntries("stale_stream", "record_event"),
-    OfEntries("unlocked", "record_event"),
+    OfEntries("unlocked", "record_event " COPIES),
+    OfEntries("skips_waits", "record_event"),
     OfEntries("latest_record", "stream_wait_event"),
+    OfEntries("once", "stream_wait_event"),
+    OfEntries("drops_work", "destroy_stream"),
     OfEntries("erases_others", "destroy_event"),
     OfEntries("blocks", "query_event"),
-    OfEntries("one_thread", "set_device"),
+    OfEntries("one_thread", "set_device synchronize_device"),
     OfEntries("shared", "set_device"),
     OfEntries("overlap", "device_memory_allocate"),
     OfEntries("claims_success", "device_memory_allocate"),
@@ -56,6 +60,7 @@ const bool kRuntimeKinds = AddKinds({
     OfEntries("half_inside", REDUCTIONS),
     OfEntries("scale", REDUCTIONS, "factor=2"),
     OfEntries("own_order", "xccl_all_reduce"),
+    OfEntries("shared_workspace", "xccl_all_reduce"),
     OfEntries("first_root", "xccl_broadcast xccl_reduce"),
     OfEntries("reversed", "xccl_all_gather xccl_all_to_all xccl_reduce_scatter"),
     OfEntries("refuses_empty", "xccl_all_to_all"),
@@ -93,6 +98,8 @@ const Fault* Entry::Has(const char* kind) const {
 size_t Entry::Handled(size_t count) const {
   if (const Fault* tail = Has("tail"); tail && count > tail->Number("tile")) count -= count % size_t(tail->Number("tile"));
   if (const Fault* limit = Has("cut_short")) count = std::min<size_t>(count, limit->Number("size"));
+  if (const Fault* chunk = Has("last_chunk"); chunk && count && count % size_t(chunk->Number("size")) == 0)
+    count -= chunk->Number("size");
   return Has("skipped") ? 0 : count;
 }
 

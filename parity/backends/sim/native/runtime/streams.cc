@@ -1,5 +1,7 @@
 #include "streams.h"
 
+#include <unistd.h>
+
 #include <set>
 #include <thread>
 
@@ -52,10 +54,12 @@ void Record(const Entry& entry, C_Stream stream, C_Event event) {
   if (entry.Has("skipped") || (entry.Has("keeps_first") && event->mark->queue)) return;
   if (entry.Has("unlocked") && follows_other_thread) return;
   *event->mark = EndOf(entry.Has("stale_stream") && event->inherited ? event->inherited : StreamOf(stream, entry.card));
+  if (entry.Has("skips_waits")) event->mark->position = event->mark->queue->own_work;
 }
 
 void WaitForEvent(const Entry& entry, C_Stream stream, C_Event event) {
-  if (entry.Has("skipped")) return;
+  const bool is_repeated = std::exchange(StreamOf(stream, entry.card)->last_awaited, event) == event;
+  if (entry.Has("skipped") || (entry.Has("once") && is_repeated)) return;
   const auto mark = entry.Has("latest_record") ? event->mark : std::make_shared<Mark>(*event->mark);
   Enqueue(StreamOf(stream, entry.card), [mark](bool may_block) { return Advance(*mark, may_block); });
 }
@@ -77,6 +81,7 @@ void Enqueue(const Stream& stream, Task task) {
 
 void Later(const Stream& stream, std::function<void()> work) {
   Enqueue(stream, [work = std::move(work)](bool) { return work(), true; });
+  stream->own_work = EndOf(stream).position;
 }
 
 bool Advance(const Mark& mark, bool may_block) {
@@ -108,7 +113,9 @@ void DescribeStreams(C_DeviceInterface& api) {
                  [&](Entry&) { *stream = new C_Stream_st{streams.emplace_back(new Queue{card->id})}; });
   };
   api.destroy_stream = [](const C_Device card, C_Stream stream) {
-    return Enter({"destroy_stream", card->id}, [&](Entry&) {
+    return Enter({"destroy_stream", card->id}, [&](Entry& entry) {
+      if (stream && entry.Has("drops_work"))
+        for (auto& [task, due] : stream->queue->tasks) task = [](bool) { return true; };
       // Paddle's allocator goes on recording events in it, so the handle stays valid.
       if (stream) Advance(EndOf(stream->queue), false);
     });
@@ -120,7 +127,7 @@ void DescribeStreams(C_DeviceInterface& api) {
   };
   api.synchronize_device = [](const C_Device card) {
     return Enter({"synchronize_device", card->id}, [&](Entry& entry) {
-      if (!entry.Has("skipped")) FinishCard(card->id);
+      if (!entry.Has("skipped") && !(entry.Has("one_thread") && gettid() != getpid())) FinishCard(card->id);
     });
   };
   api.query_stream = [](const C_Device card, C_Stream stream) {

@@ -16,7 +16,8 @@ using Task = std::function<bool(bool may_block)>;
 struct Queue {
   int card;
   std::deque<std::pair<Task, int64_t>> tasks;  // each with the tick at which it finishes unasked
-  uint64_t finished = 0;
+  uint64_t finished = 0, own_work = 0;  // The second is the position after the last task that is no wait.
+  const void* last_awaited = nullptr;
   int polls = 0;
   bool is_advancing = false;
 };
