@@ -88,6 +88,7 @@ class Answer:
     overrun: str = ""  # how it wrote outside its tensors
     leaked: int = 0  # the bytes that each such call leaves allocated
     early: bool = False  # it read its inputs while the stream had still to write them
+    unprobed: str = ""  # the error that kept these three from being looked for
 
 
 @message

@@ -49,6 +49,6 @@ class Evidence:
     ratio: float | None = None
     kernel: str | None = None  # the kernel under suspicion
     notes: list[str] = field(default_factory=list)
-    left_out: str = ""  # a line for the terminal, if something that the user listed was not checked
+    left_out: str = ""  # a line for the terminal, if something that the user listed or would expect was not checked
     details: dict[str, Any] = field(default_factory=dict)
     trial: Any = field(default=None, repr=False)  # the check's own state, for a diagnosis

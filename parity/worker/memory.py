@@ -17,6 +17,7 @@ _mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda option, value: None)
 _M_PERTURB = -6  # glibc's option that fills each block as it is allocated, with the complement of the value
 _LEAK_CALLS = 20
 _DenseTensor = getattr(core, "DenseTensor", None) or core.LoDTensor  # as Paddle 2 calls it
+_TELLS_ALLOCATION = hasattr(paddle.Tensor, "_holder_size")
 NAN = 0xFF  # such bytes are NaN in each float format, so they show even if a kernel multiplies them by zero
 # It makes a whole call, calls its argument just before the step under test, and returns that step's tensors.
 Run = Callable[[Callable[[], None]], list]
@@ -87,10 +88,10 @@ class _Guards:
         self._guards: list = []
         self._holes: dict = {}
         rows = [self._row(size, count) for size, count in Counter(sizes).items() if size]
-        # A plug-in may ask for room to overrun, and an older Paddle cannot reset its peak.
+        # A plug-in may ask for room to overrun, and an older Paddle does not tell where a block ends.
         has_room = not rows or _allocation(block(4096)) > 4096
         rows.clear()
-        if has_room or not hasattr(core, "device_memory_stat_reset_peak_value"):
+        if has_room or not (_TELLS_ALLOCATION and hasattr(core, "device_memory_stat_reset_peak_value")):
             self._holes.clear()
         else:
             core.device_memory_stat_reset_peak_value("Allocated", _card())
@@ -129,8 +130,8 @@ def block(size: int, place: Any = None) -> Any:
 
 
 def _allocation(block: Any) -> int:
-    """The bytes that the allocator has set aside for it."""
-    return paddle.Tensor(block)._holder_size()
+    """The bytes that the allocator has set aside for it. An older Paddle tells only those that were asked for."""
+    return paddle.Tensor(block)._holder_size() if _TELLS_ALLOCATION else block.shape()[0]
 
 
 def _extended(block: Any, elements: int) -> Any:

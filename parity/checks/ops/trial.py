@@ -29,6 +29,8 @@ from parity.verdict.decide import decide
 from parity.verdict.evidence import Evidence, OfKernels
 from parity.vocabulary import kernel_of, split_kernel
 
+_OF_GUARDS = "some guarded calls, which show overruns, leaks and missing waits,"
+
 
 @dataclass
 class Trial:
@@ -50,6 +52,7 @@ class Trial:
     right_sizes: list[int] = field(default_factory=list)  # of the ordinary samples that were right
     crashes: list[Answer] = field(default_factory=list)  # of whole batches, which no one sample explains
     notes: list[str] = field(default_factory=list)
+    unprobed: str = ""  # what a guarded call raised, though the same call works when it is not guarded
     parameters: Sequence[str] = ()  # the names of the function's positional ones
     custom: Sequence[str] = ()  # the user's own ops that it calls, which are the same code on the CPU
 
@@ -160,6 +163,7 @@ class Trial:
 
     def keep(self, record: Record) -> None:
         self.summary.add(record)
+        self.unprobed = self.unprobed or record.answer.unprobed
         if record.status in (Status.WRONG, Status.INHERITED):
             (self.wrong if record.status is Status.WRONG else self.inherited).append(record)
         elif record.status is Status.RIGHT and not record.sample.is_edge:
@@ -230,6 +234,8 @@ class Trial:
             kernel=self.kernel,
             notes=[*self.notes, *allowed, *evidence.notes],
             details=details | ({"arithmetic": str(self.arithmetic)} if self.arithmetic else {}),
+            left_out=self.unprobed
+            and f"{_OF_GUARDS} on {self.target.backend.label}, since they raised {self.unprobed}",
             trial=self,
         )
 

@@ -12,6 +12,7 @@ import numpy as np
 import paddle
 
 from parity.protocol.ops import Answer, OpCall, spec_shapes
+from parity.protocol.requests import gist
 from parity.worker import device, memory
 from parity.worker.ops.tensors import (
     differentiated,
@@ -139,18 +140,20 @@ class EagerCall(Call):
 class GuardedCall(EagerCall):
     """Before the call that is observed, it is made between guard bytes, in memory that is all NaN, and too early."""
 
-    leaked, early = 0, False
+    leaked, early, unprobed = 0, False, ""
     probed: Sequence = ()
 
     def probe(self) -> None:
         """A gradient's forward pass is probed too, since its overrun would spoil the batch as well."""
-        with contextlib.suppress(Exception):  # The call that is observed raises too, and tells in which kernel.
+        try:
             for run in () if self.ended else [self._outputs, self._gradients][: 1 + bool(self.sample.upstream)]:
                 overrun, self.leaked = memory.probe(run)
                 self.overrun = self.overrun or overrun
-            self.probed = self.copy.read()
-            if not self.overrun and device.current().type != "cpu":
+            self.probed = () if self.ended else self.copy.read()
+            if not (self.ended or self.overrun) and device.current().type != "cpu":
                 self._race()
+        except Exception as error:  # If the kernel has raised, so will the call that is observed, which names it.
+            self.unprobed = gist(type(error).__name__, str(error))
         vars(self).pop("copy", None)
 
     def _race(self) -> None:
@@ -199,6 +202,7 @@ class GuardedCall(EagerCall):
     def collect(self) -> None:
         super().collect()
         self.answer.overrun, self.answer.leaked, self.answer.early = self.overrun, self.leaked, self.early
+        self.answer.unprobed = self.unprobed
         if not self.early and not all(map(_same, self.probed, self.answer.values or ())):
             self.answer.other_values = [list(self.probed)]
 
