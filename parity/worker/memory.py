@@ -86,7 +86,7 @@ class _Guards:
 
     def __init__(self, sizes: list) -> None:
         self._guards: list = []
-        self._holes: dict = {}
+        self._holes: set = set()  # their addresses
         rows = [self._row(size, count) for size, count in Counter(sizes).items() if size]
         # A plug-in may ask for room to overrun, and an older Paddle does not tell where a block ends.
         has_room = not rows or _allocation(block(4096)) > 4096
@@ -97,17 +97,24 @@ class _Guards:
             core.device_memory_stat_reset_peak_value("Allocated", _card())
 
     def _row(self, size: int, count: int) -> list:
-        """A block that lies in some older gap has not been poisoned, and tells nothing."""
+        """A block that lies in some older gap has not been poisoned, and tells nothing.
+
+        Nor does a hole that is not closed at both ends, since a larger temporary may reach into it.
+        """
         row = [block(size) for _ in range(2 * count + 3)]
         whole = _allocation(row[0])
-        self._guards += [guard for guard in (_extended(block, whole) for block in row[::2]) if _is_poison(guard)]
-        self._holes.update((block._ptr(), whole) for block in row[1::2] if _is_poison(_extended(block, whole)))
+        guards = [guard for guard in (_extended(block, whole) for block in row[::2]) if _is_poison(guard)]
+        starts = {guard.data_ptr() for guard in guards}
+        holes = (hole for hole in row[1::2] if {hole._ptr() - whole, hole._ptr() + whole} <= starts)
+        self._guards += guards
+        self._holes.update(hole._ptr() for hole in holes if _is_poison(_extended(hole, whole)))
         return row
 
     def damage(self, tensors: list) -> str:
         # A block is rounded up in size. Its end tells too, unless a temporary may have lain there first.
         for tensor in tensors if self._holes and _statistic("peak") <= _statistic("current") else ():
-            whole, size = self._holes.get(tensor.data_ptr()), _bytes_of(tensor)
+            # Two small tensors may share one hole, so each is read only to the end of its own block.
+            whole, size = tensor._holder_size() * (tensor.data_ptr() in self._holes), _bytes_of(tensor)
             # A view of a part lies in a block with other elements after it.
             if whole and all(_bytes_of(other) <= size for other in tensors if other.data_ptr() == tensor.data_ptr()):
                 padding = _extended(tensor.get_tensor(), whole // tensor.element_size()).numpy().view(np.uint8)[size:]

@@ -140,7 +140,7 @@ def _repeat(call: Call, times: int) -> None:
 def _run_all(calls: list[Call], seed: Any, poison: int) -> placement.Seen:
     """A kernel that writes outside its results would spoil the other samples, so each of them then runs alone."""
     for call in calls:
-        call.probe()
+        call.probe(seed)
     paddle.set_grad_enabled(True)
     seen = placement.Seen()
     for group in [[call] for call in calls] if any(call.overrun for call in calls) else [calls]:

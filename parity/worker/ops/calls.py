@@ -68,7 +68,7 @@ class Call:
             tensors[0][:] = 0
         return [tensors[0]] if aliasing in ("in-place", "self") else outputs
 
-    def probe(self) -> None: ...
+    def probe(self, seed: int | None) -> None: ...
 
     def prepare(self) -> None: ...
 
@@ -143,8 +143,9 @@ class GuardedCall(EagerCall):
     leaked, early, unprobed = 0, False, ""
     probed: Sequence = ()
 
-    def probe(self) -> None:
+    def probe(self, seed: int | None) -> None:
         """A gradient's forward pass is probed too, since its overrun would spoil the batch as well."""
+        self._seed = seed
         try:
             for run in () if self.ended else [self._outputs, self._gradients][: 1 + bool(self.sample.upstream)]:
                 overrun, self.leaked = memory.probe(run)
@@ -169,7 +170,7 @@ class GuardedCall(EagerCall):
 
     def _with_inputs(self, deliver: Callable[[list, list], Any], must_arrive: bool = True) -> list:
         """The results, or none if the inputs did not arrive, which is the fault of a copy."""
-        call = EagerCall(self.function, self.sample)
+        call = self._anew()
         call.prepare()
         if self.sample.upstream:
             call.forward()
@@ -177,7 +178,7 @@ class GuardedCall(EagerCall):
         inputs = [
             tensor
             for tensor in (call.upstreams if self.sample.upstream else call.tensors)
-            if tensor.size and tensor.is_contiguous()
+            if tensor.size and tensor.is_contiguous() and "float8" not in dtype_of(tensor)  # NumPy has no float8
         ]
         arrays = [operand.numpy() for operand in inputs]
         _kept = deliver(inputs, arrays)
@@ -185,8 +186,14 @@ class GuardedCall(EagerCall):
         values = call.read()
         return values if not must_arrive or all(map(_same, (operand.numpy() for operand in inputs), arrays)) else []
 
+    def _anew(self) -> EagerCall:
+        """The same call, which draws the same numbers if its op is random."""
+        if self._seed is not None:
+            paddle.seed(self._seed)
+        return EagerCall(self.function, self.sample)
+
     def _outputs(self, before_step: Callable[[], None]) -> list:
-        self.copy = EagerCall(self.function, self.sample)
+        self.copy = self._anew()
         before_step()
         self.copy.prepare()
         self.copy.forward()

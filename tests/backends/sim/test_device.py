@@ -189,3 +189,16 @@ def test_a_kernel_runs_while_another_thread_makes_the_pool_grow(paddle):
             assert growing.result()._ptr() and doubled.numpy().min() == 2
             del growing, doubled
             paddle.device.empty_cache()
+
+
+def test_two_results_that_share_a_hole_between_guards_are_no_overrun(paddle):
+    from parity.worker import memory
+
+    paddle.set_device("intel_hpu")
+    sizes = iter([[128], [25, 25]])  # The guards are set for the first, so the others each take half a hole.
+
+    def run(before_step):
+        before_step()
+        return [paddle.to_tensor(np.ones(size, "float32")) for size in next(sizes)]
+
+    assert memory.probe(run) == ("", 0)

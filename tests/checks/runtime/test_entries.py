@@ -113,7 +113,7 @@ def test_cards_that_share_a_generator_are_found(run):
     assert titles == ["kernel uniform on sim"]
 
 
-@pytest.mark.parametrize(("kernel", "usual_stream"), [("nonzero", 0), ("matmul", 0), ("relu", 1)])
+@pytest.mark.parametrize(("kernel", "usual_stream"), [("nonzero", 0), ("matmul", 0), ("relu", 1), ("bernoulli", 0)])
 def test_a_kernel_that_does_not_wait_for_its_inputs_fails_its_own_check(run, kernel, usual_stream):
     results, titles = run(plan_ops, faults=f"{kernel}:no_wait,usual_stream={usual_stream}", only=of_ops(kernel))
     assert titles == [f"kernel {kernel} on sim"]
