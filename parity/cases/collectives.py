@@ -128,6 +128,8 @@ def samples(call: str, dtype: str, ranks: int, level: str, over_gloo: bool = Fal
     if dtype == "float32" or level == "full":
         for vary in _VARIATIONS[: 1 if call == "barrier" else None]:
             yield from vary(base, level)
+        if call in _OF_HYBRID and not over_gloo:
+            yield replace(base, manner="two-groups")
 
 
 def _reductions(dtype: str) -> list[str]:
@@ -166,7 +168,6 @@ def _in_forms(base: Sample, level: str) -> Iterator[Sample]:
 
 def _in_manners(base: Sample, level: str) -> Iterator[Sample]:
     manners = ["late", "side-stream", *["async", "two-at-once", "calc-stream"] * (base.call != "batch_isend_irecv")]
-    manners += ["two-groups"] * (base.call in _OF_HYBRID)
     yield from (replace(base, manner=manner) for manner in manners)
 
 

@@ -116,7 +116,8 @@ class _Guards:
             # Two small tensors may share one hole, so each is read only to the end of its own block.
             whole, size = tensor._holder_size() * (tensor.data_ptr() in self._holes), _bytes_of(tensor)
             # A view of a part lies in a block with other elements after it.
-            if whole and all(_bytes_of(other) <= size for other in tensors if other.data_ptr() == tensor.data_ptr()):
+            shares = (other for other in tensors if other.data_ptr() == tensor.data_ptr())
+            if whole and tensor.is_contiguous() and all(_bytes_of(other) <= size for other in shares):
                 padding = _extended(tensor.get_tensor(), whole // tensor.element_size()).numpy().view(np.uint8)[size:]
                 if written := np.count_nonzero(padding != NAN):
                     return f"it wrote {written} bytes past the end of a tensor of {size} bytes"
