@@ -145,13 +145,16 @@ class GuardedCall(EagerCall):
 
     def probe(self, seed: int | None) -> None:
         """A gradient's forward pass is probed too, since its overrun would spoil the batch as well."""
-        self._seed = seed
+        self._seed, races = seed, device.current().type != "cpu"
+        with contextlib.suppress(Exception):  # It raises again in the race, which lets the guards come first.
+            if races:
+                _racing_stream()
         try:
             for run in () if self.ended else [self._outputs, self._gradients][: 1 + bool(self.sample.upstream)]:
                 overrun, self.leaked = memory.probe(run)
                 self.overrun = self.overrun or overrun
             self.probed = () if self.ended else self.copy.read()
-            if not (self.ended or self.overrun) and device.current().type != "cpu":
+            if not (self.ended or self.overrun) and races:
                 self._race()
         except Exception as error:  # If the kernel has raised, so will the call that is observed, which names it.
             self.unprobed = gist(type(error).__name__, str(error))
@@ -162,11 +165,25 @@ class GuardedCall(EagerCall):
 
         That stream is not the usual one, which a kernel might use whatever it is told.
         """
+        deliver_late = functools.partial(streams.deliver_late, delay=delivery.hold_up)
+
+        def deliver_and_wait(inputs: list, arrays: list) -> list:
+            sources = deliver_late(inputs, arrays)
+            streams.settle()
+            return sources
+
         with paddle.device.stream_guard(_racing_stream()):
-            late = self._with_inputs(functools.partial(streams.deliver_late, delay=delivery.hold_up))
-            if late and not all(map(_same, late, self.probed)):
-                stale = self._with_inputs(streams.clear, must_arrive=False)
+            if all(map(_same, self._with_inputs(deliver_late), self.probed)):
+                return
+            # What depends on unwritten memory differs too. So it is tried again, beside a call that we let wait.
+            late, timely = self._in_poison(deliver_late), self._in_poison(deliver_and_wait)
+            if not all(map(_same, late, timely)):
+                stale = self._in_poison(streams.clear, must_arrive=False)
                 self.probed, self.early = late, all(map(_same, late, stale))
+
+    def _in_poison(self, deliver: Callable[[list, list], Any], must_arrive: bool = True) -> list:
+        with memory.poisoned(memory.NAN, (1 << 18) + 16 * sum(array.nbytes for array in self.arrays)):
+            return self._with_inputs(deliver, must_arrive)
 
     def _with_inputs(self, deliver: Callable[[list, list], Any], must_arrive: bool = True) -> list:
         """The results, or none if the inputs did not arrive, which is the fault of a copy."""
@@ -216,6 +233,8 @@ class GuardedCall(EagerCall):
 
 @functools.lru_cache(maxsize=None)
 def _racing_stream() -> Any:
+    """Its buffers stay. In a chunk of the cache they would keep the rest of that chunk from being poisoned."""
+    memory.empty_cache()
     delivery.telling_size()  # It is measured in the usual stream.
     return streams.side_stream()
 

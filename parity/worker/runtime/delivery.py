@@ -9,6 +9,7 @@ import numpy as np
 from paddle.device import Event, stream_guard
 
 from parity.protocol.ops import POISON
+from parity.worker import memory
 from parity.worker.runtime.probing import (
     HOST,
     allocate,
@@ -117,6 +118,8 @@ def _size() -> int:
 
 @functools.lru_cache(maxsize=2)
 def _buffers(size: int, purpose: str = "") -> tuple[Any, Any]:
+    with calling("device_memory_deallocate"):
+        memory.empty_cache()  # They stay, and must not pin a larger chunk.
     first, second = allocate(size), allocate(size)
     with calling("memory_copy_d2d"):  # The first copies map the pages, and would be slower than later ones.
         first.copy_(second, True)
