@@ -60,10 +60,10 @@ def decode(fill: Callable[[memoryview], object], bfloat16: Any = np.uint16, most
         if _TAG not in node:
             return node
         tag, *parts = node[_TAG]
-        if tag in _BUILDERS:
-            return _BUILDERS[tag](*parts)
         if tag == "bytes":
             return bytes(fill_blob(np.empty(parts[0], np.uint8).data))
+        if tag not in ("array", "scalar"):
+            return _BUILDERS[tag](*parts)
         array = np.empty(parts[1], _dtype(parts[0], bfloat16))
         fill_blob(_bytes_of(array))
         return array[()] if tag == "scalar" else array

@@ -25,12 +25,8 @@ _JOINING = ("concat", "split", "split_with_num", "stack")
 _OF_OBJECTS = ("all_gather", "broadcast", "scatter", "send")
 _OF_ONE_TENSOR = ("all_gather", "reduce_scatter", "alltoall", "alltoall_single")
 _OF_LISTS = ("all_gather", "reduce_scatter", "alltoall")
-_OF_HYBRID = (
-    "all_reduce",
-    "broadcast",
-    "all_gather",
-    "reduce_scatter",
-)  # Parallel training overlaps two groups' calls.
+# Parallel training overlaps these calls of two groups.
+_OF_HYBRID = ("all_reduce", "broadcast", "all_gather", "reduce_scatter")
 _LARGE = {"smoke": (1 << 16) + 3, "quick": (1 << 20) + 3, "full": (1 << 24) + 3}  # elements
 _FUSED = (1 << 21) + 3  # elements; gradients reach `all_reduce` joined into buffers of many megabytes
 

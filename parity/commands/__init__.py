@@ -1,7 +1,4 @@
-"""The subcommands of `parity`: a module each, with a docstring, `configure(parser)` and `run(args)`.
-
-`run` has no `configure`, since all its arguments are pytest's.
-"""
+"""The subcommands of `parity`: a module each, with a docstring, `configure(parser)` and `run(args)`."""
 
 BY_READER = {
     "For everyone": ("run", "devices"),

@@ -72,13 +72,9 @@ def expand_modality_expert_id(
     expert_id: np.ndarray, num_expert_per_modality: int, group_size: int, modality_offset: int, is_group_expert: bool
 ) -> Any:
     """Each rank holds the experts of two modalities, one after the other."""
-    ids, per_modality = (
-        expert_id + is_group_expert * group_size * np.arange(expert_id.shape[1]),
-        num_expert_per_modality,
-    )
-    return (ids + (ids // per_modality + modality_offset) * per_modality if per_modality else ids).astype(
-        expert_id.dtype
-    )
+    ids = expert_id + is_group_expert * group_size * np.arange(expert_id.shape[1])
+    count = num_expert_per_modality
+    return (ids + (ids // count + modality_offset) * count if count else ids).astype(expert_id.dtype)
 
 
 def counted(experts: int = 6) -> Any:

@@ -145,16 +145,18 @@ class GuardedCall(EagerCall):
 
     def probe(self, seed: int | None) -> None:
         """A gradient's forward pass is probed too, since its overrun would spoil the batch as well."""
+        if self.ended:
+            return
         self._seed, races = seed, device.current().type != "cpu"
         with contextlib.suppress(Exception):  # It raises again in the race, which lets the guards come first.
             if races:
                 _racing_stream()
         try:
-            for run in () if self.ended else [self._outputs, self._gradients][: 1 + bool(self.sample.upstream)]:
+            for run in [self._outputs, self._gradients][: 1 + bool(self.sample.upstream)]:
                 overrun, self.leaked = memory.probe(run)
                 self.overrun = self.overrun or overrun
-            self.probed = () if self.ended else self.copy.read()
-            if not (self.ended or self.overrun) and races:
+            self.probed = self.copy.read()
+            if races and not self.overrun:
                 self._race()
         except Exception as error:  # If the kernel has raised, so will the call that is observed, which names it.
             self.unprobed = gist(type(error).__name__, str(error))

@@ -156,10 +156,7 @@ def _recorded_by_two_threads(delivery: Delivery) -> str:
 def _recorded_behind_a_wait(delivery: Delivery) -> str:
     """An event comes after all that its stream waits for, though that stream has no work of its own."""
     between = side_stream()
-    delivery.send()
-    event = delivery.record()
-    with calling("stream_wait_event"):
-        between.wait_event(event)
+    _kept = _stream_awaits(delivery, stream=between)
     return _awaited_in_both_ways(delivery, delivery.record(stream=between))
 
 
@@ -227,11 +224,11 @@ def _asked_without_waiting(delivery: Delivery) -> str:
     return "it never says that work is unfinished, so it waits for it; so does Paddle if the entry is null"
 
 
-def _stream_awaits(delivery: Delivery, event: Any = None) -> Any:
+def _stream_awaits(delivery: Delivery, event: Any = None, stream: Any = None) -> Any:
     delivery.send()
     event = delivery.record(event)
     with calling("stream_wait_event"):
-        delivery.reader.wait_event(event)
+        (stream or delivery.reader).wait_event(event)
     return event
 
 
