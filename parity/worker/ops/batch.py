@@ -27,15 +27,9 @@ from parity.worker.missing import (
     refusal,
     unfit_on_cpu,
 )
-from parity.worker.ops.calls import (
-    Call,
-    EagerCall,
-    GuardedCall,
-    HugeCall,
-    SecondOrderCall,
-    StaticCall,
-    ToStaticCall,
-)
+from parity.worker.ops.calls import Call, EagerCall, HugeCall, SecondOrderCall
+from parity.worker.ops.graph_calls import StaticCall, ToStaticCall
+from parity.worker.ops.guarded_call import GuardedCall
 from parity.worker.ops.ipu_call import IpuCall
 
 _MOST_POISON = 1 << 26  # bytes

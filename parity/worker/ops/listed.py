@@ -14,7 +14,8 @@ import paddle
 from parity.protocol.ops import OpCall
 from parity.protocol.requests import gist
 from parity.worker.ops.batch import resolve
-from parity.worker.ops.calls import EagerCall, StaticCall, fresh_program
+from parity.worker.ops.calls import EagerCall
+from parity.worker.ops.graph_calls import StaticCall, fresh_program
 
 _PLAIN = (type(None), bool, int, float, str)
 

@@ -48,7 +48,8 @@ def to_tensor(data: np.ndarray, layout: str = "contiguous", grad: bool = False) 
 
 def _contiguous(data: np.ndarray) -> Any:
     if not data.dtype.names:
-        return paddle.to_tensor(data)
+        # On a GPU, `paddle.to_tensor` would make a tensor of one element with the kernel `full`.
+        return paddle.Tensor(value=np.asarray(data), place=paddle.framework._current_expected_place(), zero_copy=False)
     # Paddle takes no float8 from NumPy, and a cast would be a kernel under test.
     (dtype,) = data.dtype.names
     if not hasattr(paddle, dtype):
@@ -113,3 +114,7 @@ def two_periods(output: np.ndarray, periods: int) -> np.ndarray:
             if gaps.max() > distance:
                 furthest, distance = start + int(gaps.max(1).argmax()), gaps.max()
     return rows[[0, furthest]].reshape(-1, *output.shape[1:])
+
+
+def same_bits(a: Any, b: Any) -> bool:
+    return a is b or (a is not None and b is not None and a.shape == b.shape and a.tobytes() == b.tobytes())
