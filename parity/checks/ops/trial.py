@@ -29,8 +29,6 @@ from parity.verdict.decide import decide
 from parity.verdict.evidence import Evidence, OfKernels
 from parity.vocabulary import kernel_of, split_kernel
 
-_OF_GUARDS = "some guarded calls, which show overruns, leaks and missing waits,"
-
 
 @dataclass
 class Trial:
@@ -223,6 +221,10 @@ class Trial:
                 evidence.wrong.append(interruption(crash))
         if self.summary.judged and (why := self._why_typical_did_not_run()):
             evidence.not_run.insert(0, f"it has tested nothing, since its typical call cannot run: {why}")
+        if self.unprobed:
+            evidence.undecided.append(
+                f"an overrun, a leak or a missing wait would pass: a guarded call raised {self.unprobed}"
+            )
         calls = {record.sample.name: str(record.sample) for record in (*self.wrong, *self.inherited)}
         details = {"api": self.op.api, "samples": self.summary.judged} | ({"calls": calls} if calls else {})
         allowed = [f"the budget allows for {self.arithmetic}"] if self.arithmetic else []
@@ -234,8 +236,6 @@ class Trial:
             kernel=self.kernel,
             notes=[*self.notes, *allowed, *evidence.notes],
             details=details | ({"arithmetic": str(self.arithmetic)} if self.arithmetic else {}),
-            left_out=self.unprobed
-            and f"{_OF_GUARDS} on {self.target.backend.label}, since they raised {self.unprobed}",
             trial=self,
         )
 

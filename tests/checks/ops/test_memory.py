@@ -26,10 +26,10 @@ def test_an_overrun_or_a_leak_fails_its_kernel(check, op, variant, fault, said):
     assert any(said in mismatch.note for mismatch in result.mismatches), result.describe()
 
 
-def test_guards_that_cannot_be_set_are_not_passed_over_in_silence(check):
-    assert not check("tanh", "").left_out
+def test_guards_that_cannot_be_set_leave_the_check_inconclusive(check):
+    assert check("tanh", "").verdict == "pass"
     result = check("tanh", "stream_wait_event:raise;record_event:raise")
-    assert "some guarded calls" in result.left_out
+    assert result.verdict == "inconclusive" and "a guarded call raised" in result.message
 
 
 def test_an_overrun_is_charged_to_no_other_sample(check):
