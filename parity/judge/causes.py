@@ -21,6 +21,7 @@ CAUSES = {
     "layout": "layout or strides",
     "truncation": "truncation",
     "constant_factor": "a constant factor",
+    "call_factor": "a factor that depends on the call",
     "tf32": "TF32 inside",
     "half_precision": "half precision inside",
     "half_accumulator": "half accumulator",
@@ -53,6 +54,7 @@ CAUSES = {
 UNKNOWN = "unknown"
 _NEARLY_ALL = 0.9
 _OFF_CENTRE = 10  # standard deviations
+_FEWEST_SCALED = 8  # distinct values; fewer may fit one factor by chance
 _LEAST_LIMIT = 64  # elements; a fault that spares only smaller tensors is one of a tail or a slice
 
 
@@ -275,23 +277,39 @@ def _constant_factor(clues: Clues) -> Cause:
     usable = [witness for witness in clues.ordinary if not np.iscomplexobj(witness.want.value)]
     if not usable:
         return None
-    factor = float(
-        np.median([np.median((witness.wide / witness.want.value)[witness.informative]) for witness in usable])
-    )
-
-    def fits(witness: Witness) -> bool:
-        rounding = witness.format.spacing(witness.wide) if witness.format else 0
-        near = np.abs(witness.wide - factor * witness.want.value) <= abs(factor) * witness.budget + rounding
-        wrong = witness.wrong & witness.informative
-        return bool(
-            np.mean(near[witness.informative]) >= _NEARLY_ALL and near[wrong].sum() >= max(0.7 * wrong.sum(), 1)
-        )
-
+    factor = float(np.median(list(map(_factor, usable))))
     # A slight factor shows only where budgets are tight, but a gross one shows nearly everywhere.
     slight = abs(factor - 1) < 0.05 and len({witness.sample for witness in usable}) > 1
-    if (slight or clues.breadth >= 0.4) and _most(usable, fits):
+    if (slight or clues.breadth >= 0.4) and _most(usable, lambda witness: _is_scaled(witness, factor)):
         return "constant_factor", f"It is {factor:.8g} times the right answer."
     return None
+
+
+def _factor_of_the_call(clues: Clues) -> Cause:
+    """A factor that was left out may be an attribute or a size. It is then 1 in some calls, and differs in others."""
+    usable = [
+        witness
+        for witness in clues.ordinary
+        if witness.format and np.unique(witness.want.value[witness.informative]).size >= _FEWEST_SCALED
+    ]
+    factors = {witness: _factor(witness) for witness in usable}
+    scaled = [witness for witness, factor in factors.items() if factor and _is_scaled(witness, factor)]
+    if not _most(usable, scaled.__contains__):
+        return None
+    examples = {f"{factors[witness]:.4g}": witness.sample for witness in reversed(scaled)}
+    listed = ", ".join(f"{factor} on {sample}" for factor, sample in list(examples.items())[::-1][:3])
+    return "call_factor", f"It is the right answer times {listed}. Look for an attribute or a size that is left out."
+
+
+def _factor(witness: Witness) -> float:
+    return float(np.median((witness.wide / witness.want.value)[witness.informative]))
+
+
+def _is_scaled(witness: Witness, factor: float) -> bool:
+    rounding = witness.format.spacing(witness.wide) if witness.format else 0
+    near = np.abs(witness.wide - factor * witness.want.value) <= abs(factor) * witness.budget + rounding
+    wrong = witness.wrong & witness.informative
+    return bool(np.mean(near[witness.informative]) >= _NEARLY_ALL and near[wrong].sum() >= max(0.7 * wrong.sum(), 1))
 
 
 def _narrow_inside(clues: Clues) -> Cause:
@@ -362,6 +380,7 @@ _TESTS = (
     _past_size,
     _confined,
     _half_accumulator,
+    _factor_of_the_call,
 )
 
 
