@@ -12,7 +12,7 @@ from parity.checks.base import Check
 from parity.errors import DeviceLost, UsageError
 from parity.known import stale
 from parity.report.document import Report
-from parity.report.environment import describe
+from parity.report.environment import checksum_of, describe
 from parity.report.folder import Folder
 from parity.report.terminal import errors, summary, unlaunched
 from parity.runner.discovery import Discovery
@@ -44,11 +44,21 @@ def judging(settings: Settings) -> Iterator[tuple[Session, Folder | None]]:
         yield Session(pool), folder
 
 
-def run_checks(checks: Iterable[Check], backends: Sequence[Backend], session: Session, folder: Folder | None) -> int:
-    """Run each check of a user's model, print its result, and conclude. Each must be put to the test."""
+def run_checks(
+    checks: Iterable[Check],
+    backends: Sequence[Backend],
+    session: Session,
+    folder: Folder | None,
+    export: Sequence[Path] = (),
+) -> int:
+    """Run each check of a user's model, print its result, and conclude. Each must be put to the test.
+
+    The report keeps the checksums of the `export`'s files, by which `parity merge` tells that one has changed.
+    """
     planned = [replace(check, users_own=True) for check in checks]
     asked = {"named": [backend.label for backend in backends], "required": [check.id for check in planned]}
-    report = Report(describe(session.pool, Discovery(list(backends))) | asked, [])
+    files = {"export": {str(file): checksum_of([file]) for file in export}} if export else {}
+    report = Report(describe(session.pool, Discovery(list(backends))) | asked | files, [])
     try:
         for check in planned:
             report.results.append(result := replace(session.run(check), id=check.id))

@@ -35,9 +35,11 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"a predictor runs in {', '.join(PRECISIONS)}, not in {precision}")
     layer = shipped("users:part", source=str(path.absolute()), name="model") | {"call": True}
     inputs = [given for text in args.input for given in inputs_named(text)]
-    deployment = Deployment(layer if ".py:" in path.name else export_at(path), inputs, args.passes)
+    export = None if ".py:" in path.name else export_at(path)
+    deployment = Deployment(export or layer, inputs, args.passes)
+    files = [Path(file) for file in (export.program, export.weights) if file] if export else []
     with judging(settings) as (session, folder):
         backends = named_backends(session.pool)
         targets = Selection(settings, backends).targets(["static"], settings.precisions or ["float32"])
         checks = [InferenceCheck(name=path.absolute().name, target=target, deployment=deployment) for target in targets]
-        return run_checks(checks, backends, session, folder)
+        return run_checks(checks, backends, session, folder, files)

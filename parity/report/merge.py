@@ -9,7 +9,7 @@ from pathlib import Path
 
 from parity.errors import UsageError
 from parity.report.document import Report
-from parity.report.environment import differences
+from parity.report.environment import checksum_of, differences
 from parity.report.sign_off import checksum_of_losses, is_of_a_model
 from parity.result import Result
 
@@ -55,6 +55,10 @@ def _require_one_port(reports: Sequence[tuple[Path, Report]]) -> None:
     for place, report in reports:
         if watched and report.environment.get("curves", {}).get("checksum") not in (None, *watched):
             raise UsageError(f"{place} is the curve of another run than the watched ones here; run parity curves again")
+        # The parts may have been brought to another machine, which does not have the export.
+        for file, checksum in report.environment.get("export", {}).items():
+            if Path(file).is_file() and checksum_of([Path(file)]) != checksum:
+                raise UsageError(f"{file} has changed since {place} was made; run parity infer again")
 
 
 def _in_part(result: Result, name: str, number: int) -> Result:

@@ -145,6 +145,18 @@ def test_the_command_exports_a_layer_and_writes_the_usual_report(tmp_path, monke
     assert (result.kind, result.kernel) == ("infer", "pool2d") and (tmp_path / result.repro).is_file()
 
 
+def test_the_check_of_an_export_that_has_changed_is_not_signed(exports, tmp_path, capsys):
+    weights = Path(shutil.copytree(exports / "new", tmp_path / "new"), "model.pdiparams")
+    report, merge = str(tmp_path / "inference"), ["-o", str(tmp_path / "signed")]
+    assert main(["infer", str(weights), "--input", IMAGE, "--device", "sim", "--report", report]) == 0
+    assert main(["merge", report, *merge]) == 0
+    weights.write_bytes(weights.read_bytes()[:-4] + b"next")
+    assert main(["merge", report, *merge]) == 4
+    assert f"{weights} has changed" in capsys.readouterr().err
+    weights.unlink()  # as on another machine
+    assert main(["merge", report, *merge]) == 0
+
+
 def test_the_fixture_takes_a_layer_or_an_export(parity, exports):
     def tiny():
         import paddle
