@@ -43,6 +43,13 @@ def test_a_second_run_computes_only_the_large_truths_and_judges_alike(run):
     assert (first.verdict, first.ratio) == ("pass", second.ratio)
 
 
+def test_a_second_run_at_smoke_computes_no_truth(run, pool, monkeypatch):
+    monkeypatch.setattr(pool, "settings", replace(pool.settings, level="smoke"))
+    (first, cold), (second, warm) = (run(catalogue()["conv2d"]) for _ in range(2))
+    assert "typical" in cold and not warm
+    assert (first.verdict, first.ratio) == ("pass", second.ratio)
+
+
 def test_the_device_is_judged_afresh_each_time(run):
     assert [run(faults=faults)[0].verdict for faults in ("", "tanh:bias", "")] == ["pass", "fail", "pass"]
 

@@ -101,8 +101,9 @@ def _compare(got: np.ndarray, want: np.ndarray, budget: np.ndarray | None) -> tu
 def _differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     if first.dtype != second.dtype:
         return np.ones(first.shape, bool)
-    bits = (np.ascontiguousarray(array).view(np.uint8).reshape(array.size, array.itemsize) for array in (first, second))
-    return np.asarray(np.not_equal(*bits).any(1))
+    word = min(first.itemsize, 8)  # bytes
+    words = (np.ascontiguousarray(array).view(f"u{word}") for array in (first, second))
+    return np.asarray(np.not_equal(*words).reshape(first.size, first.itemsize // word).any(1))
 
 
 def _is_unwritten(got: np.ndarray, want: np.ndarray) -> bool:

@@ -41,7 +41,8 @@ def preload() -> bool:
     """Pay for the imports once, for all the workers to be forked from this one. Returns whether a fork is safe."""
     gc.disable()  # an import makes no garbage, and collecting takes a sixth of its time
     importlib.import_module("parity.worker.placement").trace(False)
-    importlib.import_module("parity.worker.ops.batch")
+    for module in ("numpy.random", "parity.worker.ops.batch"):
+        importlib.import_module(module)
     importlib.import_module("parity.worker.device").registry()
     # Paddle's own handler allocates, so after a kernel has damaged the heap it turns the crash into a hang.
     importlib.import_module("paddle").disable_signal_handler()

@@ -31,7 +31,7 @@ from parity.verdict.evidence import Evidence
 from parity.vocabulary import kernel_of
 
 REPEATS = {"smoke": 20, "quick": 40, "full": 150}  # a fault of one call in twenty survives 150 once in 2000
-_FEWEST_REPEATS = 2  # the first sample again, after all the others, shows what they have left behind
+FEWEST_REPEATS = 2  # the first sample again, after all the others, shows what they have left behind
 _BATCH_ELEMENTS = 1 << 21
 
 
@@ -102,7 +102,7 @@ class OpCheck(Check):
         if self.repeats or settings.ops or settings.sample or self.given is not None or not is_shipped(self.op):
             return self.repeats or full
         if not any(most_direct(kernel, dtype) is self.op for kernel in self.kernels):
-            return _FEWEST_REPEATS
+            return FEWEST_REPEATS
         return full if dtype == self.op.usual_dtype else max(full // 2, REPEATS["smoke"])
 
     def trial(self, pool: WorkerPool) -> Trial:
@@ -172,7 +172,7 @@ class OpCheck(Check):
         quick = settings.level != "full" or self.target.mode != "eager"
         if quick and self.given is None and trial.pool.has_reference and self.op.truth and is_shipped(self.op):
             key = f"{self.op.name} {self.variant} {self.target.precision} {trial.arithmetic}"
-            return stored_truths(trial.expect, key, settings.seed)
+            return stored_truths(trial.expect, key, settings.seed, are_few=settings.level == "smoke")
         return nullcontext(trial.expect)
 
     def _registered(self, pool: WorkerPool) -> bool:
@@ -193,7 +193,7 @@ class OpCheck(Check):
 def _kept_samples(op: Op, dtype: str, level: str, seed: int, *which: Any) -> tuple[Sample, ...]:
     draw = partial(samples, op, dtype, level, seed, *which)
     key = f"samples {op.name} {dtype} {level} {which}"
-    return tuple(stored_samples(draw, key, seed) if is_shipped(op) else draw())
+    return tuple(stored_samples(draw, key, seed, are_few=level == "smoke") if is_shipped(op) else draw())
 
 
 def batches(drawn: Iterable[Sample], most_elements: int = _BATCH_ELEMENTS, most: int = 0) -> Iterator[list[Sample]]:

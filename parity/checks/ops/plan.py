@@ -10,7 +10,7 @@ from parity.cases.generators import recipes
 from parity.cases.op import Op
 from parity.cases.ops import bare_name, catalogue, most_direct, naming_rank
 from parity.cases.scope import left_out, names_of
-from parity.checks.ops.check import OpCheck
+from parity.checks.ops.check import FEWEST_REPEATS, OpCheck
 from parity.checks.selection import Selection
 from parity.errors import UsageError, unknown
 from parity.families import HELPERS, VIEWS
@@ -55,7 +55,7 @@ def _planned(selection: Selection) -> Iterable[OpCheck]:
         for target in map(_with_halves_on_cpu, selection.targets(op.modes, op.dtypes)):
             if target.mode in target.backend.op_modes or target.lacks:
                 planned = (check for check in checks(op, target, variants) if _is_in_level(check, selection))
-                yield from (replace(check, leads=_leads(check, selection)) for check in planned)
+                yield from (_with_effort(check, selection) for check in planned)
 
 
 def checks(op: Op, target: Target, variants: Collection[str] = ("", "grad")) -> Iterator[OpCheck]:
@@ -112,10 +112,10 @@ def _is_in_level(check: OpCheck, selection: Selection) -> bool:
     if settings.ops:
         is_eager = target.mode == "eager" or "eager" not in target.backend.modes
         return is_eager or bool(settings.modes) or target.precision == check.op.usual_dtype
-    if settings.level == "smoke" and not target.lacks:
-        return any(_is_check_of(kernel, check, selection) for kernel in check.kernels)
     if check.op.name.startswith(NOT_IN_COMPANY) and _only_accompanies(target.backend, selection):
         return False
+    if settings.level == "smoke" and not target.lacks:
+        return any(_is_check_of(kernel, check, selection) for kernel in check.kernels)
     return _is_at_quick(check, selection) or any(_is_check_of(kernel, check, selection) for kernel in check.kernels)
 
 
@@ -123,11 +123,17 @@ def _is_registered(check: OpCheck, dtype: str, selection: Selection) -> bool:
     return dtype in selection.kernels.get(check.target.backend, {}).get(check.kernels[0], ())
 
 
+def _with_effort(check: OpCheck, selection: Selection) -> OpCheck:
+    """The most crossed samples and the many repeats go to the backend that is under test."""
+    settings, backend = selection.settings, check.target.backend
+    others = {backend.name for backend in selection.backends} - {"cpu"}
+    if _only_accompanies(backend, selection) and others != {backend.name} and settings.level != "full":
+        return replace(check, leads=False, repeats=None if settings.ops or settings.sample else FEWEST_REPEATS)
+    return replace(check, leads=_leads(check, selection))
+
+
 def _leads(check: OpCheck, selection: Selection) -> bool:
-    """Whether it gets the most crossed samples: one dtype does, on the backend that is under test."""
-    backend, others = check.target.backend, {backend.name for backend in selection.backends} - {"cpu"}
-    if _only_accompanies(backend, selection) and others != {backend.name} and selection.settings.level != "full":
-        return False
+    """Whether its dtype is the one that gets the most crossed samples."""
     precisions = selection.settings.precisions or check.target.backend.precisions
     dtypes = [dtype for dtype in (check.op.usual_dtype, *QUICK_DTYPES, *check.op.dtypes) if dtype in check.op.dtypes]
     dtypes = [dtype for dtype in dtypes if dtype in precisions]

@@ -1,4 +1,7 @@
-"""One check's samples, and their truths and budgets, by way of the store."""
+"""One check's samples, and their truths and budgets, by way of the store.
+
+Where the samples `are_few`, as at the smoke level, there is room for larger ones too.
+"""
 
 from __future__ import annotations
 
@@ -15,21 +18,24 @@ from parity.judge.compare import Expected
 _ALWAYS_KEPT, _NEVER_KEPT = 1 << 12, 1 << 16  # elements
 _SLOW = 1e-6  # seconds for each element, at which a truth between those sizes is worth its room
 _LARGEST_SAMPLE = 1 << 10  # elements; to draw a larger one takes little longer than to read it
+_KEPT_OF_FEW = 1 << 14  # elements, of a sample or of a truth
+Draw = Callable[[Collection[str] | None], Iterator[Sample]]
 
 
-def stored_samples(draw: Callable[[Collection[str] | None], Iterator[Sample]], key: str, seed: int) -> list[Sample]:
+def stored_samples(draw: Draw, key: str, seed: int, are_few: bool = False) -> list[Sample]:
     """`draw(None)`, for samples that `key` and `seed` identify. `draw(names)` gives only the samples of these names."""
     if (kept := store.read(key, seed)) is None:
-        drawn = list(draw(None))
-        store.write(key, seed, [sample if sample.size <= _LARGEST_SAMPLE else sample.name for sample in drawn])
+        drawn, largest = list(draw(None)), _KEPT_OF_FEW if are_few else _LARGEST_SAMPLE
+        store.write(key, seed, [sample if sample.size <= largest else sample.name for sample in drawn])
         return drawn
     large = draw({entry for entry in kept if isinstance(entry, str)})
     return [next(large) if isinstance(entry, str) else entry for entry in kept]
 
 
 @contextlib.contextmanager
-def stored_truths(compute: Expect, key: str, seed: int) -> Iterator[Expect]:
+def stored_truths(compute: Expect, key: str, seed: int, are_few: bool = False) -> Iterator[Expect]:
     """`compute`, for samples that `key`, `seed` and their own names identify."""
+    key, always = (f"few {key}", _KEPT_OF_FEW) if are_few else (key, _ALWAYS_KEPT)
     kept = store.read(key, seed) or {}
     before = len(kept)
 
@@ -39,7 +45,7 @@ def stored_truths(compute: Expect, key: str, seed: int) -> Iterator[Expect]:
         began, truth = time.process_time(), compute(sample)
         if isinstance(truth, NoAnswer):
             kept[sample.name] = truth.name
-        elif _is_worth_keeping(sum(want.value.size for want in truth), time.process_time() - began):
+        elif _is_worth_keeping(sum(want.value.size for want in truth), time.process_time() - began, always):
             kept[sample.name] = list(map(vars, truth))
         return truth
 
@@ -48,5 +54,5 @@ def stored_truths(compute: Expect, key: str, seed: int) -> Iterator[Expect]:
         store.write(key, seed, kept)
 
 
-def _is_worth_keeping(elements: int, seconds: float) -> bool:
-    return elements <= _ALWAYS_KEPT or (elements <= _NEVER_KEPT and seconds > _SLOW * elements)
+def _is_worth_keeping(elements: int, seconds: float, always: int) -> bool:
+    return elements <= always or (elements <= _NEVER_KEPT and seconds > _SLOW * elements)

@@ -48,7 +48,7 @@ def calling(entry: str) -> Iterator[None]:
 
 @functools.lru_cache(maxsize=None)
 def _random_bytes() -> np.ndarray:
-    return np.random.default_rng(0).choice(np.setdiff1d(np.arange(1, 256, dtype=np.uint8), [POISON]), _PERIOD)
+    return np.random.default_rng(0).choice(np.delete(np.arange(256, dtype=np.uint8), [0, POISON]), _PERIOD)
 
 
 _patterns_made = 0

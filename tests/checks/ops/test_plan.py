@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from parity.backends.cpu import cpu
+from parity.checks.ops.check import REPEATS
 from parity.checks.ops.plan import plan_ops
 from parity.checks.selection import Selection
 from parity.errors import UsageError
@@ -105,6 +106,27 @@ def test_calls_are_repeated_for_each_kernel_and_not_for_each_alias_and_dtype():
 
     assert [repeats("matmul", "float32"), repeats("matmul", "float16"), repeats("mm", "float32")] == [40, 20, 2]
     assert repeats("mm", "float32", ops=("mm",)) == 40
+
+
+@pytest.mark.parametrize("level", ["smoke", "quick"])
+def test_the_many_repeats_go_to_the_backend_under_test(level):
+    def repeats(*backends):
+        checks = plan_ops(Selection(settings := Settings(level=level), backends))
+        matmuls = (check for check in checks if (check.name, check.target.precision) == ("matmul", "float32"))
+        return {check.target.backend.name: check.repeats_at(settings) for check in matmuls}
+
+    reference, sim, many = cpu(Settings()), replace(DEVICE, name="sim"), REPEATS[level]
+    assert repeats(reference) == {"cpu": many}
+    assert repeats(reference, sim) == {"cpu": 2, "sim": many}
+    assert repeats(reference, sim, DEVICE) == {"cpu": 2, "sim": 2, "mydev": many}
+
+
+def test_quick_has_each_check_of_smoke_where_backends_run_side_by_side():
+    backends = [cpu(Settings()), DEVICE]
+    smoke, quick = (
+        {check.id for check in plan_ops(Selection(Settings(level=level), backends))} for level in ("smoke", "quick")
+    )
+    assert smoke <= quick and any(id.startswith("sparse.") and "mydev" in id for id in smoke)
 
 
 def test_the_op_that_is_named_comes_before_those_that_launch_its_kernel():
