@@ -1,3 +1,4 @@
+import time
 from dataclasses import fields, is_dataclass, replace
 from functools import partial
 
@@ -9,11 +10,13 @@ from parity.backends.base import Target
 from parity.backends.sim.backend import sim
 from parity.cases.generators import samples
 from parity.cases.ops import catalogue
+from parity.cases.samples import Array, Sample
 from parity.cases.training import is_shipped, shipped
 from parity.checks.base import execute
 from parity.checks.ops import trial
 from parity.checks.ops.check import OpCheck
-from parity.checks.ops.stored import stored_samples
+from parity.checks.ops.stored import stored_samples, stored_truths
+from parity.judge.compare import Expected
 
 
 @pytest.fixture
@@ -43,11 +46,24 @@ def test_a_second_run_computes_only_the_large_truths_and_judges_alike(run):
     assert (first.verdict, first.ratio) == ("pass", second.ratio)
 
 
-def test_a_second_run_at_smoke_computes_no_truth(run, pool, monkeypatch):
-    monkeypatch.setattr(pool, "settings", replace(pool.settings, level="smoke"))
-    (first, cold), (second, warm) = (run(catalogue()["conv2d"]) for _ in range(2))
-    assert "typical" in cold and not warm
-    assert (first.verdict, first.ratio) == ("pass", second.ratio)
+@pytest.mark.parametrize("are_few", [False, True])
+def test_where_samples_are_few_larger_ones_are_kept_with_their_truths(truths, are_few, monkeypatch):
+    monkeypatch.setattr(time, "process_time", lambda: 0)  # A truth that is slow to compute is kept in any case.
+    sample, computed = Sample("tile", "float32", (Array(np.zeros(8000, np.float32)),)), []
+
+    def draw(names):
+        computed.extend(["sample"] * (names is None or "tile" in names))
+        return iter([sample])
+
+    def compute(sample):
+        computed.append("truth")
+        return [Expected("output", "float32", sample.args[0].data)]
+
+    for _ in range(2):
+        computed.clear()
+        with stored_truths(compute, "truths", 0, are_few) as expect:
+            expect(*stored_samples(draw, "samples", 0, are_few))
+    assert computed == ([] if are_few else ["sample", "truth"])
 
 
 def test_the_device_is_judged_afresh_each_time(run):
