@@ -36,6 +36,14 @@ class Option:
     def key(self) -> str:
         return f"parity_{self.name.replace('-', '_')}"
 
+    @property
+    def for_parser(self) -> dict[str, Any]:
+        """The keywords of `add_argument`. An option that is not given is None, so that a file's setting can apply."""
+        takes = {"action": "append" if self.many else "store", "metavar": self.metavar}
+        return {"dest": self.key, "help": self.help, "default": None} | (
+            takes if self.metavar else {"action": "store_true"}
+        )
+
     def read(self, given: bool | str | Sequence[str]) -> Any:
         if isinstance(given, bool):
             return given

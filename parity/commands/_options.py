@@ -18,12 +18,7 @@ def add_settings(parser: argparse.ArgumentParser, *names: str) -> None:
     """Offer these fields of `Settings`."""
     for name in names:
         option = Settings.options()[name]
-        flags = (f"--{option.name}", option.flag)
-        if option.metavar is None:
-            parser.add_argument(*flags, dest=option.key, help=option.help, action="store_true", default=None)
-        else:
-            action = "append" if option.many else "store"
-            parser.add_argument(*flags, dest=option.key, help=option.help, action=action, metavar=option.metavar)
+        parser.add_argument(f"--{option.name}", option.flag, **option.for_parser)
 
 
 def settings_from(args: argparse.Namespace) -> Settings:

@@ -28,8 +28,7 @@ _INI_FILES = {"pytest.ini": "", "pyproject.toml": "[tool.pytest", "tox.ini": "[p
 def configure(parser: argparse.ArgumentParser) -> None:
     """This serves only the help, since it is pytest that reads the arguments."""
     for option in Settings.options().values():
-        takes = {"metavar": option.metavar} if option.metavar else {"action": "store_true"}
-        parser.add_argument(option.flag, help=option.help, **takes)  # type: ignore[arg-type]
+        parser.add_argument(option.flag, **option.for_parser)
     parser.usage = "parity run [OPTION ...] [TEST ...]"
 
 

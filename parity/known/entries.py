@@ -123,10 +123,14 @@ class Known(tuple[Entry, ...]):
 
     def _for_many(self, subject: Subject) -> list[Entry]:
         """The entries whose names have wildcards, and which fit its kind and name."""
-        if (key := (subject.kind, subject.name)) not in self._index:
+        if (key := (subject.kind, subject.name)) not in self._fitting:
             texts = {"kind": subject.kind, "name": subject.name}
-            self._index[key] = [entry for entry in self._index[None] if entry.matches(texts)]
-        return self._index[key]
+            self._fitting[key] = [entry for entry in self._index[None] if entry.matches(texts)]
+        return self._fitting[key]
+
+    @functools.cached_property
+    def _fitting(self) -> dict[tuple[str, str], list[Entry]]:
+        return {}
 
     @functools.cached_property
     def _index(self) -> dict[Any, list[Entry]]:

@@ -16,14 +16,9 @@ _SETTINGS = pytest.StashKey[Settings]()
 def add(parser: pytest.Parser) -> None:
     group = parser.getgroup("parity", "paddle-parity")
     for option in Settings.options().values():
-        if option.metavar is None:
-            group.addoption(option.flag, dest=option.key, help=option.help, action="store_true", default=None)
-            parser.addini(option.key, option.help, type="bool", default=None)
-        else:
-            action = "append" if option.many else "store"
-            group.addoption(option.flag, dest=option.key, help=option.help, action=action, metavar=option.metavar)
-            form: Literal["args", "string"] = "args" if option.many else "string"
-            parser.addini(option.key, option.help, type=form, default=None)
+        group.addoption(option.flag, **option.for_parser)
+        form: Literal["bool", "args", "string"] = "bool" if not option.metavar else "args" if option.many else "string"
+        parser.addini(option.key, option.help, type=form, default=None)
 
 
 def settings(config: pytest.Config) -> Settings:
