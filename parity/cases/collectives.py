@@ -24,10 +24,12 @@ OF_MESSAGES = CALLS[CALLS.index("send") + 1 : -1]
 _JOINING = ("concat", "split", "split_with_num", "stack")
 _OF_OBJECTS = ("all_gather", "broadcast", "scatter", "send")
 _OF_ONE_TENSOR = ("all_gather", "reduce_scatter", "alltoall", "alltoall_single")
+_ENTRIES = (*REDUCING, "broadcast", "all_gather", "send", "alltoall_single")  # one call for each entry
 _OF_LISTS = ("all_gather", "reduce_scatter", "alltoall")
 # Parallel training overlaps these calls of two groups.
 _OF_HYBRID = ("all_reduce", "broadcast", "all_gather", "reduce_scatter")
 _LARGE = {"smoke": (1 << 16) + 3, "quick": (1 << 20) + 3, "full": (1 << 24) + 3}  # elements
+_LONG = {"smoke": _LARGE["smoke"], "quick": (1 << 18) + 3, "full": (1 << 21) + 3}  # for samples that vary more too
 _FUSED = (1 << 21) + 3  # elements; gradients reach `all_reduce` joined into buffers of many megabytes
 
 
@@ -117,8 +119,10 @@ def samples(call: str, dtype: str, ranks: int, level: str, over_gloo: bool = Fal
         call, dtype, group, in_pair, op=ops[0], root=roots[-1], form="tensor" if call in _OF_ONE_TENSOR else "list"
     )
     yield from (replace(base, op=op, root=root) for op in ops for root in (roots if op == ops[0] else roots[-1:]))
-    if call in REDUCING and dtype in FORMATS:
-        yield from (replace(base, op=op, extreme=True) for op in ("sum", "max"))
+    if dtype in FORMATS and call != "barrier":
+        yield from (replace(base, op=op, extreme=True) for op in (("sum", "max") if call in REDUCING else ops))
+    if call in _ENTRIES and not over_gloo:
+        yield from _long_ones(base, ops, roots, level)
     if dtype == "uint8" and call in _OF_OBJECTS and not in_pair:
         yield replace(base, form="object")
     if dtype == "float32" or level == "full":
@@ -126,6 +130,16 @@ def samples(call: str, dtype: str, ranks: int, level: str, over_gloo: bool = Fal
             yield from vary(base, level)
         if call in _OF_HYBRID and not over_gloo:
             yield replace(base, manner="two-groups")
+
+
+def _long_ones(base: Sample, ops: list[str], roots: list[int], level: str) -> Iterator[Sample]:
+    """A library has another algorithm for long messages, which may mistake the dtype, the reduction or the root."""
+    long = replace(base, shape=(_LONG[level],))
+    if base.dtype != "float32":
+        yield long
+    if base.dtype == "float32" or level == "full":
+        yield from (replace(long, op=op) for op in ops[1:])
+        yield from (replace(long, root=root) for root in roots[:-1][:1])
 
 
 def _reductions(dtype: str) -> list[str]:

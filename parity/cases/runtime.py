@@ -8,7 +8,7 @@ ALLOCATE = "device_memory_allocate"
 # Every check puts its inputs on the device, and reads its results.
 TRANSFERS = (ALLOCATE, "memory_copy_h2d", "memory_copy_d2h")
 ASYNC_COPIES = ("async_memory_copy_d2d", "async_memory_copy_h2d", "async_memory_copy_d2h")
-EVENTS = ("record_event", "stream_wait_event", "synchronize_event", "destroy_event", "query_event")
+EVENTS = ("record_event", "stream_wait_event", "synchronize_event", "destroy_event", "create_event", "query_event")
 _STALLING = (*TRANSFERS, "memory_copy_d2d", "async_memory_copy_d2d")
 
 SMALL = (1 << 20) + 1  # bytes; copies up to this size take no time
@@ -53,6 +53,7 @@ PROBES = (
     _waits("stream_wait_event", "record_event"),
     Probe("record_event", "chain", "order:chained", (*_STALLING, "record_event", "stream_wait_event")),
     _waits("destroy_event", "record_event", "stream_wait_event"),
+    _waits("create_event", "record_event", "stream_wait_event", "destroy_event"),
     _waits("query_event", "record_event", "destroy_event"),
     Probe("set_device", "threads", "cards:second_thread", (*TRANSFERS, "memory_copy_d2d")),
     Probe(

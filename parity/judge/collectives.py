@@ -99,11 +99,13 @@ def _compare(got: np.ndarray, want: np.ndarray, budget: np.ndarray | None) -> tu
 
 
 def _differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Where the bits differ. One NaN is as good as another."""
     if first.dtype != second.dtype:
         return np.ones(first.shape, bool)
     word = min(first.itemsize, 8)  # bytes
     words = (np.ascontiguousarray(array).view(f"u{word}") for array in (first, second))
-    return np.asarray(np.not_equal(*words).reshape(first.size, first.itemsize // word).any(1))
+    differ = np.asarray(np.not_equal(*words).reshape(first.size, first.itemsize // word).any(1))
+    return differ & ((first == first) | (second == second)) if differ.any() else differ
 
 
 def _is_unwritten(got: np.ndarray, want: np.ndarray) -> bool:
@@ -117,6 +119,6 @@ def _disagreements(exchanges: Sequence[Exchange], sample: str) -> Iterator[Misma
     answered = [exchange for exchange in exchanges if exchange.name == "all_reduce" and exchange.outputs]
     for other in answered[1:]:
         first, own = answered[0].outputs[0].reshape(-1), other.outputs[0].reshape(-1)
-        if count := np.count_nonzero(_differ(first, own) & ((first == first) | (own == own))):
+        if count := np.count_nonzero(_differ(first, own)):
             note = f"{count} of {own.size} elements differ from those of rank {answered[0].rank}"
             yield Mismatch(f"rank {other.rank}, bits", sample=sample, note=note, kernel="xccl_all_reduce")

@@ -25,7 +25,7 @@ from parity.worker.runtime.probing import calling, place_of
 
 _MARGIN = 3  # elements on each side of a view; an odd number, so that it is not aligned
 _IN_PAIRS = ("two-at-once", "two-groups")
-_LATE_SECONDS = 0.05  # for which the last rank stays away from a barrier
+_LATE_SECONDS = 0.05  # for which the last rank stays away
 
 
 def run(call: CollectiveCall, to_all_hosts: bool) -> list[Exchange | None]:
@@ -99,8 +99,12 @@ class _Part:
             parts = [self, *self._followers()]
             for part in parts:
                 part._make_tensors()
-            arrays = [operand.numpy() for operand in self.inputs] if is_late else []
-            _kept = streams.deliver_late(self.inputs, arrays, delivery.hold_up) if is_late else None
+            # The outputs too are still to be written, so a call that does not wait its turn loses its result.
+            pending = [*self.inputs, *(() if call.is_in_place else self.outputs)] if is_late else []
+            arrays = [tensor.numpy() for tensor in pending]
+            _kept = streams.deliver_late(pending, arrays, delivery.hold_up) if is_late else None
+            if call.manner == "two-groups":  # The other ranks then have both calls in flight.
+                time.sleep(_LATE_SECONDS * (self.rank == call.group[-1]))
             with calling(self._entry):
                 for tasks in [getattr(part, call.name)() for part in parts]:
                     for task in tasks if isinstance(tasks, list) else [tasks] if self._is_async else ():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import random
 from typing import Any, Iterator
 
 import paddle
@@ -24,19 +25,19 @@ from parity.worker.runtime.probing import (
 _LARGEST_CARD = 256 << 30  # bytes
 _MORE_THAN_ANY_CARD = 1 << 50
 _LIVE_SIZES = (1, 255, 256, 257, 4096, 65537, 1 << 20, (1 << 20) + 4097, 3 << 20, (4 << 20) + 2049)
+_CHURN, _MOST_LIVE = 240, 24  # blocks
 _MARGIN = 16  # bytes that are left alone at a block's end, so that a copy which overruns spoils no neighbour
 
 
 def live_blocks(entry: str) -> Iterator[Probed]:
     """Paddle's cache is emptied first, so that the plug-in is asked for the blocks."""
+    yield Probed("churn", wrong=_clash_under_churn())
     memory.empty_cache()
     blocks = [allocate(size) for size in _LIVE_SIZES * 2]
     del blocks[::3]
     memory.empty_cache()
     blocks += [allocate(size) for size in _LIVE_SIZES]
-    spans = sorted((block.data_ptr(), block.shape[0]) for block in blocks)
-    clashes = [f"{start:#x}" for (start, size), (following, _) in zip(spans, spans[1:]) if start + size > following]
-    yield Probed("addresses", wrong=f"the block at {clashes[0]} reaches into the next" if clashes else "")
+    yield Probed("addresses", wrong=_clash(blocks))
 
     # Two addresses may still be one memory. Each block is compared with its own first reading, whatever the copies do.
     parts = [block._slice(0, block.shape[0] - _MARGIN) for block in blocks if block.shape[0] > _MARGIN]
@@ -50,6 +51,27 @@ def live_blocks(entry: str) -> Iterator[Probed]:
     )
     change = next(filter(None, changes), "")
     yield Probed("contents", wrong=change and f"a block changed when others were written: {change}")
+
+
+def _clash_under_churn() -> str:
+    """Blocks of any size come and go, so that a plug-in's own pool has to split, join and reuse them."""
+    chance, largest = random.Random(0), min(max(_LIVE_SIZES), card_bytes() // (8 * _MOST_LIVE))
+    blocks: list = []
+    for _ in range(_CHURN):
+        if len(blocks) == _MOST_LIVE:
+            blocks = chance.sample(blocks, _MOST_LIVE // 2)
+        with calling("device_memory_deallocate"):
+            memory.empty_cache()
+        blocks.append(allocate(int(largest * 2 ** -chance.uniform(0, 12)) + 1))
+        if clash := _clash(blocks):
+            return clash
+    return ""
+
+
+def _clash(blocks: list) -> str:
+    spans = sorted((block.data_ptr(), block.shape[0]) for block in blocks)
+    clashes = (start for (start, size), (following, _) in zip(spans, spans[1:]) if start + size > following)
+    return next((f"the block at {start:#x} reaches into the next" for start in clashes), "")
 
 
 def when_full(entry: str) -> Iterator[Probed]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, Iterator
@@ -19,8 +20,11 @@ _ROUNDS = 6
 _ATTEMPTS = 3  # The host may be held up itself, for long enough to hide a missing wait once.
 _PATIENCE = 30  # seconds
 _NEVER_EARLY = "the device finished its work before it could be read too early, so a missing wait could not be seen"
+_MANY_EVENTS = (200, 256)  # In a ring of events whose length divides one of these, the first comes round again.
 
 Scenario = Callable[[Delivery], str]  # It returns what went wrong.
+Wait = Callable[[Delivery, Any], str]  # a way to make the reader wait for an event, which may return a complaint
+History = Callable[[Delivery, Wait], Any]  # It sends the delivery, and returns an event that was recorded behind it.
 
 
 def waits(entry: str) -> Iterator[Probed]:
@@ -106,38 +110,81 @@ def _poll(entry: str, stream_or_event: Any) -> str:
     return ""
 
 
-def _awaited_in_both_ways(delivery: Delivery, event: Any) -> str:
-    """If neither way works, the record is at fault."""
-    with calling("stream_wait_event"):
-        delivery.reader.wait_event(event)
+def _by_the_host(delivery: Delivery, event: Any) -> str:
     with calling("synchronize_event"):
         event.synchronize()
-    return delivery.missing()
+    return ""
 
 
-def _recorded_once(delivery: Delivery) -> str:
+def _by_the_reader(delivery: Delivery, event: Any) -> str:
+    with calling("stream_wait_event"):
+        delivery.reader.wait_event(event)
+    return ""
+
+
+def _by_polling(delivery: Delivery, event: Any) -> str:
+    return _poll("query_event", event)
+
+
+def _in_both_ways(delivery: Delivery, event: Any) -> str:
+    """If neither way works, the event itself is at fault."""
+    return _by_the_reader(delivery, event) or _by_the_host(delivery, event)
+
+
+def _recorded_once(delivery: Delivery, wait: Wait) -> Any:
     delivery.send()
-    return _awaited_in_both_ways(delivery, delivery.record())
+    return delivery.record()
 
 
-def _recorded_twice(delivery: Delivery) -> str:
+def _recorded_again_after_it_was_awaited(delivery: Delivery, wait: Wait) -> Any:
+    wait(delivery, event := delivery.record())
+    delivery.send()
+    return delivery.record(event)
+
+
+def _recorded_again_while_pending(delivery: Delivery, wait: Wait) -> Any:
+    with stream_guard(delivery.writer):
+        hold_up()
     event = delivery.record()
     delivery.send()
-    return _awaited_in_both_ways(delivery, delivery.record(event))
+    return delivery.record(event)
 
 
-def _recorded_in_two_streams(delivery: Delivery) -> str:
+def _recorded_in_two_streams(delivery: Delivery, wait: Wait) -> Any:
     event = delivery.record(stream=delivery.reader)
     delivery.send()
-    return _awaited_in_both_ways(delivery, delivery.record(event))
+    return delivery.record(event)
 
 
-def _made_after_others_were_freed(delivery: Delivery) -> str:
-    """A plug-in may hand out an old event again, with what it knew of its old stream."""
+def _made_after_others_were_freed(delivery: Delivery, wait: Wait) -> Any:
+    """A plug-in may hand out an old event again, with what it knew of its old stream, or of having finished."""
     freed = [delivery.record(stream=delivery.reader) for _ in range(_ROUNDS)]
+    for event in freed:
+        wait(delivery, event)
     with calling("destroy_event"):
-        freed.clear()
-    return _recorded_once(delivery)
+        del freed, event
+    return _recorded_once(delivery, wait)
+
+
+def _after(history: History, wait: Wait) -> Scenario:
+    @functools.wraps(history)
+    def scenario(delivery: Delivery) -> str:
+        event = history(delivery, wait)  # It is kept, since Paddle would wait for it if it were freed.
+        return wait(delivery, event) or delivery.missing()
+
+    return scenario
+
+
+def _after_each_history(wait: Wait) -> list[Scenario]:
+    """A plug-in keeps state for an event, and each way of waiting may read another part of it."""
+    histories = (
+        _recorded_once,
+        _recorded_again_after_it_was_awaited,
+        _recorded_again_while_pending,
+        _recorded_in_two_streams,
+        _made_after_others_were_freed,
+    )
+    return [_after(history, wait) for history in histories]
 
 
 def _recorded_by_two_threads(delivery: Delivery) -> str:
@@ -148,7 +195,7 @@ def _recorded_by_two_threads(delivery: Delivery) -> str:
     with ThreadPoolExecutor(1) as pool:
         pool.submit(record_many).result()
         rival = pool.submit(record_many)
-        wrong = _recorded_once(delivery)
+        wrong = _after(_recorded_once, _in_both_ways)(delivery)
         rival.result()
     return wrong
 
@@ -156,54 +203,25 @@ def _recorded_by_two_threads(delivery: Delivery) -> str:
 def _recorded_behind_a_wait(delivery: Delivery) -> str:
     """An event comes after all that its stream waits for, though that stream has no work of its own."""
     between = side_stream()
-    _kept = _stream_awaits(delivery, stream=between)
-    return _awaited_in_both_ways(delivery, delivery.record(stream=between))
+    _kept = _stream_awaits(delivery, between)
+    return _in_both_ways(delivery, delivery.record(stream=between)) or delivery.missing()
 
 
-def _event_synchronized(delivery: Delivery) -> str:
+def _one_of_many(delivery: Delivery) -> str:
+    events = [delivery.record(stream=delivery.reader) for _ in range(max(_MANY_EVENTS) + 1)]
     delivery.send()
-    event = delivery.record()
-    with calling("synchronize_event"):
-        event.synchronize()
-    return delivery.missing()
+    delivery.record(events[0])
+    for index in _MANY_EVENTS:
+        delivery.record(events[index], delivery.reader)
+    return _in_both_ways(delivery, events[0]) or delivery.missing()
 
 
-def _with_earlier_record(delivery: Delivery) -> Any:
-    """An event whose earlier record is still to come."""
-    with stream_guard(delivery.writer):
-        hold_up()
-    event = delivery.record()
+def _used_after_another_was_freed(delivery: Delivery) -> str:
     delivery.send()
-    return delivery.record(event)
-
-
-def _synchronized_past_earlier_record(delivery: Delivery) -> str:
-    event = _with_earlier_record(delivery)
-    with calling("synchronize_event"):
-        event.synchronize()
-    return delivery.missing()
-
-
-def _awaited_past_earlier_record(delivery: Delivery) -> str:
-    event = _with_earlier_record(delivery)
-    with calling("stream_wait_event"):
-        delivery.reader.wait_event(event)
-    return delivery.missing()
-
-
-def _awaited_by_two_streams(delivery: Delivery) -> str:
-    first = side_stream()
-    delivery.send()
-    event = delivery.record()
-    with calling("stream_wait_event"):
-        first.wait_event(event)
-        delivery.reader.wait_event(event)
-    return delivery.missing()
-
-
-def _event_polled(delivery: Delivery) -> str:
-    delivery.send()
-    return _poll("query_event", delivery.record()) or delivery.missing()
+    event, others = delivery.record(), [delivery.record(stream=delivery.reader)]
+    with calling("destroy_event"):
+        others.clear()
+    return _in_both_ways(delivery, event) or delivery.missing()
 
 
 def _asked_without_waiting(delivery: Delivery) -> str:
@@ -224,38 +242,31 @@ def _asked_without_waiting(delivery: Delivery) -> str:
     return "it never says that work is unfinished, so it waits for it; so does Paddle if the entry is null"
 
 
-def _stream_awaits(delivery: Delivery, event: Any = None, stream: Any = None) -> Any:
+def _stream_awaits(delivery: Delivery, stream: Any) -> Any:
     delivery.send()
-    event = delivery.record(event)
+    event = delivery.record()
     with calling("stream_wait_event"):
-        (stream or delivery.reader).wait_event(event)
+        stream.wait_event(event)
     return event
 
 
-def _event_awaited(delivery: Delivery) -> str:
-    _kept = _stream_awaits(delivery)
-    return delivery.missing()
+def _awaited_by_two_streams(delivery: Delivery) -> str:
+    first = side_stream()
+    event = _stream_awaits(delivery, first)
+    return _by_the_reader(delivery, event) or delivery.missing()
 
 
-def _awaited_again_after_a_new_record(delivery: Delivery) -> str:
-    event = delivery.record()
-    with calling("stream_wait_event"):
-        delivery.reader.wait_event(event)
-    _stream_awaits(delivery, event)
-    return delivery.missing()
+def _awaited_between_two_others(delivery: Delivery) -> str:
+    idle = side_stream()
+    before, after = (delivery.record(stream=idle) for _ in range(2))
+    _by_the_reader(delivery, before)
+    _kept = _stream_awaits(delivery, delivery.reader)
+    return _by_the_reader(delivery, after) or delivery.missing()
 
 
 def _recorded_again_after_the_wait(delivery: Delivery) -> str:
-    _kept = delivery.record(_stream_awaits(delivery), paddle.device.current_stream())
+    _kept = delivery.record(_stream_awaits(delivery, delivery.reader), paddle.device.current_stream())
     return delivery.missing()
-
-
-def _used_after_another_was_freed(delivery: Delivery) -> str:
-    delivery.send()
-    event, others = delivery.record(), [delivery.record(stream=delivery.reader)]
-    with calling("destroy_event"):
-        others.clear()
-    return _awaited_in_both_ways(delivery, event)
 
 
 def _wait_stream(delivery: Delivery) -> str:
@@ -269,20 +280,14 @@ _SCENARIOS: dict[str, tuple[Scenario, ...]] = {
     "synchronize_stream": (_stream_synchronized, _read_at_once),
     "synchronize_device": (_device_synchronized, _another_stream_used_last),
     "query_stream": (_stream_polled,),
-    "record_event": (
-        _recorded_once,
-        _recorded_twice,
-        _recorded_in_two_streams,
-        _made_after_others_were_freed,
-        _recorded_by_two_threads,
-    ),
-    "synchronize_event": (_event_synchronized, _synchronized_past_earlier_record),
-    "query_event": (_event_polled, _asked_without_waiting),
+    "record_event": (*_after_each_history(_in_both_ways), _recorded_by_two_threads),
+    "create_event": (_one_of_many,),
+    "synchronize_event": (*_after_each_history(_by_the_host),),
+    "query_event": (*_after_each_history(_by_polling), _asked_without_waiting),
     "stream_wait_event": (
-        _event_awaited,
-        _awaited_past_earlier_record,
+        *_after_each_history(_by_the_reader),
         _awaited_by_two_streams,
-        _awaited_again_after_a_new_record,
+        _awaited_between_two_others,
         _recorded_again_after_the_wait,
         _wait_stream,
     ),

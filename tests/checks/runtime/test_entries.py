@@ -24,6 +24,7 @@ record_event:skipped  record_event:keeps_first  record_event:stale_stream  recor
 query_event:skipped  query_event:blocks  stream_wait_event:skipped  stream_wait_event:latest_record
 record_event:skips_waits  stream_wait_event:once  destroy_stream:drops_work  synchronize_device:one_thread
 memory_copy_h2d:unlocked  memory_copy_d2h:unlocked  memory_copy_d2d:unlocked
+stream_wait_event:last_only  query_event:stays_done  create_event:ring  device_memory_allocate:size_classes
 destroy_event:erases_others  set_device:one_thread  set_device:shared  set_device:skipped
 device_memory_allocate:overlap  device_memory_allocate:claims_success  device_memory_allocate:stays_full
 device_memory_allocate:exit,above=1e13  device_memory_deallocate:skipped

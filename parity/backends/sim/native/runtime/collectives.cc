@@ -130,7 +130,13 @@ C_Status Broadcast(void* buffer, size_t count, C_DataType dtype, size_t root, C_
   return Collective("xccl_broadcast", comm, stream, count, dtype, "", [&](const Exchange& call) {
     if (call.entry.Has("first_root")) root = 0;
     if (comm->rank == root) call.SendToAll(buffer, count);
-    call.Receive(root, buffer, count);
+    if (!call.entry.Has("masked") || dtype != C_DataType::FLOAT32) return call.Receive(root, buffer, count);
+    // As a sum in which the other ranks multiply what they hold by zero.
+    call.Receive({int(root)}, buffer, count, [=](Parts& parts) {
+      for (size_t i = 0; i < count; ++i)
+        reinterpret_cast<float*>(parts[0].data())[i] += comm->rank == root ? 0 : 0 * static_cast<float*>(buffer)[i];
+      return std::move(parts[0]);
+    });
   });
 }
 
@@ -160,7 +166,10 @@ C_Status SendToPeer(void* in, size_t count, C_DataType dtype, size_t peer, C_CCL
 
 C_Status ReceiveFromPeer(void* out, size_t count, C_DataType dtype, size_t peer, C_CCLComm comm, C_Stream stream) {
   return Enter({"xccl_recv", comm->card, count, kWireTypes[dtype].first}, [&](Entry& entry) {
-    Exchange(entry, comm, stream, dtype, --comm->received[peer]).Receive(peer, out, count);
+    Exchange call(entry, comm, stream, dtype, --comm->received[peer]);
+    if (entry.Has("no_wait")) call.stream = std::make_shared<Queue>(Queue{comm->card});
+    call.Receive(peer, out, count);
+    if (entry.Has("no_wait")) Finish(call.stream);
   });
 }
 

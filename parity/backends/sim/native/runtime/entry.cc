@@ -16,7 +16,7 @@ namespace {
 #define SENDING REDUCTIONS "xccl_broadcast xccl_all_gather xccl_all_to_all xccl_send "
 #define COLLECTIVES SENDING "xccl_recv "
 #define ENTRIES                                                                                     \
-  COPIES ASYNC_COPIES WAITS COLLECTIVES "set_device record_event destroy_event destroy_stream " \
+  COPIES ASYNC_COPIES WAITS COLLECTIVES "set_device record_event create_event destroy_event destroy_stream " \
                                         "xccl_comm_init_rank device_memory_allocate device_memory_deallocate"
 
 Kind OfEntries(const char* name, const char* entries, const char* options = "") {
@@ -40,19 +40,23 @@ const bool kRuntimeKinds = AddKinds({
     OfEntries("unstaged", "async_memory_copy_h2d"),
     OfEntries("shared_staging", "async_memory_copy_h2d"),
     OfEntries("wrong_stream", "async_memory_copy_h2d async_memory_copy_d2h async_memory_copy_d2d " COLLECTIVES),
-    OfEntries("no_wait", "async_memory_copy_d2h async_memory_copy_d2d " SENDING),
+    OfEntries("no_wait", "async_memory_copy_d2h async_memory_copy_d2d " COLLECTIVES),
     OfEntries("keeps_first", "record_event"),
     OfEntries("stale_stream", "record_event"),
     OfEntries("unlocked", "record_event " COPIES),
     OfEntries("skips_waits", "record_event"),
     OfEntries("latest_record", "stream_wait_event"),
     OfEntries("once", "stream_wait_event"),
+    OfEntries("last_only", "stream_wait_event"),
+    OfEntries("ring", "create_event", "size=64"),
+    OfEntries("stays_done", "query_event"),
     OfEntries("drops_work", "destroy_stream"),
     OfEntries("erases_others", "destroy_event"),
     OfEntries("blocks", "query_event"),
     OfEntries("one_thread", "set_device synchronize_device"),
     OfEntries("shared", "set_device"),
     OfEntries("overlap", "device_memory_allocate"),
+    OfEntries("size_classes", "device_memory_allocate"),
     OfEntries("claims_success", "device_memory_allocate"),
     OfEntries("stays_full", "device_memory_allocate"),
     OfEntries("other_reduction", REDUCTIONS),
@@ -62,6 +66,7 @@ const bool kRuntimeKinds = AddKinds({
     OfEntries("own_order", "xccl_all_reduce"),
     OfEntries("shared_workspace", "xccl_all_reduce"),
     OfEntries("first_root", "xccl_broadcast xccl_reduce"),
+    OfEntries("masked", "xccl_broadcast"),
     OfEntries("reversed", "xccl_all_gather xccl_all_to_all xccl_reduce_scatter"),
     OfEntries("refuses_empty", "xccl_all_to_all"),
     OfEntries("rank_as_card", "xccl_comm_init_rank"),

@@ -2,6 +2,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cmath>
+
 #include "streams.h"
 
 namespace sim {
@@ -10,7 +12,7 @@ namespace {
 struct Allocated {
   size_t bytes;
   int card;
-  bool overlaps;
+  bool overlaps, is_pooled;
 };
 
 auto& allocated = *new std::map<const char*, Allocated>;
@@ -26,11 +28,26 @@ void MapLastPage(void* memory, size_t bytes, int file) {
        MAP_FIXED | (file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED), file, 0);
 }
 
+// A pool that files a free block under the power of two below its size, and then takes it for any size of that class.
+auto& size_classes = *new std::map<int, std::vector<void*>>;
+
+void* FromPool(size_t bytes) {
+  static char* unused = static_cast<char*>(
+      mmap(nullptr, CardBytes() * 4, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  std::vector<void*>& freed = size_classes[std::ilogb(bytes)];
+  if (freed.empty()) return std::exchange(unused, unused + bytes);
+  void* memory = freed.back();
+  return freed.pop_back(), memory;
+}
+
 bool Allocate(const Entry& entry, void** memory) {
   RequireContext();
   const bool overlaps = entry.Has("overlap") && entry.size >= PageBytes();
   const bool fits = entry.size <= CardBytes() - bytes_in_use[entry.card] && !(has_refused && entry.Has("stays_full"));
-  if (!fits || posix_memalign(memory, overlaps ? PageBytes() : 64, entry.size)) {
+  const bool is_pooled = entry.Has("size_classes");
+  if (fits && is_pooled) {
+    *memory = FromPool(entry.size);
+  } else if (!fits || posix_memalign(memory, overlaps ? PageBytes() : 64, entry.size)) {
     has_refused = entry.Has("stays_full");
     *memory = reinterpret_cast<void*>(PageBytes());
     return entry.Has("claims_success");
@@ -39,7 +56,7 @@ bool Allocate(const Entry& entry, void** memory) {
     static const int common_page = memfd_create("sim", MFD_CLOEXEC);
     if (ftruncate(common_page, PageBytes()) == 0) MapLastPage(*memory, entry.size, common_page);
   }
-  allocated[static_cast<char*>(*memory)] = {entry.size, entry.card, overlaps};
+  allocated[static_cast<char*>(*memory)] = {entry.size, entry.card, overlaps, is_pooled};
   bytes_in_use[entry.card] += entry.size;
   return true;
 }
@@ -51,8 +68,8 @@ void Deallocate(const Entry& entry, void* memory) {
   for (const auto& [card, unused] : bytes_in_use) FinishCard(card);
   if (block->second.overlaps) MapLastPage(memory, block->second.bytes, -1);
   bytes_in_use[block->second.card] -= block->second.bytes;
+  block->second.is_pooled ? size_classes[std::ilogb(block->second.bytes)].push_back(memory) : free(memory);
   allocated.erase(block);
-  free(memory);
 }
 
 }  // namespace

@@ -12,6 +12,7 @@ struct C_Stream_st {
 struct C_Event_st {
   std::shared_ptr<sim::Mark> mark = std::make_shared<sim::Mark>();  // of its latest record
   sim::Stream inherited;  // from the event that lay in the pool before it
+  bool was_done = false;
 };
 
 namespace sim {
@@ -61,7 +62,21 @@ void WaitForEvent(const Entry& entry, C_Stream stream, C_Event event) {
   const bool is_repeated = std::exchange(StreamOf(stream, entry.card)->last_awaited, event) == event;
   if (entry.Has("skipped") || (entry.Has("once") && is_repeated)) return;
   const auto mark = entry.Has("latest_record") ? event->mark : std::make_shared<Mark>(*event->mark);
-  Enqueue(StreamOf(stream, entry.card), [mark](bool may_block) { return Advance(*mark, may_block); });
+  const Stream waiting = StreamOf(stream, entry.card);
+  if (entry.Has("last_only") && !waiting->tasks.empty() && waiting->after_last_wait == EndOf(waiting).position)
+    waiting->tasks.back().first = [](bool) { return true; };
+  Enqueue(waiting, [mark](bool may_block) { return Advance(*mark, may_block); });
+  waiting->after_last_wait = EndOf(waiting).position;
+}
+
+C_Event NewEvent(const Entry& entry) {
+  static auto& marks = *new std::map<size_t, std::shared_ptr<Mark>>;
+  static size_t made = 0;
+  const C_Event event = *events.insert(new C_Event_st).first;
+  event->inherited = std::exchange(pooled_stream, nullptr);
+  if (const Fault* ring = entry.Has("ring"))
+    event->mark = marks.emplace(made++ % size_t(ring->Number("size")), event->mark).first->second;
+  return event;
 }
 
 }  // namespace
@@ -135,10 +150,7 @@ void DescribeStreams(C_DeviceInterface& api) {
                  [&](Entry& entry) { return entry.Has("skipped") || Poll(EndOf(StreamOf(stream, card->id))); });
   };
   api.create_event = [](const C_Device card, C_Event* event) {
-    return Enter({"create_event", card->id}, [&](Entry&) {
-      events.insert(*event = new C_Event_st);
-      (*event)->inherited = std::exchange(pooled_stream, nullptr);
-    });
+    return Enter({"create_event", card->id}, [&](Entry& entry) { *event = NewEvent(entry); });
   };
   api.destroy_event = [](const C_Device card, C_Event event) {
     return Enter({"destroy_event", card->id}, [&](Entry& entry) {
@@ -163,7 +175,8 @@ void DescribeStreams(C_DeviceInterface& api) {
   };
   api.query_event = [](const C_Device card, C_Event event) {
     return Enter({"query_event", card->id}, [&](Entry& entry) {
-      return entry.Has("skipped") || (entry.Has("blocks") ? Advance(*event->mark) : Poll(*event->mark));
+      if (entry.Has("skipped") || (entry.Has("stays_done") && event->was_done)) return true;
+      return event->was_done = (entry.Has("blocks") ? Advance(*event->mark) : Poll(*event->mark));
     });
   };
 }

@@ -18,6 +18,7 @@ struct Queue {
   std::deque<std::pair<Task, int64_t>> tasks;  // each with the tick at which it finishes unasked
   uint64_t finished = 0, own_work = 0;  // The second is the position after the last task that is no wait.
   const void* last_awaited = nullptr;
+  uint64_t after_last_wait = 0;  // a position
   int polls = 0;
   bool is_advancing = false;
 };
