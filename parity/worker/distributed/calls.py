@@ -32,7 +32,8 @@ def run(call: CollectiveCall, to_all_hosts: bool) -> list[Exchange | None]:
     """This rank's exchange, or None if it is outside the group. Or else those of all ranks, for several hosts."""
     if call.layout == "strided" and paddle.__version__.startswith("2."):
         raise Unsupported("Paddle 2 hands a strided tensor to any library as if it were packed")
-    group = _group(tuple(call.group)) if call.in_subgroup else None
+    is_paired = call.manner == "two-groups"
+    group = _group(tuple(call.group), "first" * is_paired) if call.in_subgroup or is_paired else None
     with refusals(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         own = _Part(call, group).exchange() if distributed.get_rank() in call.group else None
@@ -40,7 +41,7 @@ def run(call: CollectiveCall, to_all_hosts: bool) -> list[Exchange | None]:
 
 
 @functools.lru_cache(maxsize=None)
-def _group(ranks: tuple[int, ...]) -> Any:
+def _group(ranks: tuple[int, ...], purpose: str) -> Any:
     return distributed.new_group(list(ranks))
 
 
@@ -125,8 +126,9 @@ class _Part:
             return []
         on_zeros, group = replace(self.call, inputs=list(map(np.zeros_like, self.call.inputs))), self.group
         if self.call.manner == "two-groups":
-            group = _group(tuple(self.call.group))
-            _Part(replace(on_zeros, manner="sync"), group)._of_tensors()  # A group's first call waits to connect.
+            # Both groups make the same calls, so a library cannot tell their messages apart by counting.
+            for group in (self.group, _group(tuple(self.call.group), "second")):
+                _Part(replace(on_zeros, manner="sync"), group)._of_tensors()  # A group's first call waits to connect.
         return [_Part(on_zeros, group)]
 
     def _is_not_zero(self) -> bool:

@@ -197,9 +197,12 @@ def _source_freed(entry: str, sources: list, target: Any, values: np.ndarray) ->
 
 
 def _many_at_once(entry: str, sources: list, target: Any, values: np.ndarray) -> np.ndarray:
-    """A queue, or a ring of staging memory, may have only so many places."""
+    """A queue, or a ring of staging memory, may have only so many places.
+
+    The parts are neighbours in the target but not in their sources, so they cannot be joined into one copy.
+    """
     bounds = np.unique(np.linspace(0, len(values), _MOST_AT_ONCE + 1, dtype=int)).tolist()
-    parts = [(view(target, *span), view(sources[0], *span)) for span in zip(bounds, bounds[1:])]
+    parts = [(view(target, a, b), put(values[a:b], sources[0].place)) for a, b in zip(bounds, bounds[1:])]
     hold_up()
     with calling(entry):
         for part, source in parts:

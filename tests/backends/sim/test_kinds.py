@@ -168,6 +168,12 @@ def test_functions_use_their_documented_error_and_no_more(paddle, plant, name, u
     assert np.abs(got.view("int32") - want.view("int32")).max() == ulps
 
 
+def test_an_inexact_power_keeps_the_sign_of_an_infinity(paddle, plant):
+    plant("pow:ulp")
+    x = paddle.to_tensor(np.full(8, -np.inf, "float32"))
+    assert [paddle.pow(x, y).numpy()[0] for y in (2, 3)] == [np.inf, -np.inf]
+
+
 def test_a_kernel_can_raise_print_crash_and_hang(paddle, plant, tmp_path):
     x = paddle.to_tensor(-1.0)
     plant("abs:raise")

@@ -45,6 +45,12 @@ void RefineErfinv(DenseTensor& input, DenseTensor& output) {
   }
 }
 
+// In float64, Paddle's CPU loses the sign of an odd power of -inf.
+void RedoPowersOfInfinity(DenseTensor& input, double exponent, DenseTensor& output) {
+  for (int64_t i = 0; i < output.numel(); ++i)
+    if (const double x = Elements<double>(input)[i]; std::isinf(x)) Elements<double>(output)[i] = std::pow(x, exponent);
+}
+
 void PerturbWithinUlps(Work& work, const Fault&) {
   for (const auto& list : work.inputs)
     if (!HasFloats(list[0])) return work.Compute();
@@ -53,6 +59,7 @@ void PerturbWithinUlps(Work& work, const Fault&) {
   const phi::KernelKey in_float64(phi::Backend::CPU, phi::DataLayout::ALL_LAYOUT, DataType::FLOAT64);
   work.Compute(phi::KernelFactory::Instance().SelectKernel(work.kernel.name, in_float64));
   if (work.kernel.op == "erfinv") RefineErfinv(*work.inputs[0][0], *work.outputs[0][0]);
+  if (work.kernel.op == "pow") RedoPowersOfInfinity(*work.inputs[0][0], work.Number("y factor", 1), *work.outputs[0][0]);
   const int ulps = kUlps.at(work.kernel.op);
   Retype<double, float>(*work.outputs[0][0], [&](double exact) { return Perturbed(exact, ulps); });
 }
