@@ -25,6 +25,7 @@ STATISTICS = re.compile(r"norm|softmax|entropy|logsumexp|rnn|attention|attn")  #
 LOGARITHMS = re.compile(r"entropy|log_softmax|logsumexp|softplus|logsigmoid")  # of a sum near 1
 OF_EXPONENTIALS = re.compile(r"softmax|sumexp|attention|attn")
 OF_VARIANCES = re.compile(r"(batch|layer|group|instance)_norm|^(var|variance|std)(_grad)?$")
+OF_WHOLE_ROWS = re.compile(r"softmax|margin_cross_entropy|(layer|instance)_norm|argsort")  # they compare a row's values
 
 DRAWING = re.compile(r"(truncated_)?gaussian|uniform|bernoulli|rand")  # they do nothing else
 RANDOM = re.compile(rf"{DRAWING.pattern}|multinomial|poisson|binomial|exponential|gumbel|rrelu|dirichlet")

@@ -32,7 +32,7 @@ from parity.cases.recipes import (
     typical_sizes,
 )
 from parity.cases.samples import FROZEN, GIANT, SUBNORMAL_UPSTREAM, Sample, replaced
-from parity.families import VIEWS
+from parity.families import OF_WHOLE_ROWS, VIEWS
 from parity.vocabulary import CROSSED, FLOATS, HALVES
 
 TILES = (8, 15, 16, 17, 31, 33, 64, 65, 127, 129, 255, 256, 257, 511, 513, 1023, 1024, 1025)
@@ -239,7 +239,15 @@ def _tiles(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:
                 if full and size in (33, 257):
                     yield from (_with_attrs(recipe, attrs) for attrs in op.settings)
         if full or axis == 0:  # at the quick level, only where the other sizes can be tiny
-            yield from _resized(op, base, "large", axis, PAST_LAUNCH, most=3 * PAST_LAUNCH if full else 1 << 13)
+            yield from _past_launch(op, base, axis, 3 * PAST_LAUNCH if full else 1 << 13)
+
+
+def _past_launch(op: Op, base: Recipe, axis: int, most: int) -> Iterator[Recipe]:
+    """A softmax of rows with one element is constant, and would not show which row was read. So those keep three."""
+    for recipe in _resized(op, base, "large", axis, PAST_LAUNCH, most):
+        wider = replace(recipe, sizes=(*recipe.sizes[:-1], 3))
+        is_constant = recipe.sizes[-1] == 1 and OF_WHOLE_ROWS.search(op.kernels[0])
+        yield wider if is_constant and op.call_for(base.form, wider.sizes, base.attrs) else recipe
 
 
 def _large_together(op: Op, base: Recipe, full: bool) -> Iterator[Recipe]:

@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
 
+from parity.calls.record import Call
+from parity.calls.reference import Reference
 from parity.cases.declare import Op, between, binary, call, indices, mostly, positive, tensor, unary
 from parity.cases.generators import samples
 from parity.cases.ops import catalogue, op
+from parity.judge.arithmetic import Arithmetic
 
 ADD = Op("add", np.add, binary())
 
@@ -79,3 +82,11 @@ def test_two_ops_cannot_have_one_name():
     assert "tanh" in catalogue()
     with pytest.raises(ValueError, match="two ops are named tanh"):
         op("tanh", np.tanh)
+
+
+@pytest.mark.parametrize("name", ["softmax", "layer_norm", "instance_norm", "softmax_with_cross_entropy", "argsort"])
+def test_the_sample_with_the_most_rows_shows_which_row_was_read(name):
+    op = catalogue()[name]
+    (sample,) = samples(op, "float32", only={"large:0"})
+    result = Reference().truth(Call(op, sample, Arithmetic()))[0].value
+    assert len(result) > 65535 and len(np.unique(result, axis=0)) > 1
