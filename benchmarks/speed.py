@@ -59,14 +59,16 @@ def devices(_):
     row("`parity devices`", ours, seconds(IMPORT, 3), "3×")
 
 
-def in_imports(work, command, target, **env):
-    """A long run averages a machine's fast and slow spells. So does the median of the imports before and after it."""
-    cold_time = seconds(command, **env)
-    before = [seconds(IMPORT) for _ in range(5)]
-    warm = seconds(command, **env)
-    imports = before + [seconds(IMPORT) for _ in range(5)]
-    row(f"{work}, caches warm", warm, statistics.median(imports), target)
-    row("the same, against the fastest import", warm, min(imports), "")
+def in_imports(work, command, target, runs=3, **env):
+    """A machine has fast and slow spells. So each run is set against the median of the imports just around it."""
+    cold_time, imports, pairs = seconds(command, **env), [seconds(IMPORT) for _ in range(3)], []
+    for _ in range(runs):
+        warm = seconds(command, **env)
+        imports += [seconds(IMPORT) for _ in range(3)]
+        pairs.append((warm, statistics.median(imports[-6:])))
+    pairs.sort(key=lambda pair: pair[0] / pair[1])
+    row(f"{work}, caches warm", *pairs[runs // 2], target)
+    row(f"the same, the worst of {runs}", *pairs[-1], "")
     row("the same, with the caches as they were", cold_time, statistics.median(imports), "")
 
 
@@ -80,7 +82,7 @@ def smoke_on_sim(_):
 
 
 def default(_):
-    in_imports("`parity run`", RUN[:-1], "120×")
+    in_imports("`parity run`", RUN[:-1], "120×", runs=1)
 
 
 def collectives(_):

@@ -36,8 +36,9 @@ class Interceptor:
         """Code imports functions by name, so each is replaced in every module whose name starts with `modules`."""
         wrappers = {id(function): self._wrapped(name, function) for name, function in named.items()}
         for name, module in list(sys.modules.items()):
-            if name.startswith(modules) and ".libpaddle" not in name:
-                wrapped = (item for item in list(getattr(module, "__dict__", {}).items()) if id(item[1]) in wrappers)
+            members = getattr(module, "__dict__", {}) if name.startswith(modules) and ".libpaddle" not in name else {}
+            if not wrappers.keys().isdisjoint(map(id, members.values())):  # Few of the thousands of modules have any.
+                wrapped = (item for item in list(members.items()) if id(item[1]) in wrappers)
                 self._replacements += [(module, key, value, wrappers[id(value)]) for key, value in wrapped]
 
     def switch(self, on: bool) -> None:
