@@ -28,3 +28,7 @@ class Selection:
                 ):
                     lacks = mode if mode not in backend.modes else "" if precision in backend.precisions else precision
                     yield Target(backend, mode, precision, lacks)
+
+    def only_accompanies(self, backend: Backend) -> bool:
+        """Whether it is the CPU or sim beside other backends, which the lower levels then check less."""
+        return backend.name in ("cpu", "sim") and len(self.backends) > 1

@@ -71,7 +71,7 @@ class CheckRunner:
         self.briefing.remarks += [
             f"{name} has no backend, mode and precision to run on" for name in dict.fromkeys(nowhere)
         ]
-        items.sort(key=lambda item: _name(item).partition("::")[0] != f"{_SUITE}test_runtime.py")  # All rests on it.
+        items.sort(key=self._turn_of)
         yield
         ours = [item for item in items if _backend(item)]
         if ours:
@@ -132,6 +132,11 @@ class CheckRunner:
             self.briefing.usage_error = self.briefing.usage_error or str(error)
         except Blind as error:
             self.briefing.fatal = str(error)
+
+    def _turn_of(self, item: pytest.Item) -> int:
+        """All rests on the runtime. Under xdist the short op checks come last, so that the workers end together."""
+        turns = {f"{_SUITE}test_runtime.py": -1, f"{_SUITE}test_ops.py": hasattr(self.config, "workerinput")}
+        return turns.get(_name(item).partition("::")[0], 0)
 
     def _has_all_ops(self, items: list[pytest.Item]) -> bool:
         """Whether every op check of the level is to run. Only then is it news that a kernel was never launched."""

@@ -17,6 +17,8 @@ def plan_collectives(selection: Selection) -> Iterator[CollectiveCheck]:
     for backend in selection.backends:
         if not (backend.dispatches_kernels and "eager" in backend.modes and "eager" in (settings.modes or ["eager"])):
             continue
+        if settings.level == "smoke" and backend.name == "cpu" and selection.only_accompanies(backend):
+            continue  # Its library is gloo, which says nothing of a device.
         for dtype in (
             dtype for dtype in dtypes if dtype in backend.precisions and dtype in (settings.precisions or dtypes)
         ):

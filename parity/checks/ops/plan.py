@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from parity.backends.base import Backend, Target
+from parity.backends.base import Target
 from parity.cases.generators import recipes
 from parity.cases.op import Op
 from parity.cases.ops import bare_name, catalogue, most_direct, naming_rank
@@ -112,7 +112,7 @@ def _is_in_level(check: OpCheck, selection: Selection) -> bool:
     if settings.ops:
         is_eager = target.mode == "eager" or "eager" not in target.backend.modes
         return is_eager or bool(settings.modes) or target.precision == check.op.usual_dtype
-    if check.op.name.startswith(NOT_IN_COMPANY) and _only_accompanies(target.backend, selection):
+    if check.op.name.startswith(NOT_IN_COMPANY) and selection.only_accompanies(target.backend):
         return False
     if settings.level == "smoke" and not target.lacks:
         return any(_is_check_of(kernel, check, selection) for kernel in check.kernels)
@@ -127,7 +127,7 @@ def _with_effort(check: OpCheck, selection: Selection) -> OpCheck:
     """The most crossed samples and the many repeats go to the backend that is under test."""
     settings, backend = selection.settings, check.target.backend
     others = {backend.name for backend in selection.backends} - {"cpu"}
-    if _only_accompanies(backend, selection) and others != {backend.name} and settings.level != "full":
+    if selection.only_accompanies(backend) and others != {backend.name} and settings.level != "full":
         return replace(check, leads=False, repeats=None if settings.ops or settings.sample else FEWEST_REPEATS)
     return replace(check, leads=_leads(check, selection))
 
@@ -141,10 +141,6 @@ def _leads(check: OpCheck, selection: Selection) -> bool:
     return [check.target.precision] == (registered or dtypes)[:1]
 
 
-def _only_accompanies(backend: Backend, selection: Selection) -> bool:
-    return backend.name in ("cpu", "sim") and len(selection.backends) > 1
-
-
 def _is_at_quick(check: OpCheck, selection: Selection) -> bool:
     settings, op, target = selection.settings, check.op, check.target
     if check.second_order:
@@ -154,7 +150,7 @@ def _is_at_quick(check: OpCheck, selection: Selection) -> bool:
     if settings.precisions or target.precision == op.usual_dtype:
         return True
     # Beside other backends sim is only a demonstration, and its other dtypes would double the run.
-    is_brief = target.backend.name == "sim" and _only_accompanies(target.backend, selection)
+    is_brief = target.backend.name == "sim" and selection.only_accompanies(target.backend)
     return target.precision in QUICK_DTYPES and (not is_brief or op.name in QUICK_ON_SIM)
 
 
@@ -171,7 +167,7 @@ def _is_check_of(kernel: str, check: OpCheck, selection: Selection) -> bool:
 
 def _dtypes_to_try(kernel: str, check: OpCheck, selection: Selection) -> Collection[str]:
     backend, usual = check.target.backend, check.op.usual_dtype
-    common = [usual] if _only_accompanies(backend, selection) else [usual, *SMOKE_DTYPES]
+    common = [usual] if selection.only_accompanies(backend) else [usual, *SMOKE_DTYPES]
     if not (table := selection.kernels.get(backend)):  # the device is not here, or has no table of kernels
         return selection.settings.precisions or common
     registered = table.get(kernel, ())
@@ -179,7 +175,7 @@ def _dtypes_to_try(kernel: str, check: OpCheck, selection: Selection) -> Collect
     if registered and not offered:  # Paddle looks it up by another operand, such as a complex or a float8 one
         return [usual]
     if selection.settings.precisions or (
-        selection.settings.level == "quick" and not _only_accompanies(backend, selection)
+        selection.settings.level == "quick" and not selection.only_accompanies(backend)
     ):
         return registered
     return [dtype for dtype in common if dtype in offered] if {*offered} & {*SMOKE_DTYPES} else offered[:1]

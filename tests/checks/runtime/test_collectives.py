@@ -6,9 +6,12 @@ from dataclasses import replace
 
 import pytest
 
+from parity.backends.cpu import cpu
 from parity.checks.collectives.plan import plan_collectives
+from parity.checks.selection import Selection
 from parity.checks.training.plan import plan_resume, plan_training
 from parity.result import Verdict
+from parity.settings import Settings
 
 # Each with the call and the dtype whose check shows it.
 FAULTS = {
@@ -60,6 +63,16 @@ def test_a_fault_is_one_finding_that_names_its_entry(run, fault):
 def test_an_honest_library_passes_on_a_seeded_schedule(run):
     results, _ = run(plan_collectives, schedule=1, only=lambda check: check.target.precision == "float32")
     assert {result.verdict for result in results} == {Verdict.PASS}
+
+
+@pytest.mark.parametrize(
+    ("level", "named", "checked"),
+    [("smoke", "cpu", "cpu"), ("smoke", "cpu mydev", "mydev"), ("quick", "cpu mydev", "cpu mydev")],
+)
+def test_beside_a_device_gloo_is_left_out_at_smoke_alone(level, named, checked):
+    backends = [replace(cpu(Settings()), name=name) for name in named.split()]
+    planned = plan_collectives(Selection(Settings(level=level), backends))
+    assert {check.target.backend.name for check in planned} == set(checked.split())
 
 
 def test_a_kernel_that_joins_the_parts_is_blamed_in_place_of_the_entry(run):
