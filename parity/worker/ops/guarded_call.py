@@ -11,10 +11,7 @@ import paddle
 from parity.protocol.requests import gist
 from parity.worker import device, memory
 from parity.worker.ops.calls import EagerCall
-from parity.worker.ops.tensors import (
-    dtype_of,
-    same_bits,
-)
+from parity.worker.ops.tensors import dtype_of, same_bits
 from parity.worker.runtime import delivery, streams
 
 
