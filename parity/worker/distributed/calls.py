@@ -20,6 +20,7 @@ from parity.protocol.ops import POISON
 from parity.worker import device
 from parity.worker.distributed.launch import of_all_hosts, refusals
 from parity.worker.missing import exported
+from parity.worker.ops.tensors import has_changed
 from parity.worker.runtime import delivery, streams
 from parity.worker.runtime.probing import calling, place_of
 
@@ -171,7 +172,7 @@ class _Part:
         for number, (buffer, before, index) in enumerate(self._buffers):
             after = buffer.numpy()
             is_input = number < self._input_buffers and not self.call.is_in_place
-            if is_input and after[index].tobytes() != before[index].tobytes():
+            if is_input and has_changed(after[index], before[index]):
                 return "the call changed its input"
             after[index] = before[index]
             if after.tobytes() != before.tobytes():

@@ -14,6 +14,7 @@ from parity.worker.ops.tensors import (
     dtype_of,
     filled,
     flattened,
+    has_changed,
     same_bits,
     to_numpy,
     to_tensor,
@@ -111,7 +112,7 @@ class EagerCall(Call):
     def collect(self) -> None:
         written = len(self.tensors) if self.sample.aliasing == "self" else bool(self.sample.aliasing)
         watched = list(enumerate(zip(self.tensors, self.arrays)))[written:]
-        changed = [i for i, (tensor, array) in watched if _has_changed(to_numpy(tensor), array)]
+        changed = [i for i, (tensor, array) in watched if has_changed(to_numpy(tensor), array)]
         self.end(Answer(self.read(), changed))
 
     def read(self) -> list:
@@ -181,12 +182,3 @@ class HugeCall(Call):
 def _views_share_memory() -> bool:
     """Some vendors' images switch strided kernels off. A view is then a copy, by its user's choice."""
     return bool(paddle.get_flags("FLAGS_use_stride_kernel")["FLAGS_use_stride_kernel"])
-
-
-def _has_changed(now: np.ndarray, before: np.ndarray) -> bool:
-    """A kernel whose result shares its input's memory may write one NaN over another."""
-    if same_bits(now, before) or now.shape != before.shape:
-        return now.shape != before.shape
-    is_nan = [array & 0x7FFF > 0x7F80 if array.dtype == np.uint16 else array != array for array in (now, before)]
-    numbers = ~(is_nan[0] & is_nan[1])
-    return not same_bits(now[numbers], before[numbers])

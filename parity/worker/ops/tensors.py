@@ -118,3 +118,12 @@ def two_periods(output: np.ndarray, periods: int) -> np.ndarray:
 
 def same_bits(a: Any, b: Any) -> bool:
     return a is b or (a is not None and b is not None and a.shape == b.shape and a.tobytes() == b.tobytes())
+
+
+def has_changed(now: np.ndarray, before: np.ndarray) -> bool:
+    """A kernel whose result shares its input's memory may write one NaN over another."""
+    if same_bits(now, before) or now.shape != before.shape:
+        return now.shape != before.shape
+    is_nan = [array & 0x7FFF > 0x7F80 if array.dtype == np.uint16 else array != array for array in (now, before)]
+    numbers = ~(is_nan[0] & is_nan[1])
+    return not same_bits(now[numbers], before[numbers])

@@ -75,6 +75,13 @@ def test_beside_a_device_gloo_is_left_out_at_smoke_alone(level, named, checked):
     assert {check.target.backend.name for check in planned} == set(checked.split())
 
 
+def test_another_nan_in_an_input_is_no_change(run, smoke_pool, monkeypatch):
+    """Off the root, Paddle's `gather` puts the input through kernels. Under this seed it holds a NaN."""
+    monkeypatch.setattr(smoke_pool, "settings", replace(smoke_pool.settings, seed=1))
+    ((result,), _) = run(plan_collectives, only=only("gather bfloat16"))
+    assert result.verdict is Verdict.PASS
+
+
 def test_a_kernel_that_joins_the_parts_is_blamed_in_place_of_the_entry(run):
     _, titles = run(plan_collectives, faults="stack:scale", only=only("reduce_scatter float32"))
     assert set(titles) == {"kernel stack on sim"}
