@@ -126,7 +126,7 @@ def _is_registered(check: OpCheck, dtype: str, selection: Selection) -> bool:
 def _with_effort(check: OpCheck, selection: Selection) -> OpCheck:
     """The most crossed samples and the many repeats go to the backend that is under test."""
     settings, backend = selection.settings, check.target.backend
-    others = {backend.name for backend in selection.backends} - {"cpu"}
+    others = {other.name for other in selection.backends} - {"cpu"}
     if selection.only_accompanies(backend) and others != {backend.name} and settings.level != "full":
         return replace(check, leads=False, repeats=None if settings.ops or settings.sample else FEWEST_REPEATS)
     return replace(check, leads=_leads(check, selection))

@@ -128,8 +128,9 @@ class _Part:
         on_zeros, group = replace(self.call, inputs=list(map(np.zeros_like, self.call.inputs))), self.group
         if self.call.manner == "two-groups":
             # Both groups make the same calls, so a library cannot tell their messages apart by counting.
-            for group in (self.group, _group(tuple(self.call.group), "second")):
-                _Part(replace(on_zeros, manner="sync"), group)._of_tensors()  # A group's first call waits to connect.
+            group = _group(tuple(self.call.group), "second")
+            for connecting in (self.group, group):  # A group's first call waits to connect.
+                _Part(replace(on_zeros, manner="sync"), connecting)._of_tensors()
         return [_Part(on_zeros, group)]
 
     def _is_not_zero(self) -> bool:
